@@ -1,0 +1,1 @@
+"""The outside world. Internal; imports nothing else of ours."""

@@ -1,0 +1,118 @@
+"""Cuts an object down to the fields that bear on scheduling.
+
+It is an allow-list, so env values, commands and `last-applied-configuration` go no further than here.
+Malformed parts are passed on, emptied, for the model to report.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+_Trim = Callable[[Any], Any]
+
+_API_GROUPS = {"Pod": "", "Node": "", "Device": "scheduling.koordinator.sh", "PriorityClass": "scheduling.k8s.io"}
+_ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
+_STATIC_POD_ANNOTATIONS = ("kubernetes.io/config.mirror", "kubernetes.io/config.source")
+
+
+def _emptied(value: Any) -> Any:
+    return type(value)() if isinstance(value, dict | list) else value
+
+
+def _fields(*whole: str, **nested: _Trim) -> _Trim:
+    kept = frozenset((*whole, *nested))
+
+    def trim(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return _emptied(value)
+        return {key: nested[key](item) if key in nested else item for key, item in value.items() if key in kept}
+
+    return trim
+
+
+def _each(trim: _Trim) -> _Trim:
+    return lambda value: [trim(item) for item in value] if isinstance(value, list) else _emptied(value)
+
+
+def _annotations(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return _emptied(value)
+    return {
+        key: item
+        for key, item in value.items()
+        if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key in _STATIC_POD_ANNOTATIONS
+    }
+
+
+_METADATA = _fields(
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "labels",
+    "ownerReferences",
+    annotations=_annotations,
+)
+_CONDITIONS = _each(_fields("type", "status"))
+_CONTAINERS = _each(_fields("name", "resources", "ports", "restartPolicy"))
+_CONTAINER_STATUSES = _each(_fields("name", resources=_fields("requests")))
+_POD_SPEC = _fields(
+    "affinity",
+    "hostNetwork",
+    "nodeName",
+    "nodeSelector",
+    "overhead",
+    "preemptionPolicy",
+    "priority",
+    "priorityClassName",
+    "resourceClaims",
+    "resources",
+    "schedulerName",
+    "schedulingGates",
+    "terminationGracePeriodSeconds",
+    "tolerations",
+    "topologySpreadConstraints",
+    containers=_CONTAINERS,
+    initContainers=_CONTAINERS,
+    volumes=_each(_fields("name", "persistentVolumeClaim", ephemeral=_emptied, emptyDir=_emptied, hostPath=_emptied)),
+)
+_POD_STATUS = _fields(
+    "phase",
+    "startTime",
+    conditions=_CONDITIONS,
+    containerStatuses=_CONTAINER_STATUSES,
+    initContainerStatuses=_CONTAINER_STATUSES,
+)
+
+
+def _kind(*whole: str, **nested: _Trim) -> _Trim:
+    return _fields("apiVersion", "kind", *whole, metadata=_METADATA, **nested)
+
+
+_KINDS = {
+    "Pod": _kind(spec=_POD_SPEC, status=_POD_STATUS),
+    "Node": _kind(
+        spec=_fields("taints", "unschedulable"), status=_fields("allocatable", "capacity", conditions=_CONDITIONS)
+    ),
+    "Device": _kind(
+        spec=_fields(
+            devices=_each(_fields("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups"))
+        )
+    ),
+    "PriorityClass": _kind("value", "globalDefault"),
+}
+
+
+def qualified_kind(item: Json) -> str:
+    """The kind, with its API group unless that is the one we mean: other projects have a Node or Device too."""
+    kind, version = str(item["kind"]), item.get("apiVersion")
+    group = version.rpartition("/")[0] if isinstance(version, str) else None
+    return kind if group in (None, _API_GROUPS.get(kind, "")) else f"{kind}.{group or 'core'}"
+
+
+def trimmed(item: Json) -> Json | None:
+    """None for a kind that we do not use."""
+    trim = _KINDS.get(qualified_kind(item))
+    return trim(item) if trim else None

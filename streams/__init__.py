@@ -1,0 +1,1 @@
+"""The scheduler. Internal: the public API is the `topostream` package."""

@@ -1,0 +1,1 @@
+"""Typed pods, nodes, devices, requests, decisions and the policy."""

@@ -1,0 +1,35 @@
+"""What the engine emits."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import orjson
+
+FORMAT_VERSION = 1
+
+DecisionType = Literal["reserve", "unreserve", "unschedulable"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decision:
+    """One line of a decisions file. Fields that its type does not have are None."""
+
+    id: str
+    type: DecisionType
+    time: str
+    pool: str
+    pod: str
+    uid: str
+    node: str | None = None
+    devices: dict[str, list[dict[str, Any]]] | None = None
+    alignment: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    rejections: dict[str, int] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name in self.__slots__ if (value := getattr(self, name)) is not None}
+        return {"v": FORMAT_VERSION} | fields
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(self.to_dict())

@@ -1,0 +1,169 @@
+"""Koordinator's Device object: the GPUs, NICs and FPGAs of one node."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from streams.model import names
+from streams.model.fields import (
+    Invalid,
+    Json,
+    as_integer,
+    embedded,
+    flag,
+    integer,
+    mapping,
+    mappings,
+    sequence,
+    shown,
+    text,
+    texts,
+)
+from streams.model.quantity import amount, amounts
+
+MAX_DEVICES = 256
+MAX_VFS = 32_768
+MAX_PARTITIONS = 1024
+
+Labels = tuple[tuple[str, str], ...]
+
+
+class Amounts(NamedTuple):
+    share: int  # a GPU's memory ratio, or the per cent of a NIC or FPGA
+    core: int = 0
+    memory: int = 0
+
+
+class Unit(NamedTuple):
+    """One device, less whatever is unique to it, so that servers of one model compare equal."""
+
+    kind: str
+    minor: int
+    healthy: bool
+    numa: int | None
+    pcie: str | None
+    capacity: Amounts
+    labels: Labels
+    vf_groups: tuple[Labels, ...]
+
+
+class Vf(NamedTuple):
+    bus_id: str
+    minor: int
+
+
+class Identity(NamedTuple):
+    id: str
+    vf_groups: tuple[tuple[Vf, ...], ...]  # each sorted by bus ID
+
+
+class Partition(NamedTuple):
+    minors: frozenset[int]
+    score: int
+    bandwidth: int
+
+
+class Device(NamedTuple):
+    units: tuple[Unit, ...] = ()
+    identities: tuple[Identity, ...] = ()
+    partitions: tuple[Partition, ...] | None = None  # None: it has no table of its own
+    honors_partitions: bool = False
+    well_planned: str = ""
+    fault: str = ""  # why it could not be read
+
+
+def read_amounts(kind: str, resources: object, field: str) -> Amounts:
+    listed = amounts(resources, field)
+    share = listed.get(names.SHARE_RESOURCE[kind], 0)
+    if kind != names.GPU:
+        return Amounts(share)
+    return Amounts(share, listed.get(names.GPU_CORE, 0), listed.get(names.GPU_MEMORY, 0))
+
+
+def with_both_memory_forms(taken: Amounts, unit: Unit) -> Amounts:
+    """A GPU's memory is counted as a ratio and in bytes; this derives the one that is missing."""
+    total = unit.capacity.memory
+    if not total or (taken.share and taken.memory):
+        return taken
+    if taken.memory:
+        return Amounts(100 * taken.memory // total, taken.core, taken.memory)
+    return Amounts(taken.share, taken.core, total * taken.share // 100)
+
+
+def read_device(item: Json) -> Device:
+    try:
+        return _device(item)
+    except Invalid as error:
+        return Device(fault=str(error))
+
+
+def _device(item: Json) -> Device:
+    metadata = mapping(item.get("metadata"), "metadata")
+    labels = texts(metadata.get("labels"), "metadata.labels")
+    table = texts(metadata.get("annotations"), "metadata.annotations").get(names.PARTITIONS)
+    entries = mappings(mapping(item.get("spec"), "spec").get("devices"), "spec.devices")
+    _within(len(entries), MAX_DEVICES, "devices")
+    if not all(entry.get("type") for entry in entries):
+        raise Invalid("each of spec.devices needs a type")
+    pairs = [_unit(entry) for entry in entries if entry["type"] in names.DEVICE_TYPES]
+    pairs.sort(key=lambda pair: (pair[0].kind, pair[0].minor))
+
+    bus_ids = [vf.bus_id for _, identity in pairs for group in identity.vf_groups for vf in group]
+    _within(len(bus_ids), MAX_VFS, "VFs")
+    listed = Counter([f"{unit.kind} minor {unit.minor}" for unit, _ in pairs] + [f"VF {vf}" for vf in bus_ids])
+    if twice := next((name for name, times in listed.items() if times > 1), None):
+        raise Invalid(f"{twice} is listed twice")
+    return Device(
+        tuple(unit for unit, _ in pairs),
+        tuple(identity for _, identity in pairs),
+        _partitions(table) if table else None,
+        labels.get(names.PARTITION_POLICY) == "Honor",
+        labels.get(names.WELL_PLANNED, ""),
+    )
+
+
+def _within(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise Invalid(f"it lists {count:,} {things}; the limit is {limit:,}")
+
+
+def _labels(owner: Json) -> Labels:
+    return tuple(sorted(texts(owner.get("labels"), "labels").items()))
+
+
+def _unit(entry: Json) -> tuple[Unit, Identity]:
+    topology = mapping(entry.get("topology"), "topology")
+    numa = integer(topology.get("nodeID"), "topology.nodeID") if topology else -1
+    groups = mappings(entry.get("vfGroups"), "vfGroups")
+    unit = Unit(
+        entry["type"],
+        integer(entry.get("minor"), "minor"),
+        flag(entry.get("health"), "health"),
+        numa if numa >= 0 else None,
+        text(topology.get("pcieID"), "topology.pcieID") or None,
+        read_amounts(entry["type"], entry.get("resources"), "resources"),
+        _labels(entry),
+        tuple(map(_labels, groups)),
+    )
+    vfs = tuple(tuple(sorted(map(read_vf, mappings(group.get("vfs"), "vfs")))) for group in groups)
+    return unit, Identity(text(entry.get("id"), "id"), vfs)
+
+
+def read_vf(entry: Json) -> Vf:
+    bus_id = text(entry.get("busID"), "a VF's busID")
+    if not bus_id:
+        raise Invalid("a VF has no busID")
+    return Vf(bus_id, integer(entry.get("minor"), "a VF's minor"))
+
+
+def _partitions(annotation: str) -> tuple[Partition, ...]:
+    field, found = names.PARTITIONS, []
+    for size, entries in embedded(annotation, field).items():
+        for entry in mappings(entries, field):
+            minors = frozenset(integer(minor, field) for minor in sequence(entry.get("minors"), field))
+            if len(minors) != as_integer(size):
+                raise Invalid(f"{field}: a partition under {shown(size)} has {len(minors)} GPUs")
+            score = integer(entry.get("allocationScore"), f"{field}: allocationScore")
+            bandwidth = amount(f"{field}: ringBusBandwidth", entry.get("ringBusBandwidth") or 0)
+            found.append(Partition(minors, score, bandwidth))
+    _within(len(found), MAX_PARTITIONS, "partitions")
+    return tuple(found)

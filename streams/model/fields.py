@@ -1,0 +1,120 @@
+"""Typed access to the fields of a Kubernetes object.
+
+A missing or null field is its type's zero value, as in Go. Numbers and booleans may be spelled as
+text and the reverse, because YAML leaves the quotes to the writer.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+Json = dict[str, Any]
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Invalid(ValueError):
+    """Bad input, as opposed to a bug of ours. The message names the field."""
+
+
+def shown(value: object) -> str:
+    """A value short enough for a message. Containers are not opened: they may hold anything."""
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    spelled = repr(value)
+    return spelled if len(spelled) <= 60 else spelled[:57] + "..."
+
+
+def mapping(value: object, field: str) -> Json:
+    if isinstance(value, dict):
+        return value
+    if value is None:
+        return {}
+    raise Invalid(f"{field} must be a mapping, not {shown(value)}")
+
+
+def sequence(value: object, field: str) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    if value is None:
+        return []
+    raise Invalid(f"{field} must be a list, not {shown(value)}")
+
+
+def mappings(value: object, field: str) -> list[Json]:
+    return [mapping(item, f"each of {field}") for item in sequence(value, field)]
+
+
+def text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, int):
+        return str(value).lower()
+    raise Invalid(f"{field} must be text, not {shown(value)}; put it in quotes")
+
+
+def texts(value: object, field: str) -> dict[str, str]:
+    return {key: text(item, f"{field}[{key}]") for key, item in mapping(value, field).items()}
+
+
+def one_of(value: object, field: str, allowed: Sequence[str]) -> str:
+    """One of the allowed words, or "" if the field is not set."""
+    word = text(value, field)
+    if word and word not in allowed:
+        raise Invalid(f"{field} must be one of {', '.join(allowed)}, not {shown(word)}")
+    return word
+
+
+def as_integer(value: object) -> int | None:
+    spelled = str(value) if type(value) in (int, str) else ""
+    return int(spelled) if _INTEGER.fullmatch(spelled) else None
+
+
+def integer(value: object, field: str) -> int:
+    number = 0 if value is None else as_integer(value)
+    if number is None:
+        raise Invalid(f"{field} must be a whole number, not {shown(value)}")
+    return number
+
+
+def flag(value: object, field: str) -> bool:
+    if value is None or isinstance(value, bool):
+        return bool(value)
+    if isinstance(value, str) and value.lower() in _FLAGS:
+        return _FLAGS[value.lower()]
+    raise Invalid(f"{field} must be true or false, not {shown(value)}")
+
+
+def object_name(metadata: Json) -> str:
+    name = text(metadata.get("name"), "metadata.name")
+    if not name:
+        raise Invalid("metadata.name is missing")
+    if "\N{REPLACEMENT CHARACTER}" in name:
+        raise Invalid("metadata.name is not valid UTF-8")
+    return name
+
+
+def embedded(annotation: str, field: str) -> Json:
+    """The JSON object inside an annotation."""
+    try:
+        return mapping(orjson.loads(annotation), field)
+    except orjson.JSONDecodeError as error:
+        raise Invalid(f"{field} is not valid JSON ({error.msg} at character {error.pos + 1})") from None
+
+
+def dig(item: object, *path: str) -> Any:
+    """The value at a path, or None; for looking into an object that may be malformed."""
+    for key in path:
+        item = item.get(key) if isinstance(item, dict) else None
+    return item
+
+
+def frozen(item: Json) -> bytes:
+    """An object in its smallest form, to be kept for as long as the cluster has it."""
+    # orjson's result keeps its whole working buffer; the copy is of the exact size.
+    return bytes(memoryview(orjson.dumps(item)))

@@ -1,0 +1,56 @@
+"""A Kubernetes Node, as far as scheduling goes."""
+
+from typing import NamedTuple
+
+from streams.model.fields import Invalid, Json, flag, mapping, mappings, one_of, text, texts
+from streams.model.quantity import amounts
+from streams.model.resources import Totals
+
+EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
+
+
+class Node(NamedTuple):
+    labels: dict[str, str]
+    taints: tuple[Taint, ...] = ()  # a cordon and unreadiness are among them
+    allocatable: Totals = ()
+    fault: str = ""  # why it could not be read
+
+
+def read_node(item: Json) -> Node:
+    try:
+        return _node(item)
+    except Invalid as error:
+        return Node({}, fault=str(error))
+
+
+def _node(item: Json) -> Node:
+    spec, status = mapping(item.get("spec"), "spec"), mapping(item.get("status"), "status")
+    # The node controller adds these two taints as well, but only after a delay.
+    taints = [CORDON] if flag(spec.get("unschedulable"), "spec.unschedulable") else []
+    for condition in mappings(status.get("conditions"), "status.conditions"):
+        if condition.get("type") == "Ready" and text(condition.get("status"), "Ready").lower() != "true":
+            taints.append(NOT_READY)
+    taints += map(_taint, mappings(spec.get("taints"), "spec.taints"))
+    allocatable = amounts(status.get("allocatable") or status.get("capacity"), "status.allocatable")
+    return Node(
+        texts(mapping(item.get("metadata"), "metadata").get("labels"), "metadata.labels"),
+        tuple(dict.fromkeys(taints)),
+        tuple(sorted(allocatable.items())),
+    )
+
+
+def _taint(entry: Json) -> Taint:
+    effect = one_of(entry.get("effect"), "a taint's effect", EFFECTS)
+    if not effect:
+        raise Invalid("a taint has no effect")
+    return Taint(text(entry.get("key"), "a taint's key"), text(entry.get("value"), "a taint's value"), effect)

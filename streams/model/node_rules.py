@@ -1,0 +1,64 @@
+"""Which nodes a pod may use and prefers, whatever room they have."""
+
+from typing import NamedTuple
+
+from streams.model.fields import Invalid, Json, integer, mapping, mappings, one_of, text, texts
+from streams.model.node import EFFECTS, Taint
+from streams.model.selectors import Selector, equal_to, read_node_term
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Toleration(NamedTuple):
+    key: str
+    value: str | None  # None: any
+    effect: str
+
+    def tolerates(self, taint: Taint) -> bool:
+        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
+
+
+class NodeRules(NamedTuple):
+    selector: Selector = ()
+    required: tuple[Selector, ...] | None = None  # any one of them
+    preferred: tuple[tuple[int, Selector], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    isolation: Selector = ()  # the GPU isolation provider that the node must run
+
+
+def read_node_rules(spec: Json) -> NodeRules:
+    affinity = mapping(mapping(spec.get("affinity"), "spec.affinity").get("nodeAffinity"), "nodeAffinity")
+    return NodeRules(
+        equal_to(texts(spec.get("nodeSelector"), "spec.nodeSelector")),
+        _required(affinity),
+        _preferred(affinity),
+        tuple(map(_toleration, mappings(spec.get("tolerations"), "spec.tolerations"))),
+    )
+
+
+def _required(affinity: Json) -> tuple[Selector, ...] | None:
+    if affinity.get(REQUIRED) is None:
+        return None
+    terms = mappings(mapping(affinity[REQUIRED], REQUIRED).get("nodeSelectorTerms"), "nodeSelectorTerms")
+    return tuple(filter(None, (read_node_term(term, "nodeAffinity") for term in terms)))
+
+
+def _preferred(affinity: Json) -> tuple[tuple[int, Selector], ...]:
+    found = []
+    for entry in mappings(affinity.get(PREFERRED), PREFERRED):
+        weight = integer(entry.get("weight"), "nodeAffinity: weight")
+        if not 1 <= weight <= 100:
+            raise Invalid(f"nodeAffinity: weight must be from 1 to 100, not {weight}")
+        if term := read_node_term(mapping(entry.get("preference"), "preference"), "nodeAffinity"):
+            found.append((weight, term))
+    return tuple(found)
+
+
+def _toleration(entry: Json) -> Toleration:
+    operator = one_of(entry.get("operator"), "a toleration's operator", ("Equal", "Exists"))
+    return Toleration(
+        text(entry.get("key"), "a toleration's key"),
+        None if operator == "Exists" else text(entry.get("value"), "a toleration's value"),
+        one_of(entry.get("effect"), "a toleration's effect", EFFECTS),
+    )

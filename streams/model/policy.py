@@ -1,0 +1,68 @@
+"""The policy file."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic.alias_generators import to_camel
+
+from streams.model.fields import shown
+from streams.model.selectors import read_label_selector
+
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"([0-9]{1,8}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d) ?")
+
+
+def _duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if value in (0, "0"):
+        return timedelta()
+    if not isinstance(value, str) or not 0 < len(value) <= 40 or _DURATION_PART.sub("", value):
+        raise ValueError(f"must be a duration with a unit, such as 90s, 10m or 1h30m, not {shown(value)}")
+    parts = _DURATION_PART.findall(value)
+    return timedelta(seconds=sum(float(number) * _SECONDS_IN[unit] for number, unit in parts))
+
+
+def _spelled(duration: timedelta) -> str:
+    return f"{duration.days}d{duration.seconds}s{duration.microseconds / 1000:g}ms"
+
+
+def _checked_selector(selector: dict[str, Any]) -> dict[str, Any]:
+    read_label_selector(selector, "the selector")
+    return selector
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(_spelled, when_used="json")]
+Packing = Literal["fragmentation", "binpack", "spread"]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, validate_by_name=True)
+
+
+class Namespaces(_Section):
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class DeschedulerPolicy(_Section):
+    strategies: tuple[Literal["defragment", "realign", "device-failed"], ...] = ()
+    dry_run: bool = True
+    interval: Duration = timedelta(minutes=1)
+    namespaces: Namespaces = Namespaces()
+    label_selector: Annotated[dict[str, Any], AfterValidator(_checked_selector)] = {}
+    min_runtime: Duration = timedelta(minutes=10)
+    max_evictions_per_round: int = Field(default=10, ge=0)
+
+
+class Policy(_Section):
+    """How to schedule. Every field is optional; in a file their names are in camelCase."""
+
+    scheduler_names: tuple[str, ...] = Field(default=("topostream",), min_length=1)
+    pool_label: str | None = None
+    packing: Packing = "fragmentation"
+    hold_after: Duration | None = timedelta(minutes=10)
+    preemption: bool = True
+    descheduler: DeschedulerPolicy = DeschedulerPolicy()

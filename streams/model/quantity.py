@@ -1,0 +1,63 @@
+"""Kubernetes quantities, held as whole numbers: millicores for CPU, units for the rest."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from streams.model import names
+from streams.model.fields import Invalid, mapping, shown
+
+LARGEST = 2**63 - 1
+
+_FORM = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([a-zA-Z]{0,2}))")
+_BINARY = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_DECIMAL = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
+_SCALES = {suffix: Fraction(1024) ** power for power, suffix in enumerate(_BINARY, 1)} | {
+    suffix: Fraction(1000) ** power for power, suffix in enumerate(_DECIMAL, -3)
+}
+
+
+def amount(resource: str, value: object) -> int:
+    """The quantity of a resource, rounded up as the Kubernetes scheduler rounds it."""
+    if type(value) not in (str, int, float):
+        raise Invalid(f"{resource}: {shown(value)} is not a quantity")
+    return _amount(resource, str(value))
+
+
+@lru_cache(maxsize=8192)
+def _amount(resource: str, spelled: str) -> int:
+    match = _FORM.fullmatch(spelled.strip())
+    if not match or (match[3] or "") not in _SCALES:
+        raise Invalid(f"{resource}: {shown(spelled)} is not a quantity such as 2, 500m or 16Gi")
+    exact = Fraction(match[1]) * Fraction(10) ** int(match[2] or 0) * _SCALES[match[3] or ""]
+    if exact.denominator != 1 and resource in names.TYPE_OF_RESOURCE and resource != names.GPU_MEMORY:
+        raise Invalid(f"{resource}: {shown(spelled)} must be a whole number")
+    rounded = math.ceil(exact * 1000 if resource == "cpu" else exact)
+    if rounded > LARGEST:
+        raise Invalid(f"{resource}: {shown(spelled)} is too large")
+    return rounded
+
+
+def amounts(resources: object, field: str) -> dict[str, int]:
+    """A resource list, with old spellings of Koordinator's names brought up to date."""
+    found = {}
+    for spelling, value in mapping(resources, field).items():
+        name = names.OLD_SPELLINGS.get(spelling, spelling)
+        found[name] = amount(name, value)
+    return found
+
+
+def format_bytes(count: int) -> str:
+    """As Go's `resource.Quantity` prints a binary amount."""
+    if count == 1000:
+        return "1k"
+    power = min(((count & -count).bit_length() - 1) // 10, len(_BINARY))
+    return f"{count >> 10 * power}{_BINARY[power - 1]}" if power > 0 else str(count)
+
+
+def format_amount(resource: str, count: int) -> str:
+    if resource == "cpu":
+        return f"{count}m" if count % 1000 else str(count // 1000)
+    in_bytes = resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")
+    return format_bytes(count) if in_bytes else str(count)

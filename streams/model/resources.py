@@ -1,0 +1,84 @@
+"""What a pod takes of its node's totals and ports, by Kubernetes' rules."""
+
+from typing import NamedTuple
+
+from streams.model import names
+from streams.model.fields import Json, dig, flag, integer, mapping, mappings, text
+from streams.model.quantity import amounts
+
+Totals = tuple[tuple[str, int], ...]
+
+_ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str
+    address: str
+
+    def collides_with(self, other: "HostPort") -> bool:
+        same_address = self.address == other.address or _ANY_ADDRESS in (self.address, other.address)
+        return same_address and (self.port, self.protocol) == (other.port, other.protocol)
+
+
+def read_totals(spec: Json, status: Json) -> Totals:
+    """The larger of the running phase and each init step, plus overhead. Devices come first."""
+    actual = _actual_requests(status)
+    running: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in mappings(spec.get("initContainers"), "spec.initContainers"):
+        step = _summed(running, _requests(container, actual))
+        peak = _larger(peak, step)
+        if _is_sidecar(container):
+            running = step
+    for container in mappings(spec.get("containers"), "spec.containers"):
+        running = _summed(running, _requests(container, actual))
+    totals = _larger(running, peak)
+    if pod_level := mapping(spec.get("resources"), "spec.resources"):
+        limits = amounts(pod_level.get("limits"), "spec.resources.limits")
+        totals = limits | totals | amounts(pod_level.get("requests"), "spec.resources.requests")
+    totals = _summed(totals, amounts(spec.get("overhead"), "spec.overhead")) | {"pods": 1}
+    ordered = sorted(totals, key=lambda name: (names.TYPE_OF_RESOURCE.get(name, "~"), name))
+    return tuple((name, totals[name]) for name in ordered if totals[name])
+
+
+def read_host_ports(spec: Json) -> tuple[HostPort, ...]:
+    on_host_network = flag(spec.get("hostNetwork"), "spec.hostNetwork")
+    sidecars = filter(_is_sidecar, mappings(spec.get("initContainers"), "spec.initContainers"))
+    found = set()
+    for container in (*sidecars, *mappings(spec.get("containers"), "spec.containers")):
+        for entry in mappings(container.get("ports"), "ports"):
+            port = integer(entry.get("hostPort"), "hostPort")
+            if on_host_network and not port:
+                port = integer(entry.get("containerPort"), "containerPort")
+            if port:
+                protocol = text(entry.get("protocol"), "protocol") or "TCP"
+                found.add(HostPort(port, protocol, text(entry.get("hostIP"), "hostIP") or _ANY_ADDRESS))
+    return tuple(sorted(found))
+
+
+def _is_sidecar(container: Json) -> bool:
+    return container.get("restartPolicy") == "Always"
+
+
+def _requests(container: Json, actual: dict[str, dict[str, int]]) -> dict[str, int]:
+    resources = mapping(container.get("resources"), "resources")
+    asked = amounts(resources.get("limits"), "limits") | amounts(resources.get("requests"), "requests")
+    return _larger(asked, actual.get(text(container.get("name"), "a container's name"), {}))
+
+
+def _actual_requests(status: Json) -> dict[str, dict[str, int]]:
+    """What each container holds now, which exceeds its spec until a shrinking resize is done."""
+    return {
+        text(entry.get("name"), f"status.{field}: name"): amounts(dig(entry, "resources", "requests"), field)
+        for field in ("initContainerStatuses", "containerStatuses")
+        for entry in mappings(status.get(field), f"status.{field}")
+    }
+
+
+def _summed(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return first | {name: first.get(name, 0) + value for name, value in second.items()}
+
+
+def _larger(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return first | {name: value for name, value in second.items() if value > first.get(name, -1)}

@@ -1,0 +1,1 @@
+"""Joins each Node with its Device."""
