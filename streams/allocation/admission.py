@@ -1,0 +1,55 @@
+"""Selectors, affinity and taints, applied to all nodes at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.allocation import causes
+from streams.allocation.node_table import Integers, Mask, NodeTable
+from streams.model.node_rules import NodeRules
+
+PREFERENCE_BITS = 24
+
+_WEIGHT_BITS = 18
+_MOST_SOFT_TAINTS = 2 ** (PREFERENCE_BITS - _WEIGHT_BITS) - 1
+
+
+class Admission(NamedTuple):
+    slots: Integers  # the nodes that admit the pod, by name
+    preferences: Integers  # for each of those; higher is better
+    admits: Mask
+    refused: dict[str, Mask]  # each other node, under its first cause
+
+
+def admit(rules: NodeRules, table: NodeTable) -> Admission:
+    admits = table.mask(table.slots.values())
+    refused: dict[str, Mask] = {}
+
+    def refuse(cause: str, nodes: Mask) -> None:
+        if (newly := admits & nodes).any():
+            refused[cause] = refused[cause] | newly if cause in refused else newly
+            admits[newly] = False
+
+    refuse(causes.UNREADABLE_NODE, table.mask(table.unreadable))
+    refuse(causes.NODE_SELECTOR, ~table.matching(rules.selector))
+    if rules.required is not None:
+        matched = table.mask(())
+        for term in rules.required:
+            matched |= table.matching(term)
+        refuse(causes.NODE_AFFINITY, ~matched)
+    refuse(causes.NO_ISOLATION, ~table.matching(rules.isolation))
+
+    preferences = np.zeros(len(admits), np.int64)
+    for weight, term in rules.preferred:
+        preferences[table.matching(term)] += weight
+    preferences = preferences.clip(max=2**_WEIGHT_BITS - 1)
+    for taints, slots in table.by_taints.items():
+        against = [taint for taint in taints if not any(each.tolerates(taint) for each in rules.tolerations)]
+        if hard := next((taint for taint in against if taint.effect != "PreferNoSchedule"), None):
+            refuse(causes.untolerated(hard), table.mask(slots))
+        else:
+            # As in kube-scheduler's default weights, a soft taint outweighs a preferred affinity.
+            preferences[list(slots)] += max(0, _MOST_SOFT_TAINTS - len(against)) << _WEIGHT_BITS
+
+    admitted = table.by_name[admits[table.by_name]]
+    return Admission(admitted, preferences[admitted], admits, refused)

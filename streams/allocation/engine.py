@@ -1,0 +1,161 @@
+"""Events in, decisions out.
+
+Apply the events of an instant in any order, then tick until the engine is no longer busy.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from streams.allocation.account import Resident
+from streams.allocation.entry import Entry, Undo
+from streams.allocation.grant import Grant
+from streams.allocation.node_table import NodeTable
+from streams.allocation.packing import spreads
+from streams.allocation.placer import Placer
+from streams.allocation.refusal import Refusal, no_room, own_objection
+from streams.allocation.state import State
+from streams.model.decision import Decision, DecisionType
+from streams.model.fields import Json
+from streams.model.instants import format_time
+from streams.model.pod import Pod
+from streams.model.policy import Policy
+from streams.topology.row import NodeRow
+
+DECISIONS_PER_TICK = 500
+DEFAULT_POOL = "default"
+
+
+class PodEnded(NamedTuple):
+    uid: str
+    reason: str
+
+
+Event = NodeRow | Pod | PodEnded
+
+
+class Engine:
+    def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None) -> None:
+        """`rows` are those that an earlier engine's state gave; this one then decides as that one would."""
+        self.state = State(policy.scheduler_names)
+        self.state.load(rows or {})
+        self._table = NodeTable(self.state.ledger)
+        self._placer = Placer(self._table, spreads(policy.packing))
+        self.counters = self._placer.counters
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.state.undos) or self.state.queue.busy
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Pod):
+            self._pod_changed(event)
+        elif isinstance(event, PodEnded):
+            self._pod_ended(event)
+        else:
+            self._node_changed(event)
+
+    def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
+        """At most `limit` decisions; the rest wait for the next tick."""
+        return list(islice(self._decide(format_time(now), limit), limit))
+
+    def try_pod(self, pod: Pod) -> Grant | Refusal:
+        """Where the pod would go now, or why it would wait. Changes no state."""
+        if objection := own_objection(pod, self.state.ledger):
+            self._table.catch_up()
+            cause, message = objection
+            return Refusal(message, {cause: len(self._table.slots)})
+        return self._placer.place(pod.shape) or no_room(pod.shape, self._placer, self.state.ledger)
+
+    def gpu_percent(self) -> tuple[int, int]:
+        """What is allocated and what there is, counting 100 for each GPU."""
+        self._table.catch_up()
+        return self._table.gpu_percent_used, self._table.gpu_percent
+
+    def _node_changed(self, row: NodeRow) -> None:
+        absent = NodeRow(row.name)
+        row = row if row.node else absent
+        account = self.state.ledger.accounts.get(row.name)
+        if row != (account.row if account else absent):
+            self.state.set_node(row)
+            self.state.queue.note_room(row.name, review=True)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        old = self.state.entries.get(pod.uid)
+        # A binding is never undone, so an unbound version of a bound pod is an old one.
+        if not pod.node and (pod.fault or (old and old.pod.node)):
+            return
+        if old is None:
+            self.state.set_entry(Entry(pod))
+            return
+        if old.pod == pod:
+            return
+        before, grant = self.state.ledger.residents.get(pod.uid), old.grant
+        if grant and before and pod.node and not old.pod.node and not _lands_on(pod, before):
+            self.state.add_undo(Undo(pod.full_name, pod.uid, "bound-elsewhere", grant))
+            grant = None
+        self.state.set_entry(Entry(pod, grant, tried=False, causes=old.causes))
+        after = self.state.ledger.residents.get(pod.uid)
+        if before and (after is None or _footprint(after) != _footprint(before)):
+            self._note_departure(before)
+
+    def _pod_ended(self, event: PodEnded) -> None:
+        if (entry := self.state.entries.get(event.uid)) is None:
+            return
+        if resident := self.state.ledger.residents.get(event.uid):
+            self._note_departure(resident)
+        if entry.grant:
+            self.state.add_undo(Undo(entry.pod.full_name, event.uid, event.reason, entry.grant))
+        self.state.drop_entry(event.uid)
+
+    def _note_departure(self, resident: Resident) -> None:
+        account = self.state.ledger.accounts.get(resident.node)
+        fenced = resident.pod.fault or (account and account.row.device and resident.fences())
+        self.state.queue.note_room(resident.node, review=bool(fenced or resident.pod.anti_affinity))
+
+    def _decide(self, time: str, limit: int) -> Iterator[Decision]:
+        """The state is whole at each yield, since the tick may end there."""
+        for undo in heapq.nsmallest(limit, self.state.undos.values(), key=lambda undo: (undo.pod, undo.uid)):
+            self.state.drop_undo(undo.uid)
+            where = {"node": undo.grant.node, "devices": undo.grant.devices}
+            yield self._decision("unreserve", time, undo.pod, undo.uid, reason=undo.reason, **where)
+        for entry in self.state.queue.sweep():
+            pod, answer = entry.pod, self._answer(entry)
+            if isinstance(answer, Grant):
+                self.state.set_entry(Entry(pod, answer))
+                yield self._decision("reserve", time, pod.full_name, pod.uid, **answer._asdict())
+            elif answer:
+                causes = frozenset(answer.rejections)
+                if not entry.tried or causes != entry.causes:
+                    self.state.set_entry(Entry(pod, tried=True, causes=causes))
+                if causes != entry.causes:
+                    yield self._decision("unschedulable", time, pod.full_name, pod.uid, **answer._asdict())
+
+    def _answer(self, entry: Entry) -> Grant | Refusal | None:
+        """None if the nodes that gained room have nothing new to say to a pod that was refused."""
+        retry, shape = self.state.queue.retry, entry.pod.shape
+        if not entry.tried or retry.review:
+            return self.try_pod(entry.pod)
+        if own_objection(entry.pod, self.state.ledger):
+            return None
+        found = self._placer.causes_on(shape, retry.nodes)
+        if found is None:
+            if grant := self._placer.place(shape):
+                return grant
+            found = self._placer.causes_on(shape, retry.nodes)
+        return None if found is not None and found <= (entry.causes or set()) else self.try_pod(entry.pod)
+
+    def _decision(self, kind: DecisionType, time: str, pod: str, uid: str, **fields: Any) -> Decision:
+        self.state.decisions_made += 1
+        decision_id = f"{DEFAULT_POOL}/{self.state.decisions_made}"
+        return Decision(id=decision_id, type=kind, time=time, pool=DEFAULT_POOL, pod=pod, uid=uid, **fields)
+
+
+def _lands_on(pod: Pod, reserved: Resident) -> bool:
+    return pod.node == reserved.node and sorted(pod.holdings) == sorted(reserved.holdings)
+
+
+def _footprint(resident: Resident) -> tuple[object, ...]:
+    pod = resident.pod
+    return resident.node, resident.holdings, pod.shape.demand, pod.anti_affinity, bool(pod.fault)

@@ -1,0 +1,110 @@
+"""The ledger's nodes as arrays, with one slot for each node."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streams.allocation.account import Account
+from streams.allocation.ledger import Ledger
+from streams.allocation.room import Room
+from streams.model.node import Node, Taint
+from streams.model.selectors import NODE_NAME_LABEL, Selector
+
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class NodeTable:
+    """Slots depend on the order of arrival, so nothing may be decided by them."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.slots: dict[str, int] = {}
+        self.accounts: dict[int, Account] = {}
+        self.rooms: dict[int, Room] = {}
+        self.versions: Integers = np.zeros(0, np.int64)  # of each slot's room; never reused
+        self.by_name: Integers = np.zeros(0, np.int64)  # the slots in use
+        self.by_taints: dict[tuple[Taint, ...], set[int]] = defaultdict(set)
+        self.unreadable: set[int] = set()
+        self.gpu_percent = 0
+        self.gpu_percent_used = 0
+        self.generation = 0  # goes up when nodes, labels or taints change
+        self._by_label: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        self._nodes: dict[int, Node] = {}
+        self._vacant: list[int] = []
+        self._version = 0
+
+    def catch_up(self) -> None:
+        changed = self._ledger.take_changed()
+        if not changed:
+            return
+        self._version += 1
+        generation = self.generation
+        for name in sorted(changed):
+            self._update(name, self._ledger.accounts.get(name))
+        if self.generation != generation:
+            self.by_name = np.array([self.slots[name] for name in sorted(self.slots)], np.int64)
+
+    def mask(self, slots: Iterable[int]) -> Mask:
+        found = np.zeros(len(self.versions), np.bool_)
+        found[list(slots)] = True
+        return found
+
+    def matching(self, selector: Selector) -> Mask:
+        found = np.ones(len(self.versions), np.bool_)
+        for requirement in selector:
+            by_value = self._by_label.get(requirement.key, {})
+            values = requirement.values if requirement.operator in ("In", "NotIn") else by_value
+            # Only the nodes that differ from one without the label need be visited.
+            default = requirement.accepts(None)
+            unusual = (value for value in values if requirement.accepts(value) != default)
+            found &= self.mask(slot for value in unusual for slot in by_value.get(value, ())) != default
+        return found
+
+    def _update(self, name: str, account: Account | None) -> None:
+        node = account.row.node if account else None
+        slot = self.slots.get(name)
+        if slot is not None:
+            self._tally(self.rooms.pop(slot), -1)
+            if node is not self._nodes[slot]:
+                self._vacate(name, slot)
+        if account and node:
+            slot = self.slots[name] if name in self.slots else self._occupy(name, node)
+            self.accounts[slot], self.rooms[slot] = account, account.room
+            self.versions[slot] = self._version
+            self._tally(account.room, 1)
+
+    def _tally(self, room: Room, sign: int) -> None:
+        self.gpu_percent += sign * room.gpu_percent
+        self.gpu_percent_used += sign * room.gpu_percent_used
+
+    def _occupy(self, name: str, node: Node) -> int:
+        if not self._vacant:
+            size = len(self.versions)
+            self.versions = np.pad(self.versions, (0, max(16, size // 4)))
+            self._vacant += reversed(range(size, len(self.versions)))
+        slot = self.slots[name] = self._vacant.pop()
+        self._nodes[slot] = node
+        for key, value in (node.labels | {NODE_NAME_LABEL: name}).items():
+            self._by_label[key][value].add(slot)
+        self.by_taints[node.taints].add(slot)
+        if node.fault:
+            self.unreadable.add(slot)
+        self.generation += 1
+        return slot
+
+    def _vacate(self, name: str, slot: int) -> None:
+        node = self._nodes.pop(slot)
+        for key, value in (node.labels | {NODE_NAME_LABEL: name}).items():
+            self._by_label[key][value].remove(slot)
+            if not self._by_label[key][value]:
+                del self._by_label[key][value]
+        self.by_taints[node.taints].remove(slot)
+        if not self.by_taints[node.taints]:
+            del self.by_taints[node.taints]
+        self.unreadable.discard(slot)
+        del self.slots[name], self.accounts[slot]
+        self._vacant.append(slot)
+        self.generation += 1

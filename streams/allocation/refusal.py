@@ -1,0 +1,62 @@
+"""Words why a pod waits."""
+
+from typing import NamedTuple
+
+from streams.allocation import causes
+from streams.allocation.ledger import Ledger
+from streams.allocation.placer import Placer
+from streams.allocation.room import ALL
+from streams.model import names
+from streams.model.pod import Pod, Shape
+from streams.model.quantity import format_amount
+
+_NAMED_FENCERS = 3
+
+
+class Refusal(NamedTuple):
+    message: str
+    rejections: dict[str, int]
+
+
+def own_objection(pod: Pod, ledger: Ledger) -> tuple[str, str] | None:
+    """The cause and the message, if no node can take the pod however much room it has."""
+    shape = pod.shape
+    if shape.unsupported:
+        needs = " and ".join(shape.unsupported)
+        return causes.UNSUPPORTED, f"The pod needs {needs}, which topostream does not support yet."
+    if shape.invalid:
+        return causes.INVALID_REQUEST, f"Fix the pod's device request: {shape.invalid}."
+    if repeller := ledger.repeller_of(pod):
+        needs = f"the required pod anti-affinity (podAntiAffinity) of {repeller}"
+        return causes.repelled_by(repeller), f"The pod matches {needs}, which topostream does not support yet."
+    return None
+
+
+def no_room(shape: Shape, placer: Placer, ledger: Ledger) -> Refusal:
+    """For a shape that the placer has just refused."""
+    rejections = placer.rejections(shape)
+    if not rejections:
+        return Refusal("No node is known, so there is nowhere to place the pod.", rejections)
+    parts = [
+        f"{cause} on {_nodes(count)}{_fencers(shape, cause, placer, ledger)}" for cause, count in rejections.items()
+    ]
+    asked = [f"{name} {format_amount(name, amount)}" for name, amount in shape.demand.totals if name != "pods"]
+    return Refusal(f"No node can take {', '.join(asked) or 'the pod'}: {'; '.join(parts)}.", rejections)
+
+
+def _nodes(count: int) -> str:
+    return "1 node" if count == 1 else f"{count} nodes"
+
+
+def _fencers(shape: Shape, cause: str, placer: Placer, ledger: Ledger) -> str:
+    kind = next((kind for kind in (ALL, *names.DEVICE_TYPES) if causes.fenced(kind) == cause), None)
+    if kind is None:
+        return ""
+    nodes = placer.nodes_refusing(shape, cause)
+    pods = [
+        name
+        for node in nodes[: _NAMED_FENCERS + 1]
+        for name in sorted(pod.full_name for fence, pod in ledger.accounts[node].fencers() if fence == kind)
+    ]
+    named = ", ".join(pods[:_NAMED_FENCERS]) + (" and others" if len(pods) > _NAMED_FENCERS else "")
+    return f" (by {named}, whose {'manifest' if kind == ALL else 'device allocation'} cannot be read)"

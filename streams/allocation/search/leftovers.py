@@ -1,0 +1,35 @@
+"""Among choices that tie on every hard rule, which leaves the node most useful."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from streams.allocation.room import DeviceState
+from streams.allocation.search.candidates import Candidate, groups_of, numas_of
+from streams.model import names
+
+
+class Leftovers:
+    def __init__(self, state: DeviceState, kind: str) -> None:
+        pairs = zip(state.layout.units, state.free, strict=True)
+        self._idle = [unit for unit, free in pairs if unit.kind == kind and unit.healthy and free == unit.capacity]
+        minors = {unit.minor for unit in self._idle}
+        partitions = state.layout.partitions if kind == names.GPU else ()
+        self._intact = [partition.minors for partition in partitions if partition.minors <= minors]
+        self._sizes = sorted({len(partition) for partition in self._intact}, reverse=True)
+
+    def waste(self, picked: Sequence[list[Candidate]]) -> tuple[object, ...]:
+        """Lower is better. The first of `picked` are the GPUs, and the rest are NICs by type."""
+        gpus, *others = picked
+        groups, numas, minors = groups_of(gpus), numas_of(gpus), {gpu.minor for gpu in gpus}
+        broken = Counter(len(partition) for partition in self._intact if partition & minors)
+        remnant = [unit for unit in self._idle if unit.minor not in minors]
+        return (
+            sum(len(groups - groups_of(nics)) for nics in others),
+            sum(nic.numa not in numas for nics in others for nic in nics),
+            sum(gpu.cost for gpu in gpus),
+            [broken[size] for size in self._sizes],
+            sum(unit.pcie in groups for unit in remnant),
+            sum(unit.numa in numas for unit in remnant),
+            sum(nic.cost for nics in others for nic in nics),
+            [sorted(device.minor for device in devices) for devices in picked],
+        )
