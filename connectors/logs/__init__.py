@@ -1,0 +1,1 @@
+"""Event logs, dumps and manifests."""

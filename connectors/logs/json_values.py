@@ -1,0 +1,175 @@
+"""Streams JSON: one value a line, indented values one after another, or a list of any length."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from connectors.logs.cursor import Cursor, Parsed
+from connectors.logs.problems import (
+    MAX_DEPTH,
+    MAX_OBJECT_CHARACTERS,
+    TOO_DEEP,
+    TOO_LARGE,
+    InputError,
+    Malformed,
+    Problem,
+)
+
+_FIRST_WINDOW = 2**13
+_LONGEST_TOKEN = 16  # an error this near the end of a window may only mean that the window is short
+
+# Only finds where a value ends, which orjson cannot do.
+_SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
+
+
+def json_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
+    while cursor.skip_space():
+        start = cursor.line
+        try:
+            if value := _whole_line(cursor):
+                yield Parsed(start, value)
+            elif opening := _list_opening(cursor):
+                yield from _items(cursor, *opening)
+            else:
+                yield Parsed(start, _take(cursor))
+        except Malformed as error:
+            yield _skip_bad_value(cursor, error)
+
+
+def _whole_line(cursor: Cursor) -> dict[str, Any] | None:
+    """The quick path, for a line that is one object and no list."""
+    line = cursor.peek_line(MAX_OBJECT_CHARACTERS)
+    try:
+        value = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return None
+    if not isinstance(value, dict) or not value or "items" in value:
+        return None
+    _check_depth(value, line, cursor.line)
+    cursor.advance(len(line))
+    return value
+
+
+def _take(cursor: Cursor) -> Any:
+    text = _value_text(cursor, 0)
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise Malformed(cursor.line_at(error.pos), f"not valid JSON: {error.msg}") from None
+    _check_depth(value, text, cursor.line)
+    cursor.advance(len(text))
+    return value
+
+
+def _value_text(cursor: Cursor, offset: int) -> str:
+    size = _FIRST_WINDOW
+    while offset < MAX_OBJECT_CHARACTERS:
+        window = cursor.peek(size, offset)
+        try:
+            return window[: _SCANNER.raw_decode(window)[1]]
+        except RecursionError:
+            raise Malformed(cursor.line, TOO_DEEP) from None
+        except json.JSONDecodeError as error:
+            ran_out = error.pos > len(window) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
+            if not ran_out or len(window) < size:
+                cut_off = error.pos >= len(window.rstrip()) or error.msg.startswith("Unterminated")
+                cause = "it is cut off" if cut_off else f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                place = offset + min(error.pos, len(window.rstrip()))
+                raise Malformed(cursor.line_at(place), f"not valid JSON: {cause}") from None
+        if size >= MAX_OBJECT_CHARACTERS:
+            break
+        size = min(8 * size, MAX_OBJECT_CHARACTERS)
+    raise Malformed(cursor.line, TOO_LARGE)
+
+
+def _check_depth(value: Any, text: str, line: int) -> None:
+    level = [value] if text.count("{") + text.count("[") > MAX_DEPTH else []
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [member for each in members for member in each if isinstance(member, dict | list)]
+        if not level:
+            return
+    raise Malformed(line, TOO_DEEP)
+
+
+def _list_opening(cursor: Cursor) -> tuple[int, object] | None:
+    """If the next value is an array of objects or has `items`: the offset of its `[`, and its kind."""
+    if cursor.peek(1) == "[":
+        return (0, None) if cursor.peek(1, cursor.after_space(1)) in ("{", "]") else None
+    offset, separator, kind = 0, "{", None
+    while cursor.peek(1, offset) == separator:
+        try:
+            key, offset = _key(cursor, offset)
+            if key == '"items"' and cursor.peek(1, offset) == "[":
+                return (offset, kind) if kind is None or kind.endswith("List") else None
+            value = _value_text(cursor, offset)
+        except Malformed:
+            break  # Reading it as a plain value names the fault.
+        kind = value.strip('"') if key == '"kind"' else kind
+        offset, separator = cursor.after_space(offset + len(value)), ","
+    return None
+
+
+def _key(cursor: Cursor, separator_offset: int) -> tuple[str, int]:
+    """The key after a `{` or `,`, and the offset of its value."""
+    offset = cursor.after_space(separator_offset + 1)
+    key = _value_text(cursor, offset)
+    offset = cursor.after_space(offset + len(key))
+    if cursor.peek(1, offset) != ":":
+        raise Malformed(cursor.line_at(offset), "not valid JSON: Expecting ':'")
+    return key, cursor.after_space(offset + 1)
+
+
+def _items(cursor: Cursor, offset: int, kind: object) -> Iterator[Parsed]:
+    """A broken list is a snapshot with an unknown part missing, so it makes the file unreadable."""
+    try:
+        cursor.advance(offset + 1)
+        first = True
+        while cursor.skip_space() != "]":
+            if not first:
+                _expect(cursor, ",")
+                cursor.skip_space()
+            yield Parsed(cursor.line, _take(cursor), kind)
+            first = False
+        cursor.advance(1)
+        if offset:
+            while cursor.skip_space() == ",":
+                cursor.advance(_key(cursor, 0)[1])
+                _take(cursor)
+            _expect(cursor, "}")
+    except Malformed as error:
+        raise InputError(Problem(cursor.name, error.line, error.cause)) from None
+
+
+def _expect(cursor: Cursor, character: str) -> None:
+    if (found := cursor.peek(1)) != character:
+        raise Malformed(cursor.line, f"not valid JSON: {f'Expecting {character!r}' if found else 'it is cut off'}")
+    cursor.advance(1)
+
+
+def _skip_bad_value(cursor: Cursor, error: Malformed) -> Problem:
+    """Passes its first line and those that continue it, so that the next value is read whole."""
+    start = cursor.line
+    _skip_line(cursor)
+    while (line := cursor.peek_line(MAX_OBJECT_CHARACTERS)) and _continues(line):
+        _skip_line(cursor)
+    if error.line == start:
+        return Problem(cursor.name, start, error.cause)
+    if error.line < cursor.line or not line:
+        return Problem(cursor.name, error.line, f"{error.cause}, in the value that starts at line {start}")
+    return Problem(cursor.name, start, "not valid JSON: it is cut off")
+
+
+def _continues(line: str) -> bool:
+    stripped = line.strip()
+    whole_object = stripped.startswith("{") and stripped.endswith("}") and '"kind"' in stripped
+    return line[0] in ' \t\n"}]' and not whole_object
+
+
+def _skip_line(cursor: Cursor) -> None:
+    while line := cursor.peek_line(MAX_OBJECT_CHARACTERS):
+        cursor.advance(len(line))
+        if line.endswith("\n"):
+            return

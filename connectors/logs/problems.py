@@ -1,0 +1,39 @@
+"""What can be wrong with input, and the limits past which it is refused."""
+
+from dataclasses import dataclass
+
+MAX_OBJECT_CHARACTERS = 8 * 2**20
+MAX_DEPTH = 200
+MAX_ALIASED_VALUES = 1_000_000
+
+TOO_LARGE = f"an object is larger than the limit of {MAX_OBJECT_CHARACTERS >> 20} MiB"
+TOO_DEEP = f"an object is nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_MANY_ALIASES = f"YAML aliases stand for more than the limit of {MAX_ALIASED_VALUES:,} values"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong at one place in a file. `line` is None if it concerns the whole file."""
+
+    file: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}:{self.line}: {self.cause}"
+
+
+class InputError(Exception):
+    """A file or policy that cannot be used at all; `problem` says where and why."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+
+class Malformed(Exception):
+    """Raised inside a parser, which knows the line but not what the fault costs."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(line, cause)
+        self.line, self.cause = line, cause

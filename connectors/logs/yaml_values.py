@@ -1,0 +1,204 @@
+"""Streams YAML: document by document, and a list item by item.
+
+Values are built straight from the parser's events, which bounds depth and aliases before they cost
+anything. Scalars stay text, apart from null: the reader of each field knows its type, so `1.10` and
+`no` in a label are not mistaken for a number and a boolean.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from connectors.logs.cursor import Cursor, Parsed
+from connectors.logs.problems import (
+    MAX_ALIASED_VALUES,
+    MAX_DEPTH,
+    MAX_OBJECT_CHARACTERS,
+    TOO_DEEP,
+    TOO_LARGE,
+    TOO_MANY_ALIASES,
+    InputError,
+    Malformed,
+    Problem,
+)
+
+Path = tuple[str | int, ...]
+
+_CHUNK = 2**14
+_SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
+
+
+def yaml_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
+    while cursor.peek(1):
+        document = Document(cursor)
+        try:
+            yield from document.values()
+        except Malformed as error:
+            problem = Problem(cursor.name, error.line, error.cause)
+            if document.is_list:
+                # It is a snapshot with an unknown part missing.
+                raise InputError(problem) from None
+            document.text.skip()
+            yield problem
+
+
+class _DocumentText:
+    """Gives the parser one document, so that a fault in it spares the others."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._at_line_start = False  # False at first, so that the document's own `---` does not end it
+        self.allowance = MAX_OBJECT_CHARACTERS
+
+    def read(self, _size: int = -1) -> str:
+        line, chunk = self._cursor.line, self._next_chunk()
+        if found := _UNPRINTABLE.search(chunk):
+            cause = f"not valid YAML or JSON: it has the control character {found[0]!a}"
+            raise Malformed(line + chunk.count("\n", 0, found.start()), cause)
+        self.allowance -= len(chunk)
+        if self.allowance < 0:
+            raise Malformed(line, TOO_LARGE)
+        return chunk
+
+    def skip(self) -> None:
+        while self._next_chunk():
+            pass
+
+    def _next_chunk(self) -> str:
+        chunk = self._cursor.peek(_CHUNK)
+        chunk = chunk[: chunk.rfind("\n") + 1] or chunk
+        if separator := _SEPARATOR.search(chunk, 0 if self._at_line_start else 1):
+            chunk = chunk[: separator.start()]
+        self._at_line_start = not chunk or chunk.endswith("\n")
+        self._cursor.advance(len(chunk))
+        return chunk
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    size: int
+    depth: int
+
+
+class Document:
+    """Reads the document at the cursor. `key_lines`, if given, is filled with the line of each path."""
+
+    def __init__(self, cursor: Cursor, key_lines: dict[Path, int] | None = None) -> None:
+        self.text = _DocumentText(cursor)
+        self.is_list = False
+        self._first_line = cursor.line
+        self._events: Iterator[Any] = yaml.parse(self.text, Loader=yaml.CSafeLoader)
+        self._key_lines = key_lines
+        self._anchors: dict[str, _Anchored] = {}
+        self._built = self._aliased = self._deepest = 0
+
+    def values(self, split_lists: bool = True) -> Iterator[Parsed]:
+        try:
+            for event in self._events:
+                if split_lists and isinstance(event, yaml.SequenceStartEvent):
+                    yield from self._items(None)
+                elif split_lists and isinstance(event, yaml.MappingStartEvent):
+                    yield from self._object_or_items(event)
+                elif isinstance(event, yaml.NodeEvent) and (value := self._value(event, ())) is not None:
+                    yield Parsed(self._line(event), value)
+        except yaml.MarkedYAMLError as error:
+            raise self._malformed(error) from None
+
+    def _object_or_items(self, start: Any) -> Iterator[Parsed]:
+        found: dict[str, Any] = {}
+        had_items = False
+        for key, event in self._members(found, ()):
+            kind = found.get("kind", "List")
+            if key == "items" and isinstance(event, yaml.SequenceStartEvent) and str(kind).endswith("List"):
+                had_items = self.is_list = True
+                yield from self._items(kind)
+            else:
+                found[key] = self._value(event, (key,))
+        if not had_items:
+            yield Parsed(self._line(start), self._merged(found, start))
+
+    def _items(self, kind: object) -> Iterator[Parsed]:
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            yield Parsed(self._line(event), self._value(event, ()), kind)
+            self.text.allowance, self.is_list = MAX_OBJECT_CHARACTERS, True
+
+    def _members(self, found: dict[str, Any], path: Path) -> Iterator[tuple[str, Any]]:
+        """Each key of a mapping, with the first event of its value."""
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise Malformed(self._line(event), "a key must be plain text; is this a template, not yet rendered?")
+            if event.value in found:
+                hint = "" if path or self._key_lines is not None else "; is a --- line missing above it?"
+                raise Malformed(self._line(event), f"the key {event.value[:60]!r} appears twice{hint}")
+            if self._key_lines is not None:
+                self._key_lines[(*path, event.value)] = self._line(event)
+            yield event.value, next(self._events)
+
+    def _value(self, event: Any, path: Path) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, len(path))
+        if event.anchor is None:
+            return self._literal(event, path)
+        built, deepest, self._deepest = self._built, self._deepest, len(path)
+        value = self._literal(event, path)
+        self._anchors[event.anchor] = _Anchored(value, self._built - built, self._deepest - len(path))
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _literal(self, event: Any, path: Path) -> Any:
+        self._built += 1
+        if isinstance(event, yaml.ScalarEvent):
+            return None if event.implicit[0] and event.value in _NULLS else event.value
+        self._reach(len(path) + 1, event)
+        if isinstance(event, yaml.MappingStartEvent):
+            found: dict[str, Any] = {}
+            for key, first in self._members(found, path):
+                found[key] = self._value(first, (*path, key))
+            return self._merged(found, event)
+        items: list[Any] = []
+        while not isinstance(first := next(self._events), yaml.SequenceEndEvent):
+            items.append(self._value(first, (*path, len(items))))
+        return items
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if (anchored := self._anchors.get(event.anchor)) is None:
+            raise Malformed(self._line(event), f"the alias *{event.anchor[:60]} has no anchor before it")
+        self._built += anchored.size
+        self._aliased += anchored.size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise Malformed(self._line(event), TOO_MANY_ALIASES)
+        self._reach(depth + anchored.depth, event)
+        return anchored.value
+
+    def _reach(self, depth: int, event: Any) -> None:
+        if depth > MAX_DEPTH:
+            raise Malformed(self._line(event), TOO_DEEP)
+        self._deepest = max(self._deepest, depth)
+
+    def _merged(self, found: dict[str, Any], event: Any) -> dict[str, Any]:
+        """Applies the merge key, `<<`."""
+        sources = found.pop("<<", [])
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise Malformed(self._line(event), "<< must name a mapping")
+            for key, value in source.items():
+                found.setdefault(key, value)
+        return found
+
+    def _line(self, event: Any) -> int:
+        line: int = self._first_line + event.start_mark.line
+        return line
+
+    def _malformed(self, error: yaml.MarkedYAMLError) -> Malformed:
+        """Without the parser's excerpt of the file, which may hold a secret."""
+        problem = error.problem or ""
+        mark = error.context_mark if "expected ':'" in problem else error.problem_mark
+        if "cannot start any token" in problem:
+            problem += " (a tab in the indentation, or a ``` fence?)"
+        elif "expected ':'" in problem or "mapping values are not allowed" in problem:
+            problem += " (check the indentation, and that a plain space follows each key's colon)"
+        return Malformed(self._first_line + (mark.line if mark else 0), f"not valid YAML: {problem}")

@@ -1,0 +1,1 @@
+"""A stand-in cluster that drives the engine from a log."""

@@ -1,0 +1,139 @@
+"""Stands in for the API server: turns recorded objects into what the engine would have seen."""
+
+import uuid
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from connectors.logs.reader import Record
+from streams.allocation.engine import Event, PodEnded
+from streams.model.fields import Invalid, Json, dig, flag, integer, mapping, object_name, shown
+from streams.model.instants import format_time
+from streams.model.pod import bound_node, has_finished, metadata_text, read_pod
+from streams.simulation.timeline import Report
+from streams.topology.join import joined
+from streams.topology.row import NodeRow
+
+_BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class _Known(NamedTuple):
+    name: tuple[str, str]
+    ours: bool  # first seen pending, so the recorded binding gives way to our choice
+    priority: object
+    created: object
+
+
+class ApiServer:
+    def __init__(self, scheduler_name: str, report: Report) -> None:
+        self._scheduler_name, self._report = scheduler_name, report
+        self._rows: dict[str, NodeRow] = {}
+        self._pods: dict[str, _Known] = {}
+        self._uids: dict[tuple[str, str], str] = {}
+        self._classes: dict[str, tuple[int, bool]] = {}  # value, and whether it is the default
+        self._deferred: list[Record] = []
+
+    def accept(self, record: Record) -> Event | None:
+        if record.item["kind"] == "Pod":
+            # Defaults depend on the instant's time and PriorityClasses, known only at its end.
+            if self._deferred or _needs_defaults(record):
+                self._deferred.append(record)
+                return None
+            return self._pod_event(record, now=0)
+        try:
+            name = object_name(mapping(record.item.get("metadata"), "metadata"))
+            if record.item["kind"] != "PriorityClass":
+                return self._row_event(record, name)
+            self._note_class(record, name)
+        except Invalid as error:
+            self._complain(record, str(error))
+        return None
+
+    def end_instant(self, now: int) -> Iterator[Event]:
+        deferred, self._deferred = self._deferred, []
+        while deferred:
+            # In slices, so that a large instant is not held twice over.
+            batch, deferred[:1024] = deferred[:1024], []
+            yield from filter(None, (self._pod_event(record, now) for record in batch))
+
+    def _row_event(self, record: Record, name: str) -> NodeRow:
+        row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")
+        if record.type != "DELETED":
+            if record.item["kind"] == "Node" and row.node and row.node.fault:
+                self._complain(record, f"{row.node.fault}; the node takes no pods")
+            elif record.item["kind"] == "Device" and row.device and row.device.fault:
+                self._complain(record, f"{row.device.fault}; the node's devices are not used")
+        return row
+
+    def _note_class(self, record: Record, name: str) -> None:
+        if record.type == "DELETED":
+            self._classes.pop(name, None)
+        else:
+            item = record.item
+            self._classes[name] = (
+                integer(item.get("value"), "value"),
+                flag(item.get("globalDefault"), "globalDefault"),
+            )
+
+    def _pod_event(self, record: Record, now: int) -> Event | None:
+        item = record.item
+        name = metadata_text(item, "namespace") or "default", metadata_text(item, "name")
+        uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or _stable_uid(*name)
+        if record.type == "DELETED" or has_finished(item):
+            if not name[1] and uid not in self._pods:
+                self._complain(record, "metadata.name is missing")
+            if (ended := self._pods.pop(uid, None)) and self._uids.get(ended.name) == uid:
+                del self._uids[ended.name]
+            return PodEnded(uid, "finished" if has_finished(item) else "deleted")
+
+        known = self._pods.get(uid) or _Known(
+            name,
+            ours=not bound_node(item),
+            priority=self._priority(record),
+            created=dig(item, "metadata", "creationTimestamp") or format_time(now),
+        )
+        pod = read_pod(self._as_seen(item, uid, known))
+        if pod.fault:
+            self._complain(record, pod.fault + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
+        if pod.node or not pod.fault:
+            self._pods[uid], self._uids[name] = known, uid
+        return pod
+
+    def _as_seen(self, item: Json, uid: str, known: _Known) -> Json:
+        metadata: Json = {"namespace": known.name[0], "uid": uid}
+        if not dig(item, "metadata", "creationTimestamp"):
+            metadata["creationTimestamp"] = known.created
+        spec: Json = {"priority": known.priority}
+        if known.ours:
+            spec |= {"schedulerName": self._scheduler_name, "nodeName": None}
+        return item | {"metadata": _with(item.get("metadata"), metadata), "spec": _with(item.get("spec"), spec)}
+
+    def _priority(self, record: Record) -> object:
+        if (given := dig(record.item, "spec", "priority")) is not None:
+            return given
+        wanted = dig(record.item, "spec", "priorityClassName")
+        if not wanted:
+            return min((value for value, is_default in self._classes.values() if is_default), default=0)
+        values = _BUILT_IN_CLASSES | {name: value for name, (value, _) in self._classes.items()}
+        if str(wanted) not in values:
+            self._complain(record, f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")
+        return values.get(str(wanted), 0)
+
+    def _complain(self, record: Record, cause: str) -> None:
+        item = record.item
+        name = "/".join(filter(None, (metadata_text(item, "namespace"), metadata_text(item, "name"))))
+        self._report(record.problem(f"{item['kind']} {name[:320]}".rstrip() + f": {cause}"))
+
+
+def _needs_defaults(record: Record) -> bool:
+    item = record.item
+    complete = dig(item, "spec", "priority") is not None and dig(item, "metadata", "creationTimestamp")
+    return record.type != "DELETED" and not complete
+
+
+def _with(section: object, values: Json) -> object:
+    """A malformed section stays as it is, to be reported."""
+    return (section or {}) | values if section is None or isinstance(section, dict) else section
+
+
+def _stable_uid(namespace: str, name: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"topostream:pod/{namespace}/{name}"))

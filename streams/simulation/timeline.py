@@ -1,0 +1,82 @@
+"""Merges logs by time and divides them into instants."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from connectors.logs.problems import Problem
+from connectors.logs.reader import Record
+from streams.model.fields import Invalid, dig
+from streams.model.instants import format_time, read_time
+
+Report = Callable[[Problem], None]
+
+_BEFORE_ALL = -(2**63)
+
+
+class EndOfInstant(NamedTuple):
+    time: int
+
+
+class _Placed(NamedTuple):
+    order: int  # where it falls among the records of other files
+    time: int | None
+    created: int | None  # its creationTimestamp, if it has no time
+    record: Record
+
+
+def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Record | EndOfInstant]:
+    """Every record but TICKs, with a mark after each instant. Time never goes back."""
+    merged = heapq.merge(*(_place(log, report) for log in logs), key=lambda placed: placed.order)
+    clock: int | None = None  # of the open instant
+    floor = _BEFORE_ALL  # the latest time that has passed, or that an event gave
+    timed = after_tick = is_open = False
+    for _, time, created, record in merged:
+        if time is None:
+            starts_another = record.type != "ADDED" or after_tick
+        else:
+            time = max(time, floor)
+            # What has no time of its own joins the timed event that follows, unless it is older.
+            starts_another = clock is not None and clock < time
+        if is_open and starts_another:
+            floor = floor if clock is None else clock
+            yield EndOfInstant(clock or 0)
+            timed = False
+        if time is not None:
+            clock, floor, timed = time, time, True
+        elif created is not None and not timed:
+            clock = created if clock is None else max(clock, created)
+        is_open, after_tick = True, time is None and record.type == "TICK"
+        if record.type != "TICK":
+            yield record
+    if is_open:
+        yield EndOfInstant(clock or 0)
+
+
+def _place(log: Iterable[Record], report: Report) -> Iterator[_Placed]:
+    order, latest = _BEFORE_ALL, None
+    for record in log:
+        if record.time is None:
+            created = _creation_time(record)
+            # The objects of a dump or manifest are there from the start.
+            if created is not None and latest is None and not record.bare:
+                order = max(order, created)
+            yield _Placed(order, None, created, record)
+            continue
+        try:
+            time = read_time(record.time, "time")
+        except Invalid as error:
+            report(record.problem(str(error)))
+            continue
+        if latest is not None and time < latest:
+            report(record.problem(f"time goes back; the event is applied at {format_time(latest)} instead"))
+        order = latest = time if latest is None else max(time, latest)
+        yield _Placed(order, order, None, record)
+
+
+def _creation_time(record: Record) -> int | None:
+    written = dig(record.item, "metadata", "creationTimestamp")
+    try:
+        return read_time(written, "creationTimestamp") if written else None
+    except Invalid:
+        return None  # Reported when the object is read.

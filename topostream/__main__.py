@@ -1,0 +1,3 @@
+from topostream.cli import main
+
+main()

@@ -1,0 +1,95 @@
+"""The command line."""
+
+import io
+import json
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from connectors.logs.problems import InputError
+from connectors.logs.writer import STANDARD_OUTPUT
+from streams.model.decision import Decision
+from topostream import api, terminal
+from topostream.summary_text import show_summary
+
+BAD_INPUT = 2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"topostream {version('topostream')}")
+        raise typer.Exit
+
+
+@app.callback()
+def topostream(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A GPU and RDMA scheduler for Kubernetes."""
+
+
+@app.command()
+def replay(
+    logs: Annotated[
+        list[str],
+        typer.Argument(metavar="LOG...", help="Event logs, kubectl dumps or manifests, gzipped or not; - is stdin."),
+    ],
+    policy: Annotated[str | None, typer.Option(metavar="FILE", help="A policy in YAML.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the decisions here; - is stdout.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 2 at the first bad line or object.")] = False,
+    rows: Annotated[int, typer.Option(min=0, metavar="N", help="Lines in each list of the summary.")] = 20,
+) -> None:
+    """Place the pending pods of a dump or log, and say why the rest wait.
+
+    For example:  kubectl get nodes,devices,pods -A -o json | topostream replay -
+    """
+    errors = terminal.console(stderr=True)
+    placements: list[Decision] = []
+    try:
+        with terminal.progress(errors, logs) as advance:
+
+            def on_decision(decision: Decision) -> None:
+                advance(0, 1)
+                if decision.type == "reserve" and len(placements) < rows:
+                    placements.append(decision)
+
+            summary = api.replay(
+                logs,
+                policy=policy,
+                out=out,
+                strict=strict,
+                on_decision=on_decision,
+                on_problem=lambda problem: terminal.say(errors, f"warning: {problem}", "yellow"),
+                on_progress=lambda size: advance(size, 0),
+            )
+    except InputError as error:
+        _fail(str(error))
+    except BrokenPipeError:
+        raise  # The reader has what it wanted; Typer exits quietly.
+    except OSError as error:
+        _fail(f"{out}: cannot write the decisions: {error.strerror}")
+    if as_json:
+        typer.echo(json.dumps(summary.to_dict()), err=out == STANDARD_OUTPUT)
+    else:
+        show_summary(terminal.console(stderr=out == STANDARD_OUTPUT), summary, placements, rows)
+
+
+def _fail(message: str) -> NoReturn:
+    terminal.say(terminal.console(stderr=True), f"error: {message}", "red")
+    raise typer.Exit(BAD_INPUT)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Unwinding, unlike the default, removes an unfinished --out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="topostream")

@@ -1,0 +1,58 @@
+"""Loads a policy, and words its faults for the person who typed it."""
+
+import os
+from difflib import get_close_matches
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from connectors.logs.problems import InputError
+from connectors.logs.settings import read_settings
+from streams.model.fields import shown
+from streams.model.policy import Policy
+
+_EXPECTED = {"tuple_type": "a list, such as [a, b]", "model_type": "a mapping", "dict_type": "a mapping"}
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Reads a policy file. Raises InputError, naming the line and the cause, if it is not valid."""
+    settings = read_settings(os.fspath(path))
+    try:
+        return Policy.model_validate(settings.values, by_name=False)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        raise InputError(settings.problem(error["loc"], _cause(error))) from None
+
+
+def without_effect(policy: Policy) -> tuple[str, ...]:
+    """The keys that the policy sets, but that this release does not act on."""
+    chosen = policy.model_fields_set
+    asked = {
+        "poolLabel": policy.pool_label,
+        "holdAfter": "hold_after" in chosen and policy.hold_after is not None,
+        "preemption": "preemption" in chosen and policy.preemption,
+        "descheduler.strategies": policy.descheduler.strategies,
+    }
+    return tuple(key for key, value in asked.items() if value)
+
+
+def _cause(error: ErrorDetails) -> str:
+    *parents, last = error["loc"]
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if error["type"] == "extra_forbidden":
+        known = _keys_under(parents)
+        close = get_close_matches(str(last)[:60], known, n=1)
+        return f"unknown key {shown(key)}; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}")
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}"
+    given = "an empty value" if error["input"] is None else shown(error["input"])
+    if expected := _EXPECTED.get(error["type"]):
+        return f"{key} must be {expected}, not {given}"
+    return f"{key}: {error['msg'].replace('Input should', 'should', 1)}, not {given}"
+
+
+def _keys_under(parents: list[str | int]) -> list[str]:
+    section: type[BaseModel] = Policy
+    for parent in parents:
+        section = next(type(each.default) for each in section.model_fields.values() if each.alias == parent)
+    return [str(each.alias) for each in section.model_fields.values()]

@@ -1,0 +1,78 @@
+"""What a replay came to."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from connectors.logs.problems import Problem
+from streams.simulation.replay import Overlap
+
+MOST_LISTED = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingPod:
+    pod: str
+    uid: str
+    message: str
+    rejections: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Fence:
+    """A pod whose holdings are unknown. `fenced` is a device type, or "node" for the whole node."""
+
+    node: str
+    fenced: str
+    pod: str
+
+
+@dataclass(frozen=True, slots=True)
+class GpuUse:
+    total: int
+    allocated: float  # at the end, in GPUs
+    percent: float  # at the end
+    mean_percent: float  # over the log's time
+    peak_percent: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """From the instant a pod could first be tried to its reserve, over all placed pods."""
+
+    delayed: int  # how many waited at all
+    mean_seconds: float
+    p50_seconds: float
+    p95_seconds: float
+    max_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """`problems` and `overlaps` list the first 1,000; their counts cover all."""
+
+    events: int
+    start: str | None
+    end: str | None
+    nodes: int
+    placed: int
+    waiting: int
+    ended_waiting: int
+    gated: int
+    bound_by_others: int
+    decisions: dict[str, int]
+    gpus: GpuUse
+    alignment: dict[str, int]
+    waits: Waits
+    waiting_pods: tuple[WaitingPod, ...]
+    fences: tuple[Fence, ...]
+    overlap_count: int
+    overlaps: tuple[Overlap, ...]
+    skipped: dict[str, int]
+    problem_count: int
+    problems: tuple[Problem, ...]
+    policy_without_effect: tuple[str, ...]
+    counters: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `topostream replay --json` prints."""
+        return asdict(self)

@@ -1,0 +1,46 @@
+"""Output for a terminal, where names and labels from the input must stay text."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+
+# Wide enough that nothing is folded when the output goes to a file or a pipe.
+_UNLIMITED_WIDTH = 10_000
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _UNLIMITED_WIDTH
+    return made
+
+
+def printable(text: str) -> str:
+    """Control and direction characters become escapes such as \\x1b."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def say(output: Console, text: str, style: str = "") -> None:
+    output.print(printable(text), style=style, soft_wrap=True)
+
+
+@contextmanager
+def progress(output: Console, paths: Sequence[str]) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that adds bytes read and decisions made. Shows nothing unless on a terminal."""
+    if not output.is_terminal:
+        yield lambda size, decisions: None
+        return
+    total = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
+    columns = ("Replaying", BarColumn(), DownloadColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
+    with Progress(*columns, console=output, transient=True, redirect_stdout=False) as display:
+        task, made = display.add_task("", total=total), 0
+
+        def advance(size: int, decisions: int) -> None:
+            nonlocal made
+            made += decisions
+            display.update(task, advance=size, description=f"{made:,} decisions")
+
+        yield advance
