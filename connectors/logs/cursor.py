@@ -36,6 +36,7 @@ class Cursor:
         self._stream = stream
         self._buffer = ""
         self._start = 0
+        self._at_end = False
 
     def peek(self, size: int, offset: int = 0) -> str:
         """Shorter than `size` only at the end of the file."""
@@ -53,7 +54,7 @@ class Cursor:
                 return self._buffer[self._start : end + 1]
             if size >= limit or len(self._buffer) - self._start < size:
                 return self.peek(min(size, limit))
-            size *= 4
+            size = min(4 * size, limit)
 
     def after_space(self, offset: int = 0) -> int:
         """The offset of the next character that is not white space, looking a bounded way ahead."""
@@ -76,8 +77,10 @@ class Cursor:
 
     def _fill(self, size: int) -> None:
         missing = size - (len(self._buffer) - self._start)
-        if missing > 0 and (more := self._stream.read(max(missing, _CHUNK))):
+        if missing > 0 and not self._at_end:
+            more = self._stream.read(max(missing, _CHUNK))
             self._buffer, self._start = self._buffer[self._start :] + more, 0
+            self._at_end = len(more) < max(missing, _CHUNK)
 
 
 class _Counting(io.RawIOBase):

@@ -197,8 +197,11 @@ class Document:
         """Without the parser's excerpt of the file, which may hold a secret."""
         problem = error.problem or ""
         mark = error.context_mark if "expected ':'" in problem else error.problem_mark
+        line = self._first_line + (mark.line if mark else 0)
+        if "nesting depth" in problem:  # The parser looks ahead, and may meet its own limit first.
+            return Malformed(line, TOO_DEEP)
         if "cannot start any token" in problem:
             problem += " (a tab in the indentation, or a ``` fence?)"
         elif "expected ':'" in problem or "mapping values are not allowed" in problem:
             problem += " (check the indentation, and that a plain space follows each key's colon)"
-        return Malformed(self._first_line + (mark.line if mark else 0), f"not valid YAML: {problem}")
+        return Malformed(line, f"not valid YAML: {problem}")

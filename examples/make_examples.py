@@ -1,0 +1,92 @@
+"""Writes node.yaml and day.jsonl, both synthetic.
+
+usage: python examples/make_examples.py [FOLDER]
+"""
+
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from random import Random
+
+import yaml
+
+MIDNIGHT = datetime(2026, 1, 1, tzinfo=UTC)
+DAY = 86_400
+JOINT = "scheduling.koordinator.sh/device-joint-allocate"
+HINT = "scheduling.koordinator.sh/device-allocate-hint"
+
+
+def server(name, broken_gpu=None):
+    """A Node and its Device: 2 NUMA nodes x 2 PCIe groups x (2 GPUs + 2 NICs of 2 VFs)."""
+    gpus, nics = [], []
+    for minor in range(8):
+        place = {"nodeID": minor // 4, "pcieID": f"pci0000:{minor // 2 + 1}0"}
+        memory = {"koordinator.sh/gpu-memory": "80Gi", "koordinator.sh/gpu-memory-ratio": "100"}
+        gpu = {"type": "gpu", "minor": minor, "id": f"GPU-{name}-{minor}", "health": minor != broken_gpu}
+        gpus.append(gpu | {"topology": place, "resources": {"koordinator.sh/gpu-core": "100"} | memory})
+        bus = f"0000:{minor // 2 + 1}{minor % 2 + 1}:00"
+        vfs = [{"minor": -1, "busID": f"{bus}.{function}"} for function in (1, 2)]
+        nic = {"type": "rdma", "minor": minor, "id": f"{bus}.0", "health": True, "topology": dict(place)}
+        nics.append(nic | {"resources": {"koordinator.sh/rdma": "100"}, "vfGroups": [{"vfs": vfs}]})
+    room = {"cpu": "128", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": "8", "koordinator.sh/rdma": "800"}
+    metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
+    status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    return [
+        {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status},
+        {
+            "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+            "kind": "Device",
+            "metadata": {"name": name},
+            "spec": {"devices": gpus + nics},
+        },
+    ]
+
+
+def job(rng, number):
+    """A pod and how many seconds it lives."""
+    kind = rng.choices(["train", "tune", "serve", "notebook"], [3, 2, 2, 3])[0]
+    gpus = {"train": rng.choice([2, 4, 4, 8]), "tune": rng.choice([1, 2])}.get(kind, 1)
+    limits = {"cpu": str(8 * gpus), "memory": f"{64 * gpus}Gi", "nvidia.com/gpu": str(gpus)}
+    annotations = {}
+    if kind == "train":
+        limits["koordinator.sh/rdma"] = str(100 * gpus)
+        annotations = {JOINT: '{"deviceTypes":["gpu","rdma"],"requiredScope":"SamePCIe"}'}
+    elif kind == "tune":
+        limits["koordinator.sh/rdma"] = "1"
+        annotations = {JOINT: '{"deviceTypes":["gpu","rdma"]}', HINT: '{"rdma":{"vfSelector":{}}}'}
+    elif kind == "notebook":
+        limits = {"cpu": "2", "memory": "16Gi", "koordinator.sh/gpu": rng.choice(["25", "50"])}
+    container = {"name": "main", "image": "busybox", "resources": {"limits": limits}}
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": f"{kind}-{number}", "namespace": "ml", "annotations": annotations},
+        "spec": {"schedulerName": "topostream", "containers": [container]},
+    }
+    return pod, rng.randrange(1800, 4 * 3600)
+
+
+def day():
+    rng = Random(7)
+    events = [(0, "ADDED", item) for number in range(1, 5) for item in server(f"node-{number}")]
+    events.append((14 * 3600, "MODIFIED", server("node-2", broken_gpu=5)[1]))
+    for number, start in enumerate(sorted(rng.randrange(60, DAY) for _ in range(140)), 1):
+        pod, life = job(rng, number)
+        events.append((start, "ADDED", pod))
+        if start + life < DAY:
+            events.append((start + life, "DELETED", {key: pod[key] for key in ("apiVersion", "kind", "metadata")}))
+    for second, event_type, item in sorted(events, key=lambda event: event[0]):
+        time = (MIDNIGHT + timedelta(seconds=second)).strftime("%Y-%m-%dT%H:%M:%SZ")
+        yield json.dumps({"type": event_type, "time": time, "object": item}, separators=(",", ":")) + "\n"
+
+
+def write(folder):
+    header = "# 2 NUMA nodes x 2 PCIe groups x (2 GPUs + 2 NICs). Written by make_examples.py.\n"
+    documents = yaml.safe_dump_all(server("node-1"), sort_keys=False, default_flow_style=None, width=120)
+    (folder / "node.yaml").write_text(header + documents)
+    (folder / "day.jsonl").write_text("".join(day()))
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent)

@@ -1,0 +1,63 @@
+"""Runs a scenario one instant at a time, and gives its decisions as lines that read like a transcript."""
+
+from connectors.kubernetes.trimming import trimmed
+from connectors.logs.reader import Record
+from streams.model.policy import Policy
+from streams.simulation.replay import Replay
+from tests.objects import event
+
+
+def transcript(decision):
+    name = decision.pod.removeprefix("default/")
+    if decision.type == "unschedulable":
+        return f"{name} waits: {', '.join(decision.rejections)}"
+    if decision.type == "unreserve":
+        return f"{name} leaves {decision.node}: {decision.reason}"
+    devices = sorted((decision.devices or {}).items(), key=lambda item: item[0] != "gpu")
+    held = "".join(f" {kind} {','.join(str(entry['minor']) for entry in entries)}" for kind, entries in devices)
+    return f"{name} -> {decision.node}{held}" + (f" ({decision.alignment})" if decision.alignment else "")
+
+
+def record(watch_event):
+    item = trimmed(watch_event["object"]) if "object" in watch_event else {}
+    return Record("scenario", 1, watch_event["type"], watch_event.get("time"), item)
+
+
+class Cluster:
+    def __init__(self, *items, **policy):
+        self.problems = []
+        self.decisions = []
+        self.overlaps = []
+        self.replay = Replay(Policy(**policy), self.problems.append)
+        self.engine = self.replay.engine
+        self._second = 0
+        self.add(*items)
+
+    def add(self, *items):
+        return self.instant(*(("ADDED", item) for item in items))
+
+    def modify(self, *items):
+        return self.instant(*(("MODIFIED", item) for item in items))
+
+    def delete(self, *items):
+        return self.instant(*(("DELETED", item) for item in items))
+
+    def instant(self, *changes):
+        self._second += 1
+        records = [record(event(item, event_type, self._second)) for event_type, item in changes]
+        made = []
+        for instant in self.replay.run([records]):
+            made += instant.decisions
+            self.overlaps += instant.overlaps
+        self.decisions += made
+        return [transcript(decision) for decision in made]
+
+    @property
+    def last(self):
+        return self.decisions[-1]
+
+
+def outcome(item, *cluster, **policy):
+    """The one decision about a pod that is added to a cluster, less the pod's name."""
+    (line,) = Cluster(*cluster, **policy).add(item)
+    return line.partition(" ")[2]

@@ -1,0 +1,133 @@
+"""The promises, over seeded random logs."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from random import Random
+
+import pytest
+
+from streams.allocation.engine import Engine
+from streams.allocation.refusal import Refusal
+from streams.model.policy import Policy
+from streams.model.quantity import amount
+from streams.simulation.api_server import ApiServer
+from streams.simulation.replay import Replay
+from tests.objects import CORE, MEMORY, RATIO, RDMA, json_lines
+from tests.scenario import record
+from tests.workloads import random_instants
+
+SEEDS = range(20)
+CAPACITY = {CORE: 100, RATIO: 100, MEMORY: 80 * 2**30, RDMA: 100}
+
+
+def policy_for(seed):
+    return Policy(packing=("binpack", "spread")[seed % 2])
+
+
+def run(instants, policy):
+    replay = Replay(policy, pytest.fail)
+    for instant in replay.run([[record(each) for events in instants for each in events]]):
+        yield replay.engine, instant
+
+
+def decisions_of(instants, policy):
+    return [decision for _, instant in run(instants, policy) for decision in instant.decisions]
+
+
+def claims(decision):
+    for kind, entries in (decision.devices or {}).items():
+        for entry in entries:
+            for resource, quantity in entry["resources"].items():
+                yield (decision.node, kind, entry["minor"], resource), amount(resource, quantity)
+            for vf in entry.get("extension", {}).get("vfs", []):
+                yield (decision.node, vf["busID"]), 1
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_device_is_overcommitted_and_each_reserve_is_undone_at_most_once(seed):
+    held, reserved = Counter(), {}
+    decisions = decisions_of(random_instants(seed), policy_for(seed))
+    for decision in decisions:
+        if decision.type == "reserve":
+            assert reserved.setdefault(decision.uid, decision) is decision
+            for key, taken in claims(decision):
+                held[key] += taken
+                assert held[key] <= CAPACITY.get(key[-1], 1), decision
+        elif decision.type == "unreserve":
+            original = reserved.pop(decision.uid)
+            assert (decision.node, decision.devices) == (original.node, original.devices)
+            held.subtract(dict(claims(decision)))
+
+    assert {decision.type for decision in decisions} == {"reserve", "unreserve", "unschedulable"}
+    assert [decision.id for decision in decisions] == [f"default/{n + 1}" for n in range(len(decisions))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_pod_that_fits_is_left_waiting(seed):
+    checked = 0
+    for engine, _ in run(random_instants(seed), policy_for(seed)):
+        for waiting in engine.state.queue.pods():
+            refusal = engine.try_pod(waiting)
+            assert isinstance(refusal, Refusal)
+            assert sum(refusal.rejections.values()) == len(list(engine.state.ledger.nodes()))
+            checked += 1
+
+    assert checked
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_order_within_an_instant_changes_nothing(seed):
+    instants, rng = random_instants(seed), Random(seed)
+    shuffled = [rng.sample(events, len(events)) for events in instants]
+
+    assert decisions_of(shuffled, policy_for(seed)) == decisions_of(instants, policy_for(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_well_planned_label_changes_no_decision(seed):
+    labelled, plain = (random_instants(seed, well_planned=label) for label in (True, False))
+
+    assert decisions_of(labelled, policy_for(seed)) == decisions_of(plain, policy_for(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_engine_restored_at_any_point_decides_as_one_that_never_stopped(seed):
+    """It is stopped between the events of an instant, and after each single decision of a tick."""
+    policy, instants = policy_for(seed), random_instants(seed, length=25)
+    api_server, engine = ApiServer("topostream", pytest.fail), Engine(policy)
+    saved, decisions = {}, []
+
+    def restarted():
+        for key, row in engine.state.take_changed_rows().items():
+            saved[key] = json.dumps(row)
+        keys = Random(len(decisions)).sample(list(saved), len(saved))
+        return Engine(policy, {key: json.loads(saved[key]) for key in keys if saved[key] != "null"})
+
+    for events, (_, instant) in zip(filter(None, instants), run(instants, policy), strict=True):
+        accepted = [api_server.accept(record(each)) for each in events]
+        for each in [*filter(None, accepted), *api_server.end_instant(instant.time)]:
+            engine.apply(each)
+            engine = restarted()
+        while engine.busy:
+            decisions += engine.tick(instant.time, limit=1)
+            engine = restarted()
+
+    assert decisions == decisions_of(instants, policy)
+
+
+def test_pythonhashseed_changes_nothing(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text(json_lines(*(each for events in random_instants(1, length=300) for each in events)))
+    outputs = set()
+    for hash_seed in "1", "2", "3":
+        command = [sys.executable, "-m", "topostream", "replay", log, "--json", "--out", "-"]
+        result = subprocess.run(
+            command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, capture_output=True, check=True
+        )
+        outputs.add((result.stdout, result.stderr))
+
+    assert len(outputs) == 1
+    assert result.stdout.count(b'"reserve"') > 100
