@@ -35,9 +35,11 @@ NODE, LAST = json_lines(event(node())), json_lines(event(pod("last")))
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 BAD_LINES = {
     "prose": ("Error from server (Forbidden)", "not valid JSON"),
-    "cut off in a string": ('{"type":"ADDED","object":{"kind":"Po', "not valid JSON"),
+    "cut off in a string": ('{"type":"ADDED","object":{"kind":"Po', "cut off"),
     "cut off before a value": ('{"type":"ADDED","object":', "cut off"),
-    "trailing comma": ('{"type":"TICK",}', "column"),
+    "trailing comma": ('{"type":"TICK",}', "a comma stands before the }"),
+    "comment": ("// the night shift", "JSON has no comments"),
+    "misspelt kind": ('{"kind":"pod"}', "must be spelled Pod"),
     "bracketed log line": ("[INFO] restarting", "not valid JSON"),
     "number": ("42", "neither a Kubernetes object nor a watch event"),
     "not a number": ('{"type":"TICK","time":NaN}', "not valid JSON"),
@@ -61,6 +63,7 @@ BAD_DOCUMENTS = {
     "tab": ("kind: Pod\nmetadata:\n\tname: x", 3, "tab"),
     "indentation": ("kind: Pod\n  metadata: {}", 2, "indentation"),
     "missing ---": ("kind: Pod\nmetadata: {name: x}\nkind: Pod", 3, "is a --- line missing"),
+    "no-break space": ("kind:\xa0Pod", 1, "no-break space"),
     "template": ("kind: Pod\nmetadata:\n  name: {{ .Name }}", 3, "template"),
     "control character": ("kind: Pod\nmetadata: \x00", 2, "control character"),
     "alias without anchor": ("kind: *nothing", 1, "no anchor"),

@@ -99,6 +99,11 @@ class TestSummary:
         assert "a     gpu     default/vague" in text
         assert "a     default/theirs  default/ours" in text
 
+    def test_a_dump_without_devices_is_pointed_out(self):
+        log = json_lines(node("a", room={GPU: 8}), node("b"))
+
+        assert "no Device object for 1 GPU node," in topostream("replay", "-", input=log).stdout
+
     @pytest.mark.parametrize("flags", [(), ("--json",)])
     def test_names_stay_text(self, flags):
         name = "[red]x[/nope]\x1b]0;owned\x07\x9b:smile:é\u202e"

@@ -195,6 +195,7 @@ class TestUnreadableObjects:
             (changed(device("a", "nn"), "spec.devices.1.vfGroups.0.vfs.0.busID", "0000:00:00.1"), "listed twice"),
             (changed(device(), "spec.devices.0.health", "fine"), "health must be true or false"),
             (device(annotations={"scheduling.koordinator.sh/gpu-partitions": "{"}), "not valid JSON"),
+            (changed(device(), "spec.devices.0.type", "GPU"), "type must be a lower-case word"),
             (device("a", "g" * 257), "257 devices; the limit is 256"),
             (device("a", "nn", vfs=16_385), "the limit is 32,768"),
         ],

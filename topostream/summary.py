@@ -54,6 +54,7 @@ class Summary:
     start: str | None
     end: str | None
     nodes: int
+    gpu_nodes_without_device: int
     placed: int
     waiting: int
     ended_waiting: int

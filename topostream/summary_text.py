@@ -83,6 +83,8 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     gpus, waits, timed = summary.gpus, summary.waits, summary.start != summary.end
     span = f", from {summary.start} to {summary.end}" if timed else ""
     yield "Input", f"{_count(summary.events, 'event')}, {_count(summary.nodes, 'node')}{span}"
+    if bare := summary.gpu_nodes_without_device:
+        yield "Devices", f"no Device object for {_count(bare, 'GPU node')}, so only totals were checked there"
     others = {"ended while waiting": summary.ended_waiting, "gated": summary.gated}
     others["already bound"] = summary.bound_by_others
     rest = "".join(f", {count:,} {label}" for label, count in others.items() if count)

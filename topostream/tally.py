@@ -70,6 +70,9 @@ class Tally:
             start=self._span and format_time(self._span[0]),
             end=self._span and format_time(self._span[1]),
             nodes=sum(1 for _ in state.ledger.nodes()),
+            gpu_nodes_without_device=sum(
+                not account.room.devices and account.room.gpu_percent > 0 for account in state.ledger.nodes()
+            ),
             placed=self._decisions["reserve"],
             waiting=len(state.queue),
             ended_waiting=self._ended_waiting,

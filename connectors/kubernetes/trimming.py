@@ -4,6 +4,7 @@ It is an allow-list, so env values, commands and `last-applied-configuration` go
 Malformed parts are passed on, emptied, for the model to report.
 """
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -103,6 +104,12 @@ _KINDS = {
     ),
     "PriorityClass": _kind("value", "globalDefault"),
 }
+
+
+def intended_kind(kind: str) -> str:
+    """The kind of ours that this is a misspelling of, or else itself."""
+    plain = unicodedata.normalize("NFKC", kind).strip(" .").lower()
+    return next((ours for ours in _KINDS if ours.lower() == plain), kind)
 
 
 def qualified_kind(item: Json) -> str:

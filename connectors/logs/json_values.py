@@ -74,14 +74,23 @@ def _value_text(cursor: Cursor, offset: int) -> str:
         except json.JSONDecodeError as error:
             ran_out = error.pos > len(window) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
             if not ran_out or len(window) < size:
-                cut_off = error.pos >= len(window.rstrip()) or error.msg.startswith("Unterminated")
-                cause = "it is cut off" if cut_off else f"{error.msg.removesuffix(' at')} at column {error.colno}"
                 place = offset + min(error.pos, len(window.rstrip()))
-                raise Malformed(cursor.line_at(place), f"not valid JSON: {cause}") from None
+                raise Malformed(cursor.line_at(place), f"not valid JSON: {_fault(error)}") from None
         if size >= MAX_OBJECT_CHARACTERS:
             break
         size = min(8 * size, MAX_OBJECT_CHARACTERS)
     raise Malformed(cursor.line, TOO_LARGE)
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos], error.doc[error.pos :]
+    if not after.strip() or after.startswith("\n") or error.msg.startswith("Unterminated"):
+        return "it is cut off"
+    if after.startswith(("//", "/*", "#", "```")):
+        return "JSON has no comments or ``` fences"
+    if after[0] in "}]" and before.rstrip().endswith(","):
+        return f"a comma stands before the {after[0]} at column {error.colno}"
+    return f"{error.msg.removesuffix(' at')} at column {error.colno}"
 
 
 def _check_depth(value: Any, text: str, line: int) -> None:
@@ -130,7 +139,8 @@ def _items(cursor: Cursor, offset: int, kind: object) -> Iterator[Parsed]:
         while cursor.skip_space() != "]":
             if not first:
                 _expect(cursor, ",")
-                cursor.skip_space()
+                if cursor.skip_space() == "]":
+                    raise Malformed(cursor.line, "not valid JSON: a comma stands before the ]")
             yield Parsed(cursor.line, _take(cursor), kind)
             first = False
         cursor.advance(1)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from connectors.kubernetes.trimming import Json, qualified_kind, trimmed
+from connectors.kubernetes.trimming import Json, intended_kind, qualified_kind, trimmed
 from connectors.logs.cursor import Cursor, OnRead, Parsed, open_cursor
 from connectors.logs.json_values import json_values
 from connectors.logs.problems import InputError, Problem
@@ -64,7 +64,8 @@ def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
 def _record(file: str, parsed: Parsed) -> Record | Skipped | Problem:
     line, value, list_kind = parsed
     if not isinstance(value, dict):
-        return Problem(file, line, "this is neither a Kubernetes object nor a watch event")
+        hint = "; it has a no-break space" if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value else ""
+        return Problem(file, line, f"this is neither a Kubernetes object nor a watch event{hint}")
     bare = "type" not in value or value.get("kind", "WatchEvent") != "WatchEvent"
     event: Json = {"type": "ADDED", "object": value} if bare else value
     event_type = event["type"].strip().upper() if isinstance(event["type"], str) else ""
@@ -84,5 +85,8 @@ def _record(file: str, parsed: Parsed) -> Record | Skipped | Problem:
     if not kind or not isinstance(kind, str):
         return Problem(file, line, "the object has no kind")
     item = item if item.get("kind") else item | {"kind": kind}
-    kept = trimmed(item)
-    return Record(file, line, event_type, event.get("time"), kept, bare) if kept else Skipped(qualified_kind(item))
+    if kept := trimmed(item):
+        return Record(file, line, event_type, event.get("time"), kept, bare)
+    if intended_kind(kind) != kind:
+        return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")
+    return Skipped(qualified_kind(item))

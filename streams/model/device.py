@@ -8,6 +8,7 @@ from streams.model.fields import (
     Invalid,
     Json,
     as_integer,
+    device_type,
     embedded,
     flag,
     integer,
@@ -102,9 +103,7 @@ def _device(item: Json) -> Device:
     table = texts(metadata.get("annotations"), "metadata.annotations").get(names.PARTITIONS)
     entries = mappings(mapping(item.get("spec"), "spec").get("devices"), "spec.devices")
     _within(len(entries), MAX_DEVICES, "devices")
-    if not all(entry.get("type") for entry in entries):
-        raise Invalid("each of spec.devices needs a type")
-    pairs = [_unit(entry) for entry in entries if entry["type"] in names.DEVICE_TYPES]
+    pairs = [_unit(entry) for entry in entries if device_type(entry.get("type"), "type") in names.DEVICE_TYPES]
     pairs.sort(key=lambda pair: (pair[0].kind, pair[0].minor))
 
     bus_ids = [vf.bus_id for _, identity in pairs for group in identity.vf_groups for vf in group]

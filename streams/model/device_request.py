@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from streams.model import names
-from streams.model.fields import Invalid, Json, embedded, mapping, one_of, sequence, text
+from streams.model.fields import Invalid, Json, device_type, embedded, mapping, one_of, sequence
 from streams.model.quantity import amount
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector
@@ -88,7 +88,7 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
         vfs = hint.get("vfselector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[kind] = _Hint(
+        hints[device_type(kind, f"a key of {names.ALLOCATE_HINT}")] = _Hint(
             bool(hint),
             read_label_selector(hint.get("selector"), f"{field}.selector"),
             None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
@@ -152,7 +152,9 @@ def _secondary_ask(kind: str, value: int, hint: _Hint) -> Ask:
 def _joint(annotations: Mapping[str, str], asks: tuple[Ask, ...]) -> tuple[tuple[str, ...], bool]:
     field = names.JOINT_ALLOCATE
     settings = _any_case(embedded(annotations.get(field, "{}"), field))
-    listed = [text(kind, field) for kind in sequence(settings.get("devicetypes"), f"{field}: deviceTypes")]
+    listed = [
+        device_type(kind, f"{field}: a type") for kind in sequence(settings.get("devicetypes"), f"{field}: deviceTypes")
+    ]
     joint = tuple(ask.kind for ask in asks if ask.kind in listed and ask.number)
     same_pcie = bool(one_of(settings.get("requiredscope"), f"{field}: requiredScope", ("SamePCIe",)))
     if same_pcie and len(joint) > 1 and joint[0] != asks[0].kind:
