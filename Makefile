@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-install clean
+.PHONY: demo test lint check-install servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
@@ -17,6 +17,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+servers:
+	tests/servers/fetch
 
 check-install:
 	PYTHON=$(PYTHON) tests/check-install

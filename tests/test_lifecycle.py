@@ -2,7 +2,8 @@
 
 import pytest
 
-from streams.allocation.engine import Engine, PodEnded
+from streams.allocation.engine import Engine
+from streams.model.events import PodEnded
 from streams.model.fields import Invalid
 from streams.model.pod import read_pod
 from streams.model.policy import Policy

@@ -3,14 +3,18 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain, islice
 
 from connectors.logs.cursor import STANDARD_INPUT
 from connectors.logs.problems import InputError, Problem
-from connectors.logs.reader import Record, Skipped, read_log
+from connectors.logs.reader import read_log
+from connectors.logs.records import Record, Skipped
 from connectors.logs.writer import open_lines
+from streams.journal.entries import as_event_log
 from streams.model.decision import Decision
 from streams.model.policy import Policy
-from streams.simulation.replay import Replay
+from streams.simulation.journal_replay import JournalReplay
+from streams.simulation.replay import Instant, Replay
 from topostream.policy_file import load_policy, without_effect
 from topostream.summary import Summary
 from topostream.tally import Tally
@@ -30,6 +34,8 @@ def replay(
 ) -> Summary:
     """Schedules the pending pods of event logs, dumps or manifests, merged by time.
 
+    A journal, given alone and with no `policy`, gives the decisions of the run that wrote it.
+
     Decisions go to the file `out`, which appears only when complete, and to `on_decision`. A bad
     line or object goes to `on_problem` and the rest is replayed; with `strict` it raises instead.
     `on_progress` is given the number of bytes of each read.
@@ -38,8 +44,8 @@ def replay(
     """
     paths = [os.fspath(path) for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
     _check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], out)
-    if not isinstance(policy, Policy):
-        policy = Policy() if policy is None else load_policy(policy)
+    if policy is not None and not isinstance(policy, Policy):
+        policy = load_policy(policy)
     tally = Tally()
 
     def report(problem: Problem) -> None:
@@ -58,16 +64,29 @@ def replay(
             else:
                 report(result)
 
-    run = Replay(policy, report)
+    run, instants = _start([records(path) for path in paths], policy, report)
     with nullcontext() if out is None else open_lines(os.fspath(out)) as write:
-        for instant in run.run([records(path) for path in paths]):
+        for instant in instants:
             tally.add_instant(instant, run.engine)
             for decision in instant.decisions:
                 if write:
                     write(decision.to_json())
                 if on_decision:
                     on_decision(decision)
-    return tally.summary(run.engine, without_effect(policy))
+    return tally.summary(run.engine, without_effect(policy or Policy()), isinstance(run, JournalReplay))
+
+
+def _start(
+    logs: list[Iterator[Record]], policy: Policy | None, report: Callable[[Problem], None]
+) -> tuple[Replay | JournalReplay, Iterator[Instant]]:
+    if len(logs) == 1 and policy is None:
+        head = list(islice(logs[0], 1))
+        logs = [chain(head, logs[0])]
+        if head and head[0].entry:
+            journal = JournalReplay(logs[0], report)
+            return journal, journal.run()
+    run = Replay(policy or Policy(), report)
+    return run, run.run([as_event_log(log) for log in logs])
 
 
 def _check_paths(inputs: list[str], out: FilePath | None) -> None:

@@ -5,17 +5,15 @@ import json
 import signal
 import sys
 from importlib.metadata import version
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from connectors.logs.problems import InputError
 from connectors.logs.writer import STANDARD_OUTPUT
 from streams.model.decision import Decision
-from topostream import api, terminal
+from topostream import api, live_commands, terminal
 from topostream.summary_text import show_summary
-
-BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -71,20 +69,19 @@ def replay(
                 on_progress=lambda size: advance(size, 0),
             )
     except InputError as error:
-        _fail(str(error))
+        terminal.fail(str(error))
     except BrokenPipeError:
         raise  # The reader has what it wanted; Typer exits quietly.
     except OSError as error:
-        _fail(f"{out}: cannot write the decisions: {error.strerror}")
+        terminal.fail(f"{out}: cannot write the decisions: {error.strerror}")
     if as_json:
         typer.echo(json.dumps(summary.to_dict()), err=out == STANDARD_OUTPUT)
     else:
         show_summary(terminal.console(stderr=out == STANDARD_OUTPUT), summary, placements, rows)
 
 
-def _fail(message: str) -> NoReturn:
-    terminal.say(terminal.console(stderr=True), f"error: {message}", "red")
-    raise typer.Exit(BAD_INPUT)
+for command in (live_commands.run, live_commands.tail, live_commands.record):
+    app.command()(command)
 
 
 def main() -> None:

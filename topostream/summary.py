@@ -50,6 +50,7 @@ class Waits:
 class Summary:
     """`problems` and `overlaps` list the first 1,000; their counts cover all."""
 
+    journal: bool  # the input was a journal, replayed as it ran
     events: int
     start: str | None
     end: str | None

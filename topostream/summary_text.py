@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from streams.model import names
 from streams.model.decision import Decision
+from streams.model.device_text import describe_devices
 from topostream.summary import Summary
 from topostream.terminal import printable, say
 
@@ -17,7 +17,9 @@ _NAMES_PER_REASON = 3
 
 def show_summary(output: Console, summary: Summary, placements: Sequence[Decision], rows: int) -> None:
     """Lists are cut to `rows` lines; `placements` are the first reserves."""
-    placed = [(each.pod, each.node or "", _devices(each), each.alignment or "") for each in placements]
+    placed = [
+        (each.pod, each.node or "", describe_devices(each.devices) or "-", each.alignment or "") for each in placements
+    ]
     _section(output, "Placed", ("pod", "node", "devices", "alignment"), placed, summary.placed, rows)
 
     by_message = defaultdict(list)
@@ -64,25 +66,12 @@ def _some(pods: Sequence[str]) -> str:
     return ", ".join(pods[:_NAMES_PER_REASON]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _devices(decision: Decision) -> str:
-    parts = []
-    for kind in names.DEVICE_TYPES:
-        if entries := (decision.devices or {}).get(kind):
-            resources = entries[0]["resources"]
-            share = resources[names.SHARE_RESOURCE[kind]]
-            note = "" if share == "100" else f" ({share}%)"
-            if note and kind == names.GPU:
-                note = f" ({share}%, {resources[names.GPU_MEMORY]})"
-            if "extension" in entries[0]:
-                note = " (VF)"
-            parts.append(f"{kind} {','.join(str(entry['minor']) for entry in entries)}{note}")
-    return " + ".join(parts) or "-"
-
-
 def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     gpus, waits, timed = summary.gpus, summary.waits, summary.start != summary.end
     span = f", from {summary.start} to {summary.end}" if timed else ""
     yield "Input", f"{_count(summary.events, 'event')}, {_count(summary.nodes, 'node')}{span}"
+    if summary.journal:
+        yield "Journal", "replayed as it ran; give --policy to schedule its pods afresh"
     if bare := summary.gpu_nodes_without_device:
         yield "Devices", f"no Device object for {_count(bare, 'GPU node')}, so only totals were checked there"
     others = {"ended while waiting": summary.ended_waiting, "gated": summary.gated}

@@ -55,7 +55,7 @@ class Tally:
         self._gpu_used, self._gpu_total = engine.gpu_percent()
         self._peak_percent = max(self._peak_percent, _percent(self._gpu_used, self._gpu_total))
 
-    def summary(self, engine: Engine, policy_without_effect: tuple[str, ...]) -> Summary:
+    def summary(self, engine: Engine, policy_without_effect: tuple[str, ...], journal: bool) -> Summary:
         counters = asdict(engine.counters)  # before the explanations below add to them
         state = engine.state
         pods = [entry.pod for entry in state.entries.values()]
@@ -66,6 +66,7 @@ class Tally:
             for kind, pod in account.fencers()
         )
         return Summary(
+            journal=journal,
             events=self._events,
             start=self._span and format_time(self._span[0]),
             end=self._span and format_time(self._span[1]),
@@ -77,7 +78,7 @@ class Tally:
             waiting=len(state.queue),
             ended_waiting=self._ended_waiting,
             gated=sum(pod.gated and not pod.node for pod in pods),
-            bound_by_others=sum(bool(pod.node) for pod in pods),
+            bound_by_others=sum(bool(entry.pod.node) and not entry.grant for entry in state.entries.values()),
             decisions=dict(sorted(self._decisions.items())),
             gpus=self._gpu_use(),
             alignment={level: self._alignment[level] for level in levels if self._alignment[level]},

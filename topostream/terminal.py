@@ -3,9 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+
+BAD_INPUT = 2
 
 # Wide enough that nothing is folded when the output goes to a file or a pipe.
 _UNLIMITED_WIDTH = 10_000
@@ -25,6 +29,11 @@ def printable(text: str) -> str:
 
 def say(output: Console, text: str, style: str = "") -> None:
     output.print(printable(text), style=style, soft_wrap=True)
+
+
+def fail(message: str) -> NoReturn:
+    say(console(stderr=True), f"error: {message}", "red")
+    raise typer.Exit(BAD_INPUT)
 
 
 @contextmanager

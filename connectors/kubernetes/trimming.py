@@ -45,6 +45,14 @@ def _annotations(value: Any) -> Any:
     }
 
 
+def _readiness(conditions: Any) -> Any:
+    """Other conditions change often, and change no decision."""
+    if not isinstance(conditions, list):
+        return _emptied(conditions)
+    ready = (each for each in conditions if isinstance(each, dict) and str(each.get("type")).lower() == "ready")
+    return [{"type": "Ready", "status": each.get("status")} for each in ready]
+
+
 _METADATA = _fields(
     "name",
     "namespace",
@@ -56,7 +64,6 @@ _METADATA = _fields(
     "ownerReferences",
     annotations=_annotations,
 )
-_CONDITIONS = _each(_fields("type", "status"))
 _CONTAINERS = _each(_fields("name", "resources", "ports", "restartPolicy"))
 _CONTAINER_STATUSES = _each(_fields("name", resources=_fields("requests")))
 _POD_SPEC = _fields(
@@ -82,7 +89,7 @@ _POD_SPEC = _fields(
 _POD_STATUS = _fields(
     "phase",
     "startTime",
-    conditions=_CONDITIONS,
+    conditions=_readiness,
     containerStatuses=_CONTAINER_STATUSES,
     initContainerStatuses=_CONTAINER_STATUSES,
 )
@@ -95,7 +102,7 @@ def _kind(*whole: str, **nested: _Trim) -> _Trim:
 _KINDS = {
     "Pod": _kind(spec=_POD_SPEC, status=_POD_STATUS),
     "Node": _kind(
-        spec=_fields("taints", "unschedulable"), status=_fields("allocatable", "capacity", conditions=_CONDITIONS)
+        spec=_fields("taints", "unschedulable"), status=_fields("allocatable", "capacity", conditions=_readiness)
     ),
     "Device": _kind(
         spec=_fields(

@@ -15,6 +15,7 @@ from connectors.logs.problems import (
     InputError,
     Malformed,
     Problem,
+    is_deeper,
 )
 
 _FIRST_WINDOW = 2**13
@@ -94,13 +95,8 @@ def _fault(error: json.JSONDecodeError) -> str:
 
 
 def _check_depth(value: Any, text: str, line: int) -> None:
-    level = [value] if text.count("{") + text.count("[") > MAX_DEPTH else []
-    for _ in range(MAX_DEPTH):
-        members = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [member for each in members for member in each if isinstance(member, dict | list)]
-        if not level:
-            return
-    raise Malformed(line, TOO_DEEP)
+    if text.count("{") + text.count("[") > MAX_DEPTH and is_deeper(value, MAX_DEPTH):
+        raise Malformed(line, TOO_DEEP)
 
 
 def _list_opening(cursor: Cursor) -> tuple[int, object] | None:

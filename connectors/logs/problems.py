@@ -1,6 +1,7 @@
 """What can be wrong with input, and the limits past which it is refused."""
 
 from dataclasses import dataclass
+from typing import Any
 
 MAX_OBJECT_CHARACTERS = 8 * 2**20
 MAX_DEPTH = 200
@@ -9,6 +10,14 @@ MAX_ALIASED_VALUES = 1_000_000
 TOO_LARGE = f"an object is larger than the limit of {MAX_OBJECT_CHARACTERS >> 20} MiB"
 TOO_DEEP = f"an object is nested deeper than the limit of {MAX_DEPTH} levels"
 TOO_MANY_ALIASES = f"YAML aliases stand for more than the limit of {MAX_ALIASED_VALUES:,} values"
+
+
+def is_deeper(value: Any, depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    while level and depth:
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level, depth = [member for each in members for member in each if isinstance(member, dict | list)], depth - 1
+    return bool(level)
 
 
 @dataclass(frozen=True, slots=True)

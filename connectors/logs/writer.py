@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file of lines."""
 
 import gzip
 import os
@@ -13,21 +13,30 @@ STANDARD_OUTPUT = "-"
 
 
 @contextmanager
-def open_lines(path: str) -> Iterator[Callable[[bytes], object]]:
-    """Gives a function that writes one line. A name that ends in .gz is compressed."""
+def open_lines(path: str, as_it_goes: bool = False) -> Iterator[Callable[[bytes], object]]:
+    """Gives a function that writes one line. A name that ends in .gz is compressed.
+
+    The file appears only when complete; or, `as_it_goes`, holds each line as soon as it is written.
+    """
     with ExitStack() as stack:
-        write = (file := stack.enter_context(_whole_or_nothing(path))).write
+        file: BinaryIO | gzip.GzipFile = stack.enter_context(_opened(path, as_it_goes))
         if path.endswith(".gz"):
-            write = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0)).write
-        yield lambda line: write(line + b"\n")
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
+
+        def write(line: bytes) -> None:
+            file.write(line + b"\n")
+            if as_it_goes:
+                file.flush()
+
+        yield write
 
 
 @contextmanager
-def _whole_or_nothing(path: str) -> Iterator[BinaryIO]:
+def _opened(path: str, as_it_goes: bool) -> Iterator[BinaryIO]:
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif os.path.exists(path) and not os.path.isfile(path):
+    elif as_it_goes or (os.path.exists(path) and not os.path.isfile(path)):
         # A pipe or a device must be written to, not replaced.
         with open(path, "wb") as file:
             yield file

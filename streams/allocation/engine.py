@@ -6,7 +6,7 @@ Apply the events of an instant in any order, then tick until the engine is no lo
 import heapq
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from streams.allocation.account import Resident
 from streams.allocation.entry import Entry, Undo
@@ -17,6 +17,7 @@ from streams.allocation.placer import Placer
 from streams.allocation.refusal import Refusal, no_room, own_objection
 from streams.allocation.state import State
 from streams.model.decision import Decision, DecisionType
+from streams.model.events import BindFailed, PodEnded
 from streams.model.fields import Json
 from streams.model.instants import format_time
 from streams.model.pod import Pod
@@ -27,12 +28,7 @@ DECISIONS_PER_TICK = 500
 DEFAULT_POOL = "default"
 
 
-class PodEnded(NamedTuple):
-    uid: str
-    reason: str
-
-
-Event = NodeRow | Pod | PodEnded
+Event = NodeRow | Pod | PodEnded | BindFailed
 
 
 class Engine:
@@ -48,16 +44,26 @@ class Engine:
     def busy(self) -> bool:
         return bool(self.state.undos) or self.state.queue.busy
 
+    @property
+    def next_timer(self) -> int | None:
+        """When a tick next has something to do, even if no event comes."""
+        return min(self.state.backing_off.values(), default=None)
+
     def apply(self, event: Event) -> None:
         if isinstance(event, Pod):
             self._pod_changed(event)
         elif isinstance(event, PodEnded):
             self._pod_ended(event)
+        elif isinstance(event, BindFailed):
+            self._bind_failed(event)
         else:
             self._node_changed(event)
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
         """At most `limit` decisions; the rest wait for the next tick."""
+        for uid in [uid for uid, until in self.state.backing_off.items() if until <= now]:
+            entry = self.state.entries[uid]
+            self.state.set_entry(entry._replace(failures=entry.failures._replace(retry_at=None)))
         return list(islice(self._decide(format_time(now), limit), limit))
 
     def try_pod(self, pod: Pod) -> Grant | Refusal:
@@ -66,12 +72,22 @@ class Engine:
             self._table.catch_up()
             cause, message = objection
             return Refusal(message, {cause: len(self._table.slots)})
-        return self._placer.place(pod.shape) or no_room(pod.shape, self._placer, self.state.ledger)
+        return self._place(pod) or no_room(pod.shape, self._placer, self.state.ledger)
 
     def gpu_percent(self) -> tuple[int, int]:
         """What is allocated and what there is, counting 100 for each GPU."""
         self._table.catch_up()
         return self._table.gpu_percent_used, self._table.gpu_percent
+
+    def not_well_planned(self) -> set[str]:
+        """The nodes whose label says so, or whose promise this engine has found broken."""
+        labels = {each.row.name: each.row.device.well_planned for each in self.state.ledger.nodes() if each.row.device}
+        return {name for name, label in labels.items() if label == "false"} | self._placer.broke_promise
+
+    def _place(self, pod: Pod) -> Grant | None:
+        entry = self.state.entries.get(pod.uid)
+        avoided = entry.failures.nodes if entry else ()
+        return (self._placer.place(pod.shape, avoided) if avoided else None) or self._placer.place(pod.shape)
 
     def _node_changed(self, row: NodeRow) -> None:
         absent = NodeRow(row.name)
@@ -79,6 +95,8 @@ class Engine:
         account = self.state.ledger.accounts.get(row.name)
         if row != (account.row if account else absent):
             self.state.set_node(row)
+            if not row.device or row.device.well_planned != "true":
+                self._placer.broke_promise.discard(row.name)
             self.state.queue.note_room(row.name, review=True)
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -95,7 +113,7 @@ class Engine:
         if grant and before and pod.node and not old.pod.node and not _lands_on(pod, before):
             self.state.add_undo(Undo(pod.full_name, pod.uid, "bound-elsewhere", grant))
             grant = None
-        self.state.set_entry(Entry(pod, grant, tried=False, causes=old.causes))
+        self.state.set_entry(old._replace(pod=pod, grant=grant, tried=False))
         after = self.state.ledger.residents.get(pod.uid)
         if before and (after is None or _footprint(after) != _footprint(before)):
             self._note_departure(before)
@@ -108,6 +126,13 @@ class Engine:
         if entry.grant:
             self.state.add_undo(Undo(entry.pod.full_name, event.uid, event.reason, entry.grant))
         self.state.drop_entry(event.uid)
+
+    def _bind_failed(self, event: BindFailed) -> None:
+        entry = self.state.entries.get(event.uid)
+        if entry and entry.grant and entry.decision == event.decision and not entry.pod.node:
+            self._note_departure(self.state.ledger.residents[event.uid])
+            self.state.add_undo(Undo(entry.pod.full_name, event.uid, "bind-failed", entry.grant))
+            self.state.set_entry(Entry(entry.pod, failures=entry.failures.one_more(entry.grant.node, event.time)))
 
     def _note_departure(self, resident: Resident) -> None:
         account = self.state.ledger.accounts.get(resident.node)
@@ -123,12 +148,13 @@ class Engine:
         for entry in self.state.queue.sweep():
             pod, answer = entry.pod, self._answer(entry)
             if isinstance(answer, Grant):
-                self.state.set_entry(Entry(pod, answer))
-                yield self._decision("reserve", time, pod.full_name, pod.uid, **answer._asdict())
+                reserve = self._decision("reserve", time, pod.full_name, pod.uid, **answer._asdict())
+                self.state.set_entry(Entry(pod, answer, reserve.id, entry.failures))
+                yield reserve
             elif answer:
                 causes = frozenset(answer.rejections)
                 if not entry.tried or causes != entry.causes:
-                    self.state.set_entry(Entry(pod, tried=True, causes=causes))
+                    self.state.set_entry(entry._replace(tried=True, causes=causes))
                 if causes != entry.causes:
                     yield self._decision("unschedulable", time, pod.full_name, pod.uid, **answer._asdict())
 
@@ -141,7 +167,7 @@ class Engine:
             return None
         found = self._placer.causes_on(shape, retry.nodes)
         if found is None:
-            if grant := self._placer.place(shape):
+            if grant := self._place(entry.pod):
                 return grant
             found = self._placer.causes_on(shape, retry.nodes)
         return None if found is not None and found <= (entry.causes or set()) else self.try_pod(entry.pod)

@@ -48,7 +48,7 @@ class Filter:
     def _verdict(self, room: Room, demand: Demand) -> Fit | str:
         """The fit, or the cause of the refusal."""
         self._counters.node_states_checked += 1
-        if cause := _fence(room, demand) or _shortage(room, demand):
+        if cause := objection_before_devices(room, demand):
             return cause
         offer: _Offer | str = _Offer()
         if demand.devices and room.devices:
@@ -76,6 +76,10 @@ class Filter:
         self._counters.secondary_checks_run += 1
         found = search.best_alignment()
         return found if isinstance(found, str) else _Offer(found, least_free_gpu)
+
+
+def objection_before_devices(room: Room, demand: Demand) -> str | None:
+    return _fence(room, demand) or _shortage(room, demand)
 
 
 def _fence(room: Room, demand: Demand) -> str | None:

@@ -5,7 +5,7 @@ last used are looked at again. All of this is a cache: a new placer gives the sa
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -50,19 +50,22 @@ class _Column:
 class Placer:
     def __init__(self, table: NodeTable, spread: bool) -> None:
         self.counters = Counters()
+        self.broke_promise: set[str] = set()  # names of nodes
         self._table, self._spread = table, spread
         self._filter = Filter(spread, self.counters)
         self._columns = lru_cache(maxsize=_CACHED_COLUMNS)(_Column)
         self._admissions = lru_cache(maxsize=_CACHED_COLUMNS)(partial(admit, table=table))
         self._generation = table.generation
 
-    def place(self, shape: Shape) -> Grant | None:
+    def place(self, shape: Shape, avoided: Sequence[str] = ()) -> Grant | None:
         """The best grant. The ledger is left as it is."""
         admission, column = self._look_up(shape)
         self._refresh(column, admission.slots)
         checked: dict[int, Choice] = {}
         while len(admission.slots):
             ranked = column.scores[admission.slots] | admission.preferences << PACKING_BITS
+            if avoided:
+                ranked[np.isin(admission.slots, self._slots_of(avoided))] = -1
             best = ranked.argmax()  # the first of equals, which is the first by name
             if ranked[best] < 0:
                 break
@@ -75,6 +78,7 @@ class Placer:
                 return make_grant(self._table.accounts[slot], choice)
             # Only a well-planned label promises more than is there. The node now competes on the truth.
             self.counters.well_planned_broken += 1
+            self.broke_promise.add(self._table.accounts[slot].row.name)
             if isinstance(choice, Choice):
                 checked[slot] = choice
             truth = choice if isinstance(choice, str) else Fit(choice.alignment, promised.packing)
@@ -92,7 +96,7 @@ class Placer:
     def causes_on(self, shape: Shape, nodes: Iterable[str]) -> set[str] | None:
         """Why these nodes refuse the shape, or None if one of them passes the filter."""
         admission, column = self._look_up(shape)
-        slots = np.array([self._table.slots[name] for name in nodes if name in self._table.slots], np.int64)
+        slots = self._slots_of(nodes)
         admitted = slots[admission.admits[slots]]
         self._refresh(column, admitted)
         scores = set(column.scores[admitted].tolist())
@@ -106,6 +110,9 @@ class Placer:
         admission, column = self._look_up(shape)
         slots = admission.slots[column.scores[admission.slots] == column.encode(cause)]
         return [self._table.accounts[slot].row.name for slot in slots.tolist()]
+
+    def _slots_of(self, nodes: Iterable[str]) -> Integers:
+        return np.array([self._table.slots[name] for name in nodes if name in self._table.slots], np.int64)
 
     def _look_up(self, shape: Shape) -> tuple[Admission, _Column]:
         self._table.catch_up()

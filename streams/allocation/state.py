@@ -3,15 +3,15 @@
 Rows hold Kubernetes objects rather than our types, so that they outlive changes to the code.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import orjson
 
-from streams.allocation.entry import Entry, Undo
+from streams.allocation.entry import Entry, Failures, Undo
 from streams.allocation.grant import Grant
 from streams.allocation.ledger import Ledger
 from streams.allocation.queue import Queue, Retry
-from streams.model.fields import Invalid, Json
+from streams.model.fields import Invalid, Json, shown
 from streams.model.pod import Pod, read_pod
 from streams.topology.row import NodeRow
 
@@ -28,6 +28,7 @@ class State:
         self.queue = Queue()
         self.entries: dict[str, Entry] = {}
         self.undos: dict[str, Undo] = {}
+        self.backing_off: dict[str, int] = {}  # until when, by UID
         self.decisions_made = 0
         self._scheduler_names = scheduler_names
         self._changed_keys: set[str] = set()
@@ -42,6 +43,8 @@ class State:
         self.entries[pod.uid] = entry
         if resident := entry.resident():
             self.ledger.add(resident)
+        elif entry.failures.retry_at is not None:
+            self.backing_off[pod.uid] = entry.failures.retry_at
         elif self.is_ours(pod) and not pod.gated and not pod.terminating:
             self.queue.add(entry)
 
@@ -49,6 +52,7 @@ class State:
         self._changed_keys.add(f"pod/{uid}")
         self.queue.discard(uid)
         self.ledger.discard(uid)
+        self.backing_off.pop(uid, None)
         self.entries.pop(uid, None)
 
     def add_undo(self, undo: Undo) -> None:
@@ -68,6 +72,11 @@ class State:
         self.forget_changes()
         return rows
 
+    def rows(self) -> dict[str, Json]:
+        tables: dict[str, Iterable[str]] = {"node": self.ledger.accounts, "pod": self.entries, "undo": self.undos}
+        keys = [_ENGINE_KEY, *(f"{table}/{name}" for table, members in tables.items() for name in members)]
+        return {key: row for key in keys if (row := self._row(key))}
+
     def forget_changes(self) -> None:
         self._changed_keys.clear()
 
@@ -75,7 +84,10 @@ class State:
         if rows and (version := rows.get(_ENGINE_KEY, {}).get("v")) != FORMAT_VERSION:
             raise Invalid(f"the saved state has format {version}; this release reads format {FORMAT_VERSION}")
         for key, row in rows.items():
-            self._load_row(key.partition("/")[0], row)
+            try:
+                self._load_row(key.partition("/")[0], row)
+            except (KeyError, TypeError, AttributeError) as error:
+                raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
         self.forget_changes()
 
     def _row(self, key: str) -> Json | None:
@@ -86,6 +98,8 @@ class State:
             return {
                 "object": orjson.loads(entry.pod.source),
                 "grant": entry.grant and entry.grant._asdict(),
+                "decision": entry.decision,
+                "failures": entry.failures._asdict() if entry.failures.total else None,
                 "tried": entry.tried,
                 "causes": None if entry.causes is None else sorted(entry.causes),
             }
@@ -102,7 +116,9 @@ class State:
             self.set_node(NodeRow.from_dict(row))
         elif table == "pod":
             causes = None if row["causes"] is None else frozenset(row["causes"])
-            self.set_entry(Entry(read_pod(row["object"]), row["grant"] and Grant(**row["grant"]), row["tried"], causes))
+            grant, failed = row["grant"] and Grant(**row["grant"]), row["failures"]
+            failures = Failures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else Failures()
+            self.set_entry(Entry(read_pod(row["object"]), grant, row["decision"], failures, row["tried"], causes))
         elif table == "undo":
             self.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
         elif table == _ENGINE_KEY:

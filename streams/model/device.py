@@ -33,6 +33,9 @@ class Amounts(NamedTuple):
     core: int = 0
     memory: int = 0
 
+    def fit_in(self, free: "Amounts") -> bool:
+        return self.share <= free.share and self.memory <= free.memory and self.core <= max(0, free.core)
+
 
 class Unit(NamedTuple):
     """One device, less whatever is unique to it, so that servers of one model compare equal."""

@@ -4,11 +4,12 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from connectors.logs.reader import Record
-from streams.allocation.engine import Event, PodEnded
+from connectors.logs.records import Record
+from streams.allocation.engine import Event
+from streams.model.events import end_of
 from streams.model.fields import Invalid, Json, dig, flag, integer, mapping, object_name, shown
 from streams.model.instants import format_time
-from streams.model.pod import bound_node, has_finished, metadata_text, read_pod
+from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.simulation.timeline import Report
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
@@ -78,12 +79,12 @@ class ApiServer:
         item = record.item
         name = metadata_text(item, "namespace") or "default", metadata_text(item, "name")
         uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or _stable_uid(*name)
-        if record.type == "DELETED" or has_finished(item):
+        if end := end_of(uid, item, deleted=record.type == "DELETED"):
             if not name[1] and uid not in self._pods:
                 self._complain(record, "metadata.name is missing")
             if (ended := self._pods.pop(uid, None)) and self._uids.get(ended.name) == uid:
                 del self._uids[ended.name]
-            return PodEnded(uid, "finished" if has_finished(item) else "deleted")
+            return end
 
         known = self._pods.get(uid) or _Known(
             name,

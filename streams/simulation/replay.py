@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from connectors.logs.reader import Record
-from streams.allocation.engine import Engine, Event, PodEnded
+from connectors.logs.records import Record
+from streams.allocation.engine import Engine, Event
 from streams.model.decision import Decision
+from streams.model.events import PodEnded
 from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.simulation.api_server import ApiServer

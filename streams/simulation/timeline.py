@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from connectors.logs.problems import Problem
-from connectors.logs.reader import Record
+from connectors.logs.records import Record
 from streams.model.fields import Invalid, dig
 from streams.model.instants import format_time, read_time
 

@@ -47,7 +47,7 @@ def supply_for(ask: Ask, state: DeviceState, spread: bool) -> Supply:
     with_room = []
     for position, unit in healthy:
         charge, left = with_both_memory_forms(asked, unit), state.free[position]
-        if charge.share <= left.share and charge.memory <= left.memory and charge.core <= max(0, left.core):
+        if charge.fit_in(left):
             free = _free_fraction(unit, left)
             cost = -free if spread else free
             with_room.append(Candidate(cost, unit.minor, unit.numa, unit.pcie, free, position, charge))

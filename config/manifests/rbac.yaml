@@ -1,0 +1,73 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: topostream
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: topostream
+  namespace: topostream
+---
+# All that `topostream record --kubeconfig` needs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-reader
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [devices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-binder
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: topostream-leases
+  namespace: topostream
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-reader}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-binder
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-binder}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: topostream-leases
+  namespace: topostream
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: topostream-leases}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}

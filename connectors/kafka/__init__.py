@@ -1,0 +1,1 @@
+"""Kafka: clients, topics, publishing and transactions."""

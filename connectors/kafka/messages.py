@@ -1,0 +1,95 @@
+"""What goes in and out of topics, free of any client library."""
+
+from typing import Any, NamedTuple
+
+import orjson
+
+from connectors.logs.problems import MAX_DEPTH, Problem, is_deeper
+from connectors.logs.records import WITH_OBJECT, Record, as_record
+
+PODS, NODES, DEVICES, TOPOLOGY = "pods", "nodes", "devices", "topology"
+DECISIONS, OUTCOMES, JOURNAL, STATE, DEAD_LETTERS = "decisions", "outcomes", "journal", "state", "dead-letters"
+TOPICS = (DECISIONS, PODS, NODES, DEVICES, TOPOLOGY, OUTCOMES, JOURNAL, STATE, DEAD_LETTERS)
+TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES}
+
+_MARK_PREFIX = "/synced/"  # No UID or name has a slash.
+_INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.
+_QUOTED_BYTES = 2**16
+
+
+class Incoming(NamedTuple):
+    topic: str  # without the prefix
+    offset: int
+    key: str
+    value: bytes | None  # None: a tombstone
+    timestamp: float = 0  # in seconds
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    key: str | None
+    value: bytes | None
+
+
+class BadMessage(ValueError):
+    """It goes to the dead-letter topic, with this as the cause."""
+
+
+class Mark(NamedTuple):
+    """Says whether a kind's topic is whole. `term` names one spell of one connector as leader."""
+
+    kind: str
+    term: str
+    synced: bool
+
+    def to(self, topic: str, time: str) -> Outgoing:
+        value = {"type": "SYNCED" if self.synced else "SYNCING", "time": time, "of": self.kind, "term": self.term}
+        return Outgoing(topic, _MARK_PREFIX + self.kind, orjson.dumps(value))
+
+
+def is_mark(key: str) -> bool:
+    return key.startswith(_MARK_PREFIX)
+
+
+def read_mark(message: Incoming) -> Mark:
+    value, kind = json_object(message), message.key.removeprefix(_MARK_PREFIX)
+    if kind not in TOPIC_OF_KIND or value.get("type") not in ("SYNCED", "SYNCING") or not value.get("term"):
+        raise BadMessage("it has the key of a sync mark, but is none")
+    return Mark(kind, str(value["term"]), value["type"] == "SYNCED")
+
+
+def json_object(message: Incoming, max_depth: int = _INPUT_DEPTH) -> dict[str, Any]:
+    raw = message.value or b""
+    try:
+        value = orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        raise BadMessage(f"not valid JSON: {error}") from None
+    if raw.count(b"{") + raw.count(b"[") > max_depth and is_deeper(value, max_depth):
+        raise BadMessage(f"it is nested deeper than {max_depth} levels")
+    if not isinstance(value, dict):
+        raise BadMessage("not a JSON object")
+    return value
+
+
+def watch_event(message: Incoming) -> Record:
+    """The event on a connector's topic, with its object trimmed whoever wrote it."""
+    record = as_record(message.topic, message.offset, json_object(message))
+    if isinstance(record, Problem):
+        raise BadMessage(record.cause)
+    if not isinstance(record, Record) or record.type not in WITH_OBJECT:
+        raise BadMessage("not a watch event about a kind that we use")
+    if TOPIC_OF_KIND.get(record.item["kind"]) != message.topic:
+        raise BadMessage(f"a {record.item['kind']} does not belong on this topic")
+    metadata = record.item.get("metadata")
+    if not isinstance(metadata, dict) or not message.key or metadata.get("uid") != message.key:
+        raise BadMessage("the key is not the object's UID")
+    if not metadata.get("name") or not isinstance(metadata["name"], str):
+        raise BadMessage("the object has no name")
+    return record
+
+
+def dead_letter(message: Incoming, cause: str, time: str) -> Outgoing:
+    quoted = message.value and message.value[:_QUOTED_BYTES].decode(errors="replace")
+    where = {"topic": message.topic, "offset": message.offset, "key": message.key}
+    value = orjson.dumps({"v": 1, "time": time, **where, "cause": cause, "value": quoted})
+    return Outgoing(DEAD_LETTERS, f"{message.topic}/{message.offset}", value)

@@ -1,0 +1,53 @@
+"""Writes records, and waits for the broker's answer to each."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from connectors.kafka.broker import MAX_RECORD_BYTES, REQUEST_TIMEOUT_SECONDS, Broker
+from connectors.kafka.messages import Outgoing
+
+# An idempotent producer retries for ever. Past this we start afresh, and read what really arrived.
+_DELIVERY_SECONDS = 4 * REQUEST_TIMEOUT_SECONDS
+
+
+class Writer:
+    def __init__(self, producer: Any, broker: Broker) -> None:
+        self._producer, self._broker = producer, broker
+
+    async def send(self, records: Iterable[Outgoing]) -> dict[str, int]:
+        """In order. Returns the offset after the last record on each topic."""
+        async with asyncio.timeout(_DELIVERY_SECONDS):
+            answers = await asyncio.gather(*await self._queue(records))
+        return {self._broker.short_name(answer.topic): answer.offset + 1 for answer in answers}
+
+    async def commit(self, records: Iterable[Outgoing]) -> None:
+        """All or nothing. After an error the writer is spent; the next with its id settles the transaction."""
+        async with asyncio.timeout(_DELIVERY_SECONDS):
+            await self._producer.begin_transaction()
+            # The commit would go ahead even if a record had been refused, so each answer is awaited.
+            await asyncio.gather(*await self._queue(records))
+            await self._producer.commit_transaction()
+
+    async def _queue(self, records: Iterable[Outgoing]) -> list[Any]:
+        return [
+            await self._producer.send(self._broker.name(topic), value, None if key is None else key.encode(), 0)
+            for topic, key, value in records
+        ]
+
+
+@asynccontextmanager
+async def open_writer(broker: Broker, transactional_id: str | None = None) -> AsyncIterator[Writer]:
+    """Opening one with a transactional id fences its last user, and aborts what that left open."""
+    async with broker.client(
+        AIOKafkaProducer,
+        transactional_id=transactional_id and broker.name(transactional_id),
+        enable_idempotence=True,
+        max_request_size=MAX_RECORD_BYTES,
+        max_batch_size=2**19,
+        retry_backoff_ms=10,
+    ) as producer:
+        yield Writer(producer, broker)

@@ -1,0 +1,50 @@
+"""Turns lists and watch events into changes: no repeats, and no missed deletions."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import orjson
+
+from connectors.kubernetes.trimming import Json
+
+Change = tuple[str, Json]  # ADDED, MODIFIED or DELETED, and the object
+
+
+class Listed(NamedTuple):
+    """All the objects of a kind."""
+
+    items: list[Json]
+
+
+class Known:
+    """The objects of one kind that someone has been told of."""
+
+    def __init__(self, versions_matter: bool = False) -> None:
+        """Unless `versions_matter`, a new resourceVersion alone is no change."""
+        self._versions_matter = versions_matter
+        self._objects: dict[str, tuple[int, Json]] = {}  # by UID: a digest, and enough to name it
+
+    def changes(self, update: Listed | list[Change]) -> list[Change]:
+        if not isinstance(update, Listed):
+            return self.note(update)
+        present = {item["metadata"]["uid"] for item in update.items}
+        missed = [("DELETED", stub) for uid, (_, stub) in self._objects.items() if uid not in present]
+        # Pending pods go last, so that none is placed on room that a later line shows to be taken.
+        listed = sorted(update.items, key=lambda item: not item.get("spec", {}).get("nodeName"))
+        return self.note([*missed, *(("ADDED", item) for item in listed)])
+
+    def note(self, events: Iterable[Change]) -> list[Change]:
+        changes = []
+        for event_type, item in events:
+            metadata = item["metadata"]
+            before = self._objects.pop(metadata["uid"], None)
+            if event_type == "DELETED":
+                changes.append((event_type, item))
+                continue
+            content = item if self._versions_matter else item | {"metadata": metadata | {"resourceVersion": ""}}
+            digest = hash(orjson.dumps(content, option=orjson.OPT_SORT_KEYS))
+            identity = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
+            self._objects[metadata["uid"]] = digest, {"kind": item["kind"], "metadata": identity}
+            if not before or before[0] != digest:
+                changes.append(("MODIFIED" if before else "ADDED", item))
+        return changes

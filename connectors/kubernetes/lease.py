@@ -1,0 +1,122 @@
+"""Lets one worker at a time do a job, through a Kubernetes Lease."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic
+
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.trimming import Json
+from connectors.trouble import Outage, log
+
+DURATION_SECONDS = 8
+_TRUSTED_SECONDS = 6  # Less than the duration, so that we stop before anyone else may start.
+_RENEW_SECONDS = 1.5
+_POLL_SECONDS = 0.5
+_RELEASE_SECONDS = 2
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Lease:
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self._api, self._namespace, self._name = api, namespace, name
+        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
+        self._outage = Outage(f"the Lease {namespace}/{name}")
+        self._seen: Json = {}
+        self._seen_since = 0.0  # by our own clock; the holder's may differ
+        self._trusted_until = 0.0
+
+    def check(self) -> None:
+        """To be called before each write: the process may have been frozen since the last renewal."""
+        if monotonic() >= self._trusted_until:
+            raise LeaseLost(f"the Lease {self._namespace}/{self._name} could not be renewed in time")
+
+    async def while_held(self, job: Callable[[], Awaitable[None]], on_taken: Callable[[], None]) -> None:
+        """Waits for the Lease and runs the job. Raises LeaseLost, with the job stopped, if it slips away."""
+        try:
+            while not await self._try_to_hold():
+                if self._seen.get("spec", {}).get("holderIdentity"):
+                    on_taken()
+                await asyncio.sleep(_POLL_SECONDS)
+            async with asyncio.TaskGroup() as tasks:
+                renewal = tasks.create_task(self._keep_renewing())
+                await job()
+                renewal.cancel()
+        finally:
+            await self._release()
+
+    async def _keep_renewing(self) -> None:
+        renewed = True
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS if renewed else _POLL_SECONDS)
+            self.check()
+            renewed = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._trusted_until - monotonic()):
+                    renewed = await self._try_to_hold()
+
+    async def _try_to_hold(self) -> bool:
+        started = monotonic()
+        try:
+            await self._read()
+            spec = self._seen.get("spec", {})
+            holder = spec.get("holderIdentity")
+            if holder and holder != self._identity:
+                self._trusted_until = 0
+                if monotonic() - self._seen_since < spec.get("leaseDurationSeconds", DURATION_SECONDS):
+                    self._outage.ended()
+                    return False
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            if holder != self._identity:
+                spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+            held = {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
+            await self._write(spec | held)
+        except ApiError as error:
+            if error.status not in (0, 401, 409):
+                self._outage.failed(str(error))
+            return False
+        self._outage.ended()
+        self._trusted_until = started + _TRUSTED_SECONDS
+        return True
+
+    async def _read(self) -> None:
+        try:
+            lease = await self._api.call("GET", f"{self._collection}/{self._name}")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            lease = {}
+        if lease != self._seen:
+            self._seen, self._seen_since = lease, monotonic()
+
+    async def _write(self, spec: Json) -> None:
+        """Fails if anyone else has written since we read."""
+        if self._seen:
+            self._seen = await self._api.call("PUT", f"{self._collection}/{self._name}", self._seen | {"spec": spec})
+            return
+        try:
+            self._seen = await self._api.call(
+                "POST", self._collection, {"metadata": {"name": self._name}, "spec": spec}
+            )
+        except ApiError as error:
+            if error.status == 404:
+                await self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
+                log.info("created the namespace %s, for our Leases", self._namespace)
+                raise ApiError(409, "try again") from None
+            raise
+
+    async def _release(self) -> None:
+        """So that a standby need not wait for it to expire."""
+        self._trusted_until = 0
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                await self._read()
+                if self._seen.get("spec", {}).get("holderIdentity") == self._identity:
+                    await self._write(self._seen["spec"] | {"holderIdentity": ""})

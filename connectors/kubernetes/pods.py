@@ -1,0 +1,75 @@
+"""What the binder reads from and writes to a pod."""
+
+import os
+from urllib.parse import quote
+
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.trimming import Json, trimmed
+
+_LONGEST_EVENT_MESSAGE = 1024
+
+
+def with_condition(item: Json) -> Json | None:
+    """Trims an object, but keeps the message of its `PodScheduled` condition for `condition_message`."""
+    kept = trimmed(item)
+    for condition in item.get("status", {}).get("conditions") or ():
+        if kept and condition.get("type") == "PodScheduled":
+            kept["scheduledMessage"] = condition.get("message", "")
+    return kept
+
+
+def condition_message(pod: Json) -> str:
+    return str(pod.get("scheduledMessage", ""))
+
+
+async def read(api: Api, full_name: str, uid: str) -> Json | None:
+    """None if the pod is gone, even if another has its name."""
+    namespace, _, name = full_name.partition("/")
+    try:
+        item = await api.call("GET", _path({"namespace": namespace, "name": name}))
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    return with_condition(item) if item.get("metadata", {}).get("uid") == uid else None
+
+
+async def bind(api: Api, pod: Json, node: str, annotations: dict[str, str]) -> None:
+    """The annotations land in the same write. It fails with 409 if the pod has changed at all."""
+    metadata = _identity(pod, "name", "uid", "resourceVersion") | {"annotations": annotations}
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
+    await api.call("POST", _path(pod["metadata"]) + "/binding", binding)
+
+
+async def mark_unscheduled(api: Api, pod: Json, reason: str, message: str, time: str) -> None:
+    """It fails with 409 if the pod has changed at all, so it never marks one that is bound."""
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    if "scheduledMessage" not in pod:
+        condition["lastTransitionTime"] = time
+    patch = {"metadata": _identity(pod, "uid", "resourceVersion"), "status": {"conditions": [condition]}}
+    await api.call("PATCH", _path(pod["metadata"]) + "/status", patch)
+
+
+async def post_event(api: Api, pod: Json, reason: str, message: str, time: str) -> None:
+    involved = _identity(pod, "namespace", "name", "uid")
+    event = {
+        "metadata": {"name": f"{involved['name'][:200].rstrip('.-')}.{os.urandom(8).hex()}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod"} | involved,
+        "type": "Normal" if reason == "Scheduled" else "Warning",
+        "reason": reason,
+        "message": message[:_LONGEST_EVENT_MESSAGE],
+        "source": {"component": "topostream"},
+        "reportingComponent": "topostream",
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }
+    await api.call("POST", f"/api/v1/namespaces/{quote(involved['namespace'], safe='')}/events", event)
+
+
+def _identity(pod: Json, *keys: str) -> Json:
+    return {key: pod["metadata"][key] for key in keys}
+
+
+def _path(metadata: Json) -> str:
+    return f"/api/v1/namespaces/{quote(metadata['namespace'], safe='')}/pods/{quote(metadata['name'], safe='')}"

@@ -1,0 +1,59 @@
+"""Checks at start-up that we have the rights that we need, and names all that are missing."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.watching import RESOURCES
+from connectors.trouble import Backoff, Misconfigured
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: str
+    group: str = ""
+    subresource: str = ""
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        resource = ".".join(filter(None, (self.resource, self.group)))
+        place = f" in the namespace {self.namespace}" if self.namespace else ""
+        return f"{self.verb} {'/'.join(filter(None, (resource, self.subresource)))}{place}"
+
+
+TO_WATCH = [Right(verb, each.plural, each.group) for each in RESOURCES for verb in ("list", "watch")]
+TO_BIND = [
+    Right("get", "pods"),
+    Right("create", "pods", subresource="binding"),
+    Right("patch", "pods", subresource="status"),
+    Right("create", "events"),
+]
+
+
+def to_lead(namespace: str) -> list[Right]:
+    return [Right(verb, "leases", "coordination.k8s.io", namespace=namespace) for verb in ("get", "create", "update")]
+
+
+async def require(api: Api, rights: Iterable[Right]) -> None:
+    """Waits for an API server that is away."""
+    needed = list(rights)
+    await _allowed(api, needed[0])  # Alone, so that an outage is not met by a crowd.
+    answers = await asyncio.gather(*(_allowed(api, right) for right in needed))
+    if missing := [str(right) for right, allowed in zip(needed, answers, strict=True) if not allowed]:
+        raise Misconfigured(
+            f"our Kubernetes user may not {', '.join(missing)}; config/manifests/rbac.yaml has the roles"
+        )
+
+
+async def _allowed(api: Api, right: Right) -> bool:
+    review, backoff = {"spec": {"resourceAttributes": right._asdict()}}, Backoff()
+    while True:
+        try:
+            reply = await api.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+            return bool(reply["status"]["allowed"])
+        except ApiError as error:
+            if error.status == 401 or not error.passing:
+                raise Misconfigured(str(error)) from None
+            api.outage.failed(str(error))
+        await backoff.pause()

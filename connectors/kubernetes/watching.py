@@ -1,0 +1,126 @@
+"""Lists and watches one kind, for ever. The client's own Watch neither relists nor backs off."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from time import monotonic
+from typing import NamedTuple
+
+import orjson
+
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.changes import Change, Listed
+from connectors.kubernetes.trimming import Json, trimmed
+from connectors.trouble import Backoff, Outage, log
+
+PAGE_SIZE = 500
+RELIST_SECONDS = 600
+_WATCH_SECONDS = 60  # The server ends each watch then, so a longer silence is a dead connection.
+_CRD_POLL_SECONDS = 2
+
+
+class Resource(NamedTuple):
+    kind: str
+    group: str
+    version: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def path(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+
+
+RESOURCES = (
+    Resource("Node", "", "v1", "nodes"),
+    Resource("Device", "scheduling.koordinator.sh", "v1alpha1", "devices"),
+    Resource("Pod", "", "v1", "pods"),
+)
+
+
+class Watcher:
+    def __init__(self, api: Api, resource: Resource, trim: Callable[[Json], Json | None] = trimmed) -> None:
+        self._api, self._resource, self._trim = api, resource, trim
+        self._version = ""  # where the watch goes on from
+        self._relist_at = 0.0
+        self._undefined = False
+        self._outage = Outage(f"watching {resource.plural}")
+
+    async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
+        """Starts with a list, and gives another after a gap and now and then."""
+        backoff = Backoff()
+        while True:
+            try:
+                if monotonic() >= self._relist_at:
+                    yield await self._list()
+                started = monotonic()
+                async with aclosing(self._watch()) as watch:
+                    async for changes in watch:
+                        yield changes
+                if monotonic() - started > 1:
+                    backoff = Backoff()
+                    continue
+            except ApiError as error:
+                if error.status == 404 and self._resource.group:
+                    if not self._undefined:
+                        log.info("there is no %s CRD; going by node totals until there is", self._resource.kind)
+                        self._undefined, self._relist_at = True, 0
+                        yield Listed([])
+                    await asyncio.sleep(_CRD_POLL_SECONDS)
+                    continue
+                if error.status in (410, 504):  # Our version is too old for the server, or too new.
+                    log.info("the watch of %s has expired; listing them again", self._resource.plural)
+                    self._relist_at = 0
+                elif error.status not in (0, 401):  # The API's own outage reports those.
+                    self._outage.failed(str(error))
+            await backoff.pause()
+
+    async def _list(self) -> Listed:
+        items, query = [], {"limit": str(PAGE_SIZE)}
+        while True:
+            page = await self._api.call("GET", self._resource.path, query=query, patience=_WATCH_SECONDS)
+            items += [self._kept(item) for item in page.get("items") or ()]
+            if not (rest := page["metadata"].get("continue")):
+                break
+            query["continue"] = rest
+        if self._undefined:
+            log.info("the %s CRD has appeared", self._resource.kind)
+        self._version, self._undefined = page["metadata"]["resourceVersion"], False
+        self._relist_at = monotonic() + RELIST_SECONDS
+        return Listed(items)
+
+    async def _watch(self) -> AsyncGenerator[list[Change], None]:
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        query["resourceVersion"] = self._version
+        async with self._api.request("GET", self._resource.path, None, query, _WATCH_SECONDS + 15) as reply:
+            self._outage.ended()
+            unfinished = b""
+            async for chunk in reply.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                if changes := self._changes(lines):
+                    yield changes
+
+    def _changes(self, lines: list[bytes]) -> list[Change]:
+        """The version moves on only if all of them are passed on."""
+        changes, version = [], self._version
+        for line in filter(None, lines):
+            try:
+                event = orjson.loads(line)
+            except orjson.JSONDecodeError:
+                raise ApiError(410, "the watch sent a line that is not JSON") from None
+            item = event["object"]
+            if event["type"] == "ERROR":
+                raise ApiError(item.get("code", 410), item.get("message", "the watch failed"))
+            version = item["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                changes.append((event["type"], self._kept(item)))
+        self._version = version
+        return changes
+
+    def _kept(self, item: Json) -> Json:
+        kept = self._trim({"apiVersion": self._resource.api_version, "kind": self._resource.kind} | item)
+        assert kept, "each watched kind has its fields listed"
+        return kept

@@ -1,0 +1,58 @@
+"""Makes a watch event of a parsed value, whether it came from a file or a topic."""
+
+from typing import Any, NamedTuple
+
+from connectors.kubernetes.trimming import Json, intended_kind, qualified_kind, trimmed
+from connectors.logs.problems import Problem
+
+WITH_OBJECT = ("ADDED", "MODIFIED", "DELETED")
+
+
+class Record(NamedTuple):
+    file: str
+    line: int
+    type: str  # ADDED, MODIFIED, DELETED or TICK; a journal has more
+    time: object  # as written, or None
+    item: Json  # trimmed; empty if the type has no object
+    bare: bool = False  # an object of a dump or manifest, with no event around it
+    entry: Json | None = None  # the whole line, if it is a journal's
+
+    def problem(self, cause: str) -> Problem:
+        return Problem(self.file, self.line, cause)
+
+
+class Skipped(NamedTuple):
+    """An object of a kind that we do not use."""
+
+    kind: str
+
+
+def as_record(file: str, line: int, value: object, list_kind: object = None) -> Record | Skipped | Problem:
+    if not isinstance(value, dict):
+        hint = "; it has a no-break space" if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value else ""
+        return Problem(file, line, f"this is neither a Kubernetes object nor a watch event{hint}")
+    bare = "type" not in value or value.get("kind", "WatchEvent") != "WatchEvent"
+    event: Json = {"type": "ADDED", "object": value} if bare else value
+    event_type = event["type"].strip().upper() if isinstance(event["type"], str) else ""
+    item: Any = event.get("object")
+    entry = event if "journal" in event else None
+    if event_type == "TICK" or (entry and event_type not in WITH_OBJECT):
+        return Record(file, line, event_type, event.get("time"), {}, entry=entry)
+    if event_type == "BOOKMARK":
+        return Skipped("Bookmark")
+    if event_type == "ERROR":
+        return Problem(file, line, "the watch reported an error here, so events may be missing")
+    if event_type not in WITH_OBJECT:
+        return Problem(file, line, f"type must be ADDED, MODIFIED, DELETED or TICK, not {event_type[:40]!r}")
+    if not isinstance(item, dict):
+        return Problem(file, line, f"the {event_type} event has no object")
+    # The API's own lists, such as PodList, leave the kind out of their items.
+    kind = item.get("kind") or (list_kind.removesuffix("List") if isinstance(list_kind, str) else None)
+    if not kind or not isinstance(kind, str):
+        return Problem(file, line, "the object has no kind")
+    item = item if item.get("kind") else item | {"kind": kind}
+    if kept := trimmed(item):
+        return Record(file, line, event_type, event.get("time"), kept, bare, entry)
+    if intended_kind(kind) != kind:
+        return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")
+    return Skipped(qualified_kind(item))

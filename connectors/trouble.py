@@ -1,0 +1,54 @@
+"""How faults in the outside world are told to the operator."""
+
+import asyncio
+import logging
+
+log = logging.getLogger("topostream")
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Misconfigured(Exception):
+    """A setting, credential or right is wrong, so trying again would not help."""
+
+
+class Outage:
+    """Logs one line when something starts to fail, and one when it works again."""
+
+    def __init__(self, subject: str) -> None:
+        self.cause = ""
+        self._subject = subject
+
+    def __str__(self) -> str:
+        return f"{self._subject}: {self.cause}"
+
+    def failed(self, cause: str) -> None:
+        if not self.cause:
+            log.warning("%s: %s; retrying", self._subject, cause)
+        self.cause = cause
+
+    def ended(self) -> None:
+        if self.cause:
+            log.info("%s: working again", self._subject)
+        self.cause = ""
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._seconds = _FIRST_PAUSE_SECONDS
+
+    async def pause(self) -> None:
+        await asyncio.sleep(self._seconds)
+        self._seconds = min(2 * self._seconds, _LONGEST_PAUSE_SECONDS)
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """What went wrong, out of the groups that task groups wrap it in."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def described(error: BaseException) -> str:
+    return str(error) or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)

@@ -1,0 +1,126 @@
+"""Follows the decisions topic, and has each decision carried out once it is sure of the cluster."""
+
+import asyncio
+from contextlib import aclosing
+
+import orjson
+
+from connectors.kafka import messages
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import Incoming, Outgoing
+from connectors.kafka.reading import Reader, open_reader
+from connectors.kafka.writing import Writer, open_writer
+from connectors.kubernetes import pods
+from connectors.kubernetes.api import Api
+from connectors.kubernetes.changes import Known
+from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.watching import RESOURCES, Resource, Watcher
+from connectors.trouble import log
+from streams.agents.clock import now, now_text
+from streams.agents.metrics import ACTIVE, Metrics
+from streams.agents.pod_writer import PodWriter
+from streams.binding.orders import Order, read_order
+from streams.binding.view import View
+from streams.model.instants import SECOND
+
+ROLE = "binder"
+
+_MOST_BINDS_OPEN = 256
+_COMMIT_SECONDS = 1
+
+
+class Binder:
+    def __init__(self, broker: Broker, api: Api, lease: Lease, metrics: Metrics) -> None:
+        self._broker, self._api, self._metrics = broker, api, metrics
+        self._view = View()
+        self._pods = PodWriter(api, lease, self._view)
+        self._room = asyncio.Semaphore(_MOST_BINDS_OPEN)
+        self._open: set[int] = set()  # offsets of decisions not yet carried out
+        self._next_offset = 0
+        self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
+
+    async def run(self) -> None:
+        status = self._metrics.status
+        async with (
+            open_writer(self._broker) as writer,
+            open_reader(self._broker, messages.DECISIONS, group=ROLE) as reader,
+            asyncio.TaskGroup() as tasks,
+        ):
+            # The view starts from lists made under the Lease, so it has all that the last binder did.
+            listed = {resource: asyncio.Event() for resource in RESOURCES}
+            for resource in RESOURCES:
+                tasks.create_task(self._follow(resource, listed[resource]))
+            self._next_offset = await reader.position()
+            for event in listed.values():
+                await event.wait()
+            status.set_role(ROLE, ACTIVE)
+            tasks.create_task(self._pods.post_events())
+            tasks.create_task(self._keep_committing(reader))
+            status.lags[ROLE] = lambda: {messages.DECISIONS: len(self._open) + reader.behind(self._next_offset)}
+            try:
+                while True:
+                    for message in await reader.batch():
+                        await self._dispatch(message, tasks, writer)
+                        self._next_offset = message.offset + 1
+                    self._next_offset = await reader.position()
+            finally:
+                del status.lags[ROLE]
+
+    async def _follow(self, resource: Resource, listed: asyncio.Event) -> None:
+        known = Known(versions_matter=True)
+        async with aclosing(Watcher(self._api, resource, pods.with_condition).updates()) as updates:
+            async for update in updates:
+                for count, (event_type, item) in enumerate(known.changes(update), 1):
+                    self._view.apply(item, deleted=event_type == "DELETED")
+                    if count % 1000 == 0:
+                        await asyncio.sleep(0)  # The Lease must be renewed meanwhile.
+                listed.set()
+
+    async def _keep_committing(self, reader: Reader) -> None:
+        """The next binder redoes whatever was still open. That is safe, since each step checks the pod."""
+        committed = self._next_offset
+        while True:
+            await asyncio.sleep(_COMMIT_SECONDS)
+            if (done := min(self._open, default=self._next_offset)) != committed:
+                await reader.commit(committed := done)
+
+    async def _dispatch(self, message: Incoming, tasks: asyncio.TaskGroup, writer: Writer) -> None:
+        try:
+            order = read_order(message.value or b"")
+        except ValueError as error:
+            await writer.send(letters := [messages.dead_letter(message, str(error), now_text())])
+            self._metrics.note_dead_letters(letters)
+            return
+        decision = order.decision
+        if outdated := self._reports.pop(decision.uid, None):
+            outdated.cancel()
+        if decision.type == "reserve":
+            await self._room.acquire()
+            task = tasks.create_task(self._bind(order, writer))
+        elif decision.type == "unschedulable":
+            task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
+        else:
+            return
+        self._open.add(message.offset)
+        task.add_done_callback(lambda _: self._close(message.offset, decision.uid, task))
+
+    def _close(self, offset: int, uid: str, task: asyncio.Task[None]) -> None:
+        if self._reports.get(uid) is task:
+            del self._reports[uid]
+        self._open.discard(offset)
+
+    async def _bind(self, order: Order, writer: Writer) -> None:
+        decision = order.decision
+        try:
+            result = await self._pods.bind(order)
+            if result is True:
+                self._metrics.binds.inc()
+                self._metrics.bind_latency.observe(max(0, now() - order.time) / SECOND)
+            elif result:
+                log.warning("%s was not bound to %s: %s", decision.pod, decision.node, result.message)
+                self._metrics.bind_failures.labels(result.cause).inc()
+                about = {"decision": decision.id, "pod": decision.pod, "uid": decision.uid, "node": decision.node}
+                outcome = {"v": 1, "type": "bind-failed", "time": now_text(), **about, "message": result.message}
+                await writer.send([Outgoing(messages.OUTCOMES, decision.uid, orjson.dumps(outcome))])
+        finally:
+            self._room.release()

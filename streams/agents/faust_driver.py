@@ -1,0 +1,51 @@
+"""Extends Faust's Kafka driver, so that an agent and not Faust's committed offset says where to resume.
+
+Faust acknowledges an event even if its agent fails, and drops events during a rebalance. So no offset
+is committed through it, and no input is fetched until a rebalance is over and the agent has opened.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+# Given the input partitions that we now have, opens them and returns the offsets to read from.
+Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
+
+_SETTLE_POLL_SECONDS = 0.02
+
+
+class Consumer(driver.Consumer):
+    opener: Opener
+    _opened_after = -1  # the number of the rebalance
+
+    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
+        rebalance, active = self.app.rebalancing_count, set(active_partitions or ())
+        inputs = {partition for partition in active if not self._is_changelog_tp(partition)}
+        if self.app.rebalancing:
+            active, timeout = active - inputs, _SETTLE_POLL_SECONDS
+        elif self._opened_after != rebalance:
+            offsets = await self.opener(inputs)
+            if rebalance != self.app.rebalancing_count:
+                return {}
+            await self.seek_wait(offsets)
+            self._opened_after = rebalance
+        if not active:
+            await asyncio.sleep(_SETTLE_POLL_SECONDS)
+            return {}
+        records = await super()._getmany(active, timeout)
+        if rebalance != self.app.rebalancing_count:
+            return {partition: found for partition, found in records.items() if self._is_changelog_tp(partition)}
+        return records
+
+
+class Producer(driver.Producer):
+    def _settings_extra(self) -> Mapping[str, Any]:
+        return {"acks": "all", "enable_idempotence": True}
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer
+    Producer = Producer

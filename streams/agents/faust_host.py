@@ -1,0 +1,184 @@
+"""Runs one Faust agent over co-partitioned topics, and hands its events to whoever owns the partition."""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import faust
+from faust.types import TP
+
+from connectors.kafka.broker import MAX_RECORD_BYTES, NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, Broker
+from connectors.kafka.messages import Incoming
+from connectors.kafka.reading import incoming
+from streams.agents import faust_driver
+from streams.agents.metrics import STANDBY, STARTING, Status
+
+_BATCH = 1000
+_SESSION_SECONDS = 6  # the least that a broker allows by default
+_STOP_SECONDS = 5
+
+
+class FaustFailed(Exception):
+    pass
+
+
+class Inbox:
+    """The input of one spell of ownership. It is bounded, so a slow owner holds back the fetcher."""
+
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
+        self.opened: asyncio.Future[Mapping[str, int]] = asyncio.get_running_loop().create_future()
+        self.read: dict[str, int] = {}
+        self._queue: asyncio.Queue[Incoming] = asyncio.Queue(2 * _BATCH)
+
+    def start_at(self, offsets: Mapping[str, int]) -> None:
+        self.read = dict(offsets)
+        self.opened.set_result(dict(offsets))
+
+    async def put(self, message: Incoming) -> None:
+        await self._queue.put(message)
+
+    async def take(self, wait_seconds: float | None = None) -> list[Incoming]:
+        """All that has come, so batches grow with the load. Empty if nothing comes in time."""
+        batch = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_seconds):
+                batch.append(await self._queue.get())
+        batch += self.drain(_BATCH)
+        self.read |= {message.topic: message.offset + 1 for message in batch}
+        return batch
+
+    def drain(self, limit: int = 2 * _BATCH) -> list[Incoming]:
+        return [self._queue.get_nowait() for _ in range(min(limit, self._queue.qsize()))]
+
+
+# Opens the partition, calls `start_at`, then takes batches until it is cancelled.
+Owner = Callable[[Inbox], Awaitable[None]]
+
+
+class FaustHost:
+    def __init__(self, broker: Broker, role: str, topics: Sequence[str], status: Status, folder: str) -> None:
+        self._broker, self._role, self._topics, self._status = broker, role, topics, status
+        self.app: Any = _new_app(broker, role, folder)
+        self._inbox: Inbox | None = None
+        self._owning: asyncio.Task[None] | None = None
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self, owner: Owner) -> None:
+        """Ends only by being cancelled or by raising."""
+        self._owner = owner
+        source = self.app.topic(*map(self._broker.name, self._topics), acks=False)
+        self.app.agent(source, name=self._role)(self._agent)
+        self.app.on_partitions_revoked.connect(self._on_revoked, weak=False)
+        self.app.on_partitions_assigned.connect(self._on_assigned, weak=False)
+        self.app.finalize()
+        self.app.consumer.opener = self._open
+        self._status.lags[self._role] = self._lags
+        running = asyncio.create_task(self._run_app())
+        try:
+            done, _ = await asyncio.wait([running, self._failure], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            del self._status.lags[self._role]
+            running.cancel()
+            await self._close()
+            await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
+
+    async def _run_app(self) -> None:
+        await self.app.start()
+        await self.app.wait_for_stopped()  # or crashed
+        if isinstance(self.app.crash_reason, NOT_AUTHORIZED):
+            raise self.app.crash_reason
+        raise FaustFailed(f"Faust stopped: {self.app.crash_reason!r}")
+
+    async def _agent(self, stream: Any) -> None:
+        async for event in stream.events():
+            message, inbox = event.message, self._inbox
+            if inbox and inbox.generation == message.generation_id:
+                topic = self._broker.short_name(message.topic)
+                await inbox.put(incoming(topic, message.offset, message.key, message.value, message.timestamp))
+
+    async def _open(self, partitions: set[TP]) -> dict[TP, int]:
+        await self._close()
+        if not partitions:
+            return {}
+        self._inbox = inbox = Inbox(self.app.consumer_generation_id)
+        self._owning = asyncio.create_task(self._own(inbox))
+        either: list[asyncio.Future[Any]] = [inbox.opened, self._owning]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not inbox.opened.done():
+            return {}
+        return {partition: inbox.opened.result()[self._broker.short_name(partition.topic)] for partition in partitions}
+
+    async def _own(self, inbox: Inbox) -> None:
+        try:
+            await self._owner(inbox)
+        except Exception as error:
+            if not self._failure.done():
+                self._failure.set_exception(error)
+
+    async def _close(self) -> None:
+        inbox, owning, self._inbox, self._owning = self._inbox, self._owning, None, None
+        if inbox and owning:
+            owning.cancel()
+            inbox.drain()  # The agent may be waiting to put.
+            await asyncio.wait([owning])
+
+    async def _on_revoked(self, *_: object, **__: object) -> None:
+        await self._close()
+
+    async def _on_assigned(self, _app: object, assigned: set[TP], **_: object) -> None:
+        owns = any(self._broker.short_name(partition.topic) in self._topics for partition in assigned)
+        self._status.set_role(self._role, STARTING if owns else STANDBY)
+
+    def _lags(self) -> dict[str, int]:
+        if not self._inbox or self.app.rebalancing:
+            return {}
+        ends = self.app.monitor.tp_end_offsets
+        read = self._inbox.read.items()
+        return {topic: max(0, (ends.get(TP(self._broker.name(topic), 0)) or 0) - offset) for topic, offset in read}
+
+
+@contextmanager
+def faust_host(broker: Broker, role: str, topics: Sequence[str], status: Status) -> Iterator[FaustHost]:
+    # Faust insists on a folder, though tables in memory put nothing there.
+    with tempfile.TemporaryDirectory(prefix="topostream-") as folder:
+        yield FaustHost(broker, role, topics, status, folder)
+
+
+def _new_app(broker: Broker, role: str, folder: str) -> Any:
+    security, credentials = broker.security, None
+    if security.mechanism:
+        credentials = faust.SASLCredentials(
+            username=security.username,
+            password=security.password,
+            ssl_context=security.tls,
+            mechanism=security.mechanism,
+        )
+    app = faust.App(
+        broker.name(role),
+        env_prefix="TOPOSTREAM_FAUST_",  # Otherwise BROKER_URL and the like would override these.
+        broker=[f"kafka://{address}" for address in broker.addresses],
+        broker_credentials=credentials or security.tls,
+        broker_client_id="topostream",
+        broker_session_timeout=_SESSION_SECONDS,
+        broker_heartbeat_interval=0.5,  # how soon a standby hears that the owner has left
+        broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
+        broker_max_poll_records=_BATCH,
+        producer_max_request_size=MAX_RECORD_BYTES,
+        producer_request_timeout=REQUEST_TIMEOUT_SECONDS,
+        key_serializer="raw",
+        value_serializer="raw",
+        store="memory://",
+        datadir=folder,
+        topic_partitions=1,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        # Without a table or standbys, Faust would deal our topics out to different workers.
+        table_standby_replicas=0 if role == "topology" else 1,
+        web_enabled=False,
+    )
+    app.transport = app.producer_transport = faust_driver.Transport(app.conf.broker_consumer, app)
+    return app

@@ -1,0 +1,88 @@
+"""What a worker shows to Prometheus and to its probes. docs/running.md lists the metrics."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import orjson
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from connectors.kafka.messages import DEAD_LETTERS, Outgoing
+from connectors.trouble import log
+from streams.allocation.engine import Engine
+
+STARTING, STANDBY, ACTIVE = "starting", "standby", "active"
+
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+@dataclass(eq=False)
+class Status(Collector):
+    """The worker as it is now. It is read at each scrape, so a series goes when its subject does."""
+
+    roles: dict[str, str] = field(default_factory=dict)  # STANDBY, ACTIVE, or what the role waits for
+    lags: dict[str, Callable[[], Mapping[str, int]]] = field(default_factory=dict)  # by role, then topic
+    engine: Engine | None = None
+
+    def set_role(self, role: str, state: str) -> None:
+        if self.roles.get(role) != state:
+            log.info("%s: %s", role, state)
+        self.roles[role] = state
+
+    def collect(self) -> Iterator[Metric]:
+        active = GaugeMetricFamily("topostream_role_active", "1 if this worker has the role now", labels=["role"])
+        for role, state in self.roles.items():
+            active.add_metric([role], state == ACTIVE)
+        lag = GaugeMetricFamily("topostream_lag_records", "Offsets not yet processed", labels=["topic"])
+        for measure in self.lags.values():
+            for topic, behind in measure().items():
+                lag.add_metric([topic], behind)
+        yield from (active, lag)
+        if self.engine:
+            pending = len(self.engine.state.queue) + len(self.engine.state.backing_off)
+            yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
+            badly_planned = GaugeMetricFamily(
+                "topostream_secondary_device_not_well_planned",
+                '1 where the well-planned label says "false", or its promise was found broken',
+                labels=["node"],
+            )
+            for node in sorted(self.engine.not_well_planned()):
+                badly_planned.add_metric([node], 1)
+            yield badly_planned
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.status = Status()
+        self.registry.register(self.status)
+        ProcessCollector(registry=self.registry)
+        self.decisions = self._counter("decisions", "Decisions committed", "type")
+        self.binds = self._counter("binds", "Pods bound")
+        self.bind_failures = self._counter("bind_failures", "Reservations that could not be bound", "cause")
+        self.work = {
+            "secondary_checks_run": self._counter("secondary_checks_run", "NIC and VF checks, in filter or reserve"),
+            "secondary_checks_skipped": self._counter("secondary_checks_skipped", "Checks skipped as well planned"),
+            "well_planned_broken": self._counter("well_planned_broken", "Well-planned promises found broken"),
+        }
+        self.decision_latency = self._histogram("decision_latency", "From a batch's oldest input to its decisions")
+        self.bind_latency = self._histogram("bind_latency", "From a reserve to its bound pod")
+        self._dead_letters = self._counter("dead_letters", "Records that could not be used", "topic")
+        for decision_type in ("reserve", "unreserve", "unschedulable"):
+            self.decisions.labels(decision_type)
+        for cause in ("fence", "api"):
+            self.bind_failures.labels(cause)
+
+    def note_dead_letters(self, sent: Iterable[Outgoing]) -> None:
+        for record in sent:
+            if record.topic == DEAD_LETTERS and record.value:
+                letter = orjson.loads(record.value)
+                self._dead_letters.labels(letter["topic"]).inc()
+                log.warning("dead letter: %s at offset %d: %s", letter["topic"], letter["offset"], letter["cause"])
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"topostream_{name}", meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"topostream_{name}_seconds", meaning, buckets=_LATENCY_BUCKETS, registry=self.registry)

@@ -1,0 +1,179 @@
+"""The binder's dealings with each pod: its Binding, its condition and its Events."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import NamedTuple
+
+from connectors.kubernetes import pods
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.lease import Lease
+from connectors.trouble import Backoff, Outage
+from streams.binding.orders import Order
+from streams.binding.stamp import is_superseded, stamped
+from streams.binding.view import View
+from streams.model.decision import Decision
+from streams.model.device_text import describe_devices
+from streams.model.fields import Json
+from streams.model.pod import bound_node, has_finished
+
+_REQUESTS_AT_ONCE = 32
+_BIND_ATTEMPTS = 4
+_VIEW_LAG_SECONDS = 2  # how far our view may trail the engine's before we believe it
+_VIEW_POLL_SECONDS = 0.02
+_REPORTS_PER_SECOND = 50
+_REPORTS_PER_SECOND_WHILE_BINDING = 5
+_MOST_EVENTS_QUEUED = 10_000
+
+
+class Failure(NamedTuple):
+    cause: str  # "fence" or "api"
+    message: str
+
+
+class PodWriter:
+    def __init__(self, api: Api, lease: Lease, view: View) -> None:
+        self._api, self._lease, self._view = api, lease, view
+        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._binding: dict[str, asyncio.Event] = {}  # by UID; set when that bind is over
+        self._turn = asyncio.Lock()
+        self._events: deque[tuple[Json, str, str, str]] = deque(maxlen=_MOST_EVENTS_QUEUED)
+        self._has_events = asyncio.Event()
+        self._outage = Outage("updating pods")
+        self._event_outage = Outage("posting Events")
+
+    async def bind(self, order: Order) -> Failure | bool:
+        """True if we bound it, and False if it is bound or gone anyway.
+
+        After a Failure no Binding for this decision can land, so its devices may be given to others.
+        """
+        uid = order.decision.uid
+        while earlier := self._binding.get(uid):
+            await earlier.wait()
+        self._binding[uid] = asyncio.Event()
+        try:
+            result = await self._attempt(order)
+            if isinstance(result, Failure):
+                message = f"Binding to {order.node} failed: {result.message}"
+                if not await self._mark(order.decision, "SchedulerError", message):
+                    return False  # The claim stays until the view shows where the pod is.
+                self._view.release(uid)
+            return result
+        finally:
+            self._binding.pop(uid).set()
+
+    async def report_waiting(self, decision: Decision) -> None:
+        await self._wait_for_turn()
+        await self._mark(decision, "Unschedulable", str(decision.message))
+
+    async def post_events(self) -> None:
+        """At best effort: Events are for people, and a burst may push out old ones."""
+        while await self._has_events.wait():
+            while self._events:
+                await self._wait_for_turn()
+                try:
+                    await pods.post_event(self._api, *self._events.popleft())
+                    self._event_outage.ended()
+                except ApiError as error:
+                    if not error.passing:
+                        self._event_outage.failed(str(error))
+            self._has_events.clear()
+
+    async def _attempt(self, order: Order) -> Failure | bool:
+        decision = order.decision
+        pod = await self._claim(order)
+        if not isinstance(pod, dict):
+            return pod or False
+        failure = Failure("api", "the pod kept changing")
+        for _ in range(_BIND_ATTEMPTS):
+            if is_superseded(decision, pods.condition_message(pod)):
+                return Failure("api", "an earlier binder had given up on it")
+            try:
+                async with self._requests:
+                    self._lease.check()
+                    await pods.bind(self._api, pod, order.node, order.annotations(pod))
+                break
+            except ApiError as error:
+                failure = Failure("api", str(error))
+                if not error.passing and error.status != 409:
+                    return failure
+            # The bind may have landed, or the pod changed. Only the API server knows.
+            current = await self._persist(lambda: pods.read(self._api, decision.pod, decision.uid))
+            if current and bound_node(current) == order.node:
+                break
+            if not (pod := _if_pending(current)):
+                return False
+        else:
+            return failure
+        devices = f" with {describe_devices(decision.devices)}" if decision.devices else ""
+        self._add_event(pod, "Scheduled", f"Assigned {decision.pod} to {order.node}{devices}", decision)
+        return True
+
+    async def _claim(self, order: Order) -> Json | Failure | None:
+        """The pod, once the view agrees that the grant is free. None if it is bound or gone."""
+        decision, deadline, asked = order.decision, monotonic() + _VIEW_LAG_SECONDS, False
+        while not self._view.is_bound(decision.uid):
+            objection = "the binder's watch has not shown the pod"
+            if pod := self._view.pending.get(decision.uid):
+                if is_superseded(decision, pods.condition_message(pod)):
+                    return Failure("api", "an earlier binder had given up on it")
+                if not (refusal := self._view.claim(decision.uid, order.node, order.holdings)):
+                    return pod
+                objection = refusal
+            elif not asked:
+                asked = True
+                if not await self._read_pending(decision):
+                    break
+                continue
+            if monotonic() > deadline:
+                return Failure("fence", objection)
+            await asyncio.sleep(_VIEW_POLL_SECONDS)
+        return None
+
+    async def _mark(self, decision: Decision, reason: str, message: str) -> bool:
+        """Stamps the decision into the pod's condition. False if the pod is bound or gone."""
+        pod = self._view.pending.get(decision.uid) or await self._read_pending(decision)
+        backoff = Backoff()
+        while pod and not is_superseded(decision, pods.condition_message(pod)):
+            try:
+                self._lease.check()
+                await pods.mark_unscheduled(self._api, pod, reason, stamped(message, decision), decision.time)
+                self._outage.ended()
+                self._add_event(pod, "FailedScheduling", message, decision)
+                break
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    await self._pause_after(error, backoff)
+            pod = await self._read_pending(decision)
+        return pod is not None
+
+    async def _read_pending(self, decision: Decision) -> Json | None:
+        return _if_pending(await self._persist(lambda: pods.read(self._api, decision.pod, decision.uid)))
+
+    async def _persist(self, request: Callable[[], Awaitable[Json | None]]) -> Json | None:
+        backoff = Backoff()
+        while True:
+            try:
+                async with self._requests:
+                    return await request()
+            except ApiError as error:
+                await self._pause_after(error, backoff)
+
+    async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
+        if error.status not in (0, 401):  # The API's own outage reports those.
+            self._outage.failed(str(error))
+        await backoff.pause()
+
+    def _add_event(self, pod: Json, reason: str, message: str, decision: Decision) -> None:
+        self._events.append(({"metadata": pod["metadata"]}, reason, message, decision.time))
+        self._has_events.set()
+
+    async def _wait_for_turn(self) -> None:
+        """Conditions and Events share one rate, which drops while there are pods to bind."""
+        async with self._turn:
+            await asyncio.sleep(1 / (_REPORTS_PER_SECOND_WHILE_BINDING if self._binding else _REPORTS_PER_SECOND))
+
+
+def _if_pending(pod: Json | None) -> Json | None:
+    return pod if pod and not bound_node(pod) and not has_finished(pod) else None

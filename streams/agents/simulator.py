@@ -1,0 +1,94 @@
+"""Feeds a log through Kafka, with the stand-in cluster in the place of the connectors and the binder."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from connectors.kafka import messages
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import PODS, TOPIC_OF_KIND, Incoming, Mark
+from connectors.kafka.mirror import known_from, topic_records
+from connectors.kafka.reading import Reader, latest_by_key, open_reader, spans_of
+from connectors.kafka.writing import Writer, open_writer
+from connectors.kubernetes.changes import Change, Listed
+from connectors.logs.problems import Problem
+from connectors.logs.reader import read_log
+from connectors.logs.records import Record
+from connectors.trouble import log
+from streams.agents.clock import now_text
+from streams.agents.connectors import new_term
+from streams.journal import checkpoint
+from streams.journal.checkpoint import Checkpoint
+from streams.journal.entries import as_event_log
+from streams.model.decision import Decision
+from streams.model.instants import SECOND
+from streams.simulation.cluster import StandInCluster
+
+
+class Simulator:
+    """Each instant is decided before the next is sent, so the choices are those of a replay."""
+
+    def __init__(self, broker: Broker, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
+        self._broker, self._logs, self._speed = broker, logs, speed
+        self._cluster = StandInCluster(scheduler_name, _warn)
+        self._term = ""
+
+    async def run(self) -> None:
+        ends = await spans_of(self._broker, (messages.STATE, messages.DECISIONS))
+        async with (
+            open_writer(self._broker) as writer,
+            open_reader(self._broker, messages.STATE) as state,
+            open_reader(self._broker, messages.DECISIONS) as decisions,
+        ):
+            state.seek(ends[messages.STATE].stop)
+            decisions.seek(ends[messages.DECISIONS].stop)
+            await self._settle(writer, state, await self._leftovers(), new=True)
+            previous = None
+            for time, changes in self._cluster.instants([as_event_log(_records(path)) for path in self._logs]):
+                if self._speed and previous is not None:
+                    await asyncio.sleep((time - previous) / SECOND / self._speed)
+                previous = time
+                await self._settle(writer, state, changes, new=any(item["kind"] != "Pod" for _, item in changes))
+                await self._bind(writer, await decisions.batch(wait_ms=0))
+            log.info("the simulation has ended; the topics keep what it did")
+            while True:
+                await self._bind(writer, await decisions.batch())
+
+    async def _bind(self, writer: Writer, batch: list[Incoming]) -> None:
+        binds = self._cluster.bind(Decision.from_json(message.value or b"") for message in batch)
+        await writer.send(topic_records("Pod", binds, now_text()))
+
+    async def _leftovers(self) -> list[Change]:
+        """The deletions that clear away an earlier simulation."""
+        tables = [await latest_by_key(self._broker, topic) for topic in TOPIC_OF_KIND.values()]
+        return [change for table in tables for change in known_from(table).changes(Listed([]))]
+
+    async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
+        """Sends one instant between marks, and waits until it is decided.
+
+        A `new` term makes the engine wait for the nodes and Devices too, which take a longer way.
+        """
+        self._term = new_term() if new else self._term
+        time, records = now_text(), []
+        for kind, topic in TOPIC_OF_KIND.items() if new else [("Pod", PODS)]:
+            records.append(Mark(kind, self._term, synced=False).to(topic, time))
+            records += topic_records(kind, (change for change in changes if change[1]["kind"] == kind), time)
+            records.append(Mark(kind, self._term, synced=True).to(topic, time))
+        end = (await writer.send(records))[PODS]
+        while True:
+            for message in await state.batch():
+                if message.key == checkpoint.KEY:
+                    reached = Checkpoint(**messages.json_object(message))
+                    if reached.idle and reached.offsets[PODS] >= end:
+                        return
+
+
+def _warn(problem: Problem) -> None:
+    log.warning("%s", problem)
+
+
+def _records(path: str) -> Iterator[Record]:
+    for result in read_log(path):
+        if isinstance(result, Record):
+            yield result
+        elif isinstance(result, Problem):
+            _warn(result)

@@ -1,0 +1,112 @@
+"""One process, with some or all of the roles."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
+from connectors.kafka.topics import ensure_topics
+from connectors.kubernetes import rights
+from connectors.kubernetes.api import Api, open_api
+from connectors.kubernetes.lease import Lease, LeaseLost
+from connectors.trouble import described, first_cause, log
+from streams.agents.allocation_agent import AllocationAgent
+from streams.agents.binder import Binder
+from streams.agents.connectors import run_connectors
+from streams.agents.faust_host import FaustFailed
+from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Metrics
+from streams.agents.probes import serve_probes
+from streams.agents.simulator import Simulator
+from streams.agents.topology_agent import run_topology
+from streams.model.policy import Policy
+
+_RESTART_PAUSE_SECONDS = 1
+
+Job = Callable[[], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerSettings:
+    roles: Sequence[str]
+    policy: Policy
+    kubeconfig: str | None
+    lease_namespace: str
+    replication: int | None
+    listen: str | None
+    simulate: Sequence[str]
+    speed: float | None
+
+
+class Worker:
+    def __init__(self, broker: Broker, settings: WorkerSettings) -> None:
+        self._broker, self._settings = broker, settings
+        self._metrics = Metrics()
+        self._status = self._metrics.status
+        self._outages = [broker.outage]
+
+    async def run(self) -> None:
+        """Until it is cancelled. Raises Misconfigured for what retrying cannot mend."""
+        async with AsyncExitStack() as stack:
+            self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
+            await stack.enter_async_context(serve_probes(self._settings.listen, self._metrics, self._unready))
+            jobs = await self._jobs(stack)
+            await self._persist("creating topics", partial(ensure_topics, self._broker, self._settings.replication))
+            async with self._broker.watched(), asyncio.TaskGroup() as tasks:
+                for role, job in jobs.items():
+                    tasks.create_task(self._persist(role, job))
+
+    async def _jobs(self, stack: AsyncExitStack) -> dict[str, Job]:
+        broker, settings = self._broker, self._settings
+        jobs: dict[str, Job] = {
+            "topology": partial(run_topology, broker, self._metrics),
+            "allocation": AllocationAgent(broker, settings.policy, self._metrics).run,
+            "simulator": self._simulate,
+        }
+        if {"connectors", "binder"} & set(settings.roles):
+            api = await stack.enter_async_context(open_api(settings.kubeconfig))
+            self._outages.append(api.outage)
+            to_bind = rights.TO_BIND if "binder" in settings.roles else []
+            await rights.require(api, [*rights.TO_WATCH, *to_bind, *rights.to_lead(settings.lease_namespace)])
+            jobs |= {role: partial(self._lead, api, role) for role in ("connectors", "binder")}
+        return {role: jobs[role] for role in settings.roles}
+
+    async def _simulate(self) -> None:
+        settings = self._settings
+        self._status.set_role("simulator", ACTIVE)
+        await Simulator(self._broker, settings.simulate, settings.policy.scheduler_names[0], settings.speed).run()
+
+    async def _lead(self, api: Api, role: str) -> None:
+        lease = Lease(api, self._settings.lease_namespace, f"{self._broker.prefix}-{role}")
+
+        async def job() -> None:
+            if role == "binder":
+                self._status.set_role(role, STARTING)
+                await Binder(self._broker, api, lease, self._metrics).run()
+            else:
+                self._status.set_role(role, ACTIVE)
+                await run_connectors(self._broker, api, lease)
+
+        await lease.while_held(job, on_taken=partial(self._status.set_role, role, STANDBY))
+
+    async def _persist(self, name: str, job: Job) -> None:
+        """Each role starts afresh from Kafka and the API server, so a restart mends any passing fault."""
+        while True:
+            await self._broker.reach()
+            try:
+                return await job()
+            except Exception as group:
+                error = first_cause(group)
+                if isinstance(error, NOT_AUTHORIZED) or not isinstance(error, (*TRANSIENT, LeaseLost, FaustFailed)):
+                    raise
+                if not self._broker.outage.cause:
+                    log.warning("%s: %s; starting again", name, described(error))
+            if name in self._status.roles:
+                self._status.roles[name] = STARTING
+            await asyncio.sleep(_RESTART_PAUSE_SECONDS)
+
+    def _unready(self) -> list[str]:
+        """A standby is ready, or a rolling update could never finish."""
+        waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in (ACTIVE, STANDBY)]
+        return [str(outage) for outage in self._outages if outage.cause] + waiting

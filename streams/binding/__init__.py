@@ -1,0 +1,1 @@
+"""The binder's rules, with no I/O."""

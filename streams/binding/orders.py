@@ -1,0 +1,33 @@
+"""A decision as the binder reads it."""
+
+from typing import NamedTuple
+
+import orjson
+
+from streams.model import names
+from streams.model.allocation import Holding, read_holdings
+from streams.model.decision import Decision
+from streams.model.fields import Invalid, Json, dig, mapping, text
+from streams.model.instants import read_time
+
+
+class Order(NamedTuple):
+    decision: Decision
+    time: int
+    node: str
+    holdings: tuple[Holding, ...]
+
+    def annotations(self, pod: Json) -> dict[str, str]:
+        """A Binding cannot remove an old allocation, so it empties one that would otherwise be used."""
+        if self.decision.devices or dig(pod, "metadata", "annotations", names.ALLOCATED):
+            return {names.ALLOCATED: orjson.dumps(self.decision.devices or {}).decode()}
+        return {}
+
+
+def read_order(line: bytes) -> Order:
+    """Raises ValueError if it is no decision."""
+    decision = Decision.from_json(line)
+    node = text(decision.node, "node")
+    if decision.type == "reserve" and not node:
+        raise Invalid("a reserve needs a node")
+    return Order(decision, read_time(decision.time, "time"), node, read_holdings(mapping(decision.devices, "devices")))

@@ -1,0 +1,38 @@
+"""Names a decision in a pod's `PodScheduled` condition.
+
+Writing it changes the pod's resourceVersion, so a Binding still under way fails. And no binder
+acts on a decision that is not newer than the one it finds there.
+"""
+
+import re
+from typing import NamedTuple
+
+from streams.model.decision import Decision
+from streams.model.fields import Invalid
+from streams.model.instants import read_time
+
+_STAMP = re.compile(r"\(topostream decision \S+/([0-9]{1,18}) at (\S+)\)\Z")
+
+
+class Stamp(NamedTuple):
+    """Time goes first, because ids start again if the topics are deleted."""
+
+    time: int
+    number: int
+
+
+def stamped(message: str, decision: Decision) -> str:
+    return f"{message} (topostream decision {decision.id} at {decision.time})"
+
+
+def stamp_in(message: str) -> Stamp | None:
+    match = _STAMP.search(message)
+    try:
+        return Stamp(read_time(match[2], "time"), int(match[1])) if match else None
+    except Invalid:
+        return None
+
+
+def is_superseded(decision: Decision, condition_message: str) -> bool:
+    found, own = stamp_in(condition_message), stamp_in(stamped("", decision))
+    return found is not None and own is not None and found >= own

@@ -1,0 +1,76 @@
+"""The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
+
+from streams.allocation.account import Resident
+from streams.allocation.filters import objection_before_devices
+from streams.allocation.ledger import Ledger
+from streams.model.allocation import Holding
+from streams.model.device import with_both_memory_forms
+from streams.model.events import end_of
+from streams.model.fields import Json
+from streams.model.pod import bound_node, metadata_text, read_pod
+from streams.topology.join import joined
+from streams.topology.row import NodeRow
+
+
+class View:
+    def __init__(self) -> None:
+        self.pending: dict[str, Json] = {}  # by UID
+        self._ledger = Ledger()  # bound pods, and binds in flight
+        self._rows: dict[str, NodeRow] = {}
+
+    def apply(self, item: Json, deleted: bool) -> None:
+        if item["kind"] != "Pod":
+            name = metadata_text(item, "name")
+            self._rows[name] = row = joined(self._rows.get(name, NodeRow(name)), item, deleted)
+            self._ledger.set_row(row)
+            if not row.node and not (row.device and row.device.units):
+                del self._rows[name]
+        elif end_of(uid := metadata_text(item, "uid"), item, deleted):
+            self.pending.pop(uid, None)
+            self._ledger.discard(uid)
+        elif bound_node(item):
+            self.pending.pop(uid, None)
+            self._ledger.discard(uid)
+            pod = read_pod(item)
+            self._ledger.add(Resident(pod, pod.node, pod.holdings))
+        else:
+            self.pending[uid] = item
+        self._ledger.take_changed()
+
+    def is_bound(self, uid: str) -> bool:
+        return uid in self._ledger.residents and uid not in self.pending
+
+    def claim(self, uid: str, node: str, holdings: tuple[Holding, ...]) -> str | None:
+        """Counts a pending pod as on the node from now on, or says why it cannot be."""
+        self.release(uid)
+        resident = Resident(read_pod(self.pending[uid]), node, holdings)
+        if not (objection := self._objection(resident)):
+            self._ledger.add(resident)
+        return objection
+
+    def release(self, uid: str) -> None:
+        """Drops a claim. A pod that is seen to be bound stays."""
+        if uid in self.pending:
+            self._ledger.discard(uid)
+
+    def _objection(self, resident: Resident) -> str | None:
+        account = self._ledger.accounts.get(resident.node)
+        if not account or not account.row.node:
+            return "the node does not exist"
+        room = account.room
+        if cause := objection_before_devices(room, resident.pod.shape.demand):
+            return cause
+        if room.devices and resident.fences():
+            return "the node has a Device object, and the grant names no device"
+        state = zip(room.devices.layout.units, room.devices.free, strict=True) if room.devices else ()
+        units = {(unit.kind, unit.minor): (unit, free) for unit, free in state}
+        for holding in resident.holdings:
+            device = f"{holding.kind} {holding.minor}"
+            unit, free = units.pop((holding.kind, holding.minor), (None, None))
+            if not unit or not free or not unit.healthy:
+                return f"{device} is missing or unhealthy"
+            if not with_both_memory_forms(holding.amounts, unit).fit_in(free):
+                return f"{device} is taken"
+            if holding.vfs and not account.taken_vfs().isdisjoint(holding.vfs):
+                return f"a VF of {device} is taken"
+        return None

@@ -1,0 +1,169 @@
+"""One step of the allocation agent, with no I/O: input messages in, one transaction's records out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import orjson
+
+from connectors.kafka import messages
+from connectors.kafka.messages import BadMessage, Incoming, Outgoing
+from connectors.logs.records import Record, as_record
+from streams.allocation.engine import DECISIONS_PER_TICK, Engine
+from streams.journal import checkpoint, entries
+from streams.journal.checkpoint import Checkpoint
+from streams.journal.player import Player
+from streams.model.decision import Decision
+from streams.model.fields import Json, dig
+from streams.model.instants import SECOND, format_time
+from streams.model.policy import Policy
+
+INPUTS = (messages.TOPOLOGY, messages.PODS, messages.OUTCOMES)
+SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
+
+
+@dataclass(slots=True)
+class Transaction:
+    time: str
+    records: list[Outgoing] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+
+
+class Allocator:
+    def __init__(
+        self, policy: Policy, state: dict[str, Json], spans: Mapping[str, range], now: int, tombstones_last: int
+    ) -> None:
+        """`state` is the state topic, and `spans` the offsets that each input topic holds at start-up."""
+        self.checkpoint = saved = Checkpoint(**state.pop(checkpoint.KEY, {}))
+        self._player = Player(policy, state)
+        self._ends = {topic: span.stop for topic, span in spans.items()}
+        self._announced = False
+
+        # Deletions may have been compacted away unread, or a topic made anew. Then the compacted
+        # topics are read from their start, and whatever they no longer have has ended.
+        replaced = [topic for topic in INPUTS if saved.offsets.get(topic, 0) > spans[topic].stop]
+        self.rebuilding = bool(state) and (bool(replaced) or now - saved.caught_up_at > tombstones_last)
+        self._unconfirmed_pods = set(self.engine.state.entries if self.rebuilding else ())
+        self._unconfirmed_nodes = set(self.engine.state.ledger.accounts if self.rebuilding else ())
+        if self.rebuilding:
+            saved.offsets, saved.synced, saved.caught_up_at = {}, {}, 0
+        saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
+
+    @property
+    def engine(self) -> Engine:
+        return self._player.engine
+
+    @property
+    def ready(self) -> bool:
+        """Nothing is decided on a part of the cluster."""
+        offsets = self.checkpoint.offsets
+        return self.checkpoint.all_synced and all(offsets[topic] >= end for topic, end in self._ends.items())
+
+    def next_step(self) -> int | None:
+        """When to step even if no input comes."""
+        if not self._announced:
+            return 0
+        return (0 if self.engine.busy else self.engine.next_timer) if self.ready else None
+
+    def step(self, batch: Sequence[Incoming], now: int) -> Transaction:
+        saved = self.checkpoint
+        saved.time = now = max(now, saved.time + 1)
+        out = Transaction(format_time(now))
+        self._announce(out, now)
+        for message in batch:
+            if message.offset >= saved.offsets[message.topic]:
+                saved.offsets[message.topic] = message.offset + 1
+                try:
+                    self._take(out, message)
+                except BadMessage as error:
+                    out.records.append(messages.dead_letter(message, str(error), out.time))
+        if self.ready:
+            saved.caught_up_at = now
+            self._end_unconfirmed(out)
+            self._play(out, entries.TICK, limit=DECISIONS_PER_TICK)
+        saved.idle = self.ready and not self.engine.busy
+
+        out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
+        rows = self.engine.state.take_changed_rows() | {checkpoint.KEY: saved.to_dict()}
+        out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
+        return out
+
+    def _announce(self, out: Transaction, now: int) -> None:
+        """A journal can be replayed from any snapshot, so it outlives the expiry of its head."""
+        due = now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL
+        if self._announced and not due:
+            return
+        policy = self._player.policy.model_dump(mode="json", by_alias=True)
+        if due:
+            rows = self.engine.state.rows()
+            self._play(out, entries.SNAPSHOT, policy=policy, rows=len(rows))
+            for key, row in rows.items():
+                self._play(out, entries.ROW, key=key, row=row)
+            self.checkpoint.snapshot_at = now
+        else:
+            self._play(out, entries.POLICY, policy=policy)
+        self._announced = True
+
+    def _play(self, out: Transaction, entry_type: str, **fields: object) -> None:
+        entry = entries.entry(entry_type, out.time, **fields)
+        record = as_record(messages.JOURNAL, 0, entry)
+        if not isinstance(record, Record):
+            raise BadMessage("it holds an object of a kind that we do not use")
+        out.decisions += self._player.play(record)
+        out.records.append(Outgoing(messages.JOURNAL, None, orjson.dumps(entry)))
+
+    def _take(self, out: Transaction, message: Incoming) -> None:
+        if message.topic == messages.OUTCOMES:
+            self._take_outcome(out, messages.json_object(message))
+        elif messages.is_mark(message.key):
+            self.checkpoint.note(messages.read_mark(message))
+        elif message.topic == messages.TOPOLOGY:
+            row = {} if message.value is None else messages.json_object(message)
+            for event_type, item in list(self._node_events(message, row)):
+                self._play(out, event_type, object=item)
+            self._unconfirmed_nodes.discard(message.key)
+        elif message.value is None:
+            self._end_pod(out, message.key)
+        else:
+            record = messages.watch_event(message)
+            self._play(out, record.type, object=record.item)
+            self._unconfirmed_pods.discard(message.key)
+            if fault := self._player.fault:
+                raise BadMessage(fault)
+
+    def _take_outcome(self, out: Transaction, outcome: Json) -> None:
+        if outcome.get("type") != "bind-failed" or not all(
+            isinstance(outcome.get(key), str) for key in ("uid", "decision")
+        ):
+            raise BadMessage("not an outcome")
+        self._play(out, entries.OUTCOME, outcome=outcome)
+
+    def _node_events(self, message: Incoming, row: Json) -> Iterator[tuple[str, Json]]:
+        """The Node and Device events that bring the engine's row to this one."""
+        name = message.key
+        for part, kind in (("node", "Node"), ("device", "Device")):
+            item = row.get(part)
+            is_ours = dig(item, "kind") == kind and dig(item, "metadata", "name") == name
+            if message.value is not None and not (part in row and (is_ours or item in (None, {}))):
+                raise BadMessage(f"not the topology row of {name}")
+        node, device, known = row.get("node"), row.get("device"), self._player.row(name).to_dict()
+        # A row cannot go back to never having had a Device, so such a node starts afresh.
+        if known["node"] and (not node or (device is None and known["device"] is not None)):
+            yield "DELETED", entries.named("Node", name)
+            known = {"node": None, "device": None}
+        if node and node != known["node"]:
+            yield "MODIFIED" if known["node"] else "ADDED", node
+        if node and device != known["device"]:
+            changed = "MODIFIED" if known["device"] else "ADDED"
+            yield (changed, device) if device else ("DELETED", entries.named("Device", name))
+
+    def _end_pod(self, out: Transaction, uid: str) -> None:
+        if entry := self.engine.state.entries.get(uid):
+            pod = entry.pod
+            self._play(out, "DELETED", object=entries.named("Pod", pod.name, namespace=pod.namespace, uid=uid))
+
+    def _end_unconfirmed(self, out: Transaction) -> None:
+        for uid in sorted(self._unconfirmed_pods):
+            self._end_pod(out, uid)
+        for name in sorted(self._unconfirmed_nodes):
+            self._play(out, "DELETED", object=entries.named("Node", name))
+        self._unconfirmed_pods, self._unconfirmed_nodes = set(), set()

@@ -1,0 +1,60 @@
+"""Plays journal entries into an engine. A live run decides only by playing what it writes."""
+
+from pydantic import ValidationError
+
+from connectors.logs.records import WITH_OBJECT, Record
+from streams.allocation.engine import Engine, Event
+from streams.journal import entries
+from streams.model.decision import Decision
+from streams.model.events import BindFailed, end_of
+from streams.model.fields import Invalid, Json, integer, mapping, shown, text
+from streams.model.instants import read_time
+from streams.model.pod import Pod, metadata_text, read_pod
+from streams.model.policy import Policy
+from streams.topology.join import joined
+from streams.topology.row import NodeRow
+
+
+class Player:
+    def __init__(self, policy: Policy, rows: dict[str, Json]) -> None:
+        self.policy = policy
+        self.engine = Engine(policy, rows)
+        self.fault = ""  # why the pod of the latest event could not be read
+
+    def play(self, record: Record) -> list[Decision]:
+        """Raises Invalid for an entry that cannot be played."""
+        entry = record.entry or {}
+        if record.type == entries.TICK:
+            return self.engine.tick(read_time(record.time, "time"), integer(entry.get("limit"), "limit"))
+        if event := self._event(record):
+            self.fault = event.fault if isinstance(event, Pod) else ""
+            self.engine.apply(event)
+        elif record.type in (entries.POLICY, entries.SNAPSHOT):
+            if (policy := recorded_policy(entry)) != self.policy:
+                self.policy, self.engine = policy, Engine(policy, self.engine.state.rows())
+        elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
+            raise Invalid(f"a journal has no entries of type {shown(record.type)}")
+        return []
+
+    def _event(self, record: Record) -> Event | None:
+        if record.type == entries.OUTCOME:
+            outcome = mapping((record.entry or {}).get("outcome"), "outcome")
+            uid, decision = text(outcome.get("uid"), "uid"), text(outcome.get("decision"), "decision")
+            return BindFailed(uid, decision, read_time(record.time, "time"))
+        if record.type not in WITH_OBJECT:
+            return None
+        item, deleted = record.item, record.type == "DELETED"
+        if item["kind"] == "Pod":
+            return end_of(metadata_text(item, "uid"), item, deleted) or read_pod(item)
+        return joined(self.row(metadata_text(item, "name")), item, deleted)
+
+    def row(self, name: str) -> NodeRow:
+        account = self.engine.state.ledger.accounts.get(name)
+        return account.row if account else NodeRow(name)
+
+
+def recorded_policy(entry: Json) -> Policy:
+    try:
+        return Policy.model_validate(entry.get("policy"))
+    except ValidationError as error:
+        raise Invalid(f"the recorded policy is not valid: {error.errors()[0]['msg']}") from None

@@ -1,0 +1,91 @@
+"""One step of the topology agent, with no I/O: Node and Device events in, changed rows out."""
+
+from collections.abc import Mapping, Sequence
+
+import orjson
+
+from connectors.kafka import messages
+from connectors.kafka.messages import BadMessage, Incoming, Mark, Outgoing
+from streams.journal.entries import named
+from streams.model.pod import metadata_text
+from streams.topology.join import joined
+from streams.topology.row import NodeRow
+
+INPUTS = (messages.NODES, messages.DEVICES)
+
+_KIND_ON = {topic: kind for kind, topic in messages.TOPIC_OF_KIND.items()}
+
+
+class TopologyFold:
+    """Reads its topics from their start, and publishes nothing until it has reached their end.
+
+    So a row never steps back when input is repeated, and a deletion that was compacted away is found.
+    """
+
+    def __init__(self, published: Mapping[str, bytes], spans: Mapping[str, range]) -> None:
+        """`published` is the table, which the caller keeps up to date with the rows that it sends."""
+        self.offsets = {topic: span.start for topic, span in spans.items()}
+        self._ends = {topic: span.stop for topic, span in spans.items()}
+        self._published = published
+        self._rows: dict[str, NodeRow] = {}
+        self._names: dict[tuple[str, str], str] = {}  # by topic and UID, for tombstones
+        self._changed = {key for key in published if not messages.is_mark(key)}
+        self._marks: tuple[dict[str, Mark], dict[str, Mark]] = {}, {}  # SYNCING and SYNCED, by kind
+
+    @property
+    def caught_up(self) -> bool:
+        return all(self.offsets[topic] >= end for topic, end in self._ends.items())
+
+    def step(self, batch: Sequence[Incoming], time: str) -> list[list[Outgoing]]:
+        """What to send, in stages. Each must have arrived before the next, so that marks enclose rows."""
+        records = []
+        for message in batch:
+            self.offsets[message.topic] = message.offset + 1
+            try:
+                self._take(message)
+            except BadMessage as error:
+                records.append(messages.dead_letter(message, str(error), time))
+        if not self.caught_up:
+            return [records]
+        records += filter(None, map(self._update, sorted(self._changed)))
+        opening, closing = ([mark.to(messages.TOPOLOGY, time) for mark in marks.values()] for marks in self._marks)
+        self._changed, self._marks = set(), ({}, {})
+        return [opening, records, closing]
+
+    def _take(self, message: Incoming) -> None:
+        if messages.is_mark(message.key):
+            mark = messages.read_mark(message)
+            self._marks[True].pop(mark.kind, None)
+            self._marks[mark.synced][mark.kind] = mark
+            return
+        kind, place = _KIND_ON[message.topic], (message.topic, message.key)
+        if message.value is not None:
+            record = messages.watch_event(message)
+            item, deleted = record.item, record.type == "DELETED"
+        elif place in self._names:
+            item, deleted = named(kind, self._names[place], uid=message.key), True
+        else:
+            return
+        name = self._names[place] = metadata_text(item, "name")
+        if deleted:
+            del self._names[place]
+        row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), item, deleted)
+        self._changed.add(name)
+        if (part := row.node if kind == "Node" else row.device) and part.fault and not deleted:
+            raise BadMessage(part.fault)
+
+    def _update(self, name: str) -> Outgoing | None:
+        """None if the table's row schedules just as this one does."""
+        row, published = self._rows.get(name, NodeRow(name)), self._read(name)
+        if row.device is None and published and published.device is not None:
+            row = row.with_device({})  # It had one, whose events are gone.
+        if not row.node and not (row.device and row.device.units):
+            self._rows.pop(name, None)
+            return Outgoing(messages.TOPOLOGY, name, None) if name in self._published else None
+        return None if row == published else Outgoing(messages.TOPOLOGY, name, orjson.dumps({"v": 1} | row.to_dict()))
+
+    def _read(self, name: str) -> NodeRow | None:
+        try:
+            return NodeRow.from_dict(orjson.loads(self._published[name]))
+        except (KeyError, TypeError, AttributeError, ValueError):
+            return None  # Absent, or not ours; either way it is written over.

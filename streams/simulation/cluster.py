@@ -1,0 +1,75 @@
+"""The stand-in cluster as a connector would see it, for feeding a log through Kafka."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import orjson
+
+from connectors.kubernetes.changes import Change
+from connectors.logs.records import Record
+from streams.allocation.engine import Event
+from streams.model import names
+from streams.model.decision import Decision
+from streams.model.events import PodEnded
+from streams.model.fields import Json, dig
+from streams.model.pod import Pod, metadata_text
+from streams.simulation.api_server import ApiServer
+from streams.simulation.timeline import EndOfInstant, Report, instants
+from streams.topology.row import NodeRow
+
+
+class StandInCluster:
+    def __init__(self, scheduler_name: str, report: Report) -> None:
+        self._api_server, self._report = ApiServer(scheduler_name, report), report
+        self._objects: dict[tuple[str, str], Json] = {}  # by kind, and a pod's UID or a node's name
+        self._bindings: dict[str, Decision] = {}
+
+    def instants(self, logs: Sequence[Iterable[Record]]) -> Iterator[tuple[int, list[Change]]]:
+        events: list[Event | None] = []
+        for step in instants(logs, self._report):
+            if not isinstance(step, EndOfInstant):
+                events.append(self._api_server.accept(step))
+                continue
+            events += self._api_server.end_instant(step.time)
+            yield step.time, [change for event in filter(None, events) for change in self._changes(event)]
+            events = []
+
+    def bind(self, decisions: Iterable[Decision]) -> list[Change]:
+        changes: list[Change] = []
+        for decision in decisions:
+            if decision.type == "reserve" and (pod := self._objects.get(("Pod", decision.uid))):
+                self._bindings[decision.uid] = decision
+                changes += self._set("Pod", decision.uid, self._bound(pod))
+        return changes
+
+    def _changes(self, event: Event) -> Iterator[Change]:
+        if isinstance(event, Pod) and (event.node or not event.fault):
+            yield from self._set("Pod", event.uid, self._bound(orjson.loads(event.source)))
+        elif isinstance(event, PodEnded) and (pod := self._objects.pop(("Pod", event.uid), None)):
+            self._bindings.pop(event.uid, None)
+            yield "DELETED", (pod | {"status": {"phase": "Succeeded"}} if event.reason == "finished" else pod)
+        elif isinstance(event, NodeRow):
+            row = event.to_dict()
+            for kind, item in (("Node", row["node"]), ("Device", row["device"])):
+                if item:
+                    item["metadata"] |= {
+                        "name": event.name,
+                        "uid": metadata_text(item, "uid") or f"{kind}-{event.name}",
+                    }
+                yield from self._set(kind, event.name, item)
+
+    def _set(self, kind: str, key: str, item: Json | None) -> Iterator[Change]:
+        before = self._objects.pop((kind, key), None)
+        if before and dig(item, "metadata", "uid") != dig(before, "metadata", "uid"):
+            yield "DELETED", before
+            before = None
+        if item:
+            self._objects[kind, key] = item
+            if item != before:
+                yield "MODIFIED" if before else "ADDED", item
+
+    def _bound(self, pod: Json) -> Json:
+        if (decision := self._bindings.get(metadata_text(pod, "uid"))) is None:
+            return pod
+        allocated = {names.ALLOCATED: orjson.dumps(decision.devices or {}).decode()}
+        metadata = pod["metadata"] | {"annotations": (pod["metadata"].get("annotations") or {}) | allocated}
+        return pod | {"metadata": metadata, "spec": pod["spec"] | {"nodeName": decision.node}}

@@ -1,0 +1,54 @@
+"""`topostream tail`: a topic's records as they come."""
+
+import sys
+from collections import deque
+from contextlib import suppress
+
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import DECISIONS, Incoming
+from connectors.kafka.reading import open_reader, spans_of
+from connectors.kafka.topics import require_topic
+from streams.binding.orders import read_order
+from streams.model.decision import Decision
+from streams.model.device_text import describe_devices
+from topostream.terminal import printable
+
+
+async def tail(broker: Broker, topic: str, last: int | None, follow: bool, raw: bool) -> None:
+    """Starts with the `last` records, or with all."""
+    await broker.reach()
+    await require_topic(broker, topic)
+    span = (await spans_of(broker, [topic], committed=True))[topic]
+    async with open_reader(broker, topic) as reader, broker.watched():
+        # Each record may be followed by a transaction's marker, or by a tombstone.
+        reader.seek(span.start if last is None else max(span.start, span.stop - 2 * last - 2))
+        recent: deque[Incoming] = deque(maxlen=last)
+        async for message in reader.until(span.stop):
+            if last is None or message.offset >= span.stop:
+                _show([*recent, message], raw)
+                recent.clear()
+            elif message.value is not None:
+                recent.append(message)
+        _show(list(recent), raw)
+        while follow:
+            _show(await reader.batch(), raw)
+
+
+def _show(batch: list[Incoming], raw: bool) -> None:
+    for message in batch:
+        if message.value is None:
+            continue
+        if not sys.stdout.isatty():
+            sys.stdout.buffer.write(message.value + b"\n")
+            continue
+        line = message.value.decode(errors="replace")
+        if message.topic == DECISIONS and not raw:
+            with suppress(ValueError):
+                line = _in_words(read_order(message.value).decision)
+        print(printable(line))
+    sys.stdout.flush()
+
+
+def _in_words(decision: Decision) -> str:
+    details = decision.node, describe_devices(decision.devices), decision.alignment, decision.reason, decision.message
+    return "  ".join([decision.time, f"{decision.type:13}", decision.pod, *(str(each) for each in details if each)])

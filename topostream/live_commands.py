@@ -1,0 +1,160 @@
+"""The commands that talk to Kafka or Kubernetes. They import those clients only when they run."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from connectors.kafka import messages
+from connectors.kafka.security import read_security
+from connectors.logs.problems import InputError
+from connectors.logs.reader import read_log
+from connectors.trouble import Misconfigured
+from streams.model.policy import Policy
+from topostream.policy_file import load_policy, without_effect
+from topostream.terminal import console, fail, say
+
+if TYPE_CHECKING:
+    from connectors.kafka.broker import Broker
+
+_KAFKA = typer.Option("--kafka", metavar="HOST:PORT", envvar="TOPOSTREAM_KAFKA", help="Brokers, with commas between.")
+Prefix = Annotated[
+    str, typer.Option(metavar="NAME", envvar="TOPOSTREAM_PREFIX", help="Topics are NAME.pods and so on.")
+]
+Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: in-cluster credentials, or kubectl's.")]
+
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class Role(StrEnum):
+    CONNECTORS = "connectors"
+    TOPOLOGY = "topology"
+    ALLOCATION = "allocation"
+    BINDER = "binder"
+
+
+def run(
+    kafka: Annotated[str, _KAFKA],
+    kubeconfig: Kubeconfig = None,
+    policy: Annotated[str | None, typer.Option(metavar="FILE", help="A policy in YAML.")] = None,
+    prefix: Prefix = "topostream",
+    role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
+    simulate: Annotated[
+        list[str] | None, typer.Option(metavar="LOG", help="Feed a log in place of Kubernetes; may be repeated.")
+    ] = None,
+    speed: Annotated[
+        float | None, typer.Option(min=0.001, metavar="N", help="Seconds of the log each second. Default: no pauses.")
+    ] = None,
+    replication: Annotated[
+        int | None, typer.Option(min=1, max=32, metavar="N", help="Of new topics. Default: 3, or all the brokers.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For health and metrics. Default: 127.0.0.1:9464.")
+    ] = None,
+    lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the Leases are.")] = "topostream",
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show the client libraries' logs too.")] = False,
+) -> None:
+    """Schedule a live cluster, through Kafka."""
+    with _clear_errors():
+        roles = [str(each) for each in Role if not role or each in role]
+        if simulate:
+            roles = _simulated(roles, simulate, kubeconfig)
+        elif speed:
+            raise Misconfigured("--speed goes with --simulate")
+        if not _NAMESPACE.fullmatch(lease_namespace):
+            raise Misconfigured("--lease-namespace must be the name of a namespace")
+        chosen = load_policy(policy) if policy else Policy()
+        if ignored := without_effect(chosen):
+            say(console(stderr=True), f"warning: not acted on by this release: {', '.join(ignored)}", "yellow")
+        broker = _broker(kafka, prefix)
+
+        from streams.agents.worker import Worker, WorkerSettings
+        from topostream.service import serve
+
+        settings = WorkerSettings(
+            roles=roles,
+            policy=chosen,
+            kubeconfig=kubeconfig,
+            lease_namespace=lease_namespace,
+            replication=replication,
+            listen=listen,
+            simulate=simulate or (),
+            speed=speed,
+        )
+        serve(Worker(broker, settings).run(), verbose)
+
+
+def tail(
+    kafka: Annotated[str, _KAFKA],
+    topic: Annotated[str, typer.Argument(metavar="[TOPIC]", help=", ".join(messages.TOPICS))] = messages.DECISIONS,
+    prefix: Prefix = "topostream",
+    last: Annotated[int, typer.Option(min=0, metavar="N", help="Start with this many earlier records.")] = 10,
+    from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Start with all of them.")] = False,
+    follow: Annotated[bool, typer.Option(help="Go on with new records.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON on a terminal too.")] = False,
+) -> None:
+    """Print decisions, or another topic, as they come."""
+    with _clear_errors():
+        broker = _broker(kafka, prefix)
+        if (short := broker.short_name(topic)) not in messages.TOPICS:
+            raise Misconfigured(f"the topic must be one of {', '.join(messages.TOPICS)}")
+
+        from topostream import following
+        from topostream.service import serve
+
+        serve(following.tail(broker, short, None if from_beginning else last, follow, as_json))
+
+
+def record(
+    out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it; - is stdout.")],
+    kafka: Annotated[str | None, _KAFKA] = None,
+    kubeconfig: Annotated[str | None, typer.Option(metavar="FILE", help="Record this cluster instead.")] = None,
+    prefix: Prefix = "topostream",
+    seconds: Annotated[float | None, typer.Option(min=0, metavar="N", help="Stop recording a cluster then.")] = None,
+) -> None:
+    """Save the journal from Kafka; or, given a kubeconfig, record a cluster to an event log."""
+    with _clear_errors():
+        if not kafka and not kubeconfig:
+            raise Misconfigured("give --kafka to save the journal, or --kubeconfig to record a cluster")
+        if kubeconfig and kafka not in (None, os.environ.get("TOPOSTREAM_KAFKA")):
+            raise Misconfigured("give --kafka or --kubeconfig, not both")
+
+        from topostream import recording
+        from topostream.service import serve
+
+        if kafka and not kubeconfig:
+            serve(recording.record_journal(_broker(kafka, prefix), out))
+        else:
+            serve(recording.record_cluster(kubeconfig, out, seconds))
+
+
+def _simulated(roles: list[str], logs: list[str], kubeconfig: str | None) -> list[str]:
+    if kubeconfig:
+        raise Misconfigured("--simulate takes the place of --kubeconfig; give one of them")
+    for path in filter(lambda path: os.path.isfile(path) or not (path == "-" or os.path.exists(path)), logs):
+        with closing(read_log(path)) as records:
+            next(records, None)  # An unreadable file is refused before any topic is touched.
+    agents = [role for role in roles if role not in (Role.CONNECTORS, Role.BINDER)]
+    return [*agents, "simulator"] if Role.CONNECTORS in roles else agents
+
+
+def _broker(kafka: str, prefix: str) -> "Broker":
+    from connectors.kafka.broker import Broker
+
+    return Broker(kafka, prefix, read_security(os.environ))
+
+
+@contextmanager
+def _clear_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, Misconfigured) as error:
+        fail(str(error))
+    except BrokenPipeError:
+        raise  # The reader has what it wanted; Typer exits quietly.
+    except OSError as error:
+        fail(str(error))

@@ -1,0 +1,45 @@
+"""Runs a live command: its log lines, its signals and its errors."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from connectors.kafka.broker import NOT_AUTHORIZED
+from connectors.trouble import Misconfigured, first_cause, log
+from topostream.terminal import printable
+
+
+class _Lines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        source = "" if record.name == log.name else f"{record.name}: "
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+        return f"{stamp}.{int(record.msecs):03}Z {record.levelname.lower():7} {source}{printable(record.message)}"
+
+
+def serve(command: Coroutine[Any, Any, None], verbose: bool = False) -> None:
+    """Returns when the command ends, or has tidied up after SIGTERM or SIGINT."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines())
+    # The libraries report each retry. Their debug level is never on, since it prints whole requests.
+    logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL + 1, handlers=[handler])
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+    try:
+        asyncio.run(_until_signalled(command))
+    except Exception as group:
+        error = first_cause(group)
+        if isinstance(error, NOT_AUTHORIZED):
+            raise Misconfigured(f"the Kafka user lacks a right: {error}") from None
+        raise error from None
+
+
+async def _until_signalled(command: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(command)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
