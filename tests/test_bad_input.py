@@ -41,6 +41,8 @@ BAD_LINES = {
     "comment": ("// the night shift", "JSON has no comments"),
     "misspelt kind": ('{"kind":"pod"}', "must be spelled Pod"),
     "bracketed log line": ("[INFO] restarting", "not valid JSON"),
+    "rotation notice": ("--- log rotated ---", "not valid JSON"),
+    "hole of a truncated log": ("\0" * 4096, "not valid JSON"),
     "number": ("42", "neither a Kubernetes object nor a watch event"),
     "not a number": ('{"type":"TICK","time":NaN}', "not valid JSON"),
     "no kind": ("{}", "no kind"),
@@ -68,7 +70,11 @@ BAD_DOCUMENTS = {
     "control character": ("kind: Pod\nmetadata: \x00", 2, "control character"),
     "alias without anchor": ("kind: *nothing", 1, "no anchor"),
     "alias of itself": ("kind: &loop [*loop]", 1, "no anchor"),
-    "alias bomb": (BOMB, 7, "limit of 1,000,000 values"),
+    "alias bomb": (BOMB, 7, "aliases add more text"),
+    "aliases of a long text": (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 4000}]", 2, "aliases add more text"),
+    "limits beside resources": ("kind: Pod\nspec:\n  containers:\n  - resources:\n    limits: {}", 1, "indentation"),
+    "spec under metadata": ("kind: Pod\nmetadata:\n  name: x\n  spec: {}", 1, "indentation"),
+    "misspelt field": ("kind: Pod\nspec: {nodeselector: {}}", 1, "must be spelled nodeSelector"),
     "deep": ("kind: " + "[" * 200_000, 1, "limit of 200 levels"),
     "deep by aliases": ("a: &a " + "[" * 150 + "]" * 150 + "\nb: " + "[" * 150 + "*a" + "]" * 150, 2, "limit of 200"),
     "large": ("kind: " + "x" * 9 * 2**20, 1, "limit of 8 MiB"),
@@ -108,6 +114,33 @@ def test_each_of_several_bad_lines_is_reported(replayed):
     lines, summary = replayed(NODE + 'oops\n{"type":\n' + "  " + LAST + "oops\n")
 
     assert (lines, [problem.line for problem in summary.problems]) == (["last -> a"], [2, 3, 5])
+
+
+def test_a_stray_document_separator_does_not_turn_a_log_into_yaml(replayed):
+    lines, summary = replayed(NODE + NODE + "---\n" + LAST)
+
+    assert (lines, only_problem(summary).line) == (["last -> a"], 3)
+
+
+def test_a_bound_pod_with_a_bad_time_still_counts(replayed):
+    holder = event(running("old", gpus=[0])) | {"time": "noon"}
+    lines, summary = replayed(NODE + json_lines(device("a", "gg"), holder, pod("x", {GPU: 1})))
+
+    assert (lines, only_problem(summary).line) == (["x -> a gpu 1"], 3)
+
+
+@pytest.mark.parametrize(
+    ("pods", "cause"),
+    [
+        ((pod("last"), pod("copy", uid="uid-last")), "its UID is that of default/last"),
+        ([changed(pod("last", {"cpu": n}), "metadata.uid", None) for n in (999, 1)], "same name"),
+    ],
+)
+def test_a_pod_that_collides_with_another_is_reported(pods, cause, replayed):
+    lines, summary = replayed(NODE + json_lines(*pods))
+
+    assert lines == ["last -> a"]
+    assert cause in only_problem(summary).cause
 
 
 def test_a_bad_value_among_indented_ones(replayed):
@@ -151,10 +184,11 @@ def test_a_name_that_is_not_utf8_is_reported(replayed):
         (json.dumps({"items": [node(), pod("x")]}, indent=2)[:-300], r"log-1:\d\d: not valid JSON: it is cut off"),
         (json.dumps({"items": [node(), pod("x")]})[:-1], "log-1:1: not valid JSON: it is cut off"),
         ("items:\n- {kind: Node}\n- kind: Pod\n   x: y\n", "log-1:4: not valid YAML"),
+        ("apiVersion: v1\nitems:\n- {kind: Node}\n- kind: Pod\n", "log-1:5: the dump is cut off"),
         (gzip.compress((NODE * 9).encode())[:-12], "gzip data is cut off"),
         (b"\x1f\x8b" + b"\x08" * 40, "gzip data is cut off or damaged"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_file(content, message, replayed):
     with pytest.raises(InputError, match=message):

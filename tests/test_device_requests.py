@@ -105,8 +105,11 @@ def test_apply_for_all_leaves_out_an_unhealthy_nic_but_waits_for_a_busy_one():
         ({RDMA: 1}, hint(rdma={"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "needs values"),
         ({GPU: 1}, {JOINT_ALLOCATE: '{"deviceTypes":"gpu"}'}, "deviceTypes"),
         ({GPU: 1}, {JOINT_ALLOCATE: '{"requiredScope":"SameNUMA"}'}, "requiredScope"),
-        ({GPU: 1}, {JOINT_ALLOCATE: '{"deviceTypes":["GPU"]}'}, "lower-case"),
-        ({RDMA: 1}, hint(RDMA={"vfSelector": {}}), "lower-case"),
+        ({GPU: 1}, {JOINT_ALLOCATE: '{"deviceTypes":["gpu","rmda"]}'}, "one of gpu, rdma, fpga"),
+        ({GPU: 1}, {JOINT_ALLOCATE: '{"requiredScpe":"SamePCIe"}'}, "'requiredScpe'"),
+        ({GPU: 1, RDMA: 1}, {JOINT_ALLOCATE: '{"requiredScope":"SamePCIe"}'}, "needs deviceTypes"),
+        ({RDMA: 1}, hint(rdma={"vfSelectr": {}}), "'vfSelectr'"),
+        ({RDMA: 1}, hint(RDMA={"vfSelector": {}}), "one of gpu, rdma, fpga"),
         ({GPU: 1}, {PARTITION_SPEC: '{"ringBusBandwidth":"fast"}'}, "ringBusBandwidth"),
         (
             {GPU: 1, RDMA: 1, FPGA: 1},

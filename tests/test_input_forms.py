@@ -31,6 +31,7 @@ FORMS = {
     "yaml dump": yaml.safe_dump(LIST),
     "yaml watch": yaml.safe_dump_all(EVENTS),
     "manifests": "# a comment\n---\n" + yaml.safe_dump_all(OBJECTS) + "---\n# nothing here\n...\n",
+    "yaml with its version": yaml.safe_dump_all(OBJECTS, version=(1, 1), explicit_end=True),
     "flow-style manifests": yaml.safe_dump_all(OBJECTS, default_flow_style=True, explicit_start=True),
     "json manifests between ---": "\n---\n".join(json.dumps(item) for item in OBJECTS),
 }
@@ -173,8 +174,15 @@ class TestTime:
     def test_a_tick_moves_the_clock(self, replayed):
         assert replayed(json_lines(event(node(), second=0), event(None, "TICK", 3600)))[1].end == "2026-01-01T01:00:00Z"
 
-    def test_an_event_from_the_past_is_applied_now_and_reported(self, replayed):
-        lines, summary = replayed(json_lines(event(node(), second=9), event(pod("x"), second=3)))
+    def test_lines_out_of_order_are_put_in_order(self, replayed):
+        times = {"far": 80_000, "second": 20, "first": 10, "third": 30}
+        log = json_lines(event(node(), second=0), *(event(pod(name), second=time) for name, time in times.items()))
+
+        assert replayed(log, strict=True)[0] == ["first -> a", "second -> a", "third -> a", "far -> a"]
+
+    def test_an_event_from_too_far_back_is_applied_late_and_reported(self, replayed):
+        ticks = (event(None, "TICK", second) for second in range(10, 1020))
+        lines, summary = replayed(json_lines(event(node(), second=9), *ticks, event(pod("x"), second=3)))
 
         assert lines == ["x -> a"]
-        assert [(each.line, each.cause[:14]) for each in summary.problems] == [(2, "time goes back")]
+        assert [(each.line, each.cause[:14]) for each in summary.problems] == [(1012, "time goes back")]

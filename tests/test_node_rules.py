@@ -224,3 +224,11 @@ def test_a_running_pods_anti_affinity_is_not_ignored():
     assert cluster.add(pod("y", labels={"app": "db"})) == ["y -> a"]
     assert cluster.add(pod("z", labels={"app": "web"}, namespace="other")) == ["other/z -> a"]
     assert cluster.delete(loner) == ["x -> a"]
+
+
+def test_a_repelled_pod_does_not_hold_up_others_of_its_shape():
+    holder = pod("holder", nodeName="a")
+    cluster = Cluster(node(room={"pods": 1}), holder, pod("x", labels={"app": "web"}), pod("y"))
+    cluster.add(pod("loner", nodeName="b", affinity={"podAntiAffinity": {REQUIRED: [TERM]}}))
+
+    assert cluster.delete(holder) == ["x waits: unsupported anti-affinity of default/loner", "y -> a"]

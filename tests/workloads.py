@@ -10,6 +10,7 @@ from tests.objects import (
     PERCENT,
     RATIO,
     RDMA,
+    REQUIRED,
     SAME_PCIE,
     SHARED,
     VF,
@@ -23,6 +24,7 @@ from tests.objects import (
 )
 
 LAYOUTS = ("ggnn ggnn | ggnn ggnn", "gn gn | gn gN", "ggggnn | gggg", "g g nn | g g nn", "ggn Ggn")
+SHUNS_DB = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": "db"}}}]}}
 
 
 def random_pod(rng, name):
@@ -37,6 +39,7 @@ def random_pod(rng, name):
         )
         asked, annotations = asked | {RDMA: nics}, annotations | rng.choice([{}, JOINT, SAME_PCIE])
     spec = rng.choice([{}, {}, {"priority": 5}, {"nodeSelector": {"zone": "0"}}, {"resourceClaims": [{"name": "c"}]}])
+    spec |= {"labels": {"app": rng.choice(["db", "web", "web"])}}
     return pod(name, asked | {"cpu": rng.choice([1, 8, 24])}, annotations, **spec)
 
 
@@ -62,6 +65,8 @@ def random_instants(seed, length=60, well_planned=None):
             item = random_pod(rng, f"p{second}-{index}")
             if rng.random() < 0.05:
                 item = pod(f"stranger-{second}-{index}", {GPU: 1}, nodeName=rng.choice(list(servers)))
+            elif rng.random() < 0.03:
+                item = pod(f"loner-{second}-{index}", nodeName=rng.choice(list(servers)), affinity=SHUNS_DB)
             alive.append(item)
             changes.append((item, "ADDED"))
         if rng.random() < 0.25:

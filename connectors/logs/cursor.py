@@ -33,6 +33,8 @@ class Cursor:
     def __init__(self, name: str, stream: TextIO) -> None:
         self.name = name
         self.line = 1
+        self.consumed = 0  # characters
+        self.aliased = 0  # characters that YAML aliases have added to those
         self._stream = stream
         self._buffer = ""
         self._start = 0
@@ -71,6 +73,7 @@ class Cursor:
     def advance(self, count: int) -> None:
         self.line = self.line_at(count)
         self._start += count
+        self.consumed += count
 
     def line_at(self, offset: int) -> int:
         return self.line + self._buffer.count("\n", self._start, self._start + offset)
@@ -108,7 +111,9 @@ def open_cursor(path: str, on_read: OnRead = None) -> Iterator[Cursor]:
             data: Any = io.BufferedReader(_Counting(source, on_read), _CHUNK)
             if data.peek(2).startswith(_GZIP_MAGIC):
                 data = gzip.GzipFile(fileobj=data)
-            cursor = Cursor(name, io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors="replace"))
+            # By the byte-order mark alone: leading NULs are what a rotated log has, not UTF-32.
+            encoding = json.detect_encoding(data.peek(4).replace(b"\0", b" "))
+            cursor = Cursor(name, io.TextIOWrapper(data, encoding, errors="replace"))
             yield cursor
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         cause = f"the gzip data is cut off or damaged ({error}); to use what is left, pipe it through zcat"

@@ -26,10 +26,11 @@ _SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
 
 
 def json_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
+    start = 0
     while cursor.skip_space():
-        start = cursor.line
+        on_a_new_line, start = cursor.line != start, cursor.line
         try:
-            if value := _whole_line(cursor):
+            if on_a_new_line and (value := _whole_line(cursor)):
                 yield Parsed(start, value)
             elif opening := _list_opening(cursor):
                 yield from _items(cursor, *opening)

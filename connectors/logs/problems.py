@@ -5,11 +5,15 @@ from typing import Any
 
 MAX_OBJECT_CHARACTERS = 8 * 2**20
 MAX_DEPTH = 200
-MAX_ALIASED_VALUES = 1_000_000
+FREE_ALIASED_CHARACTERS = 4 * 2**20
+ALIAS_FACTOR = 32
 
 TOO_LARGE = f"an object is larger than the limit of {MAX_OBJECT_CHARACTERS >> 20} MiB"
 TOO_DEEP = f"an object is nested deeper than the limit of {MAX_DEPTH} levels"
-TOO_MANY_ALIASES = f"YAML aliases stand for more than the limit of {MAX_ALIASED_VALUES:,} values"
+TOO_MANY_ALIASES = (
+    f"YAML aliases add more text than the limit of {FREE_ALIASED_CHARACTERS >> 20} MiB "
+    f"plus {ALIAS_FACTOR} times the file's own"
+)
 
 
 def is_deeper(value: Any, depth: int) -> bool:

@@ -12,7 +12,8 @@ from connectors.logs.yaml_values import yaml_values
 _MOST_LEADING_PROBLEMS = 1000
 _HEAD = 2**16
 _JSON_START = re.compile(r'(\A\s*|^)(\[\s*)?\{\s*("|\}|\Z)', re.MULTILINE)
-_YAML_SEPARATOR = re.compile(r"^---\s", re.MULTILINE)
+_YAML_SEPARATOR = re.compile(r"^--- *(#.*)?$", re.MULTILINE)
+_JSON_SEQUENCE = re.compile(r'\}\s*^\{\s*"', re.MULTILINE)
 
 
 def read_log(path: str, on_read: OnRead = None) -> Generator[Record | Skipped | Problem, None, None]:
@@ -37,5 +38,5 @@ def read_log(path: str, on_read: OnRead = None) -> Generator[Record | Skipped | 
 def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
     """Goes by content, since standard input has no name; and by more than one line, since one may be bad."""
     head = cursor.peek(_HEAD)
-    is_json = _JSON_START.search(head) and not _YAML_SEPARATOR.search(head)
+    is_json = _JSON_START.search(head) and (_JSON_SEQUENCE.search(head) or not _YAML_SEPARATOR.search(head))
     return json_values(cursor) if is_json else yaml_values(cursor)

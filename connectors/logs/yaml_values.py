@@ -13,7 +13,8 @@ import yaml
 
 from connectors.logs.cursor import Cursor, Parsed
 from connectors.logs.problems import (
-    MAX_ALIASED_VALUES,
+    ALIAS_FACTOR,
+    FREE_ALIASED_CHARACTERS,
     MAX_DEPTH,
     MAX_OBJECT_CHARACTERS,
     TOO_DEEP,
@@ -28,6 +29,8 @@ Path = tuple[str | int, ...]
 
 _CHUNK = 2**14
 _SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
+_VERSION_DIRECTIVE = re.compile(r"^%YAML .*", re.MULTILINE)
+_CHARACTERS_PER_VALUE = 4  # for quotes and punctuation
 _NULLS = ("", "~", "null", "Null", "NULL")
 _UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
 
@@ -62,7 +65,7 @@ class _DocumentText:
         self.allowance -= len(chunk)
         if self.allowance < 0:
             raise Malformed(line, TOO_LARGE)
-        return chunk
+        return _VERSION_DIRECTIVE.sub("#", chunk)  # It stands before the `---` of its document.
 
     def skip(self) -> None:
         while self._next_chunk():
@@ -80,7 +83,7 @@ class _DocumentText:
 
 class _Anchored(NamedTuple):
     value: Any
-    size: int
+    size: int  # in characters
     depth: int
 
 
@@ -90,11 +93,11 @@ class Document:
     def __init__(self, cursor: Cursor, key_lines: dict[Path, int] | None = None) -> None:
         self.text = _DocumentText(cursor)
         self.is_list = False
-        self._first_line = cursor.line
+        self._cursor, self._first_line = cursor, cursor.line
         self._events: Iterator[Any] = yaml.parse(self.text, Loader=yaml.CSafeLoader)
         self._key_lines = key_lines
         self._anchors: dict[str, _Anchored] = {}
-        self._built = self._aliased = self._deepest = 0
+        self._built = self._deepest = 0
 
     def values(self, split_lists: bool = True) -> Iterator[Parsed]:
         try:
@@ -120,6 +123,8 @@ class Document:
                 found[key] = self._value(event, (key,))
         if not had_items:
             yield Parsed(self._line(start), self._merged(found, start))
+        elif "apiVersion" in found and "kind" not in found:
+            raise Malformed(self._cursor.line, "the dump is cut off: kubectl ends one with `kind: List`")
 
     def _items(self, kind: object) -> Iterator[Parsed]:
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
@@ -136,6 +141,7 @@ class Document:
                 raise Malformed(self._line(event), f"the key {event.value[:60]!r} appears twice{hint}")
             if self._key_lines is not None:
                 self._key_lines[(*path, event.value)] = self._line(event)
+            self._built += len(event.value)
             yield event.value, next(self._events)
 
     def _value(self, event: Any, path: Path) -> Any:
@@ -150,8 +156,9 @@ class Document:
         return value
 
     def _literal(self, event: Any, path: Path) -> Any:
-        self._built += 1
+        self._built += _CHARACTERS_PER_VALUE
         if isinstance(event, yaml.ScalarEvent):
+            self._built += len(event.value)
             return None if event.implicit[0] and event.value in _NULLS else event.value
         self._reach(len(path) + 1, event)
         if isinstance(event, yaml.MappingStartEvent):
@@ -167,10 +174,10 @@ class Document:
     def _alias(self, event: Any, depth: int) -> Any:
         if (anchored := self._anchors.get(event.anchor)) is None:
             raise Malformed(self._line(event), f"the alias *{event.anchor[:60]} has no anchor before it")
-        self._built += anchored.size
-        self._aliased += anchored.size
-        if self._aliased > MAX_ALIASED_VALUES:
+        if self._cursor.aliased + anchored.size > FREE_ALIASED_CHARACTERS + ALIAS_FACTOR * self._cursor.consumed:
             raise Malformed(self._line(event), TOO_MANY_ALIASES)
+        self._built += anchored.size
+        self._cursor.aliased += anchored.size
         self._reach(depth + anchored.depth, event)
         return anchored.value
 

@@ -83,7 +83,7 @@ class Account:
             devices,
             tuple(sorted(self._fences().items())),
             gpu_percent,
-            self._gpu_percent_used,
+            min(gpu_percent, self._gpu_percent_used),
         )
 
     def fencers(self) -> Iterator[tuple[str, Pod]]:

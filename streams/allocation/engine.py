@@ -161,10 +161,9 @@ class Engine:
     def _answer(self, entry: Entry) -> Grant | Refusal | None:
         """None if the nodes that gained room have nothing new to say to a pod that was refused."""
         retry, shape = self.state.queue.retry, entry.pod.shape
-        if not entry.tried or retry.review:
+        # An objection of the pod's own must be told, since it may not hold for the rest of its line.
+        if not entry.tried or retry.review or own_objection(entry.pod, self.state.ledger):
             return self.try_pod(entry.pod)
-        if own_objection(entry.pod, self.state.ledger):
-            return None
         found = self._placer.causes_on(shape, retry.nodes)
         if found is None:
             if grant := self._place(entry.pod):

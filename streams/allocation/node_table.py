@@ -56,10 +56,12 @@ class NodeTable:
         found = np.ones(len(self.versions), np.bool_)
         for requirement in selector:
             by_value = self._by_label.get(requirement.key, {})
-            values = requirement.values if requirement.operator in ("In", "NotIn") else by_value
             # Only the nodes that differ from one without the label need be visited.
             default = requirement.accepts(None)
-            unusual = (value for value in values if requirement.accepts(value) != default)
+            listed = requirement.operator in ("In", "NotIn")
+            unusual = (
+                requirement.values if listed else [each for each in by_value if requirement.accepts(each) != default]
+            )
             found &= self.mask(slot for value in unusual for slot in by_value.get(value, ())) != default
         return found
 

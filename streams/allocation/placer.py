@@ -19,7 +19,8 @@ from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.search import Choice, Search
 from streams.model.pod import Demand, Shape
 
-_CACHED_COLUMNS = 1024
+_CACHED_CELLS = 2**23  # in columns, and again in admissions
+_MOST_COLUMNS = 2**14
 _ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS
 
 
@@ -53,8 +54,7 @@ class Placer:
         self.broke_promise: set[str] = set()  # names of nodes
         self._table, self._spread = table, spread
         self._filter = Filter(spread, self.counters)
-        self._columns = lru_cache(maxsize=_CACHED_COLUMNS)(_Column)
-        self._admissions = lru_cache(maxsize=_CACHED_COLUMNS)(partial(admit, table=table))
+        self._make_caches()
         self._generation = table.generation
 
     def place(self, shape: Shape, avoided: Sequence[str] = ()) -> Grant | None:
@@ -114,12 +114,20 @@ class Placer:
     def _slots_of(self, nodes: Iterable[str]) -> Integers:
         return np.array([self._table.slots[name] for name in nodes if name in self._table.slots], np.int64)
 
+    def _make_caches(self) -> None:
+        self._size = len(self._table.versions)
+        columns = min(_MOST_COLUMNS, _CACHED_CELLS // max(1, self._size))
+        self._columns = lru_cache(maxsize=columns)(partial(_Column, size=self._size))
+        self._admissions = lru_cache(maxsize=columns)(partial(admit, table=self._table))
+
     def _look_up(self, shape: Shape) -> tuple[Admission, _Column]:
         self._table.catch_up()
+        if self._size != len(self._table.versions):
+            self._make_caches()
         if self._generation != self._table.generation:
             self._generation = self._table.generation
             self._admissions.cache_clear()
-        return self._admissions(shape.rules), self._columns(shape.demand, len(self._table.versions))
+        return self._admissions(shape.rules), self._columns(shape.demand)
 
     def _refresh(self, column: _Column, slots: Integers) -> None:
         versions = self._table.versions

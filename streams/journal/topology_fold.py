@@ -76,16 +76,23 @@ class TopologyFold:
 
     def _update(self, name: str) -> Outgoing | None:
         """None if the table's row schedules just as this one does."""
-        row, published = self._rows.get(name, NodeRow(name)), self._read(name)
+        row = self._rows.get(name, NodeRow(name))
+        if _encoded(row) == self._published.get(name):
+            return None
+        published = self._read(name)
         if row.device is None and published and published.device is not None:
             row = row.with_device({})  # It had one, whose events are gone.
         if not row.node and not (row.device and row.device.units):
             self._rows.pop(name, None)
             return Outgoing(messages.TOPOLOGY, name, None) if name in self._published else None
-        return None if row == published else Outgoing(messages.TOPOLOGY, name, orjson.dumps({"v": 1} | row.to_dict()))
+        return None if row == published else Outgoing(messages.TOPOLOGY, name, _encoded(row))
 
     def _read(self, name: str) -> NodeRow | None:
         try:
             return NodeRow.from_dict(orjson.loads(self._published[name]))
         except (KeyError, TypeError, AttributeError, ValueError):
             return None  # Absent, or not ours; either way it is written over.
+
+
+def _encoded(row: NodeRow) -> bytes:
+    return orjson.dumps({"v": 1} | row.to_dict())

@@ -1,5 +1,6 @@
 """Koordinator's Device object: the GPUs, NICs and FPGAs of one node."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ from streams.model.fields import (
     Invalid,
     Json,
     as_integer,
-    device_type,
     embedded,
     flag,
     integer,
@@ -106,7 +106,7 @@ def _device(item: Json) -> Device:
     table = texts(metadata.get("annotations"), "metadata.annotations").get(names.PARTITIONS)
     entries = mappings(mapping(item.get("spec"), "spec").get("devices"), "spec.devices")
     _within(len(entries), MAX_DEVICES, "devices")
-    pairs = [_unit(entry) for entry in entries if device_type(entry.get("type"), "type") in names.DEVICE_TYPES]
+    pairs = [_unit(entry) for entry in entries if _type_of(entry) in names.DEVICE_TYPES]
     pairs.sort(key=lambda pair: (pair[0].kind, pair[0].minor))
 
     bus_ids = [vf.bus_id for _, identity in pairs for group in identity.vf_groups for vf in group]
@@ -126,6 +126,14 @@ def _device(item: Json) -> Device:
 def _within(count: int, limit: int, things: str) -> None:
     if count > limit:
         raise Invalid(f"it lists {count:,} {things}; the limit is {limit:,}")
+
+
+def _type_of(entry: Json) -> str:
+    """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
+    kind = entry.get("type")
+    if not isinstance(kind, str) or not re.fullmatch("[a-z][a-z0-9-]*", kind):
+        raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(kind)}")
+    return kind
 
 
 def _labels(owner: Json) -> Labels:

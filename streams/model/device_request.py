@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from streams.model import names
-from streams.model.fields import Invalid, Json, device_type, embedded, mapping, one_of, sequence
+from streams.model.fields import Invalid, Json, embedded, mapping, one_of, sequence
 from streams.model.quantity import amount
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector
+
+_HINT_KEYS = ("selector", "vfSelector", "allocateStrategy", "exclusivePolicy", "requiredTopologyScope")
 
 
 class Ask(NamedTuple):
@@ -73,9 +75,10 @@ class _Hint(NamedTuple):
     scope: str = ""
 
 
-def _any_case(settings: Json) -> Json:
-    """Go matches JSON keys without regard to case, so manifests written for Koordinator may rely on it."""
-    return {key.lower(): value for key, value in settings.items()}
+def _settings(given: Json, field: str, *keys: str) -> Json:
+    """Go matches keys without regard to case, so manifests may rely on that. An unknown key may be a demand."""
+    known = {key.lower(): key for key in keys}
+    return {one_of(known.get(key.lower(), key), f"a key of {field}", keys): value for key, value in given.items()}
 
 
 def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
@@ -84,17 +87,17 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
         field = f"{names.ALLOCATE_HINT}: {kind}"
         if value is None:
             raise Invalid(f"{field} must be a mapping, not null")
-        hint = _any_case(mapping(value, field))
-        vfs = hint.get("vfselector")
+        hint = _settings(mapping(value, field), field, *_HINT_KEYS)
+        vfs = hint.get("vfSelector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[device_type(kind, f"a key of {names.ALLOCATE_HINT}")] = _Hint(
+        hints[one_of(kind, f"a key of {names.ALLOCATE_HINT}", names.DEVICE_TYPES)] = _Hint(
             bool(hint),
             read_label_selector(hint.get("selector"), f"{field}.selector"),
             None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
-            one_of(hint.get("allocatestrategy"), f"{field}.allocateStrategy", strategies),
-            one_of(hint.get("exclusivepolicy"), f"{field}.exclusivePolicy", policies) == "DeviceLevel",
-            one_of(hint.get("requiredtopologyscope"), f"{field}.requiredTopologyScope", scopes),
+            one_of(hint.get("allocateStrategy"), f"{field}.allocateStrategy", strategies),
+            one_of(hint.get("exclusivePolicy"), f"{field}.exclusivePolicy", policies) == "DeviceLevel",
+            one_of(hint.get("requiredTopologyScope"), f"{field}.requiredTopologyScope", scopes),
         )
     return hints
 
@@ -151,12 +154,15 @@ def _secondary_ask(kind: str, value: int, hint: _Hint) -> Ask:
 
 def _joint(annotations: Mapping[str, str], asks: tuple[Ask, ...]) -> tuple[tuple[str, ...], bool]:
     field = names.JOINT_ALLOCATE
-    settings = _any_case(embedded(annotations.get(field, "{}"), field))
+    settings = _settings(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
     listed = [
-        device_type(kind, f"{field}: a type") for kind in sequence(settings.get("devicetypes"), f"{field}: deviceTypes")
+        one_of(kind, f"{field}: a type", names.DEVICE_TYPES)
+        for kind in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
     ]
     joint = tuple(ask.kind for ask in asks if ask.kind in listed and ask.number)
-    same_pcie = bool(one_of(settings.get("requiredscope"), f"{field}: requiredScope", ("SamePCIe",)))
+    same_pcie = bool(one_of(settings.get("requiredScope"), f"{field}: requiredScope", ("SamePCIe",)))
+    if same_pcie and not listed and len(asks) > 1:
+        raise Invalid(f'{field}: SamePCIe needs deviceTypes, such as ["gpu","rdma"]')
     if same_pcie and len(joint) > 1 and joint[0] != asks[0].kind:
         raise Invalid(f"{field}: deviceTypes must list gpu too, since the pod asks for one under SamePCIe")
     return joint, same_pcie
@@ -166,7 +172,7 @@ def _partition_spec(annotations: Mapping[str, str]) -> PartitionSpec | None:
     field = names.PARTITION_SPEC
     if annotations.get(field, "null").strip() == "null":
         return None
-    spec = _any_case(embedded(annotations[field], field))
-    policy = one_of(spec.get("allocatepolicy"), f"{field}: allocatePolicy", ("BestEffort", "Restricted"))
-    bandwidth = amount(f"{field}: ringBusBandwidth", spec.get("ringbusbandwidth") or 0)
+    spec = _settings(embedded(annotations[field], field), field, "allocatePolicy", "ringBusBandwidth")
+    policy = one_of(spec.get("allocatePolicy"), f"{field}: allocatePolicy", ("BestEffort", "Restricted"))
+    bandwidth = amount(f"{field}: ringBusBandwidth", spec.get("ringBusBandwidth") or 0)
     return PartitionSpec(policy == "Restricted", bandwidth)

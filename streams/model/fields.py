@@ -13,7 +13,6 @@ import orjson
 Json = dict[str, Any]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
-_DEVICE_TYPE = re.compile(r"[a-z][a-z0-9-]*")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -91,13 +90,6 @@ def flag(value: object, field: str) -> bool:
     if isinstance(value, str) and value.lower() in _FLAGS:
         return _FLAGS[value.lower()]
     raise Invalid(f"{field} must be true or false, not {shown(value)}")
-
-
-def device_type(value: object, field: str) -> str:
-    """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
-    if not isinstance(value, str) or not _DEVICE_TYPE.fullmatch(value):
-        raise Invalid(f"{field} must be a lower-case word such as gpu, rdma or fpga, not {shown(value)}")
-    return value
 
 
 def object_name(metadata: Json) -> str:

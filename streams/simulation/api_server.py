@@ -63,6 +63,8 @@ class ApiServer:
                 self._complain(record, f"{row.node.fault}; the node takes no pods")
             elif record.item["kind"] == "Device" and row.device and row.device.fault:
                 self._complain(record, f"{row.device.fault}; the node's devices are not used")
+        elif row == NodeRow(name):
+            del self._rows[name]
         return row
 
     def _note_class(self, record: Record, name: str) -> None:
@@ -79,6 +81,12 @@ class ApiServer:
         item = record.item
         name = metadata_text(item, "namespace") or "default", metadata_text(item, "name")
         uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or _stable_uid(*name)
+        earlier = self._pods.get(uid)
+        if earlier and name[1] and name[1] != earlier.name[1]:
+            self._complain(record, f"its UID is that of {'/'.join(earlier.name)}; remove the uid from a copied pod")
+            return None
+        if earlier and record.bare and not metadata_text(item, "uid"):
+            self._complain(record, "an earlier manifest has the same name; this one replaces it")
         if end := end_of(uid, item, deleted=record.type == "DELETED"):
             if not name[1] and uid not in self._pods:
                 self._complain(record, "metadata.name is missing")
@@ -86,7 +94,7 @@ class ApiServer:
                 del self._uids[ended.name]
             return end
 
-        known = self._pods.get(uid) or _Known(
+        known = earlier or _Known(
             name,
             ours=not bound_node(item),
             priority=self._priority(record),

@@ -2,14 +2,18 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from connectors.logs.problems import Problem
 from connectors.logs.records import Record
 from streams.model.fields import Invalid, dig
 from streams.model.instants import format_time, read_time
+from streams.model.pod import bound_node
 
 Report = Callable[[Problem], None]
+
+REORDER_WINDOW = 1000
 
 _BEFORE_ALL = -(2**63)
 
@@ -54,24 +58,39 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
 
 
 def _place(log: Iterable[Record], report: Report) -> Iterator[_Placed]:
-    order, latest = _BEFORE_ALL, None
+    """In order of time, as far as a window of lines can put them in order."""
+    window: list[tuple[int, int, _Placed]] = []
+    latest = _BEFORE_ALL
+    for number, placed in enumerate(chain(_as_written(log, report), [None] * REORDER_WINDOW)):
+        if placed:
+            heapq.heappush(window, (placed.order, number, placed))
+        if window and (len(window) > REORDER_WINDOW or not placed):
+            order, _, placed = heapq.heappop(window)
+            if order < latest and placed.time is not None:
+                report(placed.record.problem(f"time goes back; the event is applied at {format_time(latest)} instead"))
+            latest = max(latest, order)
+            yield placed._replace(order=latest) if order < latest else placed
+
+
+def _as_written(log: Iterable[Record], report: Report) -> Iterator[_Placed]:
+    order, time = _BEFORE_ALL, None
     for record in log:
         if record.time is None:
             created = _creation_time(record)
             # The objects of a dump or manifest are there from the start.
-            if created is not None and latest is None and not record.bare:
+            if created is not None and time is None and not record.bare:
                 order = max(order, created)
             yield _Placed(order, None, created, record)
             continue
         try:
-            time = read_time(record.time, "time")
+            order = time = read_time(record.time, "time")
         except Invalid as error:
-            report(record.problem(str(error)))
-            continue
-        if latest is not None and time < latest:
-            report(record.problem(f"time goes back; the event is applied at {format_time(latest)} instead"))
-        order = latest = time if latest is None else max(time, latest)
-        yield _Placed(order, order, None, record)
+            # Losing a bound pod, a deletion or a node's change could get a device granted twice.
+            kept = record.item and (record.type != "ADDED" or record.item["kind"] != "Pod" or bound_node(record.item))
+            report(record.problem(f"{error}; the event is applied with the line before" if kept else str(error)))
+            if not kept:
+                continue
+        yield _Placed(order, time, None, record)
 
 
 def _creation_time(record: Record) -> int | None:
