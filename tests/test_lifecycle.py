@@ -3,7 +3,7 @@
 import pytest
 
 from streams.allocation.engine import Engine
-from streams.model.events import PodEnded
+from streams.model.events import BindFailed, PodEnded
 from streams.model.fields import Invalid
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
@@ -239,6 +239,30 @@ class TestEngineAlone:
             "x leaves a: bound-elsewhere",
             "y -> a gpu 0",
         ]
+
+    def test_a_failed_bind_backs_off_longer_each_time_and_tries_another_node_first(self):
+        engine, now = self.engine(), 0
+        engine.apply(NodeRow("b").with_node(node("b")).with_device(device("b", "gg")))
+        engine.apply(read_pod(pod("x", {GPU: 1})))
+        tried, pauses = [], []
+        for _ in range(4):
+            (reserve,) = engine.tick(now)
+            engine.apply(BindFailed("uid-x", reserve.id, now))
+            engine = Engine(Policy(), engine.state.rows())
+            assert [transcript(each) for each in engine.tick(now)] == [f"x leaves {reserve.node}: bind-failed"]
+            assert engine.tick(engine.next_timer - 1) == []
+            tried.append(reserve.node)
+            pauses.append((engine.next_timer - now) / 1e6)
+            now = engine.next_timer
+
+        assert (tried, pauses) == (["a", "b", "a", "a"], [1, 2, 4, 8])
+
+    def test_only_the_outcome_of_the_present_grant_frees_it(self):
+        engine = self.engine()
+        self.after(engine, pod("x", {GPU: 2}), pod("y", {GPU: 1}))
+
+        assert self.after(engine, BindFailed("uid-x", "default/9", 0)) == []
+        assert self.after(engine, running("x", gpus=[0, 1]), BindFailed("uid-x", "default/1", 0)) == []
 
     def test_a_tick_is_bounded(self):
         engine = self.engine()

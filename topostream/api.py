@@ -43,7 +43,7 @@ def replay(
     Raises InputError for a log or policy that cannot be used, and OSError if `out` cannot be written.
     """
     paths = [os.fspath(path) for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
-    _check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], out)
+    check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], out)
     if policy is not None and not isinstance(policy, Policy):
         policy = load_policy(policy)
     tally = Tally()
@@ -89,7 +89,7 @@ def _start(
     return run, run.run([as_event_log(log) for log in logs])
 
 
-def _check_paths(inputs: list[str], out: FilePath | None) -> None:
+def check_paths(inputs: list[str], out: FilePath | None) -> None:
     if inputs.count(STANDARD_INPUT) > 1:
         raise InputError(Problem("<stdin>", None, "standard input can be read only once"))
     for path in inputs:

@@ -15,6 +15,7 @@ from connectors.logs.problems import InputError
 from connectors.logs.reader import read_log
 from connectors.trouble import Misconfigured
 from streams.model.policy import Policy
+from topostream.api import check_paths
 from topostream.policy_file import load_policy, without_effect
 from topostream.terminal import console, fail, say
 
@@ -53,7 +54,10 @@ def run(
         int | None, typer.Option(min=1, max=32, metavar="N", help="Of new topics. Default: 3, or all the brokers.")
     ] = None,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="For health and metrics. Default: 127.0.0.1:9464.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", envvar="TOPOSTREAM_LISTEN", help="For health and metrics. Default: 127.0.0.1:9464."
+        ),
     ] = None,
     lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the Leases are.")] = "topostream",
     verbose: Annotated[bool, typer.Option("--verbose", help="Show the client libraries' logs too.")] = False,
@@ -122,6 +126,7 @@ def record(
             raise Misconfigured("give --kafka to save the journal, or --kubeconfig to record a cluster")
         if kubeconfig and kafka not in (None, os.environ.get("TOPOSTREAM_KAFKA")):
             raise Misconfigured("give --kafka or --kubeconfig, not both")
+        check_paths([kubeconfig] if kubeconfig else [], out)
 
         from topostream import recording
         from topostream.service import serve

@@ -13,7 +13,7 @@ from connectors.kubernetes.changes import Change, Listed
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
-from connectors.trouble import log
+from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.agents.connectors import new_term
 from streams.journal import checkpoint
@@ -22,6 +22,8 @@ from streams.journal.entries import as_event_log
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
 from streams.simulation.cluster import StandInCluster
+
+_SIMULATED = "simulated-"
 
 
 class Simulator:
@@ -60,6 +62,11 @@ class Simulator:
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""
         tables = [await latest_by_key(self._broker, topic) for topic in TOPIC_OF_KIND.values()]
+        marks = (messages.read_mark(each) for table in tables for key, each in table.items() if messages.is_mark(key))
+        if not all(mark.term.startswith(_SIMULATED) for mark in marks):
+            raise Misconfigured(
+                f"the topics {self._broker.name('*')} hold a real cluster; simulate under another --prefix"
+            )
         return [change for table in tables for change in known_from(table).changes(Listed([]))]
 
     async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
@@ -67,7 +74,7 @@ class Simulator:
 
         A `new` term makes the engine wait for the nodes and Devices too, which take a longer way.
         """
-        self._term = new_term() if new else self._term
+        self._term = _SIMULATED + new_term() if new else self._term
         time, records = now_text(), []
         for kind, topic in TOPIC_OF_KIND.items() if new else [("Pod", PODS)]:
             records.append(Mark(kind, self._term, synced=False).to(topic, time))

@@ -79,8 +79,8 @@ class ControlPlane:
     def stop_api_server(self):
         self._api_server.kill()
 
-    def kubeconfig(self, name, user, port=None):
-        cluster = {"server": f"https://{LOOPBACK}:{port or self.port}", "certificate-authority": str(self.certificate)}
+    def kubeconfig(self, name, user):
+        cluster = {"server": f"https://{LOOPBACK}:{self.port}", "certificate-authority": str(self.certificate)}
         content = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -23,6 +23,7 @@ class Kafka:
             "node.id": 1,
             "log.dirs": folder / "data",
             "listeners": f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address},CONTROLLER://{LOOPBACK}:{controller_port}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{LOOPBACK}:{controller_port}",
             "auto.create.topics.enable": "false",

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -13,9 +13,16 @@ BIN = SERVERS / "kubernetes/bin"
 LOOPBACK = "127.0.0.1"
 
 
+# Below the range that clients draw from, so that a server's port is still free when it restarts.
+_candidates = iter(range(20_000 + os.getpid() % 100 * 100, 32_000))
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    ports = []
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server((LOOPBACK, next(_candidates))) as probe:
+            ports.append(probe.getsockname()[1])
+    return ports
 
 
 def eventually(condition, what="the condition", seconds=90):

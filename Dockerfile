@@ -1,0 +1,15 @@
+FROM python:3.12-slim
+
+COPY pyproject.toml README.md LICENSE /source/
+COPY connectors /source/connectors
+COPY streams /source/streams
+COPY topostream /source/topostream
+RUN pip install --no-cache-dir /source && rm -r /source
+
+WORKDIR /app
+COPY examples examples
+COPY config config
+
+USER 65532:65532
+ENTRYPOINT ["topostream"]
+CMD ["--help"]

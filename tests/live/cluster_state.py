@@ -1,0 +1,45 @@
+"""What the API server says about pods."""
+
+import json
+from collections import Counter
+
+from tests.objects import ALLOCATED, RATIO, RDMA
+from tests.servers.processes import eventually
+
+
+def allocation(pod):
+    return json.loads(pod["metadata"].get("annotations", {}).get(ALLOCATED, "{}"))
+
+
+def placement(pod):
+    """Such as `a gpu 0,1`, or None while it is pending."""
+    held = (
+        f" {kind} {','.join(str(entry['minor']) for entry in entries)}" for kind, entries in allocation(pod).items()
+    )
+    return pod["spec"].get("nodeName") and pod["spec"]["nodeName"] + "".join(held)
+
+
+def bound(kube, name):
+    return eventually(lambda: placement(kube.pods()[name]), f"{name} to be bound")
+
+
+def count_bound(kube):
+    return sum(bool(placement(pod)) for pod in kube.pods().values())
+
+
+def scheduled_condition(kube, name):
+    conditions = kube.pods()[name]["status"].get("conditions", [])
+    return next((each for each in conditions if each["type"] == "PodScheduled"), None)
+
+
+def assert_no_device_granted_twice(kube):
+    shares = Counter()
+    for pod in kube.pods().values():
+        for kind, entries in allocation(pod).items():
+            for entry in entries:
+                shares[pod["spec"]["nodeName"], kind, entry["minor"]] += int(
+                    entry["resources"][RATIO if kind == "gpu" else RDMA]
+                )
+                for vf in entry.get("extension", {}).get("vfs", []):
+                    shares[pod["spec"]["nodeName"], vf["busID"]] += 100
+    assert 0 < max(shares.values()) <= 100

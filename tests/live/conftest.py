@@ -1,0 +1,70 @@
+import os
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.live.stack import Stack
+from tests.servers.control_plane import PATHS, ControlPlane
+from tests.servers.faulty_proxy import FaultyProxy
+from tests.servers.kafka import Kafka
+from tests.servers.processes import BIN, ROOT, SERVERS
+
+_numbers = count()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.live)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def servers():
+    if not ((BIN / "kube-apiserver").exists() and any(SERVERS.glob("kafka/fetched-*"))):
+        stop = pytest.fail if os.environ.get("TOPOSTREAM_REQUIRE_SERVERS") else pytest.skip
+        stop("the real Kafka and Kubernetes are not here; `make servers` fetches them")
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+        plane.kubectl("apply", "-f", ROOT / "config/manifests/rbac.yaml")
+        plane.define_devices()
+        yield plane
+
+
+@pytest.fixture
+def kube(control_plane):
+    """An empty cluster."""
+    yield control_plane
+    for kind in PATHS:
+        control_plane.delete(kind)
+
+
+@pytest.fixture
+def kubeconfig(kube):
+    """With the shipped roles, not an administrator's."""
+    return kube.kubeconfig("scheduler", {"token": kube.token_of("topostream")})
+
+
+@pytest.fixture
+def proxy(kube, kubeconfig):
+    with FaultyProxy(kube) as faulty:
+        faulty.kubeconfig = kubeconfig.with_name("proxied.kubeconfig")
+        direct, proxied = f"https://127.0.0.1:{kube.port}", f"http://127.0.0.1:{faulty.port}"
+        faulty.kubeconfig.write_text(kubeconfig.read_text().replace(direct, proxied))
+        yield faulty
+
+
+@pytest.fixture
+def stack(kafka, tmp_path):
+    installation = Stack(kafka, f"test{next(_numbers)}", tmp_path)
+    yield installation
+    installation.close()

@@ -1,0 +1,97 @@
+"""The compose file and the manifests. No container runs here: their commands run against local servers."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import yaml
+
+import topostream
+from tests.live.cluster_state import bound
+from tests.live.stack import Stack, environment
+from tests.objects import GPU, pod, server
+from tests.servers.kafka import Kafka
+from tests.servers.processes import BIN, LOOPBACK, ROOT, free_ports
+
+
+@pytest.fixture(scope="module")
+def services():
+    command = [BIN / "docker-compose", "--profile", "cluster", "config", "--format", "json"]
+    return json.loads(subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, check=True).stdout)[
+        "services"
+    ]
+
+
+def test_compose_publishes_on_loopback_alone_and_checks_health(services):
+    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {LOOPBACK}
+    assert all(service["healthcheck"]["test"] for service in services.values())
+    assert [name for name, service in services.items() if not service.get("profiles")] == ["demo", "kafka"]
+
+
+def test_the_image_has_the_sources_and_is_not_root():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    copied = {source for line in re.findall(r"^COPY (.*)", dockerfile, re.MULTILINE) for source in line.split()[:-1]}
+
+    assert all((ROOT / source).exists() for source in copied)
+    assert {path.parent.name for path in ROOT.glob("*/py.typed")} | {"examples"} <= copied
+    assert int(re.search(r"^USER (\d+)", dockerfile, re.MULTILINE)[1]) > 0
+
+
+def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_settings(services, tmp_path):
+    ports = dict(zip(("9092", "19092", "9093", "9464"), free_ports(4), strict=True))
+
+    def local(text):
+        return re.sub(r"(0\.0\.0\.0|127\.0\.0\.1|kafka):(\d+)", lambda match: f"{LOOPBACK}:{ports[match[2]]}", text)
+
+    composed = services["kafka"]["environment"].items()
+    settings = {key.removeprefix("KAFKA_").lower().replace("_", "."): local(value) for key, value in composed}
+    broker = Kafka(tmp_path, **settings | {"log.dirs": tmp_path / "data"})
+    broker.port, broker.address = ports["9092"], local("127.0.0.1:9092")
+    demo, stack, expected = services["demo"], Stack(broker, "topostream", tmp_path), []
+    topostream.replay(ROOT / "examples/day.jsonl", on_decision=expected.append)
+    with broker:
+        try:
+            worker = stack.spawn(*demo["command"], **{key: local(value) for key, value in demo["environment"].items()})
+            _, _, *check = map(local, demo["healthcheck"]["test"])
+            worker.until(
+                lambda: subprocess.run([sys.executable, *check], capture_output=True).returncode == 0, "it is healthy"
+            )
+            worker.says("the simulation has ended")
+
+            assert [replace(each, time="") for each in stack.decisions()] == [
+                replace(each, time="") for each in expected
+            ]
+            assert any(
+                each["object"].get("spec", {}).get("nodeName") for each in stack.values("pods") if "object" in each
+            )
+            stack.assert_journal_replays()
+        finally:
+            stack.close()
+
+
+def test_the_cluster_profile_binds(services, stack, kube, kubeconfig):
+    (mount,) = services["cluster"]["volumes"]
+    kube.create(*server("a"), pod("x", {GPU: 1}))
+
+    stack.spawn(*(kubeconfig if part == mount["target"] else part for part in services["cluster"]["command"]))
+
+    assert bound(kube, "x") == "a gpu 0"
+
+
+def test_the_deployment_is_accepted_and_its_command_binds(stack, kube, kubeconfig):
+    manifest = ROOT / "config/manifests/deployment.yaml"
+    kube.kubectl("label", "namespace", "topostream", "pod-security.kubernetes.io/warn=restricted")
+    kube.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", manifest)
+    config_map, deployment = yaml.safe_load_all(manifest.read_text())
+    (stack.folder / "policy.yaml").write_text(config_map["data"]["policy.yaml"])
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    kube.create(*server("a"), pod("x", {GPU: 1}))
+
+    stack.spawn(
+        *(part.replace("/etc/topostream", str(stack.folder)) for part in container["args"]), KUBECONFIG=kubeconfig
+    )
+
+    assert bound(kube, "x") == "a gpu 0"

@@ -1,0 +1,82 @@
+"""The agents' pure steps, joined by lists in place of topics. Kafka's own behaviour is tested in tests/live."""
+
+import json
+from collections import defaultdict
+
+from connectors.kafka.messages import DECISIONS, JOURNAL, STATE, TOPIC_OF_KIND, TOPOLOGY, Incoming, Mark
+from connectors.kafka.mirror import topic_records
+from connectors.kubernetes.trimming import trimmed
+from streams.journal import allocator, topology_fold
+from streams.model.decision import Decision
+from streams.model.instants import SECOND
+from streams.model.policy import Policy
+from tests.objects import changed
+from tests.scenario import transcript
+
+DAY = 86_400 * SECOND
+TIME = "2026-01-01T00:00:00Z"
+
+
+class Pipeline:
+    def __init__(self, synced=True):
+        self.topics = defaultdict(list)
+        self.ends = defaultdict(int)
+        self.now = 20_000 * DAY
+        self.restart()
+        if synced:
+            self.mark(*TOPIC_OF_KIND)
+
+    def restart(self, **policy):
+        def spans(topics):
+            return {topic: range(self.ends[topic]) for topic in topics}
+
+        self.table = self.latest(TOPOLOGY)
+        self.fold = topology_fold.TopologyFold(self.table, spans(topology_fold.INPUTS))
+        state = {key: json.loads(value) for key, value in self.latest(STATE).items()}
+        self.allocator = allocator.Allocator(Policy(**policy), state, spans(allocator.INPUTS), self.now, DAY)
+
+    def send(self, records):
+        for topic, key, value in records:
+            self.topics[topic].append(Incoming(topic, self.ends[topic], key, value))
+            self.ends[topic] += 1
+
+    def mark(self, *kinds, term="one", synced=True):
+        self.send(Mark(kind, term, synced).to(TOPIC_OF_KIND[kind], TIME) for kind in kinds)
+
+    def publish(self, event_type, *items):
+        for item in items:
+            identified = changed(item, "metadata.uid", item["metadata"].get("uid", item["metadata"]["name"]))
+            self.send(topic_records(item["kind"], [(event_type, trimmed(identified))], TIME))
+
+    def run(self, seconds=1, most=None):
+        """Lets both agents read what is new, or `most` records of each topic; gives the decisions."""
+
+        def unread(offsets):
+            return [
+                each
+                for topic, start in offsets.items()
+                for each in [m for m in self.topics[topic] if m.offset >= start][:most]
+            ]
+
+        self.now += seconds * SECOND
+        for stage in self.fold.step(unread(self.fold.offsets), TIME):
+            self.send(stage)
+        self.table.clear()
+        self.table.update(self.latest(TOPOLOGY))
+        transaction = self.allocator.step(unread(self.allocator.checkpoint.offsets), self.now)
+        self.send(transaction.records)
+        return [transcript(decision) for decision in transaction.decisions]
+
+    def latest(self, topic):
+        return {key: value for key, value in {each.key: each.value for each in self.topics[topic]}.items() if value}
+
+    def compact(self, topic):
+        """As after the tombstones' retention."""
+        last = {each.key: each for each in self.topics[topic]}
+        self.topics[topic] = [each for each in self.topics[topic] if last[each.key] is each and each.value]
+
+    def decisions(self):
+        return [Decision.from_json(each.value) for each in self.topics[DECISIONS]]
+
+    def journal(self):
+        return [each.value + b"\n" for each in self.topics[JOURNAL]]
