@@ -33,7 +33,7 @@ class TestSync:
         pipeline = Pipeline(synced=False)
         pipeline.publish("ADDED", node(), pod("x"))
 
-        pipeline.mark("Pod", "Node")
+        pipeline.mark(*TOPIC_OF_KIND.keys() - {"Device"})
         assert pipeline.run() == []
         pipeline.mark("Device", term="earlier")
         assert pipeline.run() == []

@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 
 from streams.allocation.grant import Grant
+from streams.allocation.rows import take_changed_rows
 from streams.allocation.search import cover
 from streams.model.pod import read_pod
 from tests.objects import (
@@ -72,13 +73,13 @@ class TestLedger:
     def test_a_fit_that_is_only_tried_changes_nothing(self):
         cluster = Cluster(*server("a", "gn"))
         trial = pod("trial", {GPU: 1, RDMA: 1}, VF)
-        before = cluster.engine.state.take_changed_rows()
+        before = take_changed_rows(cluster.engine.state)
 
         grants = [cluster.engine.try_pod(read_pod(trial)) for _ in range(3)]
 
         assert isinstance(grants[0], Grant)
         assert grants == [grants[0]] * 3
-        assert cluster.engine.state.take_changed_rows() == before
+        assert take_changed_rows(cluster.engine.state) == before
         assert cluster.add(trial) == ["trial -> a gpu 0 rdma 0 (pcie)"]
         assert cluster.last.devices == grants[0].devices
 

@@ -3,6 +3,7 @@
 import pytest
 
 from streams.allocation.engine import Engine
+from streams.allocation.rows import all_rows
 from streams.model.events import BindFailed, PodEnded
 from streams.model.fields import Invalid
 from streams.model.pod import read_pod
@@ -248,7 +249,7 @@ class TestEngineAlone:
         for _ in range(4):
             (reserve,) = engine.tick(now)
             engine.apply(BindFailed("uid-x", reserve.id, now))
-            engine = Engine(Policy(), engine.state.rows())
+            engine = Engine(Policy(), all_rows(engine.state))
             assert [transcript(each) for each in engine.tick(now)] == [f"x leaves {reserve.node}: bind-failed"]
             assert engine.tick(engine.next_timer - 1) == []
             tried.append(reserve.node)

@@ -62,6 +62,6 @@ def test_a_policy_survives_being_written_out(write):
 
 
 def test_keys_that_are_not_acted_on_are_named(replayed, write):
-    policy = write("packing: spread\npreemption: false\ndescheduler: {strategies: [realign]}", "policy")
+    policy = write("packing: spread\npreemption: false\npoolLabel: pool", "policy")
 
-    assert replayed(json_lines(node()), policy=policy)[1].policy_without_effect == ("descheduler.strategies",)
+    assert replayed(json_lines(node()), policy=policy)[1].policy_without_effect == ("poolLabel",)

@@ -11,6 +11,7 @@ import pytest
 
 from streams.allocation.engine import Engine
 from streams.allocation.refusal import Refusal
+from streams.allocation.rows import take_changed_rows
 from streams.model.policy import Policy
 from streams.model.quantity import amount
 from streams.simulation.api_server import ApiServer
@@ -101,7 +102,7 @@ def test_an_engine_restored_at_any_point_decides_as_one_that_never_stopped(seed)
     saved, decisions = {}, []
 
     def restarted():
-        for key, row in engine.state.take_changed_rows().items():
+        for key, row in take_changed_rows(engine.state).items():
             saved[key] = json.dumps(row)
         keys = Random(len(decisions)).sample(list(saved), len(saved))
         return Engine(policy, {key: json.loads(saved[key]) for key in keys if saved[key] != "null"})

@@ -1,25 +1,26 @@
-"""Replay, for programs."""
+"""The commands that read logs, for programs."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from itertools import chain, islice
+from typing import get_args
 
-from connectors.logs.cursor import STANDARD_INPUT
-from connectors.logs.problems import InputError, Problem
-from connectors.logs.reader import read_log
-from connectors.logs.records import Record, Skipped
+from connectors.logs.problems import Problem
+from connectors.logs.records import Record
 from connectors.logs.writer import open_lines
+from streams.descheduler.rounds import run_round
 from streams.journal.entries import as_event_log
 from streams.model.decision import Decision
-from streams.model.policy import Policy
+from streams.model.instants import time_of
+from streams.model.policy import Policy, StrategyName
 from streams.simulation.journal_replay import JournalReplay
 from streams.simulation.replay import Instant, Replay
-from topostream.policy_file import load_policy, without_effect
+from topostream.descheduling import Descheduling, describe_round
+from topostream.inputs import FilePath, Inputs
+from topostream.policy_file import without_effect
 from topostream.summary import Summary
-from topostream.tally import Tally
-
-FilePath = str | os.PathLike[str]
 
 
 def replay(
@@ -42,29 +43,10 @@ def replay(
 
     Raises InputError for a log or policy that cannot be used, and OSError if `out` cannot be written.
     """
-    paths = [os.fspath(path) for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
-    check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], out)
-    if policy is not None and not isinstance(policy, Policy):
-        policy = load_policy(policy)
-    tally = Tally()
-
-    def report(problem: Problem) -> None:
-        if strict:
-            raise InputError(problem)
-        tally.add_problem(problem)
-        if on_problem:
-            on_problem(problem)
-
-    def records(path: str) -> Iterator[Record]:
-        for result in read_log(path, on_progress):
-            if isinstance(result, Record):
-                yield result
-            elif isinstance(result, Skipped):
-                tally.skipped[result.kind] += 1
-            else:
-                report(result)
-
-    run, instants = _start([records(path) for path in paths], policy, report)
+    inputs = Inputs(logs, policy, out, strict, on_problem, on_progress)
+    tally, policy = inputs.tally, inputs.policy
+    deschedules = bool(policy and policy.descheduler.strategies)
+    run, instants = _start(inputs.read(with_workloads=deschedules), policy, inputs.report)
     with nullcontext() if out is None else open_lines(os.fspath(out)) as write:
         for instant in instants:
             tally.add_instant(instant, run.engine)
@@ -73,7 +55,38 @@ def replay(
                     write(decision.to_json())
                 if on_decision:
                     on_decision(decision)
-    return tally.summary(run.engine, without_effect(policy or Policy()), isinstance(run, JournalReplay))
+    return tally.summary(run, without_effect(policy or Policy()))
+
+
+def deschedule(
+    logs: FilePath | Iterable[FilePath],
+    *,
+    policy: Policy | FilePath | None = None,
+    at: datetime | None = None,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+) -> Descheduling:
+    """Places the pending pods that fit, then plans one round of the descheduler. Nothing is evicted.
+
+    A policy with no strategies gets all three. `at` is the time against which pods' ages are measured;
+    by default it is the input's own clock. The rest is as for `replay`.
+    """
+    inputs = Inputs(logs, policy, None, strict, on_problem)
+    chosen = inputs.policy or Policy()
+    run, clock = Replay(_with_strategies(chosen, ()), inputs.report), 0
+    for instant in run.run([as_event_log(log) for log in inputs.read(with_workloads=True)]):
+        clock = instant.time
+    now = clock if at is None else time_of(at.astimezone(UTC))
+    engine = run.engine
+    engine.policy = _with_strategies(chosen, chosen.descheduler.strategies or get_args(StrategyName))
+    # The dump's pending pods have only just been placed, whenever it was taken.
+    for entry in [entry for entry in engine.state.entries.values() if entry.grant and entry.reserved_at == clock]:
+        engine.state.set_entry(entry._replace(reserved_at=now))
+    return describe_round(run_round(engine, now, explain=True), engine)
+
+
+def _with_strategies(policy: Policy, strategies: tuple[StrategyName, ...]) -> Policy:
+    return policy.model_copy(update={"descheduler": policy.descheduler.model_copy(update={"strategies": strategies})})
 
 
 def _start(
@@ -86,12 +99,4 @@ def _start(
             journal = JournalReplay(logs[0], report)
             return journal, journal.run()
     run = Replay(policy or Policy(), report)
-    return run, run.run([as_event_log(log) for log in logs])
-
-
-def check_paths(inputs: list[str], out: FilePath | None) -> None:
-    if inputs.count(STANDARD_INPUT) > 1:
-        raise InputError(Problem("<stdin>", None, "standard input can be read only once"))
-    for path in inputs:
-        if out is not None and os.path.isfile(out) and os.path.isfile(path) and os.path.samefile(path, out):
-            raise InputError(Problem(path, None, "it is both input and output, and would be overwritten"))
+    return run, chain(run.run([as_event_log(log) for log in logs]), run.finish_moves())

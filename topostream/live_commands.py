@@ -15,7 +15,7 @@ from connectors.logs.problems import InputError
 from connectors.logs.reader import read_log
 from connectors.trouble import Misconfigured
 from streams.model.policy import Policy
-from topostream.api import check_paths
+from topostream.inputs import check_paths
 from topostream.policy_file import load_policy, without_effect
 from topostream.terminal import console, fail, say
 
@@ -35,6 +35,7 @@ class Role(StrEnum):
     CONNECTORS = "connectors"
     TOPOLOGY = "topology"
     ALLOCATION = "allocation"
+    DESCHEDULER = "descheduler"
     BINDER = "binder"
 
 

@@ -31,7 +31,6 @@ def without_effect(policy: Policy) -> tuple[str, ...]:
         "poolLabel": policy.pool_label,
         "holdAfter": "hold_after" in chosen and policy.hold_after is not None,
         "preemption": "preemption" in chosen and policy.preemption,
-        "descheduler.strategies": policy.descheduler.strategies,
     }
     return tuple(key for key, value in asked.items() if value)
 

@@ -13,7 +13,7 @@ from connectors.kafka.topics import require_topic
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Change, Known
-from connectors.kubernetes.watching import RESOURCES, Watcher
+from connectors.kubernetes.watching import RESOURCES, TO_EVICT, TO_PLACE, Watcher
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
@@ -47,8 +47,13 @@ async def record_journal(broker: Broker, out: str) -> None:
 async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:
     """Until cancelled, or for so long. Each event is on disk as soon as it is seen."""
     async with open_api(kubeconfig) as api:
-        await rights.require(api, rights.TO_WATCH)
-        streams = [(Watcher(api, resource).updates(), Known()) for resource in RESOURCES]
+        await rights.require(api, rights.to_watch(TO_PLACE))
+        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(TO_EVICT))}
+        if closed:
+            log.warning("we may not watch %s, which only the descheduler needs", ", ".join(sorted(closed)))
+        streams = [
+            (Watcher(api, resource).updates(), Known()) for resource in RESOURCES if resource.plural not in closed
+        ]
         # The first lists are one instant, so that no pod is replayed on a part of the cluster.
         present = [change for updates, known in streams for change in known.changes(await anext(updates))]
         with open_lines(out, as_it_goes=True) as write, suppress(TimeoutError):

@@ -37,7 +37,7 @@ class GpuUse:
 
 @dataclass(frozen=True, slots=True)
 class Waits:
-    """From the instant a pod could first be tried to its reserve, over all placed pods."""
+    """From the instant a pod could first be tried to its reserve, over all placed pods but replacements."""
 
     delayed: int  # how many waited at all
     mean_seconds: float
@@ -62,6 +62,8 @@ class Summary:
     gated: int
     bound_by_others: int
     decisions: dict[str, int]
+    evictions: dict[str, int]  # by reason
+    dry_run_evictions: dict[str, int]
     gpus: GpuUse
     alignment: dict[str, int]
     waits: Waits

@@ -11,7 +11,8 @@ from streams.allocation.engine import Engine
 from streams.allocation.refusal import Refusal
 from streams.allocation.search.alignment import Alignment
 from streams.model.instants import SECOND, format_time
-from streams.simulation.replay import Instant, Overlap
+from streams.simulation.journal_replay import JournalReplay
+from streams.simulation.replay import Instant, Overlap, Replay
 from topostream.summary import MOST_LISTED, Fence, GpuUse, Summary, WaitingPod, Waits
 
 
@@ -23,6 +24,8 @@ class Tally:
         self._overlaps: list[Overlap] = []
         self._decisions: Counter[str] = Counter()
         self._alignment: Counter[str] = Counter()
+        self._evictions: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}  # real, and dry
+        self._replacements: set[str] = set()  # until they are placed
         self._waiting_since: dict[str, int] = {}
         self._waits = array("q")
         self._span: tuple[int, int] | None = None
@@ -39,12 +42,20 @@ class Tally:
         self._overlap_count += len(instant.overlaps)
         self._overlaps += instant.overlaps[: MOST_LISTED - len(self._overlaps)]
         self._ended_waiting += sum(self._waiting_since.pop(uid, None) is not None for uid in instant.ended)
+        self._replacements.update(instant.replacements)
+        self._replacements.difference_update(instant.ended)
         for decision in instant.decisions:
             self._decisions[decision.type] += 1
             if decision.type == "unschedulable":
                 self._waiting_since.setdefault(decision.uid, instant.time)
+            elif decision.type == "evict":
+                self._evictions[bool(decision.dry_run)][str(decision.reason)] += 1
             elif decision.type == "reserve":
-                self._waits.append(instant.time - self._waiting_since.pop(decision.uid, instant.time))
+                wait = instant.time - self._waiting_since.pop(decision.uid, instant.time)
+                if decision.uid in self._replacements:
+                    self._replacements.remove(decision.uid)
+                else:
+                    self._waits.append(wait)
                 if decision.alignment:
                     self._alignment[decision.alignment] += 1
 
@@ -55,9 +66,10 @@ class Tally:
         self._gpu_used, self._gpu_total = engine.gpu_percent()
         self._peak_percent = max(self._peak_percent, _percent(self._gpu_used, self._gpu_total))
 
-    def summary(self, engine: Engine, policy_without_effect: tuple[str, ...], journal: bool) -> Summary:
-        counters = asdict(engine.counters)  # before the explanations below add to them
-        state = engine.state
+    def summary(self, run: Replay | JournalReplay, policy_without_effect: tuple[str, ...]) -> Summary:
+        engine, state = run.engine, run.engine.state
+        counters = asdict(engine.counters) | asdict(run.round_counters)  # before the explanations below add to them
+        waiting = [entry.pod for entry in state.waiting()]
         pods = [entry.pod for entry in state.entries.values()]
         levels = (level.name.lower() for level in Alignment)
         fences = (
@@ -66,7 +78,7 @@ class Tally:
             for kind, pod in account.fencers()
         )
         return Summary(
-            journal=journal,
+            journal=isinstance(run, JournalReplay),
             events=self._events,
             start=self._span and format_time(self._span[0]),
             end=self._span and format_time(self._span[1]),
@@ -75,17 +87,19 @@ class Tally:
                 not account.room.devices and account.room.gpu_percent > 0 for account in state.ledger.nodes()
             ),
             placed=self._decisions["reserve"],
-            waiting=len(state.queue),
+            waiting=len(waiting),
             ended_waiting=self._ended_waiting,
             gated=sum(pod.gated and not pod.node for pod in pods),
             bound_by_others=sum(bool(entry.pod.node) and not entry.grant for entry in state.entries.values()),
             decisions=dict(sorted(self._decisions.items())),
+            evictions=dict(sorted(self._evictions[False].items())),
+            dry_run_evictions=dict(sorted(self._evictions[True].items())),
             gpus=self._gpu_use(),
             alignment={level: self._alignment[level] for level in levels if self._alignment[level]},
             waits=self._wait_figures(),
             waiting_pods=tuple(
                 WaitingPod(pod.full_name, pod.uid, *answer)
-                for pod in state.queue.pods()
+                for pod in waiting
                 if isinstance(answer := engine.try_pod(pod), Refusal)
             ),
             fences=tuple(Fence(*fence) for fence in sorted(fences)),

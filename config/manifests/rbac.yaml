@@ -21,6 +21,15 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [devices]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -31,7 +40,7 @@ rules:
     resources: [pods]
     verbs: [get]
   - apiGroups: [""]
-    resources: [pods/binding, events]
+    resources: [pods/binding, pods/eviction, events]
     verbs: [create]
   - apiGroups: [""]
     resources: [pods/status]

@@ -7,10 +7,16 @@ import orjson
 from connectors.logs.problems import MAX_DEPTH, Problem, is_deeper
 from connectors.logs.records import WITH_OBJECT, Record, as_record
 
-PODS, NODES, DEVICES, TOPOLOGY = "pods", "nodes", "devices", "topology"
+PODS, NODES, DEVICES, CLUSTER, TOPOLOGY = "pods", "nodes", "devices", "cluster", "topology"
+PROPOSALS, DESCHEDULER_VIEW = "proposals", "descheduler-view"
 DECISIONS, OUTCOMES, JOURNAL, STATE, DEAD_LETTERS = "decisions", "outcomes", "journal", "state", "dead-letters"
-TOPICS = (DECISIONS, PODS, NODES, DEVICES, TOPOLOGY, OUTCOMES, JOURNAL, STATE, DEAD_LETTERS)
-TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES}
+TOPICS = (
+    *(DECISIONS, PODS, NODES, DEVICES, CLUSTER, TOPOLOGY, PROPOSALS, OUTCOMES),
+    *(JOURNAL, STATE, DESCHEDULER_VIEW, DEAD_LETTERS),
+)
+TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES} | dict.fromkeys(
+    ("PodDisruptionBudget", "ReplicaSet", "StatefulSet", "Job"), CLUSTER
+)
 
 _MARK_PREFIX = "/synced/"  # No UID or name has a slash.
 _INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.

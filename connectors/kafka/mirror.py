@@ -20,11 +20,12 @@ def topic_records(kind: str, changes: Iterable[Change], time: str) -> Iterator[O
             yield Outgoing(topic, uid, None)
 
 
-def known_from(table: dict[str, Incoming]) -> Known:
-    """What a topic says that the cluster has."""
+def known_from(table: dict[str, Incoming], kind: str) -> Known:
+    """What a topic says that the cluster has of a kind."""
     known = Known()
     for message in table.values():
         with suppress(BadMessage):  # Marks, and records that the topic's reader has reported.
             record = messages.watch_event(message)
-            known.note([(record.type, record.item)])
+            if record.item["kind"] == kind:
+                known.note([(record.type, record.item)])
     return known

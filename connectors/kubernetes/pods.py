@@ -22,11 +22,16 @@ def condition_message(pod: Json) -> str:
     return str(pod.get("scheduledMessage", ""))
 
 
+def named(full_name: str, uid: str) -> Json:
+    """As much of a pod as an Eviction or an Event needs."""
+    namespace, _, name = full_name.partition("/")
+    return {"metadata": {"namespace": namespace, "name": name, "uid": uid}}
+
+
 async def read(api: Api, full_name: str, uid: str) -> Json | None:
     """None if the pod is gone, even if another has its name."""
-    namespace, _, name = full_name.partition("/")
     try:
-        item = await api.call("GET", _path({"namespace": namespace, "name": name}))
+        item = await api.call("GET", _path(named(full_name, uid)["metadata"]))
     except ApiError as error:
         if error.status == 404:
             return None
@@ -39,6 +44,13 @@ async def bind(api: Api, pod: Json, node: str, annotations: dict[str, str]) -> N
     metadata = _identity(pod, "name", "uid", "resourceVersion") | {"annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
     await api.call("POST", _path(pod["metadata"]) + "/binding", binding)
+
+
+async def evict(api: Api, pod: Json, dry_run: bool) -> None:
+    """It fails with 409 if another pod has taken the name."""
+    options = {"preconditions": _identity(pod, "uid"), "dryRun": ["All"] if dry_run else []}
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _identity(pod, "namespace", "name")}
+    await api.call("POST", _path(pod["metadata"]) + "/eviction", eviction | {"deleteOptions": options})
 
 
 async def mark_unscheduled(api: Api, pod: Json, reason: str, message: str, time: str) -> None:
@@ -55,7 +67,7 @@ async def post_event(api: Api, pod: Json, reason: str, message: str, time: str) 
     event = {
         "metadata": {"name": f"{involved['name'][:200].rstrip('.-')}.{os.urandom(8).hex()}"},
         "involvedObject": {"apiVersion": "v1", "kind": "Pod"} | involved,
-        "type": "Normal" if reason == "Scheduled" else "Warning",
+        "type": "Warning" if reason.startswith("Failed") else "Normal",
         "reason": reason,
         "message": message[:_LONGEST_EVENT_MESSAGE],
         "source": {"component": "topostream"},

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.watching import RESOURCES
+from connectors.kubernetes.watching import Resource
 from connectors.trouble import Backoff, Misconfigured
 
 
@@ -22,13 +22,17 @@ class Right(NamedTuple):
         return f"{self.verb} {'/'.join(filter(None, (resource, self.subresource)))}{place}"
 
 
-TO_WATCH = [Right(verb, each.plural, each.group) for each in RESOURCES for verb in ("list", "watch")]
 TO_BIND = [
     Right("get", "pods"),
     Right("create", "pods", subresource="binding"),
+    Right("create", "pods", subresource="eviction"),
     Right("patch", "pods", subresource="status"),
     Right("create", "events"),
 ]
+
+
+def to_watch(resources: Iterable[Resource]) -> list[Right]:
+    return [Right(verb, each.plural, each.group) for each in resources for verb in ("list", "watch")]
 
 
 def to_lead(namespace: str) -> list[Right]:
@@ -36,14 +40,16 @@ def to_lead(namespace: str) -> list[Right]:
 
 
 async def require(api: Api, rights: Iterable[Right]) -> None:
+    if missing := ", ".join(map(str, await lacking(api, rights))):
+        raise Misconfigured(f"our Kubernetes user may not {missing}; config/manifests/rbac.yaml has the roles")
+
+
+async def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:
     """Waits for an API server that is away."""
     needed = list(rights)
     await _allowed(api, needed[0])  # Alone, so that an outage is not met by a crowd.
     answers = await asyncio.gather(*(_allowed(api, right) for right in needed))
-    if missing := [str(right) for right, allowed in zip(needed, answers, strict=True) if not allowed]:
-        raise Misconfigured(
-            f"our Kubernetes user may not {', '.join(missing)}; config/manifests/rbac.yaml has the roles"
-        )
+    return [right for right, allowed in zip(needed, answers, strict=True) if not allowed]
 
 
 async def _allowed(api: Api, right: Right) -> bool:

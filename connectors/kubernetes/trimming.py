@@ -11,7 +11,14 @@ from typing import Any
 Json = dict[str, Any]
 _Trim = Callable[[Any], Any]
 
-_API_GROUPS = {"Pod": "", "Node": "", "Device": "scheduling.koordinator.sh", "PriorityClass": "scheduling.k8s.io"}
+_API_GROUPS = {
+    "Device": "scheduling.koordinator.sh",
+    "PriorityClass": "scheduling.k8s.io",
+    "PodDisruptionBudget": "policy",
+    "ReplicaSet": "apps",
+    "StatefulSet": "apps",
+    "Job": "batch",
+}
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
 _STATIC_POD_ANNOTATIONS = ("kubernetes.io/config.mirror", "kubernetes.io/config.source")
 
@@ -99,6 +106,12 @@ def _kind(*whole: str, **nested: _Trim) -> _Trim:
     return _fields("apiVersion", "kind", *whole, metadata=_METADATA, **nested)
 
 
+def _workload_kind(spec: _Trim, **status: _Trim) -> _Trim:
+    identity = _fields("name", "namespace", "uid", "resourceVersion")
+    return _fields("apiVersion", "kind", metadata=identity, spec=spec, **status)
+
+
+_TEMPLATE = _fields(spec=_fields("nodeName"))
 _KINDS = {
     "Pod": _kind(spec=_POD_SPEC, status=_POD_STATUS),
     "Node": _kind(
@@ -110,6 +123,16 @@ _KINDS = {
         )
     ),
     "PriorityClass": _kind("value", "globalDefault"),
+    "PodDisruptionBudget": _workload_kind(
+        _fields("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
+        status=_fields("disruptionsAllowed"),
+    ),
+    "ReplicaSet": _workload_kind(_fields("replicas", template=_TEMPLATE)),
+    "StatefulSet": _workload_kind(_fields("replicas", template=_TEMPLATE)),
+    "Job": _workload_kind(
+        _fields("parallelism", "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", template=_TEMPLATE),
+        status=_fields("failed"),
+    ),
 }
 
 

@@ -24,6 +24,7 @@ class Resource(NamedTuple):
     group: str
     version: str
     plural: str
+    is_custom: bool = False
 
     @property
     def api_version(self) -> str:
@@ -34,11 +35,18 @@ class Resource(NamedTuple):
         return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
 
 
-RESOURCES = (
+TO_PLACE = (
     Resource("Node", "", "v1", "nodes"),
-    Resource("Device", "scheduling.koordinator.sh", "v1alpha1", "devices"),
+    Resource("Device", "scheduling.koordinator.sh", "v1alpha1", "devices", is_custom=True),
     Resource("Pod", "", "v1", "pods"),
 )
+TO_EVICT = (
+    Resource("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets"),
+    Resource("ReplicaSet", "apps", "v1", "replicasets"),
+    Resource("StatefulSet", "apps", "v1", "statefulsets"),
+    Resource("Job", "batch", "v1", "jobs"),
+)
+RESOURCES = (*TO_EVICT, *TO_PLACE)
 
 
 class Watcher:
@@ -64,7 +72,7 @@ class Watcher:
                     backoff = Backoff()
                     continue
             except ApiError as error:
-                if error.status == 404 and self._resource.group:
+                if error.status == 404 and self._resource.is_custom:
                     if not self._undefined:
                         log.info("there is no %s CRD; going by node totals until there is", self._resource.kind)
                         self._undefined, self._relist_at = True, 0

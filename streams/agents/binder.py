@@ -8,19 +8,21 @@ import orjson
 from connectors.kafka import messages
 from connectors.kafka.broker import Broker
 from connectors.kafka.messages import Incoming, Outgoing
-from connectors.kafka.reading import Reader, open_reader
+from connectors.kafka.reading import Reader, open_reader, spans_of
 from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.watching import RESOURCES, Resource, Watcher
+from connectors.kubernetes.watching import TO_PLACE, Resource, Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
+from streams.agents.evictor import Evictor
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.pod_writer import PodWriter
 from streams.binding.orders import Order, read_order
 from streams.binding.view import View
+from streams.model.decision import Decision
 from streams.model.instants import SECOND
 
 ROLE = "binder"
@@ -34,6 +36,9 @@ class Binder:
         self._broker, self._api, self._metrics = broker, api, metrics
         self._view = View()
         self._pods = PodWriter(api, lease, self._view)
+        self._evictor = Evictor(api, lease)
+        self._plan: list[Order] = []  # the evictions of one plan, until all have come
+        self._inherited = range(0)  # offsets that an earlier binder may have dealt with
         self._room = asyncio.Semaphore(_MOST_BINDS_OPEN)
         self._open: set[int] = set()  # offsets of decisions not yet carried out
         self._next_offset = 0
@@ -41,14 +46,15 @@ class Binder:
 
     async def run(self) -> None:
         status = self._metrics.status
+        self._inherited = (await spans_of(self._broker, [messages.DECISIONS]))[messages.DECISIONS]
         async with (
             open_writer(self._broker) as writer,
             open_reader(self._broker, messages.DECISIONS, group=ROLE) as reader,
             asyncio.TaskGroup() as tasks,
         ):
             # The view starts from lists made under the Lease, so it has all that the last binder did.
-            listed = {resource: asyncio.Event() for resource in RESOURCES}
-            for resource in RESOURCES:
+            listed = {resource: asyncio.Event() for resource in TO_PLACE}
+            for resource in TO_PLACE:
                 tasks.create_task(self._follow(resource, listed[resource]))
             self._next_offset = await reader.position()
             for event in listed.values():
@@ -99,8 +105,15 @@ class Binder:
             task = tasks.create_task(self._bind(order, writer))
         elif decision.type == "unschedulable":
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
-        else:
+        elif decision.type != "evict" or decision.dry_run:
             return
+        elif message.offset in self._inherited:
+            task = tasks.create_task(self._give_up(order, writer))
+        else:
+            self._plan = [*(each for each in self._plan if each.decision.plan == decision.plan), order]
+            if len(self._plan) != decision.moves:
+                return
+            task = tasks.create_task(self._evict(self._plan, writer))
         self._open.add(message.offset)
         task.add_done_callback(lambda _: self._close(message.offset, decision.uid, task))
 
@@ -119,8 +132,35 @@ class Binder:
             elif result:
                 log.warning("%s was not bound to %s: %s", decision.pod, decision.node, result.message)
                 self._metrics.bind_failures.labels(result.cause).inc()
-                about = {"decision": decision.id, "pod": decision.pod, "uid": decision.uid, "node": decision.node}
-                outcome = {"v": 1, "type": "bind-failed", "time": now_text(), **about, "message": result.message}
-                await writer.send([Outgoing(messages.OUTCOMES, decision.uid, orjson.dumps(outcome))])
+                await writer.send([_outcome("bind-failed", decision, result.message)])
         finally:
             self._room.release()
+
+    async def _evict(self, plan: list[Order], writer: Writer) -> None:
+        refusals = await self._evictor.carry_out(plan)
+        for decision in (order.decision for order in plan):
+            if refusal := refusals.get(decision.uid):
+                await self._report_stay(decision, refusal, writer)
+                continue
+            gain = "" if decision.for_pod == decision.pod else f", so that {decision.for_pod} can start"
+            message = f"Evicted from {decision.node} by {decision.reason}{gain}; room is held on {decision.to}"
+            log.info("%s: %s", decision.pod, message)
+            self._pods.add_event("Descheduled", message, decision)
+            self._metrics.evictions.labels("evicted").inc()
+
+    async def _give_up(self, order: Order, writer: Writer) -> None:
+        """The earlier binder may have reported a refusal, and then no room is held any more."""
+        if not await self._evictor.is_leaving(order):
+            await self._report_stay(order.decision, "it was decided before this binder took over", writer)
+
+    async def _report_stay(self, decision: Decision, cause: str, writer: Writer) -> None:
+        log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, cause)
+        self._metrics.evictions.labels("failed").inc()
+        await writer.send([_outcome("evict-failed", decision, cause)])
+
+
+def _outcome(outcome_type: str, decision: Decision, message: str) -> Outgoing:
+    about = {"decision": decision.id, "pod": decision.pod, "uid": decision.uid, "node": decision.node}
+    about |= {"plan": decision.plan} if decision.plan else {}
+    outcome = {"v": 1, "type": outcome_type, "time": now_text(), **about, "message": message}
+    return Outgoing(messages.OUTCOMES, decision.uid, orjson.dumps(outcome))

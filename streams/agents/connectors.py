@@ -1,4 +1,4 @@
-"""Publishes the cluster's pods, nodes and Devices to their topics."""
+"""Publishes the cluster's objects to their topics."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ async def _mirror(
         async for update in updates:
             if isinstance(update, Listed):
                 # The topic is the record of what was published, also by earlier leaders.
-                known = known_from(await latest_by_key(broker, topic))
+                known = known_from(await latest_by_key(broker, topic), kind)
             changes = known.changes(update)
             for first in range(0, len(changes), _SENT_AT_ONCE):
                 lease.check()

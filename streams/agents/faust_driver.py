@@ -17,9 +17,20 @@ Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
 _SETTLE_POLL_SECONDS = 0.02
 
 
+class ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        """Faust reads only what is committed if it runs the transactions itself, and has no setting for it."""
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+
 class Consumer(driver.Consumer):
     opener: Opener
     _opened_after = -1  # the number of the rebalance
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         rebalance, active = self.app.rebalancing_count, set(active_partitions or ())

@@ -177,7 +177,7 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         topic_allow_declare=False,
         topic_disable_leader=True,
         # Without a table or standbys, Faust would deal our topics out to different workers.
-        table_standby_replicas=0 if role == "topology" else 1,
+        table_standby_replicas=1 if role == "allocation" else 0,
         web_enabled=False,
     )
     app.transport = app.producer_transport = faust_driver.Transport(app.conf.broker_consumer, app)

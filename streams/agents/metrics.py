@@ -13,6 +13,8 @@ from connectors.trouble import log
 from streams.allocation.engine import Engine
 
 STARTING, STANDBY, ACTIVE = "starting", "standby", "active"
+OFF = "off, since the policy has no strategies"
+READY = (ACTIVE, STANDBY, OFF)
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -40,8 +42,10 @@ class Status(Collector):
                 lag.add_metric([topic], behind)
         yield from (active, lag)
         if self.engine:
-            pending = len(self.engine.state.queue) + len(self.engine.state.backing_off)
+            pending = self.engine.state.count_waiting()
             yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
+            held = sum(bool(hold.grant) for hold in self.engine.state.holds.values())
+            yield GaugeMetricFamily("topostream_holds", "Pods for which room is held", held)
             badly_planned = GaugeMetricFamily(
                 "topostream_secondary_device_not_well_planned",
                 '1 where the well-planned label says "false", or its promise was found broken',
@@ -66,11 +70,21 @@ class Metrics:
             "secondary_checks_skipped": self._counter("secondary_checks_skipped", "Checks skipped as well planned"),
             "well_planned_broken": self._counter("well_planned_broken", "Well-planned promises found broken"),
         }
+        self.round_work = {
+            "descheduler_match_rejected": self._counter(
+                "descheduler_match_rejected", "Pods that a cheap test rejected"
+            ),
+            "descheduler_filter_runs": self._counter("descheduler_filter_runs", "Pods put through the costly filters"),
+        }
+        self.rounds = self._counter("descheduler_rounds", "Rounds of the descheduler")
+        self.evictions = self._counter("evictions", "Evictions asked of the API server", "result")
         self.decision_latency = self._histogram("decision_latency", "From a batch's oldest input to its decisions")
         self.bind_latency = self._histogram("bind_latency", "From a reserve to its bound pod")
         self._dead_letters = self._counter("dead_letters", "Records that could not be used", "topic")
-        for decision_type in ("reserve", "unreserve", "unschedulable"):
+        for decision_type in ("reserve", "unreserve", "unschedulable", "evict"):
             self.decisions.labels(decision_type)
+        for result in ("evicted", "failed"):
+            self.evictions.labels(result)
         for cause in ("fence", "api"):
             self.bind_failures.labels(cause)
 

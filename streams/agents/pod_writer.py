@@ -67,6 +67,10 @@ class PodWriter:
         await self._wait_for_turn()
         await self._mark(decision, "Unschedulable", str(decision.message))
 
+    def add_event(self, reason: str, message: str, decision: Decision) -> None:
+        self._events.append((pods.named(decision.pod, decision.uid), reason, message, decision.time))
+        self._has_events.set()
+
     async def post_events(self) -> None:
         """At best effort: Events are for people, and a burst may push out old ones."""
         while await self._has_events.wait():
@@ -107,7 +111,7 @@ class PodWriter:
         else:
             return failure
         devices = f" with {describe_devices(decision.devices)}" if decision.devices else ""
-        self._add_event(pod, "Scheduled", f"Assigned {decision.pod} to {order.node}{devices}", decision)
+        self.add_event("Scheduled", f"Assigned {decision.pod} to {order.node}{devices}", decision)
         return True
 
     async def _claim(self, order: Order) -> Json | Failure | None:
@@ -140,7 +144,7 @@ class PodWriter:
                 self._lease.check()
                 await pods.mark_unscheduled(self._api, pod, reason, stamped(message, decision), decision.time)
                 self._outage.ended()
-                self._add_event(pod, "FailedScheduling", message, decision)
+                self.add_event("FailedScheduling", message, decision)
                 break
             except ApiError as error:
                 if error.status not in (404, 409):
@@ -164,10 +168,6 @@ class PodWriter:
         if error.status not in (0, 401):  # The API's own outage reports those.
             self._outage.failed(str(error))
         await backoff.pause()
-
-    def _add_event(self, pod: Json, reason: str, message: str, decision: Decision) -> None:
-        self._events.append(({"metadata": pod["metadata"]}, reason, message, decision.time))
-        self._has_events.set()
 
     async def _wait_for_turn(self) -> None:
         """Conditions and Events share one rate, which drops while there are pods to bind."""

@@ -56,18 +56,20 @@ class Simulator:
                 await self._bind(writer, await decisions.batch())
 
     async def _bind(self, writer: Writer, batch: list[Incoming]) -> None:
-        binds = self._cluster.bind(Decision.from_json(message.value or b"") for message in batch)
+        binds = self._cluster.carry_out(Decision.from_json(message.value or b"") for message in batch)
         await writer.send(topic_records("Pod", binds, now_text()))
 
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""
-        tables = [await latest_by_key(self._broker, topic) for topic in TOPIC_OF_KIND.values()]
-        marks = (messages.read_mark(each) for table in tables for key, each in table.items() if messages.is_mark(key))
+        tables = {topic: await latest_by_key(self._broker, topic) for topic in dict.fromkeys(TOPIC_OF_KIND.values())}
+        records = (each for table in tables.values() for each in table.values())
+        marks = (messages.read_mark(each) for each in records if messages.is_mark(each.key))
         if not all(mark.term.startswith(_SIMULATED) for mark in marks):
             raise Misconfigured(
                 f"the topics {self._broker.name('*')} hold a real cluster; simulate under another --prefix"
             )
-        return [change for table in tables for change in known_from(table).changes(Listed([]))]
+        known = (known_from(tables[topic], kind) for kind, topic in TOPIC_OF_KIND.items())
+        return [change for each in known for change in each.changes(Listed([]))]
 
     async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
         """Sends one instant between marks, and waits until it is decided.

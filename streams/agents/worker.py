@@ -11,12 +11,14 @@ from connectors.kafka.topics import ensure_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
 from connectors.kubernetes.lease import Lease, LeaseLost
+from connectors.kubernetes.watching import RESOURCES
 from connectors.trouble import described, first_cause, log
 from streams.agents.allocation_agent import AllocationAgent
 from streams.agents.binder import Binder
 from streams.agents.connectors import run_connectors
+from streams.agents.descheduler_agent import DeschedulerAgent
 from streams.agents.faust_host import FaustFailed
-from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Metrics
+from streams.agents.metrics import ACTIVE, READY, STANDBY, STARTING, Metrics
 from streams.agents.probes import serve_probes
 from streams.agents.simulator import Simulator
 from streams.agents.topology_agent import run_topology
@@ -62,13 +64,16 @@ class Worker:
         jobs: dict[str, Job] = {
             "topology": partial(run_topology, broker, self._metrics),
             "allocation": AllocationAgent(broker, settings.policy, self._metrics).run,
+            "descheduler": DeschedulerAgent(broker, settings.policy, self._metrics).run,
             "simulator": self._simulate,
         }
         if {"connectors", "binder"} & set(settings.roles):
             api = await stack.enter_async_context(open_api(settings.kubeconfig))
             self._outages.append(api.outage)
             to_bind = rights.TO_BIND if "binder" in settings.roles else []
-            await rights.require(api, [*rights.TO_WATCH, *to_bind, *rights.to_lead(settings.lease_namespace)])
+            await rights.require(
+                api, [*rights.to_watch(RESOURCES), *to_bind, *rights.to_lead(settings.lease_namespace)]
+            )
             jobs |= {role: partial(self._lead, api, role) for role in ("connectors", "binder")}
         return {role: jobs[role] for role in settings.roles}
 
@@ -108,5 +113,5 @@ class Worker:
 
     def _unready(self) -> list[str]:
         """A standby is ready, or a rolling update could never finish."""
-        waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in (ACTIVE, STANDBY)]
+        waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in READY]
         return [str(outage) for outage in self._outages if outage.cause] + waiting

@@ -1,7 +1,7 @@
 """The pods on one node, and the room that they leave."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Resident(NamedTuple):
     pod: Pod
     node: str
     holdings: tuple[Holding, ...]
+    held: bool = False  # it is room held for a pod
 
     def fences(self) -> set[str]:
         """What nobody else may be given, because we cannot tell how much of it this pod has."""
@@ -46,7 +47,7 @@ class Account:
         self.residents: dict[str, Resident] = {}
         self._totals: Counter[str] = Counter()
         self._ports: Counter[HostPort] = Counter()
-        self._gpu_percent_used = 0
+        self._gpu_percent_used = self._gpu_percent_held = 0
         self._holders: dict[str, tuple[Holding, ...]] = {}
         self._fencers: dict[str, set[str]] = {}
 
@@ -67,6 +68,19 @@ class Account:
         self._holders.pop(uid, None)
         self._fencers.pop(uid, None)
         self._count(self.residents.pop(uid), -1)
+
+    def without(self, uids: Collection[str]) -> "Account":
+        """A copy, as the node would be if these pods had gone."""
+        copy = Account(self.row.name)
+        copy.row, copy._layout = self.row, self._layout
+        for uid, resident in self.residents.items():
+            if uid not in uids:
+                copy.add(resident)
+        return copy
+
+    def gpu_percent_allocated(self) -> int:
+        """To pods. The room's figure also counts what is held."""
+        return min(self.room.gpu_percent, self._gpu_percent_used - self._gpu_percent_held)
 
     @cached_property
     def room(self) -> Room:
@@ -111,7 +125,9 @@ class Account:
 
         contested = claims(self.residents[uid])
         others = self.residents.items() if contested else ()
-        return [other for other, resident in others if other != uid and contested & claims(resident)]
+        return [
+            other for other, resident in others if other != uid and not resident.held and contested & claims(resident)
+        ]
 
     def _count(self, resident: Resident, sign: int) -> None:
         demand = resident.pod.shape.demand
@@ -119,7 +135,9 @@ class Account:
             self._totals[name] += sign * amount
         for port in demand.ports:
             self._ports[port] += sign
-        self._gpu_percent_used += sign * resident.gpu_percent()
+        gpu_percent = sign * resident.gpu_percent()
+        self._gpu_percent_used += gpu_percent
+        self._gpu_percent_held += gpu_percent if resident.held else 0
         self._forget("room")
         if resident.holdings:
             self._forget("_devices")

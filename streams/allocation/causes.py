@@ -16,6 +16,7 @@ NOT_SAME_PCIE = "free devices not in the same PCIe groups"
 # These hold on every node, since the cause is in the pod.
 INVALID_REQUEST = "invalid device request"
 UNSUPPORTED = "unsupported constraint"
+HELD_ROOM = "held room not yet free"
 
 
 def untolerated(taint: Taint) -> str:

@@ -5,49 +5,57 @@ Apply the events of an instant in any order, then tick until the engine is no lo
 
 import heapq
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from streams.allocation.account import Resident
 from streams.allocation.entry import Entry, Undo
 from streams.allocation.grant import Grant
+from streams.allocation.holds import Holds
 from streams.allocation.node_table import NodeTable
 from streams.allocation.packing import spreads
 from streams.allocation.placer import Placer
+from streams.allocation.plan import Plan
 from streams.allocation.refusal import Refusal, no_room, own_objection
+from streams.allocation.rows import load_rows
 from streams.allocation.state import State
 from streams.model.decision import Decision, DecisionType
-from streams.model.events import BindFailed, PodEnded
+from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
 from streams.model.fields import Json
-from streams.model.instants import format_time
+from streams.model.instants import SECOND, format_time, microseconds
 from streams.model.pod import Pod
 from streams.model.policy import Policy
+from streams.model.workloads import WorkloadObject
 from streams.topology.row import NodeRow
 
 DECISIONS_PER_TICK = 500
 DEFAULT_POOL = "default"
 
+_LATEST_EVICTION = 30 * SECOND  # after its decision; a plan that is older may have lost its point
 
-Event = NodeRow | Pod | PodEnded | BindFailed
+Event = NodeRow | Pod | PodEnded | BindFailed | EvictFailed | WorkloadObject | ObjectGone
 
 
 class Engine:
     def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None) -> None:
         """`rows` are those that an earlier engine's state gave; this one then decides as that one would."""
+        self.policy = policy
         self.state = State(policy.scheduler_names)
-        self.state.load(rows or {})
+        load_rows(self.state, rows or {})
         self._table = NodeTable(self.state.ledger)
-        self._placer = Placer(self._table, spreads(policy.packing))
-        self.counters = self._placer.counters
+        self.placer = Placer(self._table, spreads(policy.packing))
+        self._holds = Holds(self.state, self.placer)
+        self.counters = self.placer.counters
 
     @property
     def busy(self) -> bool:
-        return bool(self.state.undos) or self.state.queue.busy
+        return bool(self.state.undos) or self.state.holds_stirred or self.state.queue.busy
 
     @property
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
-        return min(self.state.backing_off.values(), default=None)
+        expiries = (hold.until for hold in self.state.holds.values())
+        return min(chain(self.state.backing_off.values(), expiries), default=None)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Pod):
@@ -56,15 +64,40 @@ class Engine:
             self._pod_ended(event)
         elif isinstance(event, BindFailed):
             self._bind_failed(event)
-        else:
+        elif isinstance(event, EvictFailed):
+            self._holds.refuse(event.uid, event.plan)
+        elif isinstance(event, NodeRow):
             self._node_changed(event)
+        elif isinstance(event, ObjectGone):
+            self.state.drop_object(event.uid)
+        elif event != self.state.catalog.objects.get(event.uid):
+            self.state.set_object(event)
+        self._holds.stir()
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
         """At most `limit` decisions; the rest wait for the next tick."""
         for uid in [uid for uid, until in self.state.backing_off.items() if until <= now]:
             entry = self.state.entries[uid]
             self.state.set_entry(entry._replace(failures=entry.failures._replace(retry_at=None)))
-        return list(islice(self._decide(format_time(now), limit), limit))
+            self._holds.stir()
+        self._holds.expire(now)
+        return list(islice(self._decide(now, limit), limit))
+
+    def evict(self, plan: Plan, now: int, dry_run: bool) -> list[Decision]:
+        """Holds the plan's room, unless it is a dry run. The plan must have been checked against this very state."""
+        timeout = microseconds(self.policy.descheduler.move_timeout)
+        plan_id, time = self._next_id(), format_time(now)
+        if not dry_run:
+            grace = max(move.pod.tenure.grace_seconds for move in plan.moves) * SECOND
+            self._holds.take(plan, plan_id, now + grace + timeout)
+        deadline = format_time(now + min(_LATEST_EVICTION, timeout // 2))
+        shared = {"reason": plan.reason, "dry_run": dry_run, "plan": plan_id, "moves": len(plan.moves)}
+        decisions = []
+        for move in plan.moves:
+            own = {"node": move.source, "to": move.grant.node, "for_pod": (plan.start or move).pod.full_name}
+            pod = move.pod
+            decisions.append(self._decision("evict", time, pod.full_name, pod.uid, deadline=deadline, **shared, **own))
+        return decisions
 
     def try_pod(self, pod: Pod) -> Grant | Refusal:
         """Where the pod would go now, or why it would wait. Changes no state."""
@@ -72,22 +105,22 @@ class Engine:
             self._table.catch_up()
             cause, message = objection
             return Refusal(message, {cause: len(self._table.slots)})
-        return self._place(pod) or no_room(pod.shape, self._placer, self.state.ledger)
+        return self._place(pod) or no_room(pod.shape, self.placer, self.state.ledger)
 
     def gpu_percent(self) -> tuple[int, int]:
         """What is allocated and what there is, counting 100 for each GPU."""
         self._table.catch_up()
-        return self._table.gpu_percent_used, self._table.gpu_percent
+        return self._table.gpu_percent_allocated, self._table.gpu_percent
 
     def not_well_planned(self) -> set[str]:
         """The nodes whose label says so, or whose promise this engine has found broken."""
         labels = {each.row.name: each.row.device.well_planned for each in self.state.ledger.nodes() if each.row.device}
-        return {name for name, label in labels.items() if label == "false"} | self._placer.broke_promise
+        return {name for name, label in labels.items() if label == "false"} | self.placer.broke_promise
 
     def _place(self, pod: Pod) -> Grant | None:
         entry = self.state.entries.get(pod.uid)
         avoided = entry.failures.nodes if entry else ()
-        return (self._placer.place(pod.shape, avoided) if avoided else None) or self._placer.place(pod.shape)
+        return (self.placer.place(pod.shape, avoided) if avoided else None) or self.placer.place(pod.shape)
 
     def _node_changed(self, row: NodeRow) -> None:
         absent = NodeRow(row.name)
@@ -96,7 +129,7 @@ class Engine:
         if row != (account.row if account else absent):
             self.state.set_node(row)
             if not row.device or row.device.well_planned != "true":
-                self._placer.broke_promise.discard(row.name)
+                self.placer.broke_promise.discard(row.name)
             self.state.queue.note_room(row.name, review=True)
 
     def _pod_changed(self, pod: Pod) -> None:
@@ -124,7 +157,8 @@ class Engine:
         if resident := self.state.ledger.residents.get(event.uid):
             self._note_departure(resident)
         if entry.grant:
-            self.state.add_undo(Undo(entry.pod.full_name, event.uid, event.reason, entry.grant))
+            reason = "evicted" if self.state.is_victim(event.uid) else event.reason
+            self.state.add_undo(Undo(entry.pod.full_name, event.uid, reason, entry.grant))
         self.state.drop_entry(event.uid)
 
     def _bind_failed(self, event: BindFailed) -> None:
@@ -139,17 +173,19 @@ class Engine:
         fenced = resident.pod.fault or (account and account.row.device and resident.fences())
         self.state.queue.note_room(resident.node, review=bool(fenced or resident.pod.anti_affinity))
 
-    def _decide(self, time: str, limit: int) -> Iterator[Decision]:
+    def _decide(self, now: int, limit: int) -> Iterator[Decision]:
         """The state is whole at each yield, since the tick may end there."""
+        time = format_time(now)
         for undo in heapq.nsmallest(limit, self.state.undos.values(), key=lambda undo: (undo.pod, undo.uid)):
             self.state.drop_undo(undo.uid)
             where = {"node": undo.grant.node, "devices": undo.grant.devices}
             yield self._decision("unreserve", time, undo.pod, undo.uid, reason=undo.reason, **where)
-        for entry in self.state.queue.sweep():
-            pod, answer = entry.pod, self._answer(entry)
+        swept = ((entry, self._answer(entry)) for entry in self.state.queue.sweep())
+        for entry, answer in chain(self._holds.settle(), swept):
+            pod = entry.pod
             if isinstance(answer, Grant):
                 reserve = self._decision("reserve", time, pod.full_name, pod.uid, **answer._asdict())
-                self.state.set_entry(Entry(pod, answer, reserve.id, entry.failures))
+                self.state.set_entry(Entry(pod, answer, reserve.id, now, entry.failures))
                 yield reserve
             elif answer:
                 causes = frozenset(answer.rejections)
@@ -164,16 +200,19 @@ class Engine:
         # An objection of the pod's own must be told, since it may not hold for the rest of its line.
         if not entry.tried or retry.review or own_objection(entry.pod, self.state.ledger):
             return self.try_pod(entry.pod)
-        found = self._placer.causes_on(shape, retry.nodes)
+        found = self.placer.causes_on(shape, retry.nodes)
         if found is None:
             if grant := self._place(entry.pod):
                 return grant
-            found = self._placer.causes_on(shape, retry.nodes)
+            found = self.placer.causes_on(shape, retry.nodes)
         return None if found is not None and found <= (entry.causes or set()) else self.try_pod(entry.pod)
 
+    def _next_id(self) -> str:
+        return f"{DEFAULT_POOL}/{self.state.decisions_made + 1}"
+
     def _decision(self, kind: DecisionType, time: str, pod: str, uid: str, **fields: Any) -> Decision:
+        decision_id = self._next_id()
         self.state.decisions_made += 1
-        decision_id = f"{DEFAULT_POOL}/{self.state.decisions_made}"
         return Decision(id=decision_id, type=kind, time=time, pool=DEFAULT_POOL, pod=pod, uid=uid, **fields)
 
 

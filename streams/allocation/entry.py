@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     pod: Pod
     grant: Grant | None = None  # ours, from its reserve to its unreserve
     decision: str = ""  # the id of that reserve
+    reserved_at: int = 0
     failures: Failures = Failures()
     tried: bool = False  # every node refused the pod as it is now
     causes: frozenset[str] | None = None  # of its latest `unschedulable`

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.allocation.account import Account
+from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.search import Choice
 from streams.model import names
 from streams.model.allocation import annotation_entry
@@ -14,6 +15,11 @@ class Grant(NamedTuple):
     node: str
     devices: Json | None = None  # the value of Koordinator's annotation
     alignment: str | None = None
+
+    @property
+    def level(self) -> Alignment:
+        """For comparing two grants to one pod."""
+        return Alignment[self.alignment.upper()] if self.alignment else Alignment.UNKNOWN
 
 
 def make_grant(account: Account, choice: Choice) -> Grant:

@@ -12,6 +12,7 @@ class Ledger:
     def __init__(self) -> None:
         self.accounts: dict[str, Account] = {}
         self.residents: dict[str, Resident] = {}
+        self.terminating: set[str] = set()  # UIDs
         self._changed: set[str] = set()
         self._repellers: dict[AntiAffinity, dict[str, str]] = {}  # names of the pods with each term, by UID
 
@@ -23,6 +24,8 @@ class Ledger:
         pod = resident.pod
         self.residents[pod.uid] = resident
         self._account(resident.node).add(resident)
+        if pod.terminating:
+            self.terminating.add(pod.uid)
         for term in pod.anti_affinity:
             self._repellers.setdefault(term, {})[pod.uid] = pod.full_name
 
@@ -32,6 +35,7 @@ class Ledger:
         pod = resident.pod
         self._account(resident.node).remove(pod.uid)
         self._close_if_empty(resident.node)
+        self.terminating.discard(uid)
         for term in pod.anti_affinity:
             del self._repellers[term][pod.uid]
             if not self._repellers[term]:

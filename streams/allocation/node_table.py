@@ -29,10 +29,11 @@ class NodeTable:
         self.by_taints: dict[tuple[Taint, ...], set[int]] = defaultdict(set)
         self.unreadable: set[int] = set()
         self.gpu_percent = 0
-        self.gpu_percent_used = 0
+        self.gpu_percent_allocated = 0
         self.generation = 0  # goes up when nodes, labels or taints change
         self._by_label: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         self._nodes: dict[int, Node] = {}
+        self._gpu_percents: dict[int, tuple[int, int]] = {}  # each slot's part in those two sums
         self._vacant: list[int] = []
         self._version = 0
 
@@ -69,18 +70,20 @@ class NodeTable:
         node = account.row.node if account else None
         slot = self.slots.get(name)
         if slot is not None:
-            self._tally(self.rooms.pop(slot), -1)
+            del self.rooms[slot]
+            self._tally(*self._gpu_percents.pop(slot), -1)
             if node is not self._nodes[slot]:
                 self._vacate(name, slot)
         if account and node:
             slot = self.slots[name] if name in self.slots else self._occupy(name, node)
             self.accounts[slot], self.rooms[slot] = account, account.room
             self.versions[slot] = self._version
-            self._tally(account.room, 1)
+            self._gpu_percents[slot] = account.room.gpu_percent, account.gpu_percent_allocated()
+            self._tally(*self._gpu_percents[slot], 1)
 
-    def _tally(self, room: Room, sign: int) -> None:
-        self.gpu_percent += sign * room.gpu_percent
-        self.gpu_percent_used += sign * room.gpu_percent_used
+    def _tally(self, total: int, allocated: int, sign: int) -> None:
+        self.gpu_percent += sign * total
+        self.gpu_percent_allocated += sign * allocated
 
     def _occupy(self, name: str, node: Node) -> int:
         if not self._vacant:

@@ -10,11 +10,13 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from streams.allocation.account import Account
 from streams.allocation.admission import PREFERENCE_BITS, Admission, admit
 from streams.allocation.filters import Counters, Filter, Fit, has_secondary
 from streams.allocation.grant import Grant, make_grant
 from streams.allocation.node_table import Integers, NodeTable
 from streams.allocation.packing import PACKING_BITS
+from streams.allocation.room import Room
 from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.search import Choice, Search
 from streams.model.pod import Demand, Shape
@@ -54,6 +56,7 @@ class Placer:
         self.broke_promise: set[str] = set()  # names of nodes
         self._table, self._spread = table, spread
         self._filter = Filter(spread, self.counters)
+        self._remembered_choice = lru_cache(maxsize=2**14)(self._choose)
         self._make_caches()
         self._generation = table.generation
 
@@ -70,7 +73,7 @@ class Placer:
             if ranked[best] < 0:
                 break
             slot = int(admission.slots[best])
-            choice = checked.get(slot) or self._choose(slot, shape.demand)
+            choice = checked.get(slot) or self._choose(self._table.rooms[slot], shape.demand)
             if choice is None:
                 return Grant(self._table.accounts[slot].row.name)
             promised = column.fit(slot)
@@ -84,6 +87,27 @@ class Placer:
             truth = choice if isinstance(choice, str) else Fit(choice.alignment, promised.packing)
             column.scores[slot] = column.encode(truth)
         return None
+
+    def place_on(self, shape: Shape, node: str) -> Grant | None:
+        return self.grant_in(self._table.accounts[self._table.slots[node]], shape) if self.admits(shape, node) else None
+
+    def admits(self, shape: Shape, node: str) -> bool:
+        """By its labels and taints, whatever room it has."""
+        admission, _ = self._look_up(shape)
+        return node in self._table.slots and bool(admission.admits[self._table.slots[node]])
+
+    def nodes_admitting(self, shape: Shape) -> set[str]:
+        admission, _ = self._look_up(shape)
+        return {self._table.accounts[slot].row.name for slot in admission.slots.tolist()}
+
+    def grant_in(self, account: Account, shape: Shape) -> Grant | None:
+        """By room alone. The account need not be the ledger's."""
+        if isinstance(self._filter.verdict(account.room, shape.demand), str):
+            return None
+        choice = self._remembered_choice(account.room, shape.demand)
+        if choice is None:
+            return Grant(account.row.name)
+        return make_grant(account, choice) if isinstance(choice, Choice) else None
 
     def rejections(self, shape: Shape) -> dict[str, int]:
         """Nodes counted by cause, commonest first. For a shape that `place` has just refused."""
@@ -138,9 +162,9 @@ class Placer:
             column.scores[stale] = [scores[room] for room in rooms]
             column.versions[stale] = versions[stale]
 
-    def _choose(self, slot: int, demand: Demand) -> Choice | str | None:
+    def _choose(self, room: Room, demand: Demand) -> Choice | str | None:
         """The reserve stage: the devices, a cause, or None if there are none to choose."""
-        state = self._table.rooms[slot].devices
+        state = room.devices
         if not state or not demand.devices:
             return None
         self.counters.secondary_checks_run += has_secondary(demand.devices)

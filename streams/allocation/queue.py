@@ -44,6 +44,12 @@ class Queue:
     def __len__(self) -> int:
         return len(self._entries)
 
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
     def pods(self) -> list[Pod]:
         return sorted((entry.pod for entry in self._entries.values()), key=position)
 

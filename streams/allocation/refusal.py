@@ -10,7 +10,7 @@ from streams.model import names
 from streams.model.pod import Pod, Shape
 from streams.model.quantity import format_amount
 
-_NAMED_FENCERS = 3
+_NAMED_PODS = 3
 
 
 class Refusal(NamedTuple):
@@ -44,6 +44,10 @@ def no_room(shape: Shape, placer: Placer, ledger: Ledger) -> Refusal:
     return Refusal(f"No node can take {', '.join(asked) or 'the pod'}: {'; '.join(parts)}.", rejections)
 
 
+def some_of(pods: list[str]) -> str:
+    return ", ".join(pods[:_NAMED_PODS]) + (" and others" if len(pods) > _NAMED_PODS else "")
+
+
 def _nodes(count: int) -> str:
     return "1 node" if count == 1 else f"{count} nodes"
 
@@ -55,8 +59,7 @@ def _fencers(shape: Shape, cause: str, placer: Placer, ledger: Ledger) -> str:
     nodes = placer.nodes_refusing(shape, cause)
     pods = [
         name
-        for node in nodes[: _NAMED_FENCERS + 1]
+        for node in nodes[: _NAMED_PODS + 1]
         for name in sorted(pod.full_name for fence, pod in ledger.accounts[node].fencers() if fence == kind)
     ]
-    named = ", ".join(pods[:_NAMED_FENCERS]) + (" and others" if len(pods) > _NAMED_FENCERS else "")
-    return f" (by {named}, whose {'manifest' if kind == ALL else 'device allocation'} cannot be read)"
+    return f" (by {some_of(pods)}, whose {'manifest' if kind == ALL else 'device allocation'} cannot be read)"

@@ -1,127 +1,124 @@
-"""The engine's state, and its form as rows that can be saved as they change.
+"""The engine's state."""
 
-Rows hold Kubernetes objects rather than our types, so that they outlive changes to the code.
-"""
-
-from collections.abc import Iterable, Mapping
-
-import orjson
-
-from streams.allocation.entry import Entry, Failures, Undo
-from streams.allocation.grant import Grant
+from streams.allocation.catalog import Catalog
+from streams.allocation.entry import Entry, Undo
 from streams.allocation.ledger import Ledger
-from streams.allocation.queue import Queue, Retry
-from streams.model.fields import Invalid, Json, shown
-from streams.model.pod import Pod, read_pod
+from streams.allocation.plan import Hold, Rounds, held_room, held_uid
+from streams.allocation.queue import Queue, position
+from streams.model.pod import Pod
+from streams.model.workloads import WorkloadObject
 from streams.topology.row import NodeRow
-
-FORMAT_VERSION = 1
-
-_ENGINE_KEY = "engine"
 
 
 class State:
-    """Every change goes through here, so that the ledger, the queue and the rows stay in step."""
+    """Every change goes through here, so that the ledger, the queue and the saved rows stay in step."""
 
     def __init__(self, scheduler_names: tuple[str, ...]) -> None:
         self.ledger = Ledger()
         self.queue = Queue()
+        self.catalog = Catalog()
         self.entries: dict[str, Entry] = {}
         self.undos: dict[str, Undo] = {}
         self.backing_off: dict[str, int] = {}  # until when, by UID
+        self.holds: dict[str, Hold] = {}  # by the UID of their pod
+        self.holds_stirred = False  # they have not been looked at since the last change
+        self.last_evictions: dict[str, int] = {}  # when, by workload; kept for the cooldown
+        self.rounds = Rounds()
         self.decisions_made = 0
+        self.changed_keys: set[str] = set()  # of rows
+        self._claimants: set[str] = set()  # they wait for their holds, and not in the queue
         self._scheduler_names = scheduler_names
-        self._changed_keys: set[str] = set()
 
     def set_node(self, row: NodeRow) -> None:
         self.ledger.set_row(row)
-        self._changed_keys.add(f"node/{row.name}")
+        self.changed_keys.add(f"node/{row.name}")
 
     def set_entry(self, entry: Entry) -> None:
         pod = entry.pod
         self.drop_entry(pod.uid)
         self.entries[pod.uid] = entry
+        self.catalog.add_pod(pod)
         if resident := entry.resident():
             self.ledger.add(resident)
         elif entry.failures.retry_at is not None:
             self.backing_off[pod.uid] = entry.failures.retry_at
-        elif self.is_ours(pod) and not pod.gated and not pod.terminating:
+        elif self.is_pending(entry) and pod.uid not in self._claimants:
             self.queue.add(entry)
 
     def drop_entry(self, uid: str) -> None:
-        self._changed_keys.add(f"pod/{uid}")
-        self.queue.discard(uid)
-        self.ledger.discard(uid)
-        self.backing_off.pop(uid, None)
-        self.entries.pop(uid, None)
+        self.changed_keys.add(f"pod/{uid}")
+        if entry := self.entries.pop(uid, None):
+            self.queue.discard(uid)
+            self.ledger.discard(uid)
+            self.backing_off.pop(uid, None)
+            self.catalog.remove_pod(entry.pod)
 
     def add_undo(self, undo: Undo) -> None:
         self.undos[undo.uid] = undo
-        self._changed_keys.add(f"undo/{undo.uid}")
+        self.changed_keys.add(f"undo/{undo.uid}")
 
     def drop_undo(self, uid: str) -> None:
-        del self.undos[uid]
-        self._changed_keys.add(f"undo/{uid}")
+        self.undos.pop(uid, None)
+        self.changed_keys.add(f"undo/{uid}")
+
+    def set_hold(self, hold: Hold) -> None:
+        self.drop_hold(hold.pod.uid)
+        self.holds[hold.pod.uid] = hold
+        if hold.grant:
+            self.ledger.add(held_room(hold.pod, hold.grant))
+        if hold.claimant:
+            self._claimants.add(hold.claimant)
+            self.queue.discard(hold.claimant)
+
+    def drop_hold(self, uid: str) -> None:
+        self.changed_keys.add(f"hold/{uid}")
+        if hold := self.holds.pop(uid, None):
+            self.ledger.discard(held_uid(uid))
+            self._claimants.discard(hold.claimant)
+            if entry := self.entries.get(hold.claimant):
+                self.set_entry(entry._replace(tried=False))
+
+    def set_object(self, item: WorkloadObject) -> None:
+        self.catalog.add(item)
+        self.changed_keys.add(f"object/{item.uid}")
+
+    def drop_object(self, uid: str) -> None:
+        self.catalog.discard(uid)
+        self.changed_keys.add(f"object/{uid}")
+
+    def set_last_eviction(self, workload: str, time: int) -> None:
+        self.last_evictions[workload] = time
+        self.changed_keys.add(f"eviction/{workload}")
+
+    def drop_last_eviction(self, workload: str) -> None:
+        self.last_evictions.pop(workload, None)
+        self.changed_keys.add(f"eviction/{workload}")
+
+    def set_rounds(self, rounds: Rounds) -> None:
+        self.rounds = rounds
+        self.changed_keys.add("rounds")
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self._scheduler_names
 
-    def take_changed_rows(self) -> dict[str, Json | None]:
-        """The rows that changed since the last call. None deletes a row."""
-        rows = {key: self._row(key) for key in (*sorted(self._changed_keys), _ENGINE_KEY)}
-        self.forget_changes()
-        return rows
+    def is_pending(self, entry: Entry) -> bool:
+        """Whether the pod is ours to place now."""
+        pod = entry.pod
+        resting = pod.gated or pod.terminating or entry.failures.retry_at is not None
+        return self.is_ours(pod) and not (resting or pod.node or entry.grant)
 
-    def rows(self) -> dict[str, Json]:
-        tables: dict[str, Iterable[str]] = {"node": self.ledger.accounts, "pod": self.entries, "undo": self.undos}
-        keys = [_ENGINE_KEY, *(f"{table}/{name}" for table, members in tables.items() for name in members)]
-        return {key: row for key in keys if (row := self._row(key))}
+    def is_victim(self, uid: str) -> bool:
+        return uid in self.holds and bool(self.holds[uid].source)
 
-    def forget_changes(self) -> None:
-        self._changed_keys.clear()
+    def waiting(self) -> list[Entry]:
+        """The queue and the claimants of holds, in order."""
+        entries = (self.entries[uid] for uid in (*self.queue, *self._claimants) if uid in self.entries)
+        return sorted(filter(self.is_pending, entries), key=lambda entry: position(entry.pod))
 
-    def load(self, rows: Mapping[str, Json]) -> None:
-        if rows and (version := rows.get(_ENGINE_KEY, {}).get("v")) != FORMAT_VERSION:
-            raise Invalid(f"the saved state has format {version}; this release reads format {FORMAT_VERSION}")
-        for key, row in rows.items():
-            try:
-                self._load_row(key.partition("/")[0], row)
-            except (KeyError, TypeError, AttributeError) as error:
-                raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
-        self.forget_changes()
+    def count_waiting(self) -> int:
+        return len(self.queue) + len(self._claimants) + len(self.backing_off)
 
-    def _row(self, key: str) -> Json | None:
-        table, _, name = key.partition("/")
-        if table == "node" and (account := self.ledger.accounts.get(name)) and account.row.node:
-            return account.row.to_dict()
-        if table == "pod" and (entry := self.entries.get(name)):
-            return {
-                "object": orjson.loads(entry.pod.source),
-                "grant": entry.grant and entry.grant._asdict(),
-                "decision": entry.decision,
-                "failures": entry.failures._asdict() if entry.failures.total else None,
-                "tried": entry.tried,
-                "causes": None if entry.causes is None else sorted(entry.causes),
-            }
-        if table == "undo" and (undo := self.undos.get(name)):
-            return undo._asdict() | {"grant": undo.grant._asdict()}
-        if table == _ENGINE_KEY:
-            retry = self.queue.retry
-            saved = {"nodes": sorted(retry.nodes), "review": retry.review, "reached": list(retry.reached or ())}
-            return {"v": FORMAT_VERSION, "decisions": self.decisions_made, "retry": saved}
-        return None
-
-    def _load_row(self, table: str, row: Json) -> None:
-        if table == "node":
-            self.set_node(NodeRow.from_dict(row))
-        elif table == "pod":
-            causes = None if row["causes"] is None else frozenset(row["causes"])
-            grant, failed = row["grant"] and Grant(**row["grant"]), row["failures"]
-            failures = Failures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else Failures()
-            self.set_entry(Entry(read_pod(row["object"]), grant, row["decision"], failures, row["tried"], causes))
-        elif table == "undo":
-            self.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
-        elif table == _ENGINE_KEY:
-            retry = row["retry"]
-            self.decisions_made = row["decisions"]
-            self.queue.retry = Retry(set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None)
+    def leaving(self, node: str) -> list[Pod]:
+        """The pods on a node that are terminating, or that we have had evicted."""
+        pods = (resident.pod for resident in self.ledger.accounts[node].residents.values())
+        return sorted((pod for pod in pods if pod.terminating or self.is_victim(pod.uid)), key=position)

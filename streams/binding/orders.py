@@ -16,6 +16,7 @@ class Order(NamedTuple):
     time: int
     node: str
     holdings: tuple[Holding, ...]
+    deadline: int = 0  # of an `evict`
 
     def annotations(self, pod: Json) -> dict[str, str]:
         """A Binding cannot remove an old allocation, so it empties one that would otherwise be used."""
@@ -30,4 +31,9 @@ def read_order(line: bytes) -> Order:
     node = text(decision.node, "node")
     if decision.type == "reserve" and not node:
         raise Invalid("a reserve needs a node")
-    return Order(decision, read_time(decision.time, "time"), node, read_holdings(mapping(decision.devices, "devices")))
+    order = Order(decision, read_time(decision.time, "time"), node, read_holdings(mapping(decision.devices, "devices")))
+    if decision.type != "evict":
+        return order
+    if not isinstance(decision.dry_run, bool) or type(decision.moves) is not int or not text(decision.plan, "plan"):
+        raise Invalid("an evict needs dryRun, plan and moves")
+    return order._replace(deadline=read_time(decision.deadline, "deadline"))

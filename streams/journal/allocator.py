@@ -9,15 +9,17 @@ from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Outgoing
 from connectors.logs.records import Record, as_record
 from streams.allocation.engine import DECISIONS_PER_TICK, Engine
+from streams.allocation.rows import all_rows, take_changed_rows
+from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import checkpoint, entries
 from streams.journal.checkpoint import Checkpoint
-from streams.journal.player import Player
+from streams.journal.player import OUTCOME_FIELDS, Player
 from streams.model.decision import Decision
-from streams.model.fields import Json, dig
+from streams.model.fields import Invalid, Json, dig
 from streams.model.instants import SECOND, format_time
 from streams.model.policy import Policy
 
-INPUTS = (messages.TOPOLOGY, messages.PODS, messages.OUTCOMES)
+INPUTS = (messages.TOPOLOGY, messages.PODS, messages.CLUSTER, messages.OUTCOMES, messages.PROPOSALS)
 SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
 
 
@@ -37,13 +39,15 @@ class Allocator:
         self._player = Player(policy, state)
         self._ends = {topic: span.stop for topic, span in spans.items()}
         self._announced = False
+        self._proposal: Proposal | None = None  # the latest; if it is lost, the next round makes another
 
         # Deletions may have been compacted away unread, or a topic made anew. Then the compacted
         # topics are read from their start, and whatever they no longer have has ended.
         replaced = [topic for topic in INPUTS if saved.offsets.get(topic, 0) > spans[topic].stop]
         self.rebuilding = bool(state) and (bool(replaced) or now - saved.caught_up_at > tombstones_last)
-        self._unconfirmed_pods = set(self.engine.state.entries if self.rebuilding else ())
-        self._unconfirmed_nodes = set(self.engine.state.ledger.accounts if self.rebuilding else ())
+        known = self.engine.state
+        self._unconfirmed_uids = {*known.entries, *known.catalog.objects} if self.rebuilding else set()
+        self._unconfirmed_nodes = set(known.ledger.accounts if self.rebuilding else ())
         if self.rebuilding:
             saved.offsets, saved.synced, saved.caught_up_at = {}, {}, 0
         saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
@@ -80,10 +84,13 @@ class Allocator:
             saved.caught_up_at = now
             self._end_unconfirmed(out)
             self._play(out, entries.TICK, limit=DECISIONS_PER_TICK)
+            if self._proposal and not self.engine.busy:
+                self._play(out, entries.PROPOSAL, proposal=self._proposal.to_dict())
+                self._proposal = None
         saved.idle = self.ready and not self.engine.busy
 
         out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
-        rows = self.engine.state.take_changed_rows() | {checkpoint.KEY: saved.to_dict()}
+        rows = take_changed_rows(self.engine.state) | {checkpoint.KEY: saved.to_dict()}
         out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
         return out
 
@@ -92,9 +99,9 @@ class Allocator:
         due = now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL
         if self._announced and not due:
             return
-        policy = self._player.policy.model_dump(mode="json", by_alias=True)
+        policy = self.engine.policy.model_dump(mode="json", by_alias=True)
         if due:
-            rows = self.engine.state.rows()
+            rows = all_rows(self.engine.state)
             self._play(out, entries.SNAPSHOT, policy=policy, rows=len(rows))
             for key, row in rows.items():
                 self._play(out, entries.ROW, key=key, row=row)
@@ -114,6 +121,11 @@ class Allocator:
     def _take(self, out: Transaction, message: Incoming) -> None:
         if message.topic == messages.OUTCOMES:
             self._take_outcome(out, messages.json_object(message))
+        elif message.topic == messages.PROPOSALS:
+            try:
+                self._proposal = read_proposal(messages.json_object(message))
+            except Invalid as error:
+                raise BadMessage(str(error)) from None
         elif messages.is_mark(message.key):
             self.checkpoint.note(messages.read_mark(message))
         elif message.topic == messages.TOPOLOGY:
@@ -122,18 +134,17 @@ class Allocator:
                 self._play(out, event_type, object=item)
             self._unconfirmed_nodes.discard(message.key)
         elif message.value is None:
-            self._end_pod(out, message.key)
+            self._end(out, message.key)
         else:
             record = messages.watch_event(message)
             self._play(out, record.type, object=record.item)
-            self._unconfirmed_pods.discard(message.key)
+            self._unconfirmed_uids.discard(message.key)
             if fault := self._player.fault:
                 raise BadMessage(fault)
 
     def _take_outcome(self, out: Transaction, outcome: Json) -> None:
-        if outcome.get("type") != "bind-failed" or not all(
-            isinstance(outcome.get(key), str) for key in ("uid", "decision")
-        ):
+        needed = OUTCOME_FIELDS.get(str(outcome.get("type")))
+        if not needed or not all(isinstance(outcome.get(key), str) for key in needed):
             raise BadMessage("not an outcome")
         self._play(out, entries.OUTCOME, outcome=outcome)
 
@@ -156,14 +167,16 @@ class Allocator:
             changed = "MODIFIED" if known["device"] else "ADDED"
             yield (changed, device) if device else ("DELETED", entries.named("Device", name))
 
-    def _end_pod(self, out: Transaction, uid: str) -> None:
+    def _end(self, out: Transaction, uid: str) -> None:
         if entry := self.engine.state.entries.get(uid):
             pod = entry.pod
             self._play(out, "DELETED", object=entries.named("Pod", pod.name, namespace=pod.namespace, uid=uid))
+        elif item := self.engine.state.catalog.objects.get(uid):
+            self._play(out, "DELETED", object=orjson.loads(item.source))
 
     def _end_unconfirmed(self, out: Transaction) -> None:
-        for uid in sorted(self._unconfirmed_pods):
-            self._end_pod(out, uid)
+        for uid in sorted(self._unconfirmed_uids):
+            self._end(out, uid)
         for name in sorted(self._unconfirmed_nodes):
             self._play(out, "DELETED", object=entries.named("Node", name))
-        self._unconfirmed_pods, self._unconfirmed_nodes = set(), set()
+        self._unconfirmed_uids, self._unconfirmed_nodes = set(), set()

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.model.fields import Json, dig
+from streams.model.workloads import WORKLOAD_KINDS
 
 FORMAT_VERSION = 1
 
-SNAPSHOT, ROW, POLICY, OUTCOME, TICK = "SNAPSHOT", "ROW", "POLICY", "OUTCOME", "TICK"
+SNAPSHOT, ROW, POLICY, OUTCOME, PROPOSAL, TICK = "SNAPSHOT", "ROW", "POLICY", "OUTCOME", "PROPOSAL", "TICK"
 
 
 def entry(entry_type: str, time: str, **fields: object) -> Json:
@@ -20,11 +21,11 @@ def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
         if record.type in (*WITH_OBJECT, TICK):
             yield record
         elif record.type == ROW:
-            for part, kind in (("object", "Pod"), ("node", "Node"), ("device", "Device")):
+            for part, kinds in (("object", ("Pod", *WORKLOAD_KINDS)), ("node", ("Node",)), ("device", ("Device",))):
                 item = dig(record.entry, "row", part)
                 if item == {}:
-                    yield record._replace(type="DELETED", item=named(kind, dig(record.entry, "row", "name")))
-                elif dig(item, "kind") == kind:
+                    yield record._replace(type="DELETED", item=named(kinds[0], dig(record.entry, "row", "name")))
+                elif dig(item, "kind") in kinds:
                     yield record._replace(type="ADDED", item=item)
 
 

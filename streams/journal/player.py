@@ -4,34 +4,41 @@ from pydantic import ValidationError
 
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.allocation.engine import Engine, Event
+from streams.allocation.rows import all_rows
+from streams.descheduler.proposal import read_proposal
+from streams.descheduler.review import review
 from streams.journal import entries
 from streams.model.decision import Decision
-from streams.model.events import BindFailed, end_of
+from streams.model.events import BindFailed, EvictFailed, end_of, workload_event
 from streams.model.fields import Invalid, Json, integer, mapping, shown, text
 from streams.model.instants import read_time
 from streams.model.pod import Pod, metadata_text, read_pod
 from streams.model.policy import Policy
+from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
+
+OUTCOME_FIELDS = {"bind-failed": ("uid", "decision"), "evict-failed": ("uid", "plan")}
 
 
 class Player:
     def __init__(self, policy: Policy, rows: dict[str, Json]) -> None:
-        self.policy = policy
         self.engine = Engine(policy, rows)
-        self.fault = ""  # why the pod of the latest event could not be read
+        self.fault = ""  # why the object of the latest event could not be read
 
     def play(self, record: Record) -> list[Decision]:
         """Raises Invalid for an entry that cannot be played."""
         entry = record.entry or {}
         if record.type == entries.TICK:
             return self.engine.tick(read_time(record.time, "time"), integer(entry.get("limit"), "limit"))
+        if record.type == entries.PROPOSAL:
+            return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):
-            self.fault = event.fault if isinstance(event, Pod) else ""
+            self.fault = event.fault if isinstance(event, Pod | WorkloadObject) else ""
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
-            if (policy := recorded_policy(entry)) != self.policy:
-                self.policy, self.engine = policy, Engine(policy, self.engine.state.rows())
+            if (policy := recorded_policy(entry)) != self.engine.policy:
+                self.engine = Engine(policy, all_rows(self.engine.state))
         elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
             raise Invalid(f"a journal has no entries of type {shown(record.type)}")
         return []
@@ -39,13 +46,17 @@ class Player:
     def _event(self, record: Record) -> Event | None:
         if record.type == entries.OUTCOME:
             outcome = mapping((record.entry or {}).get("outcome"), "outcome")
-            uid, decision = text(outcome.get("uid"), "uid"), text(outcome.get("decision"), "decision")
-            return BindFailed(uid, decision, read_time(record.time, "time"))
+            uid = text(outcome.get("uid"), "uid")
+            if outcome.get("type") == "evict-failed":
+                return EvictFailed(uid, text(outcome.get("plan"), "plan"))
+            return BindFailed(uid, text(outcome.get("decision"), "decision"), read_time(record.time, "time"))
         if record.type not in WITH_OBJECT:
             return None
         item, deleted = record.item, record.type == "DELETED"
         if item["kind"] == "Pod":
             return end_of(metadata_text(item, "uid"), item, deleted) or read_pod(item)
+        if item["kind"] in WORKLOAD_KINDS:
+            return workload_event(item, deleted)
         return joined(self.row(metadata_text(item, "name")), item, deleted)
 
     def row(self, name: str) -> NodeRow:

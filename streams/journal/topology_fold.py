@@ -13,7 +13,7 @@ from streams.topology.row import NodeRow
 
 INPUTS = (messages.NODES, messages.DEVICES)
 
-_KIND_ON = {topic: kind for kind, topic in messages.TOPIC_OF_KIND.items()}
+_KIND_ON = {messages.NODES: "Node", messages.DEVICES: "Device"}
 
 
 class TopologyFold:

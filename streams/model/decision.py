@@ -9,7 +9,9 @@ from streams.model.fields import Invalid, mapping
 
 FORMAT_VERSION = 1
 
-DecisionType = Literal["reserve", "unreserve", "unschedulable"]
+DecisionType = Literal["reserve", "unreserve", "unschedulable", "evict"]
+
+_JSON_NAMES = {"for_pod": "for", "dry_run": "dryRun"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,9 +30,15 @@ class Decision:
     reason: str | None = None
     message: str | None = None
     rejections: dict[str, int] | None = None
+    for_pod: str | None = None  # `for` in JSON
+    to: str | None = None
+    dry_run: bool | None = None  # `dryRun` in JSON
+    plan: str | None = None
+    moves: int | None = None
+    deadline: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name in self.__slots__ if (value := getattr(self, name)) is not None}
+        fields = {key: value for name, key in _KEYS if (value := getattr(self, name)) is not None}
         return {"v": FORMAT_VERSION} | fields
 
     @staticmethod
@@ -40,7 +48,10 @@ class Decision:
         for name in ("id", "type", "time", "pool", "pod", "uid"):
             if not isinstance(fields.get(name), str):
                 raise Invalid(f"a decision needs the text field {name}")
-        return Decision(**{name: fields[name] for name in Decision.__slots__ if name in fields})
+        return Decision(**{name: fields[key] for name, key in _KEYS if key in fields})
 
     def to_json(self) -> bytes:
         return orjson.dumps(self.to_dict())
+
+
+_KEYS = [(name, _JSON_NAMES.get(name, name)) for name in Decision.__slots__]

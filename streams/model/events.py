@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from streams.model.fields import Json
 from streams.model.pod import has_finished
+from streams.model.workloads import WorkloadObject, read_workload_object, uid_of
 
 
 class PodEnded(NamedTuple):
@@ -15,6 +16,21 @@ class BindFailed(NamedTuple):
     uid: str
     decision: str
     time: int
+
+
+class EvictFailed(NamedTuple):
+    uid: str
+    plan: str
+
+
+class ObjectGone(NamedTuple):
+    """A controller or a disruption budget."""
+
+    uid: str
+
+
+def workload_event(item: Json, deleted: bool) -> WorkloadObject | ObjectGone:
+    return ObjectGone(uid_of(item)) if deleted else read_workload_object(item)
 
 
 def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:

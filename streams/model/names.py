@@ -34,6 +34,10 @@ PARTITION_SPEC = _SCHEDULING + "gpu-partition-spec"
 RESERVATION_AFFINITY = _SCHEDULING + "reservation-affinity"
 NUMA_TOPOLOGY_SPEC = _SCHEDULING + "numa-topology-spec"
 ISOLATION_PROVIDER = _BASE + "gpu-isolation-provider"
+EVICTION_COST = _SCHEDULING + "eviction-cost"
+EVICT = "descheduler.alpha.kubernetes.io/evict"
+MIRROR = "kubernetes.io/config.mirror"
+CONFIG_SOURCE = "kubernetes.io/config.source"
 GANG_NAME = "gang.scheduling.koordinator.sh/name"
 GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
 

@@ -24,7 +24,8 @@ from streams.model.instants import read_time
 from streams.model.node_rules import NodeRules, read_node_rules
 from streams.model.resources import HostPort, Totals, read_host_ports, read_totals
 from streams.model.selectors import equal_to
-from streams.model.unsupported import AntiAffinity, read_anti_affinity, unsupported_constraints
+from streams.model.tenure import Tenure, read_tenure
+from streams.model.unsupported import GANG, AntiAffinity, read_anti_affinity, unsupported_constraints
 
 
 class Demand(NamedTuple):
@@ -60,11 +61,22 @@ class Pod:
     labels: dict[str, str] = field(default_factory=dict)
     holdings: tuple[Holding, ...] = ()  # empty if the annotation is absent or cannot be read
     anti_affinity: tuple[AntiAffinity, ...] = ()
+    tenure: Tenure = field(default_factory=Tenure)
     fault: str = ""  # why it could not be read
 
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        """Its controller. A pod without one is a workload of its own."""
+        kind, name = self.tenure.controller_kind, self.tenure.controller_name
+        return workload_name(self.namespace, kind, name) if kind else workload_name(self.namespace, "Pod", self.name)
+
+
+def workload_name(namespace: str, kind: str, name: str) -> str:
+    return f"{kind} {namespace}/{name}"
 
 
 def metadata_text(item: Json, key: str) -> str:
@@ -98,14 +110,15 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
     labels = texts(metadata.get("labels"), "metadata.labels")
     annotations = texts(metadata.get("annotations"), "metadata.annotations")
     node = text(spec.get("nodeName"), "spec.nodeName")
-    created = metadata.get("creationTimestamp")
+    created, status = metadata.get("creationTimestamp"), mapping(item.get("status"), "status")
+    name, shape = object_name(metadata), _shared(_shape(spec, status, labels, annotations))
     return Pod(
         uid=uid,
         namespace=namespace,
-        name=object_name(metadata),
+        name=name,
         node=node,
         source=frozen(item),
-        shape=_shared(_shape(spec, mapping(item.get("status"), "status"), labels, annotations)),
+        shape=shape,
         scheduler=text(spec.get("schedulerName"), "spec.schedulerName"),
         priority=integer(spec.get("priority"), "spec.priority"),
         created=read_time(created, "metadata.creationTimestamp") if created else 0,
@@ -114,6 +127,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         labels=labels,
         holdings=_recorded_holdings(annotations) if node else (),
         anti_affinity=read_anti_affinity(spec, namespace),
+        tenure=read_tenure(metadata, spec, status, annotations, GANG in shape.unsupported),
     )
 
 

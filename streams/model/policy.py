@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from streams.model.fields import shown
 from streams.model.selectors import read_label_selector
+from streams.model.workloads import read_portion
 
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"([0-9]{1,8}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d) ?")
@@ -34,6 +35,29 @@ def _checked_selector(selector: dict[str, Any]) -> dict[str, Any]:
     return selector
 
 
+def _checked_portion(value: object) -> object:
+    if value is not None:
+        read_portion(value, "it")
+    return value
+
+
+LabelSelector = Annotated[dict[str, Any], AfterValidator(_checked_selector)]
+Limit = Annotated[int | None, Field(ge=0)]
+WorkloadLimit = Annotated[int | str | None, BeforeValidator(_checked_portion)]
+StrategyName = Literal["device-failed", "defragment", "realign"]
+Gate = Literal[
+    "BarePods",
+    "SystemCritical",
+    "PriorityThreshold",
+    "LocalStorage",
+    "PVC",
+    "ExpectedReplicas",
+    "MaxMigratingPerNode",
+    "MaxMigratingPerNamespace",
+    "MaxMigratingGlobally",
+    "MaxMigratingPerWorkload",
+    "MaxUnavailablePerWorkload",
+]
 Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(_spelled, when_used="json")]
 Packing = Literal["fragmentation", "binpack", "spread"]
 
@@ -47,14 +71,41 @@ class Namespaces(_Section):
     exclude: tuple[str, ...] = ()
 
 
+class PriorityThreshold(_Section):
+    value: int | None = None
+
+
 class DeschedulerPolicy(_Section):
-    strategies: tuple[Literal["defragment", "realign", "device-failed"], ...] = ()
+    strategies: tuple[StrategyName, ...] = ()
     dry_run: bool = True
     interval: Duration = timedelta(minutes=1)
+    move_timeout: Duration = Field(default=timedelta(minutes=5), ge=timedelta(seconds=1))
+
     namespaces: Namespaces = Namespaces()
-    label_selector: Annotated[dict[str, Any], AfterValidator(_checked_selector)] = {}
+    label_selector: LabelSelector = {}
+    node_selector: LabelSelector = {}
+    pod_selectors: dict[StrategyName, tuple[LabelSelector, ...]] = {}
+
     min_runtime: Duration = timedelta(minutes=10)
+    extended_resources: tuple[str, ...] = ()
+    evict_all_bare_pods: bool = False
+    evict_failed_bare_pods: bool = False  # Koordinator's. A failed pod holds no room, so it is never moved.
+    evict_system_critical_pods: bool = False
+    priority_threshold: PriorityThreshold = PriorityThreshold()
+    evict_local_storage_pods: bool = False
+    ignore_pvc_pods: bool = False
+    skip_check_expected_replicas: bool = False
+    skip_eviction_gates: tuple[Gate, ...] = ()
+
+    cooldown: Duration = timedelta(minutes=5)
     max_evictions_per_round: int = Field(default=10, ge=0)
+    max_evictions_per_node: Limit = None
+    max_evictions_per_namespace: Limit = None
+    max_migrating_globally: Limit = None
+    max_migrating_per_node: Limit = None
+    max_migrating_per_namespace: Limit = None
+    max_migrating_per_workload: WorkloadLimit = None
+    max_unavailable_per_workload: WorkloadLimit = None
 
 
 class Policy(_Section):

@@ -9,6 +9,8 @@ from streams.model.node_rules import REQUIRED
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector, selects
 
+GANG = "a gang (pod group)"
+
 
 class AntiAffinity(NamedTuple):
     """A required anti-affinity term. It binds the pods that it matches, not only its owner."""
@@ -31,7 +33,7 @@ def unsupported_constraints(
     if any(constraint.get("whenUnsatisfiable") != "ScheduleAnyway" for constraint in spread):
         yield "required topology spread (topologySpreadConstraints)"
     if annotations.get(names.GANG_NAME) or any(map(labels.get, names.GANG_LABELS)):
-        yield "a gang (pod group)"
+        yield GANG
     volumes = mappings(spec.get("volumes"), "spec.volumes")
     for source in ("persistentVolumeClaim", "ephemeral"):
         if any(volume.get(source) is not None for volume in volumes):

@@ -4,12 +4,15 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import orjson
+
 from connectors.logs.records import Record
 from streams.allocation.engine import Event
-from streams.model.events import end_of
+from streams.model.events import PodEnded, end_of, workload_event
 from streams.model.fields import Invalid, Json, dig, flag, integer, mapping, object_name, shown
 from streams.model.instants import format_time
-from streams.model.pod import bound_node, metadata_text, read_pod
+from streams.model.pod import Pod, bound_node, metadata_text, read_pod
+from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject
 from streams.simulation.timeline import Report
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
@@ -22,6 +25,7 @@ class _Known(NamedTuple):
     ours: bool  # first seen pending, so the recorded binding gives way to our choice
     priority: object
     created: object
+    replacement: str | None = None  # the UID that it has had since we evicted it; "" if it did not come back
 
 
 class ApiServer:
@@ -30,6 +34,7 @@ class ApiServer:
         self._rows: dict[str, NodeRow] = {}
         self._pods: dict[str, _Known] = {}
         self._uids: dict[tuple[str, str], str] = {}
+        self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
         self._classes: dict[str, tuple[int, bool]] = {}  # value, and whether it is the default
         self._deferred: list[Record] = []
 
@@ -42,6 +47,8 @@ class ApiServer:
             return self._pod_event(record, now=0)
         try:
             name = object_name(mapping(record.item.get("metadata"), "metadata"))
+            if record.item["kind"] in WORKLOAD_KINDS:
+                return self._workload_event(record)
             if record.item["kind"] != "PriorityClass":
                 return self._row_event(record, name)
             self._note_class(record, name)
@@ -55,6 +62,25 @@ class ApiServer:
             # In slices, so that a large instant is not held twice over.
             batch, deferred[:1024] = deferred[:1024], []
             yield from filter(None, (self._pod_event(record, now) for record in batch))
+
+    def end_evicted(self, pod: Pod, now: int) -> Iterator[Event]:
+        """Its controller makes it again, under the same name. The log's later events are about that one."""
+        recorded = self._originals.pop(pod.uid, pod.uid)
+        comes_back = pod.tenure.controller_kind and not pod.terminating
+        uid = _stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
+        known = self._pods[recorded] = self._pods[recorded]._replace(
+            ours=True, created=format_time(now), replacement=uid
+        )
+        yield PodEnded(pod.uid, "deleted")
+        if uid:
+            self._originals[uid] = recorded
+            yield read_pod(self._as_seen(orjson.loads(pod.source), uid, known))
+
+    def _workload_event(self, record: Record) -> Event:
+        event = workload_event(record.item, record.type == "DELETED")
+        if isinstance(event, WorkloadObject) and event.fault:
+            self._complain(record, f"{event.fault}; its pods are not moved")
+        return event
 
     def _row_event(self, record: Record, name: str) -> NodeRow:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")
@@ -87,12 +113,16 @@ class ApiServer:
             return None
         if earlier and record.bare and not metadata_text(item, "uid"):
             self._complain(record, "an earlier manifest has the same name; this one replaces it")
-        if end := end_of(uid, item, deleted=record.type == "DELETED"):
+        current = uid if not earlier or earlier.replacement is None else earlier.replacement
+        if end := end_of(current, item, deleted=record.type == "DELETED"):
+            self._originals.pop(current, None)
             if not name[1] and uid not in self._pods:
                 self._complain(record, "metadata.name is missing")
             if (ended := self._pods.pop(uid, None)) and self._uids.get(ended.name) == uid:
                 del self._uids[ended.name]
             return end
+        if not current:
+            return None
 
         known = earlier or _Known(
             name,
@@ -100,7 +130,7 @@ class ApiServer:
             priority=self._priority(record),
             created=dig(item, "metadata", "creationTimestamp") or format_time(now),
         )
-        pod = read_pod(self._as_seen(item, uid, known))
+        pod = read_pod(self._as_seen(item, current, known))
         if pod.fault:
             self._complain(record, pod.fault + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
         if pod.node or not pod.fault:
@@ -109,7 +139,7 @@ class ApiServer:
 
     def _as_seen(self, item: Json, uid: str, known: _Known) -> Json:
         metadata: Json = {"namespace": known.name[0], "uid": uid}
-        if not dig(item, "metadata", "creationTimestamp"):
+        if known.replacement or not dig(item, "metadata", "creationTimestamp"):
             metadata["creationTimestamp"] = known.created
         spec: Json = {"priority": known.priority}
         if known.ours:

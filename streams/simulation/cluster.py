@@ -9,19 +9,23 @@ from connectors.logs.records import Record
 from streams.allocation.engine import Event
 from streams.model import names
 from streams.model.decision import Decision
-from streams.model.events import PodEnded
+from streams.model.events import ObjectGone, PodEnded
 from streams.model.fields import Json, dig
-from streams.model.pod import Pod, metadata_text
+from streams.model.pod import Pod, metadata_text, read_pod
+from streams.model.workloads import WorkloadObject
 from streams.simulation.api_server import ApiServer
 from streams.simulation.timeline import EndOfInstant, Report, instants
 from streams.topology.row import NodeRow
+
+_WORKLOADS = "controllers and disruption budgets"
 
 
 class StandInCluster:
     def __init__(self, scheduler_name: str, report: Report) -> None:
         self._api_server, self._report = ApiServer(scheduler_name, report), report
-        self._objects: dict[tuple[str, str], Json] = {}  # by kind, and a pod's UID or a node's name
+        self._objects: dict[tuple[str, str], Json] = {}  # by kind, and a UID or a node's name
         self._bindings: dict[str, Decision] = {}
+        self._now = 0
 
     def instants(self, logs: Sequence[Iterable[Record]]) -> Iterator[tuple[int, list[Change]]]:
         events: list[Event | None] = []
@@ -30,15 +34,22 @@ class StandInCluster:
                 events.append(self._api_server.accept(step))
                 continue
             events += self._api_server.end_instant(step.time)
+            self._now = step.time
             yield step.time, [change for event in filter(None, events) for change in self._changes(event)]
             events = []
 
-    def bind(self, decisions: Iterable[Decision]) -> list[Change]:
+    def carry_out(self, decisions: Iterable[Decision]) -> list[Change]:
+        """An evicted pod ends at once, since the log's time is not the agents'."""
         changes: list[Change] = []
         for decision in decisions:
-            if decision.type == "reserve" and (pod := self._objects.get(("Pod", decision.uid))):
+            if (pod := self._objects.get(("Pod", decision.uid))) is None:
+                continue
+            if decision.type == "reserve":
                 self._bindings[decision.uid] = decision
                 changes += self._set("Pod", decision.uid, self._bound(pod))
+            elif decision.type == "evict" and not decision.dry_run:
+                events = self._api_server.end_evicted(read_pod(pod), self._now)
+                changes += (change for event in events for change in self._changes(event))
         return changes
 
     def _changes(self, event: Event) -> Iterator[Change]:
@@ -47,6 +58,12 @@ class StandInCluster:
         elif isinstance(event, PodEnded) and (pod := self._objects.pop(("Pod", event.uid), None)):
             self._bindings.pop(event.uid, None)
             yield "DELETED", (pod | {"status": {"phase": "Succeeded"}} if event.reason == "finished" else pod)
+        elif isinstance(event, WorkloadObject):
+            item = orjson.loads(event.source)
+            item["metadata"]["uid"] = event.uid
+            yield from self._set(_WORKLOADS, event.uid, item)
+        elif isinstance(event, ObjectGone):
+            yield from self._set(_WORKLOADS, event.uid, None)
         elif isinstance(event, NodeRow):
             row = event.to_dict()
             for kind, item in (("Node", row["node"]), ("Device", row["device"])):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from connectors.logs.problems import InputError
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.allocation.engine import Engine
+from streams.descheduler.rounds import RoundCounters
 from streams.journal import entries
 from streams.journal.player import Player, recorded_policy
 from streams.model.fields import Invalid, Json, integer, mapping, text
@@ -18,6 +19,7 @@ class JournalReplay:
     def __init__(self, records: Iterable[Record], report: Report) -> None:
         self._records, self._report = map(_of_our_format, records), report
         self._player = self._from_first_snapshot()
+        self.round_counters = RoundCounters()  # They stay at 0, since a journal holds each round's outcome.
 
     @property
     def engine(self) -> Engine:
@@ -36,9 +38,9 @@ class JournalReplay:
                 uid = metadata_text(record.item, "uid")
                 if record.item["kind"] == "Pod" and uid not in self.engine.state.entries:
                     instant.ended.append(uid)
-            elif record.type == entries.TICK:
+            elif record.type in (entries.TICK, entries.PROPOSAL):
                 instant.time, instant.decisions = read_time(record.time, "time"), decisions
-                self.engine.state.forget_changes()
+                self.engine.state.changed_keys.clear()
                 yield instant
                 instant = Instant()
 

@@ -1,15 +1,20 @@
-"""Drives the engine through a log, an instant at a time. A reservation binds at once."""
+"""Drives the engine and the descheduler through a log, an instant at a time. A reservation binds at once."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from connectors.logs.records import Record
 from streams.allocation.engine import Engine, Event
+from streams.descheduler.review import review
+from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.decision import Decision
 from streams.model.events import PodEnded
+from streams.model.instants import SECOND
 from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.simulation.api_server import ApiServer
+from streams.simulation.round_clock import RoundClock
 from streams.simulation.timeline import EndOfInstant, Report, instants
 
 
@@ -29,6 +34,7 @@ class Instant:
     decisions: list[Decision] = field(default_factory=list)
     ended: list[str] = field(default_factory=list)  # UIDs
     overlaps: list[Overlap] = field(default_factory=list)
+    replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
 
 
 class Replay:
@@ -38,15 +44,30 @@ class Replay:
         self._api_server = ApiServer(policy.scheduler_names[0], report)
         self._instant = Instant()
         self._arrived_bound: set[str] = set()
+        self._round_clock = RoundClock(policy.descheduler)
+        self._evicted: list[tuple[int, str]] = []  # a heap of when each ends, and its UID
+        self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
         for step in instants(logs, self._report):
             if isinstance(step, EndOfInstant):
                 yield self._finish_instant(step.time)
+                while step.following is not None and (due := self._next_timer()) is not None and due < step.following:
+                    yield self._finish_instant(due)
                 continue
             self._instant.events += 1
             if event := self._api_server.accept(step):
                 self._apply(event)
+
+    def finish_moves(self) -> Iterator[Instant]:
+        """After the log's end, so that each eviction is seen through. No more rounds are run."""
+        self._round_clock.stop()
+        while self._evicted:
+            yield self._finish_instant(self._evicted[0][0])
+
+    def _next_timer(self) -> int | None:
+        timers = self.engine.next_timer, self._round_clock.due, self._evicted[0][0] if self._evicted else None
+        return min((timer for timer in timers if timer is not None), default=None)
 
     def _apply(self, event: Event) -> None:
         if isinstance(event, PodEnded):
@@ -58,16 +79,41 @@ class Replay:
     def _finish_instant(self, now: int) -> Instant:
         for event in self._api_server.end_instant(now):
             self._apply(event)
-        instant, self._instant = self._instant, Instant()
+        instant = self._instant
         instant.time = now
         if self.engine.state.decisions_made:
             overlaps = filter(None, map(self._overlap, self._arrived_bound))
             instant.overlaps = sorted(overlaps, key=lambda overlap: (overlap.pod, overlap.node))
         self._arrived_bound.clear()
-        while self.engine.busy:
-            instant.decisions += self.engine.tick(now)
-        self.engine.state.forget_changes()
+        self._settle(now)
+        if self._round_clock.rings(now):
+            self._deschedule(now)
+        self.engine.state.changed_keys.clear()
+        self._instant = Instant()
         return instant
+
+    def _settle(self, now: int) -> None:
+        engine = self.engine
+        while self._evicted and self._evicted[0][0] <= now:
+            if entry := engine.state.entries.get(heapq.heappop(self._evicted)[1]):
+                for event in self._api_server.end_evicted(entry.pod, now):
+                    self._apply(event)
+                    if isinstance(event, Pod):
+                        self._instant.replacements.append(event.uid)
+        while engine.busy or ((timer := engine.next_timer) is not None and timer <= now):
+            self._instant.decisions += engine.tick(now)
+
+    def _deschedule(self, now: int) -> None:
+        result = run_round(self.engine, now)
+        result.count_into(self.round_counters)
+        proposal = result.proposal(self.engine)
+        evictions = review(self.engine, proposal, now) if proposal else []
+        self._instant.decisions += evictions
+        real = [self.engine.state.entries[each.uid].pod for each in evictions if not each.dry_run]
+        for pod in real:
+            heapq.heappush(self._evicted, (now + pod.tenure.grace_seconds * SECOND, pod.uid))
+        self._round_clock.rest_until(now if real else result.wake_at)
+        self._settle(now)
 
     def _overlap(self, uid: str) -> Overlap | None:
         state = self.engine.state

@@ -20,6 +20,7 @@ _BEFORE_ALL = -(2**63)
 
 class EndOfInstant(NamedTuple):
     time: int
+    following: int | None = None  # the time of the next instant, if its first event has one
 
 
 class _Placed(NamedTuple):
@@ -44,7 +45,7 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
             starts_another = clock is not None and clock < time
         if is_open and starts_another:
             floor = floor if clock is None else clock
-            yield EndOfInstant(clock or 0)
+            yield EndOfInstant(clock or 0, time)
             timed = False
         if time is not None:
             clock, floor, timed = time, time, True

@@ -1,0 +1,82 @@
+"""Keeps a Faust table of the engine's state, and proposes moves from it at each interval."""
+
+import asyncio
+from dataclasses import asdict
+
+import orjson
+
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import DESCHEDULER_VIEW, PROPOSALS, STATE
+from connectors.kafka.reading import spans_of
+from connectors.kafka.topics import TOMBSTONES_LAST_MS
+from connectors.trouble import Misconfigured
+from streams.agents.clock import now
+from streams.agents.faust_host import FaustHost, Inbox, faust_host
+from streams.agents.faust_table import FaustTable
+from streams.agents.metrics import ACTIVE, OFF, Metrics
+from streams.descheduler.proposal import Proposal
+from streams.descheduler.rounds import RoundCounters, run_round
+from streams.journal.state_mirror import Rows, StateMirror
+from streams.model.fields import Invalid
+from streams.model.instants import SECOND, microseconds
+from streams.model.policy import Policy
+
+ROLE = "descheduler"
+
+_QUIET_SECONDS = 3  # with no input, after which the topic's end must be an aborted transaction
+_SAVE_INTERVAL = 60 * SECOND
+_WRITTEN_AT_ONCE = 1000
+
+
+class DeschedulerAgent:
+    def __init__(self, broker: Broker, policy: Policy, metrics: Metrics) -> None:
+        self._broker, self._policy, self._metrics = broker, policy, metrics
+
+    async def run(self) -> None:
+        if not self._policy.descheduler.strategies:
+            self._metrics.status.set_role(ROLE, OFF)
+            await asyncio.Event().wait()
+        with faust_host(self._broker, ROLE, [STATE], self._metrics.status) as host:
+            table = FaustTable(host.app, ROLE, self._broker.name(DESCHEDULER_VIEW))
+            await host.run(lambda inbox: self._own(inbox, host, table))
+
+    async def _own(self, inbox: Inbox, host: FaustHost, table: FaustTable) -> None:
+        span = (await spans_of(self._broker, [STATE], committed=True))[STATE]
+        mirror = StateMirror(self._policy, table, span, now(), TOMBSTONES_LAST_MS * 1000)
+        inbox.start_at({STATE: mirror.offset})
+        # The last offset is a transaction's marker.
+        while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):
+            mirror.take(batch)
+        self._metrics.status.set_role(ROLE, ACTIVE)
+        interval = microseconds(self._policy.descheduler.interval)
+        round_due: float = 0
+        while True:
+            await self._save(mirror, table)
+            if mirror.synced and (started := now()) >= round_due:
+                # In a thread, so that heartbeats and binds go on.
+                if proposal := await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), started):
+                    value = orjson.dumps(proposal.to_dict())
+                    await host.app.producer.send_and_wait(self._broker.name(PROPOSALS), None, value, 0, None, None)
+                round_due = started + interval if interval else float("inf")
+            save_due = now() + _SAVE_INTERVAL
+            while (left := min(save_due, round_due if mirror.synced else save_due) - now()) > 0:
+                mirror.take(await inbox.take(left / SECOND))
+            mirror.take(await inbox.take(0))  # even if rounds take longer than the interval
+
+    async def _save(self, mirror: StateMirror, table: FaustTable) -> None:
+        for stage in mirror.take_changes(now()):
+            rows = list(stage.items())
+            for first in range(0, len(rows), _WRITTEN_AT_ONCE):
+                await asyncio.gather(*(table.write(*row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
+
+    def _round(self, mirror: StateMirror, rows: Rows, time: int) -> Proposal | None:
+        try:
+            mirror.load(rows)
+        except Invalid as error:
+            raise Misconfigured(f"the topic {self._broker.name(STATE)} cannot be used: {error}") from None
+        result, counters = run_round(mirror.engine, time), RoundCounters()
+        result.count_into(counters)
+        for name, count in asdict(counters).items():
+            self._metrics.round_work[name].inc(count)
+        self._metrics.rounds.inc()
+        return result.proposal(mirror.engine)

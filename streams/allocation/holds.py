@@ -1,0 +1,125 @@
+"""The life of held room: it is taken with a plan, and then claimed, refused or left to expire."""
+
+from collections.abc import Iterator
+
+from streams.allocation import causes
+from streams.allocation.entry import Entry
+from streams.allocation.grant import Grant
+from streams.allocation.placer import Placer
+from streams.allocation.plan import Hold, Plan, held_uid
+from streams.allocation.queue import position
+from streams.allocation.refusal import Refusal, own_objection, some_of
+from streams.allocation.state import State
+from streams.allocation.trial import Trial
+from streams.model.pod import Pod
+
+
+class Holds:
+    def __init__(self, state: State, placer: Placer) -> None:
+        self._state, self._placer = state, placer
+        self._settled: set[str] = set()  # a cache: these have nothing to do until something changes
+
+    def take(self, plan: Plan, plan_id: str, until: int) -> None:
+        for move in plan.moves:
+            self._state.set_hold(Hold(*move, plan_id, until))
+        if plan.start:
+            self._state.set_hold(Hold(*plan.start, plan_id, until, claimant=plan.start.pod.uid))
+        self.stir()
+
+    def stir(self) -> None:
+        """Any change may bring a claimant, or free its room."""
+        self._state.holds_stirred = bool(self._state.holds)
+        self._settled.clear()
+
+    def expire(self, now: int) -> None:
+        for hold in [hold for hold in self._state.holds.values() if hold.until <= now]:
+            self._drop(hold)
+
+    def refuse(self, uid: str, plan_id: str) -> None:
+        """The victim stays, so the waiting pod gains nothing. Victims that are already leaving keep their room."""
+        holds = self._state.holds
+        if uid in holds and holds[uid].plan == plan_id:
+            for hold in [each for each in holds.values() if each.plan == plan_id]:
+                if hold.pod.uid == uid or not hold.source:
+                    self._drop(hold)
+
+    def settle(self) -> Iterator[tuple[Entry, Grant | Refusal]]:
+        """The answers to claimants. The caller records each before it asks for the next."""
+        state = self._state
+        while state.holds_stirred:
+            if (uid := min(state.holds.keys() - self._settled, default=None)) is None:
+                state.holds_stirred = False
+                return
+            self._settled.add(uid)
+            if answer := self._advance(state.holds[uid]):
+                yield answer
+
+    def _advance(self, hold: Hold) -> tuple[Entry, Grant | Refusal] | None:
+        state = self._state
+        if not hold.grant:
+            self._close(hold)
+            return None
+        claimant = self._claimant(hold)
+        if claimant is None and not hold.source:
+            self._drop(hold)
+            return None
+        if hold.claimant != (uid := claimant.uid if claimant else ""):
+            state.set_hold(hold := hold._replace(claimant=uid))
+        if claimant is None:
+            return None
+        assert hold.grant
+        answer = self._answer(claimant, hold.pod.uid, hold.grant)
+        if not isinstance(answer, Refusal):
+            self._close(hold)
+        return (state.entries[uid], answer) if answer else None
+
+    def _claimant(self, hold: Hold) -> Pod | None:
+        state = self._state
+
+        def may_claim(uid: str) -> bool:
+            entry = state.entries.get(uid)
+            return bool(entry and state.is_pending(entry) and entry.pod.shape == hold.pod.shape)
+
+        if may_claim(hold.claimant):
+            return state.entries[hold.claimant].pod
+        siblings = state.catalog.pods_of(hold.pod.workload) if hold.source else ()
+        free = (state.entries[uid].pod for uid in siblings if uid in state.queue and may_claim(uid))
+        return min(free, key=position, default=None)
+
+    def _answer(self, pod: Pod, held_for: str, promised: Grant) -> Grant | Refusal | None:
+        """None if the room is lost, say with its node, so that the pod must take its chance with the rest."""
+        ledger, placer = self._state.ledger, self._placer
+
+        def as_good(grant: Grant | None) -> Grant | None:
+            return grant if grant and grant.level <= promised.level else None
+
+        if own_objection(pod, ledger):
+            return None
+        with Trial(ledger) as trial:
+            leaving = self._state.leaving(promised.node)
+            trial.lift([held_uid(held_for)])
+            if grant := as_good(placer.place_on(pod.shape, promised.node)) or as_good(placer.place(pod.shape)):
+                return grant
+            trial.lift(each.uid for each in leaving)
+            if not as_good(placer.place_on(pod.shape, promised.node)):
+                return None
+        names = some_of([each.full_name for each in leaving])
+        message = f"Room is held for the pod on {promised.node}, and is free after the end of {names}."
+        return Refusal(message, {causes.HELD_ROOM: sum(1 for _ in ledger.nodes())})
+
+    def _close(self, hold: Hold) -> None:
+        """Lets the room go, but remembers a victim until it ends."""
+        if not hold.source or hold.pod.uid not in self._state.entries:
+            self._drop(hold)
+        elif hold.grant:
+            self._state.set_hold(hold._replace(grant=None, claimant=""))
+            self._note_release(hold)
+
+    def _drop(self, hold: Hold) -> None:
+        self._state.drop_hold(hold.pod.uid)
+        self._note_release(hold)
+
+    def _note_release(self, hold: Hold) -> None:
+        if hold.grant:
+            self._state.queue.note_room(hold.grant.node, review=False)
+        self.stir()

@@ -1,0 +1,130 @@
+"""The engine's state as rows that can be saved as they change. A key is TABLE/NAME.
+
+Rows hold Kubernetes objects rather than our types, so that they outlive changes to the code.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import orjson
+
+from streams.allocation.entry import Entry, Failures, Undo
+from streams.allocation.grant import Grant
+from streams.allocation.plan import Hold, Rounds
+from streams.allocation.queue import Retry
+from streams.allocation.state import State
+from streams.model.fields import Invalid, Json, shown
+from streams.model.pod import read_pod
+from streams.model.workloads import read_workload_object
+from streams.topology.row import NodeRow
+
+FORMAT_VERSION = 1
+
+ENGINE_KEY = "engine"
+
+
+def take_changed_rows(state: State) -> dict[str, Json | None]:
+    """The rows that changed since the last call. None deletes a row."""
+    rows = {key: _row(state, key) for key in (*sorted(state.changed_keys), ENGINE_KEY)}
+    state.changed_keys.clear()
+    return rows
+
+
+def all_rows(state: State) -> dict[str, Json]:
+    tables: dict[str, Iterable[str]] = {
+        "node": state.ledger.accounts,
+        "pod": state.entries,
+        "undo": state.undos,
+        "hold": state.holds,
+        "object": state.catalog.objects,
+        "eviction": state.last_evictions,
+    }
+    keys = [ENGINE_KEY, "rounds", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
+    return {key: row for key in keys if (row := _row(state, key))}
+
+
+def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
+    """All the rows of a state, or those that have changed. Raises Invalid if they cannot be read."""
+    if rows and (version := (rows.get(ENGINE_KEY) or {}).get("v")) != FORMAT_VERSION:
+        raise Invalid(f"the saved state has format {version}; this release reads format {FORMAT_VERSION}")
+    # Old holds go first, since dropping one puts its claimant back in the queue.
+    for key in rows:
+        if key.startswith("hold/"):
+            _drop_row(state, key)
+    for key, row in rows.items():
+        try:
+            _load_row(state, key, row) if row else _drop_row(state, key)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
+    state.changed_keys.clear()
+
+
+def _row(state: State, key: str) -> Json | None:
+    table, _, name = key.partition("/")
+    if table == "node" and (account := state.ledger.accounts.get(name)) and account.row.node:
+        return account.row.to_dict()
+    if table == "pod" and (entry := state.entries.get(name)):
+        return {
+            "object": orjson.loads(entry.pod.source),
+            "grant": entry.grant and entry.grant._asdict(),
+            "decision": entry.decision,
+            "reserved_at": entry.reserved_at,
+            "failures": entry.failures._asdict() if entry.failures.total else None,
+            "tried": entry.tried,
+            "causes": None if entry.causes is None else sorted(entry.causes),
+        }
+    if table == "undo" and (undo := state.undos.get(name)):
+        return undo._asdict() | {"grant": undo.grant._asdict()}
+    if table == "hold" and (hold := state.holds.get(name)):
+        return hold._asdict() | {"pod": orjson.loads(hold.pod.source), "grant": hold.grant and hold.grant._asdict()}
+    if table == "object" and (item := state.catalog.objects.get(name)):
+        return {"object": orjson.loads(item.source)}
+    if table == "eviction" and name in state.last_evictions:
+        return {"time": state.last_evictions[name]}
+    if table == "rounds" and state.rounds != Rounds():
+        return {"latest": state.rounds.latest, "dry_plans": list(state.rounds.dry_plans)}
+    if table == ENGINE_KEY:
+        retry = state.queue.retry
+        saved = {"nodes": sorted(retry.nodes), "review": retry.review, "reached": list(retry.reached or ())}
+        return {"v": FORMAT_VERSION, "decisions": state.decisions_made, "retry": saved, "stirred": state.holds_stirred}
+    return None
+
+
+def _load_row(state: State, key: str, row: Json) -> None:
+    table, _, name = key.partition("/")
+    grant = Grant(**row["grant"]) if row.get("grant") else None
+    if table == "node":
+        state.set_node(NodeRow.from_dict(row))
+    elif table == "pod":
+        causes, failed = None if row["causes"] is None else frozenset(row["causes"]), row["failures"]
+        failures = Failures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else Failures()
+        pod = read_pod(row["object"])
+        state.set_entry(Entry(pod, grant, row["decision"], row["reserved_at"], failures, row["tried"], causes))
+    elif table == "undo":
+        state.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
+    elif table == "hold":
+        state.set_hold(Hold(read_pod(row["pod"]), row["source"], grant, row["plan"], row["until"], row["claimant"]))
+    elif table == "object":
+        state.set_object(read_workload_object(row["object"]))
+    elif table == "eviction":
+        state.set_last_eviction(name, row["time"])
+    elif table == "rounds":
+        state.set_rounds(Rounds(row["latest"], tuple(row["dry_plans"])))
+    elif table == ENGINE_KEY:
+        retry = row["retry"]
+        state.decisions_made, state.holds_stirred = row["decisions"], row["stirred"]
+        state.queue.retry = Retry(set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None)
+
+
+def _drop_row(state: State, key: str) -> None:
+    table, _, name = key.partition("/")
+    drops: dict[str, Callable[[str], None]] = {
+        "node": lambda name: state.set_node(NodeRow(name)),
+        "pod": state.drop_entry,
+        "undo": state.drop_undo,
+        "hold": state.drop_hold,
+        "object": state.drop_object,
+        "eviction": state.drop_last_eviction,
+        "rounds": lambda _: state.set_rounds(Rounds()),
+    }
+    if table in drops:
+        drops[table](name)

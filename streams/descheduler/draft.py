@@ -1,0 +1,161 @@
+"""One round's plans as they are drawn up: the costly filters, and the room and budget that plans have used.
+
+The planner and the engine's recheck both work on a draft, so they apply the same rules.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from streams.allocation.account import Resident
+from streams.allocation.engine import Engine
+from streams.allocation.grant import Grant
+from streams.allocation.plan import Move, Plan, held_room
+from streams.allocation.queue import position
+from streams.allocation.search.alignment import Alignment
+from streams.allocation.trial import Trial
+from streams.descheduler.budgets import Budgets
+from streams.descheduler.census import Census
+from streams.descheduler.evictability import Evictability
+from streams.descheduler.match import Candidate
+from streams.model.pod import Pod, Shape
+from streams.model.policy import StrategyName
+from streams.model.selectors import read_label_selector
+
+_NO_DESTINATION: dict[StrategyName, str] = {
+    "defragment": "no free room takes it with an alignment as good",
+    "realign": "no better alignment is free",
+    "device-failed": "no free room takes it",
+}
+
+
+class Draft:
+    """The ledger counts the room of accepted plans until the `with` block ends."""
+
+    def __init__(self, engine: Engine, now: int) -> None:
+        self.state, self.placer, self.policy, self.now = engine.state, engine.placer, engine.policy.descheduler, now
+        census = Census(self.state)
+        self.evictability = Evictability(self.state, census, self.policy, now)
+        self.budgets = Budgets(self.state, census, self.policy)
+        self.plans: list[Plan] = []
+        self.moved: set[str] = set()  # UIDs
+        self._trial = Trial(self.state.ledger)
+        self._objections: dict[str, str | None] = {}  # by UID
+        self._best_two: dict[Shape, list[Grant]] = {}
+        self._node_selector = read_label_selector(self.policy.node_selector, "nodeSelector")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._trial.__exit__()
+
+    @property
+    def filter_runs(self) -> int:
+        return len(self._objections)
+
+    def objection(self, candidate: Candidate) -> str | None:
+        """Why the pod stays, wherever there may be room."""
+        uid = candidate.pod.uid
+        if uid in self.moved:
+            return "it is being moved already"
+        if uid not in self._objections:
+            self._objections[uid] = self.evictability.objection(candidate)
+        return self._objections[uid] or self.budgets.objection([candidate])
+
+    def can_leave(self, candidate: Candidate) -> bool:
+        """Whether another node has room for it, as well aligned."""
+        shape = candidate.pod.shape
+        if shape not in self._best_two:
+            confined = self._confined(shape)
+            best = self.placer.place(confined)
+            second = best and self.placer.place(confined, [best.node])
+            self._best_two[shape] = [grant for grant in (best, second) if grant]
+        return any(each.node != candidate.node and each.level <= candidate.alignment for each in self._best_two[shape])
+
+    def rehearse(
+        self,
+        reason: StrategyName,
+        victims: Sequence[Candidate],
+        waiter: Pod | None = None,
+        destinations: Mapping[str, str] | None = None,
+    ) -> Plan | str:
+        """The plan that moves these pods of one node, or why there is none. `destinations` are nodes, by UID."""
+        if objection := next(filter(None, map(self.objection, victims)), None) or self.budgets.objection(victims):
+            return objection
+        if reason == "realign" and not victims[0].pod.tenure.controller_kind:
+            return "no controller would make it again, so it would gain nothing"
+        with Trial(self.state.ledger) as trial:
+            start = None
+            if waiter:
+                if not (grant := self._room_for(waiter, victims)):
+                    return "the move is not what the waiting pod needs"
+                start = Move(waiter, "", grant)
+                trial.add(held_room(waiter, grant))
+            # The largest go first, and then whichever found no room.
+            order = sorted(victims, key=lambda victim: (-victim.resident.gpu_percent(), position(victim.pod)))
+            for _ in victims:
+                moves = self._settle(reason, order, destinations)
+                if len(moves) == len(order):
+                    return Plan(reason, tuple(sorted(moves, key=lambda move: move.pod.full_name)), start)
+                if not moves:
+                    break
+                order.insert(0, order.pop(len(moves)))
+        return _NO_DESTINATION[reason]
+
+    def accept(self, plan: Plan, victims: Sequence[Candidate]) -> None:
+        self.plans.append(plan)
+        self.budgets.spend(victims)
+        self.moved.update(victim.pod.uid for victim in victims)
+        for move in (*plan.moves, *filter(None, [plan.start])):
+            self.set_aside(move.pod, move.grant)
+
+    def set_aside(self, pod: Pod, grant: Grant) -> None:
+        self._trial.add(held_room(pod, grant))
+        self._best_two.clear()
+
+    def _room_for(self, waiter: Pod, victims: Sequence[Candidate]) -> Grant | None:
+        """None also if it would fit with one of the victims left in place."""
+        node, uids = victims[0].node, {victim.pod.uid for victim in victims}
+        account = self.state.ledger.accounts[node]
+        if not self.placer.admits(waiter.shape, node):
+            return None
+        if any(self.placer.grant_in(account.without(uids - {spared}), waiter.shape) for spared in uids):
+            return None
+        return self.placer.grant_in(account.without(uids), waiter.shape)
+
+    def _settle(
+        self, reason: StrategyName, order: Sequence[Candidate], destinations: Mapping[str, str] | None
+    ) -> list[Move]:
+        """Gives each victim a destination, and stops at the first that has none."""
+        ledger, moves = self.state.ledger, []
+        with Trial(ledger) as trial:
+            trial.lift(victim.pod.uid for victim in order)
+            for victim in order:
+                with Trial(ledger) as meanwhile:
+                    # It must have its place even if another victim's eviction is refused.
+                    for other in order:
+                        if other is not victim and other.resident.holdings:
+                            meanwhile.add(_devices_of(other.resident))
+                    shape = self._confined(victim.pod.shape)
+                    wanted = destinations[victim.pod.uid] if destinations else None
+                    grant = self.placer.place_on(shape, wanted) if wanted else self.placer.place(shape)
+                if not grant or grant.level > _worst_allowed(reason, victim.alignment):
+                    break
+                trial.add(held_room(victim.pod, grant))
+                moves.append(Move(victim.pod, victim.node, grant))
+        return moves
+
+    def _confined(self, shape: Shape) -> Shape:
+        if not self._node_selector:
+            return shape
+        return shape._replace(rules=shape.rules._replace(selector=shape.rules.selector + self._node_selector))
+
+
+def _worst_allowed(reason: StrategyName, present: Alignment) -> int:
+    """No strategy undoes another's gain, so a cluster comes to rest."""
+    return {"defragment": present, "realign": present - 1, "device-failed": Alignment.UNKNOWN}[reason]
+
+
+def _devices_of(resident: Resident) -> Resident:
+    return resident._replace(pod=replace(resident.pod, shape=Shape(), anti_affinity=()))

@@ -1,0 +1,109 @@
+"""Whether a pod may be moved at all. Each rule yields why it stays."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from streams.allocation.refusal import own_objection
+from streams.allocation.state import State
+from streams.descheduler.budgets import workload_limit
+from streams.descheduler.census import Census
+from streams.descheduler.match import Candidate
+from streams.model import names
+from streams.model.instants import format_time, microseconds
+from streams.model.pod import Pod
+from streams.model.policy import DeschedulerPolicy, Gate
+from streams.model.tenure import NEVER_EVICT
+from streams.model.workloads import CONTROLLER_KINDS
+
+_SYSTEM_CRITICAL = 2_000_000_000
+
+
+class Evictability:
+    def __init__(self, state: State, census: Census, policy: DeschedulerPolicy, now: int) -> None:
+        self._state, self._census, self._policy, self._now = state, census, policy, now
+        self.lapses: set[int] = set()  # when the objections that time alone ends will do so
+
+    def objection(self, candidate: Candidate) -> str | None:
+        pod = candidate.pod
+        chosen = () if pod.tenure.volunteered else self._by_choice(pod)
+        return next(chain(self._by_nature(candidate), chosen, self._for_now(pod)), None)
+
+    def _by_nature(self, candidate: Candidate) -> Iterator[str]:
+        """We could not place the pod again, so neither an option nor an annotation lifts these."""
+        pod, state = candidate.pod, self._state
+        if state.is_victim(pod.uid):
+            yield "it is being moved already"
+        if fault := pod.fault or pod.tenure.fault:
+            yield f"it cannot be read: {fault}"
+        if pod.terminating:
+            yield "it is terminating"
+        if pod.tenure.static:
+            yield "it is a static or mirror pod"
+        if not state.is_ours(pod):
+            yield f"its scheduler, {pod.scheduler or 'default-scheduler'}, is not in schedulerNames"
+        if pod.tenure.in_gang:
+            yield "it is a member of a gang"
+        if objection := own_objection(pod, state.ledger):
+            yield f"it could not be placed again. {objection[1].removesuffix('.')}"
+        if state.ledger.accounts[candidate.node].row.device and candidate.resident.fences():
+            yield "its device allocation cannot be read"
+        for name, _ in pod.shape.demand.totals:
+            if _is_foreign(name) and name not in self._policy.extended_resources:
+                yield f"it holds {name}, which extendedResources does not name"
+        if controller := state.catalog.controller_of(pod.workload):
+            if controller.fault:
+                yield f"its {pod.tenure.controller_kind} cannot be read: {controller.fault}"
+            if controller.names_a_node:
+                yield f"its {pod.tenure.controller_kind} names a node, so no scheduler places its pods"
+
+    def _by_choice(self, pod: Pod) -> Iterator[str]:
+        """Koordinator's table. The `evict` annotation lifts all of it."""
+        policy, tenure = self._policy, pod.tenure
+
+        def applies(gate: Gate) -> bool:
+            return gate not in policy.skip_eviction_gates
+
+        if tenure.cost == NEVER_EVICT:
+            yield f"its eviction-cost is {NEVER_EVICT}"
+        if tenure.controller_kind == "DaemonSet":
+            yield "a DaemonSet owns it"
+        if not tenure.controller_kind and not policy.evict_all_bare_pods and applies("BarePods"):
+            yield "no controller would make it again (evictAllBarePods)"
+        if not policy.evict_system_critical_pods:
+            if pod.priority >= _SYSTEM_CRITICAL and applies("SystemCritical"):
+                yield "it is system-critical (evictSystemCriticalPods)"
+            threshold = policy.priority_threshold.value
+            if threshold is not None and pod.priority >= threshold and applies("PriorityThreshold"):
+                yield f"its priority is not below {threshold} (priorityThreshold)"
+        if tenure.local_storage and not policy.evict_local_storage_pods and applies("LocalStorage"):
+            yield "it has an emptyDir or hostPath volume (evictLocalStoragePods)"
+        if tenure.volume_claim and policy.ignore_pvc_pods and applies("PVC"):
+            yield "it has a volume claim (ignorePvcPods)"
+        if tenure.controller_kind and not policy.skip_check_expected_replicas and applies("ExpectedReplicas"):
+            yield from self._too_few_replicas(pod)
+
+    def _too_few_replicas(self, pod: Pod) -> Iterator[str]:
+        workload, policy = self._census.workload(pod.workload), self._policy
+        # Input that leaves out a kind that we watch says nothing about its replicas.
+        if workload.controller or pod.tenure.controller_kind not in CONTROLLER_KINDS:
+            limits = policy.max_migrating_per_workload, policy.max_unavailable_per_workload
+            if workload.replicas <= 1:
+                yield "it is its workload's only replica (skipCheckExpectedReplicas)"
+            if any(workload_limit(limit, workload.replicas) == workload.replicas for limit in limits):
+                yield "the limits per workload would let all its replicas go at once (skipCheckExpectedReplicas)"
+
+    def _for_now(self, pod: Pod) -> Iterator[str]:
+        started = max(pod.tenure.started, self._state.entries[pod.uid].reserved_at) or pod.created
+        if (until := started + microseconds(self._policy.min_runtime)) > self._now and self._policy.min_runtime:
+            self.lapses.add(until)
+            yield f"it is too young until {format_time(until)} (minRuntime)"
+        evicted = self._state.last_evictions.get(pod.workload)
+        if evicted is not None and (until := evicted + microseconds(self._policy.cooldown)) > self._now:
+            self.lapses.add(until)
+            yield f"its workload is left alone until {format_time(until)} (cooldown)"
+
+
+def _is_foreign(resource: str) -> bool:
+    """A device that we know only as a total, so that we cannot tell what a move does to the pod."""
+    domain = resource.rpartition("/")[0]
+    return bool(domain) and not domain.endswith("kubernetes.io") and resource not in names.TYPE_OF_RESOURCE

@@ -1,0 +1,78 @@
+"""A round's plans as the descheduler sends them to the engine. docs/topics.md has the format."""
+
+from typing import NamedTuple, get_args
+
+from streams.allocation.plan import Move, Plan
+from streams.model.fields import Invalid, Json, mapping, mappings, shown, text
+from streams.model.instants import format_time, read_time
+from streams.model.policy import StrategyName
+
+FORMAT_VERSION = 1
+
+
+class ProposedMove(NamedTuple):
+    pod: str
+    uid: str
+    node: str  # "" for the pod that waits
+    to: str
+
+
+class ProposedPlan(NamedTuple):
+    reason: StrategyName
+    moves: tuple[ProposedMove, ...]
+    start: ProposedMove | None
+
+    def fingerprint(self) -> str:
+        moves = (*self.moves, *filter(None, [self.start]))
+        return " ".join([self.reason, *(f"{move.uid}>{move.to}" for move in moves)])
+
+
+class Proposal(NamedTuple):
+    time: int
+    plans: tuple[ProposedPlan, ...]
+
+    def to_dict(self) -> Json:
+        plans = [
+            {"reason": reason, "moves": [move._asdict() for move in moves], "for": start and start._asdict()}
+            for reason, moves, start in self.plans
+        ]
+        return {"v": FORMAT_VERSION, "time": format_time(self.time), "plans": plans}
+
+
+def proposed(plan: Plan) -> ProposedPlan:
+    def named(move: Move) -> ProposedMove:
+        return ProposedMove(move.pod.full_name, move.pod.uid, move.source, move.grant.node)
+
+    return ProposedPlan(_strategy(plan.reason), tuple(map(named, plan.moves)), plan.start and named(plan.start))
+
+
+def read_proposal(value: object) -> Proposal:
+    """Raises Invalid."""
+    fields = mapping(value, "a proposal")
+    if fields.get("v") != FORMAT_VERSION:
+        raise Invalid(f"a proposal needs v: {FORMAT_VERSION}")
+    return Proposal(read_time(fields.get("time"), "time"), tuple(map(_plan, mappings(fields.get("plans"), "plans"))))
+
+
+def _plan(fields: Json) -> ProposedPlan:
+    reason, moves = _strategy(fields.get("reason")), tuple(map(_move, mappings(fields.get("moves"), "moves")))
+    start = _move(mapping(fields["for"], "for")) if fields.get("for") else None
+    if len({move.node for move in moves}) != 1 or len({move.uid for move in moves}) != len(moves):
+        raise Invalid("a plan moves one or more pods off one node")
+    if (reason == "defragment") != bool(start) or (len(moves) > 1 and not start):
+        raise Invalid("a defragment plan is for a waiting pod, and any other moves one pod for its own sake")
+    return ProposedPlan(reason, moves, start)
+
+
+def _move(fields: Json) -> ProposedMove:
+    move = ProposedMove(*(text(fields.get(name), name) for name in ProposedMove._fields))
+    if not move.uid or not move.to:
+        raise Invalid("a move needs `uid` and `to`")
+    return move
+
+
+def _strategy(value: object) -> StrategyName:
+    known: tuple[StrategyName, ...] = get_args(StrategyName)
+    if found := next((each for each in known if each == value), None):
+        return found
+    raise Invalid(f"a plan's reason must be one of {', '.join(known)}, not {shown(value)}")

@@ -1,0 +1,71 @@
+"""One round of the descheduler, the same in replay and live."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from streams.allocation.engine import Engine
+from streams.allocation.plan import Plan
+from streams.descheduler.draft import Draft
+from streams.descheduler.match import Candidate, Matches, match
+from streams.descheduler.proposal import Proposal, proposed
+from streams.descheduler.strategies import Defragment, move_singly
+from streams.model.policy import StrategyName
+
+
+@dataclass(slots=True)
+class RoundCounters:
+    descheduler_match_rejected: int = 0
+    descheduler_filter_runs: int = 0
+
+
+class Round(NamedTuple):
+    time: int
+    plans: list[Plan]
+    matches: Matches
+    filter_runs: int
+    stays: dict[str, str]  # why, by UID; for every other candidate only if that was asked for
+    unhelped: dict[str, str]  # why no plan starts a waiting pod, by UID
+    wake_at: int | None  # when time alone could change the outcome
+
+    def count_into(self, counters: RoundCounters) -> None:
+        counters.descheduler_match_rejected += self.matches.rejected.total()
+        counters.descheduler_filter_runs += self.filter_runs
+
+    def proposal(self, engine: Engine) -> Proposal | None:
+        """None if the engine would learn nothing from it."""
+        plans = tuple(map(proposed, self.plans))
+        known = engine.state.rounds.dry_plans if engine.policy.descheduler.dry_run else ()
+        return None if tuple(plan.fingerprint() for plan in plans) == known else Proposal(self.time, plans)
+
+
+def run_round(engine: Engine, now: int, explain: bool = False) -> Round:
+    """Changes nothing."""
+    matches = match(engine.state.ledger.residents.values(), engine.state, engine.policy.descheduler)
+    with Draft(engine, now) as draft:
+        return plan_for(matches, draft, explain)
+
+
+def plan_for(matches: Matches, draft: Draft, explain: bool = False) -> Round:
+    stays: dict[str, str] = {}
+    unhelped: dict[str, str] = {}
+    for strategy in get_args(StrategyName):  # the most urgent first
+        if (candidates := matches.by_strategy.get(strategy)) is None:
+            continue
+        if strategy != "defragment":
+            stays = move_singly(draft, strategy, candidates) | stays
+            continue
+        # Before its plans use up room and budget, so that a reason is the pod's own.
+        if explain:
+            stays = {each.pod.uid: _why_not_in_the_way(each, draft) for each in candidates} | stays
+        unhelped = Defragment(draft, candidates).run()
+    stays = {uid: reason for uid, reason in stays.items() if uid not in draft.moved}
+    wake_at = min(draft.evictability.lapses, default=None)
+    return Round(draft.now, draft.plans, matches, draft.filter_runs, stays, unhelped, wake_at)
+
+
+def _why_not_in_the_way(candidate: Candidate, draft: Draft) -> str:
+    if objection := draft.objection(candidate):
+        return objection
+    if not draft.can_leave(candidate):
+        return "no other node has room for it, as well aligned"
+    return "it could move, but no plan needs it to"

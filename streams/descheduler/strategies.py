@@ -1,0 +1,98 @@
+"""Each strategy adds its plans to a draft, and says what it could not help."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from streams.allocation.plan import Plan
+from streams.allocation.queue import position
+from streams.allocation.refusal import own_objection, some_of
+from streams.descheduler.draft import Draft
+from streams.descheduler.match import Candidate
+from streams.descheduler.shortfall import gpu_percent_asked
+from streams.descheduler.victims import MOST_STEPS, Found, VictimSearch, cost_of
+from streams.model.instants import microseconds
+from streams.model.pod import Pod, Shape
+from streams.model.policy import StrategyName
+
+MOST_STEPS_PER_ROUND = 10 * MOST_STEPS
+
+
+def move_singly(draft: Draft, strategy: StrategyName, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """For `realign` and `device-failed`, where a pod moves for its own sake. Gives why each other stays, by UID."""
+    stays = {}
+    for each in sorted(candidates, key=lambda each: (-each.alignment, cost_of([each]), position(each.pod))):
+        if isinstance(plan := draft.rehearse(strategy, [each]), Plan):
+            draft.accept(plan, [each])
+        else:
+            stays[each.pod.uid] = plan
+    return stays
+
+
+class Defragment:
+    def __init__(self, draft: Draft, candidates: Sequence[Candidate]) -> None:
+        self._draft, self._ledger = draft, draft.state.ledger
+        self._by_node: dict[str, list[Candidate]] = defaultdict(list)
+        for candidate in candidates:
+            self._by_node[candidate.node].append(candidate)
+        self._steps = 0
+        self._hopeless: dict[Shape, str] = {}
+        self._ending = self._ending_soon()
+
+    def run(self) -> dict[str, str]:
+        """Takes the waiting pods in the scheduler's order. Gives why each that got no plan did not, by UID."""
+        unhelped = {}
+        for pod in self._draft.state.queue.pods():
+            if own_objection(pod, self._ledger):
+                unhelped[pod.uid] = "it does not wait for room"
+            elif reason := self._hopeless.get(pod.shape) or self._help(pod):
+                unhelped[pod.uid] = reason
+        return unhelped
+
+    def _help(self, pod: Pod) -> str | None:
+        draft = self._draft
+        if len(draft.moved) >= draft.policy.max_evictions_per_round:
+            return "the round's evictions are used up (maxEvictionsPerRound)"
+        if self._steps >= MOST_STEPS_PER_ROUND:
+            return "the round's search reached its limit"
+        admitting, leaving = draft.placer.nodes_admitting(pod.shape), self._leaving()
+        for node in sorted(admitting & leaving.keys()):
+            if grant := draft.placer.grant_in(self._ledger.accounts[node].without(leaving[node]), pod.shape):
+                draft.set_aside(pod, grant)
+                names = sorted(self._ledger.residents[uid].pod.full_name for uid in leaving[node])
+                return f"it will fit on {node} after the end of {some_of(names)}"
+        # What a node has to offer is known only when its leavers have gone.
+        found = self._search(pod, admitting - leaving.keys())
+        if isinstance(found, Found):
+            draft.accept(*found)
+            return None
+        self._hopeless[pod.shape] = found
+        return found
+
+    def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
+        rooms = (account.room for account in self._ledger.nodes())
+        free = sum(room.gpu_percent - room.gpu_percent_used for room in rooms)
+        if free < (asked := gpu_percent_asked(pod.shape.demand)):
+            return f"moves make no GPUs: it asks for {asked / 100:g}, and {free / 100:g} are free in all"
+        search = VictimSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})
+        found = search.run()
+        self._steps += search.steps
+        return found
+
+    def _leaving(self) -> dict[str, set[str]]:
+        """UIDs, by node."""
+        found = defaultdict(set)
+        for uid in self._ending | self._draft.moved:
+            found[self._ledger.residents[uid].node].add(uid)
+        return found
+
+    def _ending_soon(self) -> set[str]:
+        """A pod that is long overdue, or has hours of grace left, is not waited for."""
+        draft, residents = self._draft, self._ledger.residents
+        patience = microseconds(draft.policy.move_timeout)
+        ending = {uid for uid in draft.state.holds if draft.state.is_victim(uid) and uid in residents}
+        for uid in self._ledger.terminating:
+            due = residents[uid].pod.tenure.ends_at
+            if due - patience <= draft.now < due + patience:
+                ending.add(uid)
+                draft.evictability.lapses.add(due + patience)
+        return ending

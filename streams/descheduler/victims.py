@@ -1,0 +1,149 @@
+"""Finds the fewest, cheapest moves that let a waiting pod start: a best-first search over all nodes at once."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf
+from typing import NamedTuple
+
+from streams.allocation.plan import Plan
+from streams.allocation.queue import position
+from streams.allocation.search.alignment import Alignment
+from streams.descheduler.draft import Draft
+from streams.descheduler.match import Candidate
+from streams.descheduler.shortfall import Shortfall, gpu_percent_asked
+from streams.descheduler.slots import Slots
+from streams.model.pod import Pod
+
+# Counts and not times, so that machines agree.
+MOST_STEPS = 20_000
+MOST_REHEARSALS = 100
+
+_NO_DESTINATIONS = "the pods in its way cannot all be placed elsewhere, as well aligned"
+
+_Cost = tuple[int, ...]
+
+
+class Found(NamedTuple):
+    plan: Plan
+    victims: list[Candidate]
+
+
+class _Step(NamedTuple):
+    """Some pods of a node are taken, and those from `first_open` on are undecided.
+
+    The first three fields rank it, and are never worse than those of a plan that comes of it.
+    """
+
+    moves: float
+    alignment: Alignment  # of the waiting pod
+    cost: _Cost
+    node: str
+    taken: tuple[int, ...] = ()
+    first_open: int = -1  # -1: the node's pods have not been through the filters
+    fits: bool = False
+
+
+class _Prospect(NamedTuple):
+    pods: list[Candidate]  # the cheapest first
+    shortfall: Shortfall
+    alignment: Alignment  # if all of them left
+
+
+def cost_of(victims: Iterable[Candidate]) -> _Cost:
+    """Eviction cost, then priority, then GPUs, then the work that is lost."""
+    costs = (
+        (each.pod.tenure.cost, each.pod.priority, each.resident.gpu_percent(), -_start(each.pod)) for each in victims
+    )
+    return tuple(map(sum, zip(*costs, strict=True)))
+
+
+def _start(pod: Pod) -> int:
+    return pod.tenure.started or pod.created
+
+
+class VictimSearch:
+    def __init__(self, draft: Draft, waiter: Pod, candidates: Mapping[str, Sequence[Candidate]]) -> None:
+        """`candidates` are by node, for the nodes that admit the waiting pod."""
+        self._draft, self._waiter, self._candidates = draft, waiter, candidates
+        self._accounts = draft.state.ledger.accounts
+        self._slots = Slots(account.room for account in draft.state.ledger.nodes())
+        self._prospects: dict[str, _Prospect] = {}
+        self._obstacles: Counter[str] = Counter()
+        self._heap = [_Step(self._rough_count(node), Alignment.PCIE, (), node) for node in candidates]
+        heapq.heapify(self._heap)
+        self.steps = 0
+
+    def run(self) -> Found | str:
+        """The best plan, or why there is none."""
+        rehearsals, limit = 0, self.steps + len(self._heap) + MOST_STEPS
+        while self._heap:
+            if self.steps >= limit or rehearsals >= MOST_REHEARSALS:
+                return "the search reached its limit before it found moves that all have a destination"
+            self.steps += 1
+            step = heapq.heappop(self._heap)
+            if step.first_open < 0:
+                self._open(step.node)
+            elif not step.fits:
+                self._branch(step)
+            else:
+                rehearsals += 1
+                victims = self._pods(step.node, step.taken)
+                plan = self._draft.rehearse("defragment", victims, self._waiter)
+                if isinstance(plan, Plan):
+                    return Found(plan, victims)
+                self._obstacles[_NO_DESTINATIONS] += 1
+        obstacle = min(self._obstacles, key=lambda each: (-self._obstacles[each], each), default=None)
+        return obstacle or "no node would fit it, even if every pod that may be moved had left"
+
+    def _rough_count(self, node: str) -> int:
+        room = self._accounts[node].room
+        missing = gpu_percent_asked(self._waiter.shape.demand) - (room.gpu_percent - room.gpu_percent_used)
+        return max(1, -(-missing // max(1, *(each.resident.gpu_percent() for each in self._candidates[node]))))
+
+    def _open(self, node: str) -> None:
+        draft, shape = self._draft, self._waiter.shape
+        pods = [each for each in self._candidates[node] if not draft.objection(each)]
+        pods.sort(key=lambda each: (cost_of([each]), position(each.pod)))
+        account, can_leave = self._accounts[node], [draft.can_leave(each) for each in pods]
+        shortfall = Shortfall(account.room, shape.demand, [each.resident for each in pods], can_leave)
+        if shortfall.fewest((), 0) == inf:
+            if not all(can_leave):
+                self._obstacles[_NO_DESTINATIONS] += 1
+        elif best := draft.placer.grant_in(account.without({each.pod.uid for each in pods}), shape):
+            # A partition outranks alignment on a node, so an emptier node need not be better aligned.
+            partitioned = account.room.devices and account.room.devices.layout.partitions and best.alignment
+            self._prospects[node] = _Prospect(pods, shortfall, Alignment.PCIE if partitioned else best.level)
+            self._push(node, (), 0)
+
+    def _branch(self, step: _Step) -> None:
+        """The next pod either goes or stays."""
+        node, following = step.node, step.first_open + 1
+        self._push(node, step.taken, following)
+        taken = (*step.taken, step.first_open)
+        victims = self._pods(node, taken)
+        if objection := self._draft.budgets.objection(victims):
+            self._obstacles[f"it needs more moves than are allowed: {objection}"] += 1
+            return
+        if not self._prospects[node].shortfall.fewest(taken, following):
+            emptier = self._accounts[node].without({victim.pod.uid for victim in victims})
+            if grant := self._draft.placer.grant_in(emptier, self._waiter.shape):
+                residents, room = [victim.resident for victim in victims], self._accounts[node].room
+                if self._slots.suffice(room, emptier.room, residents, self._waiter.shape.demand):
+                    heapq.heappush(self._heap, _Step(len(taken), grant.level, cost_of(victims), node, taken, 0, True))
+                else:
+                    self._obstacles[_NO_DESTINATIONS] += 1
+                return
+        self._push(node, taken, following)
+
+    def _push(self, node: str, taken: tuple[int, ...], first_open: int) -> None:
+        """For a set of pods that is not yet enough."""
+        prospect = self._prospects[node]
+        more = max(1, prospect.shortfall.fewest(taken, first_open))
+        if first_open + more <= len(prospect.pods):
+            cheapest = self._pods(node, (*taken, *range(first_open, first_open + int(more))))
+            step = _Step(len(cheapest), prospect.alignment, cost_of(cheapest), node, taken, first_open)
+            heapq.heappush(self._heap, step)
+
+    def _pods(self, node: str, indices: Iterable[int]) -> list[Candidate]:
+        return [self._prospects[node].pods[index] for index in indices]

@@ -1,0 +1,68 @@
+"""What bears on evicting a pod."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from streams.model import names
+from streams.model.fields import Invalid, Json, as_integer, flag, integer, mappings, text
+from streams.model.instants import read_time
+
+NEVER_EVICT = 2**31 - 1
+
+_DEFAULT_GRACE_SECONDS = 30
+_LONGEST_GRACE_SECONDS = 365 * 86_400
+
+
+class Tenure(NamedTuple):
+    controller_kind: str = ""  # with its API group, unless that is one of Kubernetes' own
+    controller_name: str = ""
+    started: int = 0
+    ready: bool = True  # until a kubelet says otherwise, since replay has none
+    grace_seconds: int = _DEFAULT_GRACE_SECONDS
+    ends_at: int = 0  # when a terminating pod is due to be gone
+    cost: int = 0
+    volunteered: bool = False  # it has the descheduler's `evict` annotation
+    static: bool = False
+    in_gang: bool = False
+    local_storage: bool = False
+    volume_claim: bool = False
+    fault: str = ""  # why it could not be read
+
+
+def read_tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str], in_gang: bool) -> Tenure:
+    """A fault here keeps the pod from being moved. It does not fence its node, since its room is known."""
+    try:
+        return _tenure(metadata, spec, status, annotations, in_gang)
+    except Invalid as error:
+        return Tenure(in_gang=in_gang, fault=str(error))
+
+
+def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str], in_gang: bool) -> Tenure:
+    started, ends_at = status.get("startTime"), metadata.get("deletionTimestamp")
+    grace = spec.get("terminationGracePeriodSeconds")
+    grace = _DEFAULT_GRACE_SECONDS if grace is None else integer(grace, "spec.terminationGracePeriodSeconds")
+    sources = {key for volume in mappings(spec.get("volumes"), "spec.volumes") for key in volume}
+    conditions = mappings(status.get("conditions"), "status.conditions")
+    cost = as_integer(annotations.get(names.EVICTION_COST)) or 0
+    return Tenure(
+        *_controller(metadata),
+        started=read_time(started, "status.startTime") if started else 0,
+        ready=all(str(each.get("status")).lower() == "true" for each in conditions if each.get("type") == "Ready"),
+        grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
+        ends_at=read_time(ends_at, "metadata.deletionTimestamp") if ends_at else 0,
+        cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
+        volunteered=names.EVICT in annotations,
+        static=names.MIRROR in annotations or annotations.get(names.CONFIG_SOURCE, "api") != "api",
+        in_gang=in_gang,
+        local_storage="emptyDir" in sources or "hostPath" in sources,
+        volume_claim="persistentVolumeClaim" in sources,
+    )
+
+
+def _controller(metadata: Json) -> tuple[str, str]:
+    for owner in mappings(metadata.get("ownerReferences"), "metadata.ownerReferences"):
+        if flag(owner.get("controller"), "an owner's controller"):
+            kind = text(owner.get("kind"), "an owner's kind")
+            group = text(owner.get("apiVersion"), "an owner's apiVersion").rpartition("/")[0]
+            return f"{kind}.{group}" if "." in group else kind, text(owner.get("name"), "an owner's name")
+    return "", ""

@@ -1,0 +1,83 @@
+"""What one round of the descheduler would do."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from streams.allocation.engine import Engine
+from streams.allocation.plan import Move
+from streams.descheduler.rounds import Round, RoundCounters
+from streams.model.instants import format_time
+from streams.model.workloads import CONTROLLER_KINDS
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedMove:
+    pod: str
+    uid: str
+    node: str | None  # None for the waiting pod
+    to: str
+    devices: dict[str, list[dict[str, Any]]] | None
+    alignment: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class MovePlan:
+    """It is carried out whole or not at all."""
+
+    reason: str
+    moves: tuple[PlannedMove, ...]
+    starts: PlannedMove | None  # the waiting pod that gains
+
+
+@dataclass(frozen=True, slots=True)
+class PassedOver:
+    pod: str
+    uid: str
+    node: str | None
+    why: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Descheduling:
+    time: str
+    strategies: tuple[str, ...]
+    plans: tuple[MovePlan, ...]
+    still_waiting: tuple[PassedOver, ...]
+    stays: tuple[PassedOver, ...]  # every candidate that is not moved
+    not_matched: dict[str, int]  # the other placed pods, by the first cheap test that they fail
+    missing_controllers: tuple[str, ...]  # of moved pods; their replicas could not be checked
+    counters: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `topostream deschedule --json` prints."""
+        return asdict(self)
+
+
+def describe_round(result: Round, engine: Engine) -> Descheduling:
+    state, counters = engine.state, RoundCounters()
+    result.count_into(counters)
+
+    def passed_over(reasons: dict[str, str]) -> tuple[PassedOver, ...]:
+        nodes = {uid: state.ledger.residents[uid].node for uid in reasons.keys() & state.ledger.residents.keys()}
+        found = (PassedOver(state.entries[uid].pod.full_name, uid, nodes.get(uid), why) for uid, why in reasons.items())
+        return tuple(sorted(found, key=lambda each: (each.pod, each.uid)))
+
+    moved = (move.pod for plan in result.plans for move in plan.moves)
+    watched = {pod.workload for pod in moved if pod.tenure.controller_kind in CONTROLLER_KINDS}
+    return Descheduling(
+        time=format_time(result.time),
+        strategies=engine.policy.descheduler.strategies,
+        plans=tuple(
+            MovePlan(plan.reason, tuple(map(_planned, plan.moves)), plan.start and _planned(plan.start))
+            for plan in result.plans
+        ),
+        still_waiting=passed_over(result.unhelped),
+        stays=passed_over(result.stays),
+        not_matched=dict(result.matches.rejected),
+        missing_controllers=tuple(sorted(name for name in watched if not state.catalog.controller_of(name))),
+        counters=asdict(counters),
+    )
+
+
+def _planned(move: Move) -> PlannedMove:
+    return PlannedMove(move.pod.full_name, move.pod.uid, move.source or None, *move.grant)

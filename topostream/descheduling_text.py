@@ -1,0 +1,49 @@
+"""A round of the descheduler for a person to read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from streams.model.device_text import describe_devices
+from topostream.descheduling import Descheduling, PassedOver, PlannedMove
+from topostream.layout import counted, section, some, table
+from topostream.terminal import say
+
+
+def show_descheduling(output: Console, result: Descheduling, rows: int) -> None:
+    moves = [
+        (move.pod, move.node or "", _place(move), plan.reason, (plan.starts or move).pod)
+        for plan in result.plans
+        for move in plan.moves
+    ]
+    section(output, "Moves", ("pod", "from", "to", "reason", "for"), moves, len(moves), rows)
+    starts = [(plan.starts.pod, _place(plan.starts)) for plan in result.plans if plan.starts]
+    section(output, "Then these start", ("pod", "on"), starts, len(starts), rows)
+    for title, pods in (("Still waiting", result.still_waiting), ("Staying", result.stays)):
+        reasons = _by_reason(pods)
+        section(output, title, ("pods", "why"), reasons, len(reasons), rows)
+    say(output, "Summary", "bold")
+    table(output, None, _figures(result, len(moves)))
+
+
+def _place(move: PlannedMove) -> str:
+    return " ".join(filter(None, (move.to, describe_devices(move.devices), move.alignment and f"({move.alignment})")))
+
+
+def _by_reason(pods: Sequence[PassedOver]) -> list[tuple[str, str]]:
+    groups = defaultdict(list)
+    for each in pods:
+        groups[each.why].append(each.pod)
+    return [(some(names), why) for why, names in sorted(groups.items(), key=lambda item: -len(item[1]))]
+
+
+def _figures(result: Descheduling, moves: int) -> Iterator[tuple[str, str]]:
+    yield "Round", f"{', '.join(result.strategies)}, as of {result.time}"
+    yield "Plan", f"{counted(moves, 'move')}, {len(result.stays):,} other candidates stay; nothing was evicted"
+    if result.not_matched:
+        yield "Not matched", ", ".join(f"{count:,} {test}" for test, count in result.not_matched.items())
+    if any(each.why.endswith("(minRuntime)") for each in result.stays):
+        yield "Clock", "a dump's time is that of its newest object; for a fresh dump, give --at now"
+    if result.missing_controllers:
+        yield "Unchecked", f"the replicas of {some(result.missing_controllers)}, which the input does not hold"
