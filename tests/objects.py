@@ -28,6 +28,7 @@ SAME_PCIE = {JOINT_ALLOCATE: '{"deviceTypes":["gpu","rdma"],"requiredScope":"Sam
 
 EVEN = "ggnn ggnn | ggnn ggnn"
 _KINDS = {"g": "gpu", "n": "rdma", "f": "fpga"}
+_API_VERSIONS = {"Job": "batch/v1", "PodDisruptionBudget": "policy/v1", "PyTorchJob": "kubeflow.org/v1"}
 
 
 def hint(**by_type):
@@ -106,9 +107,9 @@ def pod(name, asked=None, annotations=None, *, uid=None, labels=None, created=No
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
 
 
-def running(name, on="a", *, gpus=(), nics=(), share=100, **options):
+def running(name, on="a", *, gpus=(), nics=(), share=100, more=None, **options):
     """A pod that another scheduler bound, holding `share` per cent of each of these devices."""
-    asked, held = {}, {}
+    asked, held = dict(more or {}), {}
     if gpus:
         asked |= {RATIO: share * len(gpus), SHARED: len(gpus)}
         resources = {CORE: str(share), RATIO: str(share), MEMORY: str(80 * 2**30 * share // 100)}
@@ -118,6 +119,28 @@ def running(name, on="a", *, gpus=(), nics=(), share=100, **options):
         held["rdma"] = [{"minor": minor, "resources": {RDMA: str(share)}} for minor in nics]
     item = pod(name, asked, {ALLOCATED: json.dumps(held)}, nodeName=on, schedulerName="other", **options)
     return changed(item, "status.phase", "Running")
+
+
+def replica(name, on="a", *, of=None, kind="ReplicaSet", annotations=None, **options):
+    """A running pod of ours, with a controller: by default one of its own."""
+    item = owned(running(name, on, **options), of or name, kind)
+    item["metadata"]["annotations"] |= annotations or {}
+    return changed(item, "spec.schedulerName", "topostream")
+
+
+def owned(item, name, kind="ReplicaSet"):
+    owner = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind, "name": name, "uid": f"uid-of-{name}"}
+    return changed(item, "metadata.ownerReferences", [owner | {"controller": True}])
+
+
+def workload_object(kind, name, status=None, **spec):
+    metadata = {"name": name, "namespace": "default", "uid": f"uid-of-{name}"}
+    item = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind, "metadata": metadata, "spec": spec}
+    return item | ({"status": status} if status else {})
+
+
+def budget(name, labels, status=None, **spec):
+    return workload_object("PodDisruptionBudget", name, status, selector={"matchLabels": labels}, **spec)
 
 
 def changed(item, path, value):

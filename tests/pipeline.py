@@ -3,10 +3,12 @@
 import json
 from collections import defaultdict
 
-from connectors.kafka.messages import DECISIONS, JOURNAL, STATE, TOPIC_OF_KIND, TOPOLOGY, Incoming, Mark
+from connectors.kafka.messages import DECISIONS, JOURNAL, PROPOSALS, STATE, TOPIC_OF_KIND, TOPOLOGY, Incoming, Mark
 from connectors.kafka.mirror import topic_records
 from connectors.kubernetes.trimming import trimmed
+from streams.descheduler.rounds import run_round
 from streams.journal import allocator, topology_fold
+from streams.journal.state_mirror import StateMirror
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
 from streams.model.policy import Policy
@@ -18,11 +20,12 @@ TIME = "2026-01-01T00:00:00Z"
 
 
 class Pipeline:
-    def __init__(self, synced=True):
+    def __init__(self, synced=True, **policy):
         self.topics = defaultdict(list)
         self.ends = defaultdict(int)
+        self.view = {}
         self.now = 20_000 * DAY
-        self.restart()
+        self.restart(**policy)
         if synced:
             self.mark(*TOPIC_OF_KIND)
 
@@ -34,6 +37,7 @@ class Pipeline:
         self.fold = topology_fold.TopologyFold(self.table, spans(topology_fold.INPUTS))
         state = {key: json.loads(value) for key, value in self.latest(STATE).items()}
         self.allocator = allocator.Allocator(Policy(**policy), state, spans(allocator.INPUTS), self.now, DAY)
+        self.mirror = StateMirror(Policy(**policy), self.view, range(self.ends[STATE]), self.now, DAY)
 
     def send(self, records):
         for topic, key, value in records:
@@ -66,6 +70,23 @@ class Pipeline:
         transaction = self.allocator.step(unread(self.allocator.checkpoint.offsets), self.now)
         self.send(transaction.records)
         return [transcript(decision) for decision in transaction.decisions]
+
+    def draft(self):
+        """Lets the descheduler agent read what is new and run a round; gives its proposal."""
+        mirror = self.mirror
+        mirror.take([each for each in self.topics[STATE] if each.offset >= mirror.offset])
+        for stage in mirror.take_changes(self.now):
+            self.view.update(stage)
+        for key in [key for key, row in self.view.items() if row is None]:
+            del self.view[key]
+        mirror.load(mirror.take_unloaded())
+        proposal = run_round(mirror.engine, self.now).proposal(mirror.engine)
+        return proposal and proposal.to_dict()
+
+    def propose(self, proposal=None):
+        if proposal := proposal or self.draft():
+            self.send([(PROPOSALS, None, json.dumps(proposal).encode())])
+        return self.run()
 
     def latest(self, topic):
         return {key: value for key, value in {each.key: each.value for each in self.topics[topic]}.items() if value}

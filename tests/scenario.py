@@ -13,6 +13,10 @@ def transcript(decision):
         return f"{name} waits: {', '.join(decision.rejections)}"
     if decision.type == "unreserve":
         return f"{name} leaves {decision.node}: {decision.reason}"
+    if decision.type == "evict":
+        gain = "" if decision.for_pod == decision.pod else f" for {decision.for_pod.removeprefix('default/')}"
+        verb = "would move" if decision.dry_run else "moves"
+        return f"{name} {verb} from {decision.node} to {decision.to}: {decision.reason}{gain}"
     devices = sorted((decision.devices or {}).items(), key=lambda item: item[0] != "gpu")
     held = "".join(f" {kind} {','.join(str(entry['minor']) for entry in entries)}" for kind, entries in devices)
     return f"{name} -> {decision.node}{held}" + (f" ({decision.alignment})" if decision.alignment else "")
@@ -31,7 +35,7 @@ class Cluster:
         self.replay = Replay(Policy(**policy), self.problems.append)
         self.engine = self.replay.engine
         self._second = 0
-        self.add(*items)
+        self.opening = self.add(*items)
 
     def add(self, *items):
         return self.instant(*(("ADDED", item) for item in items))
@@ -44,10 +48,19 @@ class Cluster:
 
     def instant(self, *changes):
         self._second += 1
-        records = [record(event(item, event_type, self._second)) for event_type, item in changes]
+        return self._run([record(event(item, event_type, self._second)) for event_type, item in changes])
+
+    def wait(self, seconds):
+        """Timers fire on the way."""
+        ticks = self._second, self._second + seconds
+        self._second += seconds
+        return self._run([record(event(None, "TICK", second)) for second in ticks])
+
+    def _run(self, records):
         made = []
         for instant in self.replay.run([records]):
             made += instant.decisions
+            self.now = instant.time
             self.overlaps += instant.overlaps
         self.decisions += made
         return [transcript(decision) for decision in made]

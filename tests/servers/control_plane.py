@@ -16,6 +16,8 @@ PATHS = {
     "Node": "/api/v1/nodes",
     "Device": "/apis/scheduling.koordinator.sh/v1alpha1/devices",
     "Pod": "/api/v1/namespaces/default/pods",
+    "ReplicaSet": "/apis/apps/v1/namespaces/default/replicasets",
+    "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
 }
 
 

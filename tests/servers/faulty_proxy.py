@@ -18,6 +18,8 @@ class FaultyProxy:
         self.bind_replies_to_lose = 0
         self.swallowing_binds = False
         self.binds = []  # the path and body of each
+        self.holding_evictions = False
+        self.evictions = 0
         self._control_plane = control_plane
         self._loop = asyncio.new_event_loop()
 
@@ -50,6 +52,10 @@ class FaultyProxy:
             self.binds.append((request.path, body))
             if self.swallowing_binds:
                 return self._hang_up(request)
+        if request.path.endswith("/eviction"):
+            self.evictions += 1
+            while self.holding_evictions:
+                await asyncio.sleep(0.01)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         async with self._session.request(request.method, request.path_qs, data=body, headers=headers) as reply:
             if is_bind and self.bind_replies_to_lose:
