@@ -15,11 +15,13 @@ from tests.objects import (
     SHARED,
     VF,
     WELL_PLANNED,
+    budget,
     changed,
     device,
     event,
     hint,
     node,
+    owned,
     pod,
 )
 
@@ -80,4 +82,32 @@ def random_instants(seed, length=60, well_planned=None):
             repair = [(its_node, "MODIFIED"), (its_device, "MODIFIED")]
             changes += [rng.choice(upsets)] if rng.random() < 0.4 else repair
         instants.append([event(item, event_type, second) for item, event_type in changes])
+    return instants
+
+
+def crowded_instants(seed, length=60, step=20):
+    """Churn near full load among pods that may be moved, an instant every `step` seconds. A few GPUs fail."""
+    rng = Random(seed)
+    devices = [device(f"n{number}", rng.choice(("ggnn ggnn | ggnn ggnn", "gn gn | gn gn"))) for number in range(6)]
+    guards = budget("a", {"team": "0"}, maxUnavailable=1), budget("b", {"team": "1"}, maxUnavailable=0)
+    start = *devices, *(node(each["metadata"]["name"]) for each in devices), *guards
+    instants, alive = [[event(item, "ADDED", 0) for item in start]], []
+    for number in range(1, length):
+        changes = [(alive.pop(rng.randrange(len(alive))), "DELETED") for _ in range(len(alive) // 9)]
+        for index in range(rng.choice([1, 2, 3])):
+            asked, annotations = rng.choice(
+                [
+                    *[({GPU: gpus}, {}) for gpus in (1, 1, 1, 2, 4, 8)],
+                    *[({PERCENT: share}, {}) for share in (30, 50)],
+                    *[({GPU: gpus, RDMA: 100}, scope) for gpus in (1, 2) for scope in (JOINT, SAME_PCIE)],
+                    *[({RDMA: nics}, {}) for nics in (100, 200)],
+                ]
+            )
+            team, namespace = rng.randrange(12), rng.choice(["default", "default", "lab"])
+            item = pod(f"p{number}-{index}", asked, annotations, labels={"team": str(team)}, namespace=namespace)
+            alive.append(owned(item, f"team-{team}"))
+            changes.append((alive[-1], "ADDED"))
+        if rng.random() < 0.05:
+            changes.append((changed(rng.choice(devices), "spec.devices.0.health", False), "MODIFIED"))
+        instants.append([event(item, event_type, number * step) for item, event_type in changes])
     return instants

@@ -73,9 +73,11 @@ class Account:
         """A copy, as the node would be if these pods had gone."""
         copy = Account(self.row.name)
         copy.row, copy._layout = self.row, self._layout
-        for uid, resident in self.residents.items():
-            if uid not in uids:
-                copy.add(resident)
+        copy.residents, copy._holders, copy._fencers = self.residents.copy(), self._holders.copy(), self._fencers.copy()
+        copy._totals, copy._ports = self._totals.copy(), self._ports.copy()
+        copy._gpu_percent_used, copy._gpu_percent_held = self._gpu_percent_used, self._gpu_percent_held
+        for uid in self.residents.keys() & uids:
+            copy.remove(uid)
         return copy
 
     def gpu_percent_allocated(self) -> int:

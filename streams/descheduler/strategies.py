@@ -32,7 +32,7 @@ class Defragment:
     def __init__(self, draft: Draft, candidates: Sequence[Candidate]) -> None:
         self._draft, self._ledger = draft, draft.state.ledger
         self._by_node: dict[str, list[Candidate]] = defaultdict(list)
-        for candidate in candidates:
+        for candidate in sorted(candidates, key=lambda each: (cost_of([each]), position(each.pod))):
             self._by_node[candidate.node].append(candidate)
         self._steps = 0
         self._hopeless: dict[Shape, str] = {}

@@ -7,7 +7,6 @@ from math import inf
 from typing import NamedTuple
 
 from streams.allocation.plan import Plan
-from streams.allocation.queue import position
 from streams.allocation.search.alignment import Alignment
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
@@ -64,13 +63,13 @@ def _start(pod: Pod) -> int:
 
 class VictimSearch:
     def __init__(self, draft: Draft, waiter: Pod, candidates: Mapping[str, Sequence[Candidate]]) -> None:
-        """`candidates` are by node, for the nodes that admit the waiting pod."""
+        """`candidates` are by node, the cheapest first, for the nodes that admit the waiting pod."""
         self._draft, self._waiter, self._candidates = draft, waiter, candidates
         self._accounts = draft.state.ledger.accounts
         self._slots = Slots(account.room for account in draft.state.ledger.nodes())
         self._prospects: dict[str, _Prospect] = {}
         self._obstacles: Counter[str] = Counter()
-        self._heap = [_Step(self._rough_count(node), Alignment.PCIE, (), node) for node in candidates]
+        self._heap = [self._at_best(node) for node in candidates]
         heapq.heapify(self._heap)
         self.steps = 0
 
@@ -96,15 +95,17 @@ class VictimSearch:
         obstacle = min(self._obstacles, key=lambda each: (-self._obstacles[each], each), default=None)
         return obstacle or "no node would fit it, even if every pod that may be moved had left"
 
-    def _rough_count(self, node: str) -> int:
-        room = self._accounts[node].room
-        missing = gpu_percent_asked(self._waiter.shape.demand) - (room.gpu_percent - room.gpu_percent_used)
-        return max(1, -(-missing // max(1, *(each.resident.gpu_percent() for each in self._candidates[node]))))
+    def _at_best(self, node: str) -> _Step:
+        """A bound that needs no filter, so that most nodes are never opened."""
+        room, pods, demand = self._accounts[node].room, self._candidates[node], self._waiter.shape.demand
+        missing = gpu_percent_asked(demand) - (room.gpu_percent - room.gpu_percent_used)
+        moves = max(1, -(-missing // max(1, *(each.resident.gpu_percent() for each in pods))))
+        has_alignment = demand.devices and demand.devices.gpu and len(demand.devices.asks) > 1
+        return _Step(moves, Alignment.PCIE if has_alignment else Alignment.UNKNOWN, cost_of(pods[:moves]), node)
 
     def _open(self, node: str) -> None:
         draft, shape = self._draft, self._waiter.shape
         pods = [each for each in self._candidates[node] if not draft.objection(each)]
-        pods.sort(key=lambda each: (cost_of([each]), position(each.pod)))
         account, can_leave = self._accounts[node], [draft.can_leave(each) for each in pods]
         shortfall = Shortfall(account.room, shape.demand, [each.resident for each in pods], can_leave)
         if shortfall.fewest((), 0) == inf:

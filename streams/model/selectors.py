@@ -37,7 +37,10 @@ Selector = tuple[Requirement, ...]
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
-    return all(requirement.accepts(labels.get(requirement.key)) for requirement in selector)
+    for requirement in selector:  # noqa: SIM110 - twice as fast as all(), and run on every pod in each round
+        if not requirement.accepts(labels.get(requirement.key)):
+            return False
+    return True
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:
