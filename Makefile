@@ -8,6 +8,8 @@ demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
 	@echo
 	$(BIN)/topostream replay examples/day.jsonl --rows 8
+	@echo
+	$(BIN)/topostream deschedule examples/fragmented.yaml
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest

@@ -12,7 +12,7 @@ from statistics import fmean
 import topostream
 from streams.model.pod import read_pod
 
-SIZES = (1, 2, 4, 8)
+SIZES = (1,), (2,), (4,), (8,), (4, 8)
 POLICIES = {"without": {}, "with": {"descheduler": {"strategies": ["defragment"], "dryRun": False}}}
 
 
@@ -50,9 +50,10 @@ def main(logs: list[str]) -> None:
             evictions += sum(summary.evictions.values())
             use.append(summary.gpus.mean_percent)
         print(f"{label} defragment: {evictions} evictions, mean GPU use {fmean(use):.2f}%")
-        for gpus in filter(waits.get, SIZES):
-            mean, count = fmean(waits[gpus]), len(waits[gpus])
-            print(f"  {gpus} GPUs: mean wait {mean:6.1f} s; {unstarted[gpus]} of {count} never started")
+        for sizes in SIZES:
+            if pooled := [wait for gpus in sizes for wait in waits[gpus]]:
+                name, never = " or ".join(map(str, sizes)), sum(unstarted[gpus] for gpus in sizes)
+                print(f"  {name:>6} GPUs: mean wait {fmean(pooled):6.1f} s; {never} of {len(pooled)} never started")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes node.yaml and day.jsonl, both synthetic.
+"""Writes node.yaml, fragmented.yaml and day.jsonl, all synthetic.
 
 usage: python examples/make_examples.py [FOLDER]
 """
@@ -14,6 +14,7 @@ import yaml
 MIDNIGHT = datetime(2026, 1, 1, tzinfo=UTC)
 DAY = 86_400
 JOINT = "scheduling.koordinator.sh/device-joint-allocate"
+ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 HINT = "scheduling.koordinator.sh/device-allocate-hint"
 
 
@@ -81,10 +82,49 @@ def day():
         yield json.dumps({"type": event_type, "time": time, "object": item}, separators=(",", ":")) + "\n"
 
 
+def fragmented():
+    """Twelve GPUs are free, yet a pod that asks for eight waits."""
+
+    def pod(name, gpus, metadata, **spec):
+        container = {"name": "main", "image": "busybox", "resources": {"limits": {"nvidia.com/gpu": str(gpus)}}}
+        spec = {"schedulerName": "topostream", "containers": [container]} | spec
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "namespace": "ml"} | metadata,
+            "spec": spec,
+        }
+
+    yield from (*server("node-1"), *server("node-2"))
+    yield {
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": "serve", "namespace": "ml"},
+        "spec": {"replicas": 3},
+    }
+    for name, node, minor in (
+        ("serve-0", "node-1", 0),
+        ("serve-1", "node-2", 0),
+        ("serve-2", "node-2", 1),
+        ("notebook", "node-2", 2),
+    ):
+        whole = {"koordinator.sh/gpu-core": "100", "koordinator.sh/gpu-memory-ratio": "100"}
+        metadata = {"annotations": {ALLOCATED: json.dumps({"gpu": [{"minor": minor, "resources": whole}]})}}
+        metadata["creationTimestamp"] = "2026-01-01T00:00:00Z"
+        if name.startswith("serve"):
+            owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "serve", "controller": True}
+            metadata["ownerReferences"] = [owner]
+        yield pod(name, 1, metadata, nodeName=node)
+    yield pod("train", 8, {"creationTimestamp": "2026-01-01T09:00:00Z"})
+
+
 def write(folder):
-    header = "# 2 NUMA nodes x 2 PCIe groups x (2 GPUs + 2 NICs). Written by make_examples.py.\n"
-    documents = yaml.safe_dump_all(server("node-1"), sort_keys=False, default_flow_style=None, width=120)
-    (folder / "node.yaml").write_text(header + documents)
+    for name, about, items in (
+        ("node.yaml", "2 NUMA nodes x 2 PCIe groups x (2 GPUs + 2 NICs).", server("node-1")),
+        ("fragmented.yaml", fragmented.__doc__, fragmented()),
+    ):
+        documents = yaml.safe_dump_all(items, sort_keys=False, default_flow_style=None, width=120)
+        (folder / name).write_text(f"# {about} Written by make_examples.py.\n{documents}")
     (folder / "day.jsonl").write_text("".join(day()))
 
 

@@ -52,7 +52,7 @@ def test_hello_gpu_gets_both_gpus_and_both_nics_of_one_group(tmp_path):
 def test_the_examples_are_what_their_script_writes(tmp_path):
     runpy.run_path(EXAMPLES / "make_examples.py")["write"](tmp_path)
 
-    for name in "node.yaml", "day.jsonl":
+    for name in "node.yaml", "fragmented.yaml", "day.jsonl":
         assert (tmp_path / name).read_text() == (EXAMPLES / name).read_text()
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from streams.model.policy import DeschedulerPolicy
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,14 +21,21 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
-def test_the_readme_shows_real_output():
-    command, _, output = block("README.md", "console").partition("\n")
+@pytest.mark.parametrize("page", ["README.md", "docs/descheduling.md"])
+def test_the_output_shown_is_real(page):
+    command, _, output = block(page, "console").partition("\n")
 
     assert python("-m", *command.removeprefix("$ ").split()) == output
 
 
 def test_the_python_example():
     assert python("-c", block("docs/replay.md", "python")) == "1 default/hello-gpu node-1 pcie\n"
+
+
+@pytest.mark.parametrize("key", [field.alias for field in DeschedulerPolicy.model_fields.values()])
+def test_each_descheduler_key_is_explained_and_listed(key):
+    assert f"`{key}" in (ROOT / "docs/descheduling.md").read_text()
+    assert f"  {key}:" in (ROOT / "config/policies/default.yaml").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

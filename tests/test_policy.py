@@ -12,6 +12,7 @@ POLICIES = Path(__file__).parents[1] / "config/policies"
 def test_the_shipped_policies():
     assert load_policy(POLICIES / "default.yaml") == Policy()
     assert load_policy(POLICIES / "spread.yaml") == Policy(packing="spread")
+    assert load_policy(POLICIES / "deschedule.yaml").descheduler.dry_run
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,10 @@ def test_policies_as_typed(text, expected, write):
         ("descheduler:\n  strategies:\n  - tidy", 2, "'defragment'"),
         ("descheduler:\n  labelSelector: {app: web}", 2, "matchLabels"),
         ("descheduler:\n  maxEvictionsPerRound: -1", 2, "greater than or equal to 0"),
+        ("descheduler:\n  maxMigratingPerWorkload: half", 2, "a percentage such as 10%"),
+        ("descheduler:\n  skipEvictionGates: [Bare]", 2, "'BarePods'"),
+        ("descheduler:\n  podSelectors:\n    tidy: []", 3, "'defragment'"),
+        ("descheduler:\n  moveTimeout: 0", 2, "1 second"),
         ("packing:spread", 1, "a plain space after the colon"),
         ("packing: spread\n---\npacking: binpack", 3, "second document"),
         ("descheduler:\n\tdryRun: true", 2, "tab"),

@@ -120,7 +120,7 @@ class Draft:
         account = self.state.ledger.accounts[node]
         if not self.placer.admits(waiter.shape, node):
             return None
-        if any(self.placer.grant_in(account.without(uids - {spared}), waiter.shape) for spared in uids):
+        if any(self.placer.grant_in(account.without(uids - {spared}), waiter.shape) for spared in sorted(uids)):
             return None
         return self.placer.grant_in(account.without(uids), waiter.shape)
 
