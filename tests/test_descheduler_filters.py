@@ -128,6 +128,22 @@ class TestEvictability:
 
         assert moves(descheduled(*blocked_by(in_the_way(kind="Job"), job))) == MOVED
 
+    @pytest.mark.parametrize(
+        ("first", "moved"),
+        [
+            ({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [137]}}, []),
+            ({"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [42]}}, []),
+            ({"action": "Count", "onExitCodes": {"operator": "In", "values": [143]}}, []),
+            ({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}, MOVED),
+            ({"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "False"}]}, MOVED),
+        ],
+    )
+    def test_the_first_rule_of_a_failure_policy_that_matches_counts(self, first, moved):
+        rules = [first, {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+        job = workload_object("Job", "x", parallelism=3, backoffLimit=0, podFailurePolicy={"rules": rules})
+
+        assert moves(descheduled(*blocked_by(in_the_way(kind="Job"), job))) == moved
+
     def test_a_workload_with_as_many_replicas_as_a_limit(self):
         items = in_the_way(), replica("sibling", "b", of="x"), workload_object("ReplicaSet", "x", replicas=2)
 

@@ -46,6 +46,16 @@ def moving(started):
     return pipeline
 
 
+@pytest.fixture
+def leaving(moving):
+    assert after(moving, "MODIFIED", terminating(X)) == []
+    return moving
+
+
+def terminating(item):
+    return changed(item, "metadata.deletionTimestamp", "2024-10-04T00:00:35Z")
+
+
 def after(pipeline, event_type, *items):
     pipeline.publish(event_type, *items)
     return pipeline.run()
@@ -53,6 +63,13 @@ def after(pipeline, event_type, *items):
 
 def held(pipeline):
     return sorted(hold.pod.name for hold in pipeline.allocator.engine.state.holds.values() if hold.grant)
+
+
+def fail_bind(pipeline, name):
+    decision = next(each for each in pipeline.decisions() if each.type == "reserve" and each.pod == f"default/{name}")
+    outcome = {"type": "bind-failed", "uid": decision.uid, "decision": decision.id}
+    pipeline.send([(OUTCOMES, decision.uid, json.dumps(outcome).encode())])
+    return pipeline.run()
 
 
 def refuse(pipeline, name, plan=None):
@@ -69,29 +86,72 @@ class TestHeldRoom:
         assert after(moving, "ADDED", replacement(X, "x")) == ["x -> b gpu 0"]
         assert not moving.allocator.engine.state.holds
 
-    def test_a_replacement_that_comes_before_the_victim_ends(self, moving):
-        assert after(moving, "ADDED", replacement(X, "x-2")) == ["x-2 -> b gpu 0"]
-        assert held(moving) == ["big"]
-        assert moving.draft() is None
-        assert after(moving, "DELETED", X) == ["big -> a gpu 0,1"]
-        assert not moving.allocator.engine.state.holds
+    def test_a_replacement_that_comes_before_the_victim_ends(self, leaving):
+        assert after(leaving, "ADDED", replacement(X, "x-2")) == ["x-2 -> b gpu 0"]
+        assert held(leaving) == ["big"]
+        assert leaving.draft() is None
+        assert after(leaving, "DELETED", X) == ["big -> a gpu 0,1"]
+        assert not leaving.allocator.engine.state.holds
 
     @pytest.mark.parametrize("other", [owned(replacement(X, "y"), "stranger"), owned(pod("y", {PERCENT: 10}), "x")])
-    def test_only_the_same_controller_and_shape_claims_it(self, moving, other):
-        assert after(moving, "ADDED", other) == [f"y waits: {FULL}"]
+    def test_only_the_same_controller_and_shape_claims_it(self, leaving, other):
+        assert after(leaving, "ADDED", other) == [f"y waits: {FULL}"]
 
-    def test_one_of_two_replacements_claims_it(self, moving):
+    def test_one_of_two_replacements_claims_it(self, leaving):
         twins = replacement(X, "x-2"), replacement(X, "x-3")
 
-        assert after(moving, "ADDED", *twins) == ["x-2 -> b gpu 0", f"x-3 waits: {FULL}"]
+        assert after(leaving, "ADDED", *twins) == ["x-2 -> b gpu 0", f"x-3 waits: {FULL}"]
 
     def test_a_replacement_is_not_given_the_gpu_of_a_victim_that_still_runs(self, started):
         x = replica("x", gpus=[0], nics=[1])
         pipeline = started(*server("a", "gn | n"), x)
         assert pipeline.propose() == ["x moves from a to a: realign"]
+        after(pipeline, "MODIFIED", terminating(x))
 
         assert after(pipeline, "ADDED", replacement(x, "x-2")) == ["x-2 waits: held room not yet free"]
         assert after(pipeline, "DELETED", x) == ["x-2 -> a gpu 0 rdma 0 (pcie)"]
+
+    def test_nobody_claims_it_before_the_victims_deletion_begins(self, moving):
+        assert after(moving, "ADDED", replacement(X, "x-2")) == [f"x-2 waits: {FULL}"]
+
+    @pytest.mark.parametrize("kind", ["ReplicaSet", "StatefulSet"])
+    def test_a_sibling_that_waited_before_the_plan_does_not_claim_it(self, started, kind):
+        x = replica("x", gpus=[0], nics=[1], kind=kind)
+        pipeline = started(*server("a", "gn | n"), x, replacement(x, "early"), max_unavailable_per_workload=5)
+        assert pipeline.propose() == ["x moves from a to a: realign"]
+        pipeline.restart(descheduler=settings())
+
+        assert not any(" -> " in line for line in after(pipeline, "DELETED", x))
+        assert after(pipeline, "ADDED", replacement(x, "x"))[0] == "x -> a gpu 0 rdma 0 (pcie)"
+
+    def test_only_its_namesake_replaces_the_pod_of_a_stateful_set(self, started):
+        x = in_the_way(kind="StatefulSet")
+        pipeline = started(*blocked_by(x))
+        pipeline.propose()
+        after(pipeline, "DELETED", x)
+
+        assert after(pipeline, "ADDED", replacement(x, "other")) == [f"other waits: {FULL}"]
+        assert after(pipeline, "ADDED", replacement(x, "x")) == ["x -> b gpu 0"]
+
+    @pytest.mark.parametrize(("name", "node", "gpus"), [("big", "a", "0,1"), ("x", "b", "0")])
+    def test_a_failed_bind_does_not_release_it(self, moving, name, node, gpus):
+        after(moving, "ADDED", THIEF)
+        after(moving, "DELETED", X)
+        after(moving, "ADDED", replacement(X, "x"))
+        moving.restart(descheduler=settings())
+
+        assert fail_bind(moving, name) == [f"{name} leaves {node}: bind-failed"]
+        assert moving.allocator.engine.state.count_waiting() == 2
+        moving.restart(descheduler=settings())
+        assert moving.run() == [f"{name} -> {node} gpu {gpus}"]
+        assert not moving.allocator.engine.state.holds
+
+    def test_after_a_failed_bind_another_node_is_preferred(self, moving):
+        after(moving, "DELETED", X)
+        after(moving, "ADDED", *server("c", "gg"))
+        fail_bind(moving, "big")
+
+        assert moving.run() == ["big -> c gpu 0,1"]
 
     def test_it_outlives_a_restart(self, moving):
         moving.restart(descheduler=settings())
@@ -138,12 +198,12 @@ class TestHeldRoom:
         assert after(moving, "ADDED", *server("c", "gg")) == ["big -> c gpu 0,1"]
         assert held(moving) == ["x"]
 
-    def test_the_destination_is_lost(self, moving):
-        after(moving, "DELETED", node("b"))
-        after(moving, "ADDED", *server("c", "g"))
+    def test_the_destination_is_lost(self, leaving):
+        after(leaving, "DELETED", node("b"))
+        after(leaving, "ADDED", *server("c", "g"))
 
-        assert after(moving, "ADDED", replacement(X, "x-2")) == ["x-2 -> c gpu 0"]
-        assert held(moving) == ["big"]
+        assert after(leaving, "ADDED", replacement(X, "x-2")) == ["x-2 -> c gpu 0"]
+        assert held(leaving) == ["big"]
 
 
 class TestTheRecheck:

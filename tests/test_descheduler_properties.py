@@ -14,7 +14,7 @@ import pytest
 
 from streams.model.policy import Policy
 from tests.moves import ALL, descheduled, moves, settings
-from tests.objects import GPU, changed, event, json_lines, pod, replica, server
+from tests.objects import GPU, event, json_lines, pod, replica, server
 from tests.test_properties import CAPACITY, claims, decisions_of
 from tests.workloads import crowded_instants
 
@@ -74,13 +74,8 @@ def test_the_logs_call_on_every_strategy():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_eviction_is_followed_by_its_gain(seed):
-    """Unless, before the victim has ended, the log ends the pod or breaks a GPU.
-
-    A new replica just like the victim cannot be told from its replacement, and may take its place.
-    """
+    """Unless, before the victim has ended, the log ends the pod or breaks a GPU."""
     events, checked = history(seed)[0], 0
-    templates = {name_of(each["object"]): changed(each["object"], "metadata.name", None) for each in events}
-    templates = {name: changed(item, "metadata.uid", None) for name, item in templates.items()}
     for eviction, before, later in evictions(seed):
         due = second(eviction.time) + GRACE
         meanwhile = [each for each in events if second(eviction.time) < second(each["time"]) <= due]
@@ -88,10 +83,8 @@ def test_each_eviction_is_followed_by_its_gain(seed):
             continue
         ended = {name_of(each["object"]) for each in meanwhile if each["type"] == "DELETED"}
         started = {each.pod: each for each in later if each.type == "reserve" and second(each.time) <= due}
-        again = next((each for name, each in started.items() if templates[name] == templates[eviction.pod]), None)
-        assert again or eviction.pod in ended, eviction
-        assert eviction.for_pod in {eviction.pod, *started, *ended}, eviction
-        if again:
+        assert {eviction.pod, eviction.for_pod} - ended <= started.keys(), eviction
+        if again := started.get(eviction.pod):
             checked += 1
             if eviction.reason == "device-failed":
                 assert (again.node, again.devices) != (before.node, before.devices)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import topostream
-from tests.moves import blocked_by, descheduled, in_the_way, moves, settings
-from tests.objects import GPU, changed, event, json_lines, pod, replica, running, server
+from tests.moves import blocked_by, descheduled, in_the_way, moves, reasons, settings
+from tests.objects import GPU, changed, device, event, json_lines, pod, replica, running, server, workload_object
 from tests.test_cli import topostream as command
 
 X = in_the_way()
@@ -42,6 +42,22 @@ class TestReplay:
         assert moves(cluster) == [MOVE]
         assert cluster.wait(400) == ["big -> a gpu 0,1"]
         assert not cluster.engine.state.holds
+
+    def test_an_eviction_counts_against_the_jobs_backoff_limit(self):
+        job = workload_object("Job", "x", parallelism=3, backoffLimit=1)
+        cluster = descheduled(*server("a", "Ggg"), job, in_the_way(kind="Job"))
+        assert cluster.wait(600) == ["x -> a gpu 1"]
+
+        cluster.modify(device("a", "GGg"), job)
+
+        assert cluster.wait(600) == []
+        assert "a failure too many" in reasons(cluster)["x"]
+
+    def test_a_replacement_does_not_inherit_its_victims_unreadiness(self):
+        unready = changed(X, "status.conditions", [{"type": "Ready", "status": "False"}])
+        cluster = descheduled(*server("a", "GGgg"), unready, replica("y", gpus=[1], of="x"))
+
+        assert cluster.wait(600)[-1] == "y -> a gpu 3"
 
     def test_an_interval_of_zero_is_one_round(self):
         cluster = descheduled(*server("a", "gg"), *server("b", "g"), X, interval=timedelta())

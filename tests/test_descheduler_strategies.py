@@ -142,6 +142,26 @@ class TestDefragment:
 
         assert moves(cluster) == ["x moves from a to b: defragment for urgent"]
 
+    def test_many_nodes_whose_pods_have_nowhere_to_go_do_not_use_up_the_search(self):
+        """Each of 60 nodes could be cleared by moving two pods of two GPUs, but there is room for only one such pod."""
+        items = [*server("hole", "gg"), *server("z", "gggg"), *(replica(f"s{n}", "z", gpus=[n]) for n in range(3))]
+        for name in map(str, range(60)):
+            items += *server(name, "ggggg"), *(replica(f"{name}-{n}", name, gpus=[n, n + 1]) for n in (0, 2))
+
+        cluster = descheduled(*items, pod("big", {GPU: 4}))
+
+        assert [line.partition(" to ")[0] for line in moves(cluster)] == [f"s{n} moves from z" for n in range(3)]
+
+    def test_only_a_leaving_pod_that_frees_something_needed_is_waited_for(self):
+        def ending(**options):
+            return changed(running("old", **options), "metadata.deletionTimestamp", "2026-01-01T00:00:30Z")
+
+        items = *server("a", "ggg"), *server("b", "g"), in_the_way(), pod("big", {GPU: 3, "cpu": 8})
+
+        assert moves(descheduled(*items, ending(more={"cpu": 1}))) == ["x moves from a to b: defragment for big"]
+        for needed in ending(gpus=[1]), ending(more={"cpu": 60}):
+            assert reasons(descheduled(*items, needed))["big"].startswith("pods are still leaving a;")
+
     def test_a_crowded_node_does_not_make_the_search_explode(self):
         tenths = [replica(f"t{gpu}-{n}", gpus=[gpu], share=10) for gpu in range(8) for n in range(9 - (gpu == 5))]
         cluster = descheduled(

@@ -167,6 +167,8 @@ class Engine:
             self._note_departure(self.state.ledger.residents[event.uid])
             self.state.add_undo(Undo(entry.pod.full_name, event.uid, "bind-failed", entry.grant))
             self.state.set_entry(Entry(entry.pod, failures=entry.failures.one_more(entry.grant.node, event.time)))
+            if event.time < entry.held_until:
+                self._holds.keep_for(entry.pod, entry.grant, entry.held_until)
 
     def _note_departure(self, resident: Resident) -> None:
         account = self.state.ledger.accounts.get(resident.node)
@@ -185,7 +187,7 @@ class Engine:
             pod = entry.pod
             if isinstance(answer, Grant):
                 reserve = self._decision("reserve", time, pod.full_name, pod.uid, **answer._asdict())
-                self.state.set_entry(Entry(pod, answer, reserve.id, now, entry.failures))
+                self.state.set_entry(Entry(pod, answer, reserve.id, now, entry.failures, held_until=entry.held_until))
                 yield reserve
             elif answer:
                 causes = frozenset(answer.rejections)

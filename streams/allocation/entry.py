@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     failures: Failures = Failures()
     tried: bool = False  # every node refused the pod as it is now
     causes: frozenset[str] | None = None  # of its latest `unschedulable`
+    held_until: int = 0  # if its grant was held room: until then, a failed bind does not release it
 
     def resident(self) -> Resident | None:
         """Where the pod counts. The API server's word goes before our grant."""

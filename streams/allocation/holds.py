@@ -20,11 +20,18 @@ class Holds:
         self._settled: set[str] = set()  # a cache: these have nothing to do until something changes
 
     def take(self, plan: Plan, plan_id: str, until: int) -> None:
+        state = self._state
         for move in plan.moves:
-            self._state.set_hold(Hold(*move, plan_id, until))
+            siblings = state.catalog.pods_of(move.pod.workload)
+            forerunners = tuple(sorted(uid for uid in siblings if uid not in state.ledger.residents))
+            state.set_hold(Hold(*move, plan_id, until, forerunners=forerunners))
         if plan.start:
-            self._state.set_hold(Hold(*plan.start, plan_id, until, claimant=plan.start.pod.uid))
+            state.set_hold(Hold(*plan.start, plan_id, until, claimant=plan.start.pod.uid))
         self.stir()
+
+    def keep_for(self, pod: Pod, grant: Grant, until: int) -> None:
+        """For a claimant whose bind failed, so that the evictions were not in vain."""
+        self._state.set_hold(Hold(pod, "", grant, "", until, claimant=pod.uid))
 
     def stir(self) -> None:
         """Any change may bring a claimant, or free its room."""
@@ -61,7 +68,8 @@ class Holds:
             return None
         claimant = self._claimant(hold)
         if claimant is None and not hold.source:
-            self._drop(hold)
+            if hold.claimant not in state.backing_off:
+                self._drop(hold)
             return None
         if hold.claimant != (uid := claimant.uid if claimant else ""):
             state.set_hold(hold := hold._replace(claimant=uid))
@@ -71,6 +79,8 @@ class Holds:
         answer = self._answer(claimant, hold.pod.uid, hold.grant)
         if not isinstance(answer, Refusal):
             self._close(hold)
+        if isinstance(answer, Grant):
+            return state.entries[uid]._replace(held_until=hold.until), answer
         return (state.entries[uid], answer) if answer else None
 
     def _claimant(self, hold: Hold) -> Pod | None:
@@ -82,9 +92,15 @@ class Holds:
 
         if may_claim(hold.claimant):
             return state.entries[hold.claimant].pod
-        siblings = state.catalog.pods_of(hold.pod.workload) if hold.source else ()
-        free = (state.entries[uid].pod for uid in siblings if uid in state.queue and may_claim(uid))
-        return min(free, key=position, default=None)
+        # A controller replaces a pod only after its deletion has begun, and one watch shows us both in order.
+        victim = state.entries.get(hold.pod.uid)
+        if not hold.source or (victim and not victim.pod.terminating):
+            return None
+        siblings = set(state.catalog.pods_of(hold.pod.workload)).difference(hold.forerunners)
+        free = [state.entries[uid].pod for uid in siblings if uid in state.queue and may_claim(uid)]
+        namesakes = [pod for pod in free if pod.name == hold.pod.name]
+        keeps_its_name = hold.pod.tenure.controller_kind == "StatefulSet"
+        return min(namesakes if namesakes or keeps_its_name else free, key=position, default=None)
 
     def _answer(self, pod: Pod, held_for: str, promised: Grant) -> Grant | Refusal | None:
         """None if the room is lost, say with its node, so that the pod must take its chance with the rest."""
@@ -98,7 +114,10 @@ class Holds:
         with Trial(ledger) as trial:
             leaving = self._state.leaving(promised.node)
             trial.lift([held_uid(held_for)])
-            if grant := as_good(placer.place_on(pod.shape, promised.node)) or as_good(placer.place(pod.shape)):
+            failed_on = self._state.entries[pod.uid].failures.nodes
+            first = placer.place(pod.shape, failed_on) if failed_on else None
+            grant = as_good(first) or as_good(placer.place_on(pod.shape, promised.node))
+            if grant := grant or as_good(placer.place(pod.shape)):
                 return grant
             trial.lift(each.uid for each in leaving)
             if not as_good(placer.place_on(pod.shape, promised.node)):

@@ -30,6 +30,7 @@ class Hold(NamedTuple):
     plan: str
     until: int
     claimant: str = ""  # the UID of the pending pod that the room is for
+    forerunners: tuple[str, ...] = ()  # the UIDs of siblings that waited before the plan, and so replace nobody
 
 
 class Rounds(NamedTuple):

@@ -71,11 +71,13 @@ def _row(state: State, key: str) -> Json | None:
             "failures": entry.failures._asdict() if entry.failures.total else None,
             "tried": entry.tried,
             "causes": None if entry.causes is None else sorted(entry.causes),
+            "held_until": entry.held_until,
         }
     if table == "undo" and (undo := state.undos.get(name)):
         return undo._asdict() | {"grant": undo.grant._asdict()}
     if table == "hold" and (hold := state.holds.get(name)):
-        return hold._asdict() | {"pod": orjson.loads(hold.pod.source), "grant": hold.grant and hold.grant._asdict()}
+        plain = {"pod": orjson.loads(hold.pod.source), "forerunners": list(hold.forerunners)}
+        return hold._asdict() | plain | {"grant": hold.grant and hold.grant._asdict()}
     if table == "object" and (item := state.catalog.objects.get(name)):
         return {"object": orjson.loads(item.source)}
     if table == "eviction" and name in state.last_evictions:
@@ -97,12 +99,13 @@ def _load_row(state: State, key: str, row: Json) -> None:
     elif table == "pod":
         causes, failed = None if row["causes"] is None else frozenset(row["causes"]), row["failures"]
         failures = Failures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else Failures()
-        pod = read_pod(row["object"])
-        state.set_entry(Entry(pod, grant, row["decision"], row["reserved_at"], failures, row["tried"], causes))
+        reserve = grant, row["decision"], row["reserved_at"]
+        state.set_entry(Entry(read_pod(row["object"]), *reserve, failures, row["tried"], causes, row["held_until"]))
     elif table == "undo":
         state.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
     elif table == "hold":
-        state.set_hold(Hold(read_pod(row["pod"]), row["source"], grant, row["plan"], row["until"], row["claimant"]))
+        terms = row["plan"], row["until"], row["claimant"], tuple(row["forerunners"])
+        state.set_hold(Hold(read_pod(row["pod"]), row["source"], grant, *terms))
     elif table == "object":
         state.set_object(read_workload_object(row["object"]))
     elif table == "eviction":

@@ -116,7 +116,7 @@ class State:
         return sorted(filter(self.is_pending, entries), key=lambda entry: position(entry.pod))
 
     def count_waiting(self) -> int:
-        return len(self.queue) + len(self._claimants) + len(self.backing_off)
+        return len(self.queue) + len(self._claimants | self.backing_off.keys())
 
     def leaving(self, node: str) -> list[Pod]:
         """The pods on a node that are terminating, or that we have had evicted."""

@@ -9,7 +9,6 @@ from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
 from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, Gate
-from streams.model.selectors import selects
 from streams.model.workloads import DisruptionBudget, read_portion
 
 
@@ -94,7 +93,7 @@ class Budgets:
         if workload.controller and workload.controller.retries is not None:
             left = workload.controller.retries - workload.migrating
             yield _Budget(f"{pod.workload} would count the eviction as a failure too many", left)
-        covering = [each for each in self._state.catalog.budgets_in(pod.namespace) if _covers(each, pod)]
+        covering = self._census.coverage(pod.namespace).budgets_over(pod)
         if len(covering) > 1:
             named = " and ".join(sorted(each.name for each in covering))
             yield _Budget(f"the API server evicts no pod that has several disruption budgets ({named})", 0)
@@ -110,7 +109,7 @@ class Budgets:
     def _health_under(self, budget: DisruptionBudget) -> _Health:
         """As Kubernetes' controller counts, since its status may lag or, in a manifest, be absent."""
         census = self._census
-        pods = [pod for pod in census.pods_in(budget.namespace) if _covers(budget, pod)]
+        pods = census.coverage(budget.namespace).pods_under[budget.uid]
         healthy = sum(map(census.is_available, pods))
         present = Counter(pod.workload for pod in pods)
         scales = ((census.workload(name).controller, count) for name, count in present.items())
@@ -126,7 +125,3 @@ class Budgets:
             not_yet_counted = sum(self._state.is_victim(pod.uid) and not pod.terminating for pod in pods)
             allowed = min(allowed, budget.allowed - not_yet_counted)
         return _Health(allowed, healthy >= desired > 0)
-
-
-def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
-    return budget.selector is not None and selects(budget.selector, pod.labels)

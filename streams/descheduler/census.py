@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streams.allocation.plan import Hold
 from streams.allocation.state import State
+from streams.descheduler.coverage import Coverage
 from streams.model.pod import Pod
 from streams.model.workloads import Controller
 
@@ -23,6 +24,7 @@ class Census:
     def __init__(self, state: State) -> None:
         self._state = state
         self._workloads: dict[str, Workload] = {}
+        self._coverage: dict[str, Coverage] = {}  # by namespace
         self.moves_under_way: list[Hold] = [hold for hold in state.holds.values() if hold.source]
         self._migrating = Counter(hold.pod.workload for hold in self.moves_under_way)
 
@@ -41,8 +43,11 @@ class Census:
         leaving = pod.terminating or self._state.is_victim(pod.uid)
         return pod.tenure.ready and not leaving and pod.uid in self._state.ledger.residents
 
-    def pods_in(self, namespace: str) -> list[Pod]:
-        return self._by_namespace.get(namespace, [])
+    def coverage(self, namespace: str) -> Coverage:
+        if namespace not in self._coverage:
+            budgets = self._state.catalog.budgets_in(namespace)
+            self._coverage[namespace] = Coverage(budgets, lambda: self._by_namespace[namespace])
+        return self._coverage[namespace]
 
     @cached_property
     def _by_namespace(self) -> dict[str, list[Pod]]:

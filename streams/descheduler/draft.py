@@ -5,7 +5,8 @@ The planner and the engine's recheck both work on a draft, so they apply the sam
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from itertools import compress
+from typing import NamedTuple, Self
 
 from streams.allocation.account import Resident
 from streams.allocation.engine import Engine
@@ -29,6 +30,14 @@ _NO_DESTINATION: dict[StrategyName, str] = {
 }
 
 
+class Movable(NamedTuple):
+    """The candidates of one node that nothing keeps in place."""
+
+    pods: list[Candidate]
+    can_leave: list[bool]
+    gpu_percent: int  # of those that can leave
+
+
 class Draft:
     """The ledger counts the room of accepted plans until the `with` block ends."""
 
@@ -42,6 +51,7 @@ class Draft:
         self._trial = Trial(self.state.ledger)
         self._objections: dict[str, str | None] = {}  # by UID
         self._best_two: dict[Shape, list[Grant]] = {}
+        self._movable: dict[str, Movable] = {}  # by node
         self._node_selector = read_label_selector(self.policy.node_selector, "nodeSelector")
 
     def __enter__(self) -> Self:
@@ -62,6 +72,15 @@ class Draft:
         if uid not in self._objections:
             self._objections[uid] = self.evictability.objection(candidate)
         return self._objections[uid] or self.budgets.objection([candidate])
+
+    def movable(self, node: str, candidates: Sequence[Candidate]) -> Movable:
+        """It is remembered from one waiting pod to the next, so a node's `candidates` must not change."""
+        if node not in self._movable:
+            pods = [each for each in candidates if not self.objection(each)]
+            can_leave = [self.can_leave(each) for each in pods]
+            gpu_percent = sum(each.resident.gpu_percent() for each in compress(pods, can_leave))
+            self._movable[node] = Movable(pods, can_leave, gpu_percent)
+        return self._movable[node]
 
     def can_leave(self, candidate: Candidate) -> bool:
         """Whether another node has room for it, as well aligned."""
@@ -113,6 +132,7 @@ class Draft:
     def set_aside(self, pod: Pod, grant: Grant) -> None:
         self._trial.add(held_room(pod, grant))
         self._best_two.clear()
+        self._movable.clear()
 
     def _room_for(self, waiter: Pod, victims: Sequence[Candidate]) -> Grant | None:
         """None also if it would fit with one of the victims left in place."""

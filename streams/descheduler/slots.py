@@ -10,21 +10,35 @@ from streams.model.pod import Demand
 
 
 class Slots:
-    """A GPU with 60% free has two slots of 25%, one of 50% and none of 75%."""
+    """A GPU with 60% free has two slots of 25% and none of 75%. A node with five idle GPUs has two slots of two."""
 
     def __init__(self, rooms: Iterable[Room]) -> None:
-        self._free = Counter(share for room in rooms for share in _free_shares(room))
+        self._shares: Counter[int] = Counter()  # GPUs, by the share that is free
+        self._idle: Counter[int] = Counter()  # nodes, by their idle GPUs
+        for room, count in Counter(rooms).items():
+            _count(room, count, self._shares, self._idle)
 
     def suffice(self, before: Room, after: Room, victims: Sequence[Resident], waiter: Demand) -> bool:
         """`before` and `after` are the victims' node, with and without them."""
-        free = self._free.copy()
-        free.update(_free_shares(after))
-        free.subtract(_free_shares(before))
-        asked: Counter[int] = Counter()
+        shares, idle = self._shares.copy(), self._idle.copy()
+        _count(after, 1, shares, idle)
+        _count(before, -1, shares, idle)
+        shares_asked: Counter[int] = Counter()
+        idle_asked: Counter[int] = Counter()
         for demand in (waiter, *(victim.pod.shape.demand for victim in victims)):
             if (gpu := demand.devices and demand.devices.gpu) and gpu.share:
-                asked[gpu.share] += gpu.number or 1
-        return all(_slots(asked, size) <= _slots(free, size) for size in asked)
+                shares_asked[gpu.share] += gpu.number or 1
+                if gpu.whole:
+                    idle_asked[gpu.number or 1] += 1
+        pairs = (shares_asked, shares), (idle_asked, idle)
+        return all(_slots(asked, size) <= _slots(free, size) for asked, free in pairs for size in asked)
+
+
+def _count(room: Room, times: int, shares: Counter[int], idle: Counter[int]) -> None:
+    free = list(_free_shares(room))
+    for share in free:
+        shares[share] += times
+    idle[sum(share // 100 for share in free)] += times
 
 
 def _slots(shares: Counter[int], size: int) -> int:

@@ -60,13 +60,27 @@ class Defragment:
                 draft.set_aside(pod, grant)
                 names = sorted(self._ledger.residents[uid].pod.full_name for uid in leaving[node])
                 return f"it will fit on {node} after the end of {some_of(names)}"
-        # What a node has to offer is known only when its leavers have gone.
-        found = self._search(pod, admitting - leaving.keys())
+        # What these have to offer is known only when their leavers have gone.
+        unsettled = {node for node in admitting & leaving.keys() if self._would_help(leaving[node], node, pod)}
+        found = self._search(pod, admitting - unsettled)
         if isinstance(found, Found):
             draft.accept(*found)
             return None
+        if unsettled:
+            found = f"pods are still leaving {some_of(sorted(unsettled))}; on the other nodes, {found}"
         self._hopeless[pod.shape] = found
         return found
+
+    def _would_help(self, leavers: set[str], node: str, pod: Pod) -> bool:
+        room, demand = self._ledger.accounts[node].room, pod.shape.demand
+        short = {
+            name for name, amount in demand.totals if room.used.get(name, 0) + amount > room.allocatable.get(name, 0)
+        }
+        for leaver in (self._ledger.residents[uid] for uid in leavers):
+            frees = leaver.pod.shape.demand
+            if leaver.holdings or frees.devices or (frees.ports and demand.ports) or short & dict(frees.totals).keys():
+                return True
+        return False
 
     def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
         rooms = (account.room for account in self._ledger.nodes())
@@ -75,7 +89,7 @@ class Defragment:
             return f"moves make no GPUs: it asks for {asked / 100:g}, and {free / 100:g} are free in all"
         search = VictimSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})
         found = search.run()
-        self._steps += search.steps
+        self._steps += search.steps + search.pods_weighed
         return found
 
     def _leaving(self) -> dict[str, set[str]]:

@@ -71,7 +71,7 @@ class VictimSearch:
         self._obstacles: Counter[str] = Counter()
         self._heap = [self._at_best(node) for node in candidates]
         heapq.heapify(self._heap)
-        self.steps = 0
+        self.steps = self.pods_weighed = 0
 
     def run(self) -> Found | str:
         """The best plan, or why there is none."""
@@ -97,18 +97,24 @@ class VictimSearch:
 
     def _at_best(self, node: str) -> _Step:
         """A bound that needs no filter, so that most nodes are never opened."""
-        room, pods, demand = self._accounts[node].room, self._candidates[node], self._waiter.shape.demand
-        missing = gpu_percent_asked(demand) - (room.gpu_percent - room.gpu_percent_used)
-        moves = max(1, -(-missing // max(1, *(each.resident.gpu_percent() for each in pods))))
+        pods, demand = self._candidates[node], self._waiter.shape.demand
+        largest = max((each.resident.gpu_percent() for each in pods if each.pod.shape.demand.devices), default=0)
+        moves = max(1, -(-self._gpu_percent_missing(node) // max(1, largest)))
         has_alignment = demand.devices and demand.devices.gpu and len(demand.devices.asks) > 1
         return _Step(moves, Alignment.PCIE if has_alignment else Alignment.UNKNOWN, cost_of(pods[:moves]), node)
 
+    def _gpu_percent_missing(self, node: str) -> int:
+        room = self._accounts[node].room
+        return gpu_percent_asked(self._waiter.shape.demand) - (room.gpu_percent - room.gpu_percent_used)
+
     def _open(self, node: str) -> None:
         draft, shape = self._draft, self._waiter.shape
-        pods = [each for each in self._candidates[node] if not draft.objection(each)]
-        account, can_leave = self._accounts[node], [draft.can_leave(each) for each in pods]
-        shortfall = Shortfall(account.room, shape.demand, [each.resident for each in pods], can_leave)
-        if shortfall.fewest((), 0) == inf:
+        pods, can_leave, gpu_percent = draft.movable(node, self._candidates[node])
+        account, shortfall = self._accounts[node], None
+        if gpu_percent >= self._gpu_percent_missing(node):
+            self.pods_weighed += len(pods)
+            shortfall = Shortfall(account.room, shape.demand, [each.resident for each in pods], can_leave)
+        if not shortfall or shortfall.fewest((), 0) == inf:
             if not all(can_leave):
                 self._obstacles[_NO_DESTINATIONS] += 1
         elif best := draft.placer.grant_in(account.without({each.pod.uid for each in pods}), shape):

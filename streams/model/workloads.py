@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streams.model.fields import Invalid, Json, as_integer, dig, frozen, integer, mapping, mappings, shown
+from streams.model.fields import Invalid, Json, as_integer, dig, frozen, integer, mapping, mappings, sequence, shown
 from streams.model.pod import metadata_text, workload_name
 from streams.model.selectors import Selector, read_label_selector
 
@@ -13,6 +13,7 @@ BUDGET_KIND = "PodDisruptionBudget"
 WORKLOAD_KINDS = (*CONTROLLER_KINDS, BUDGET_KIND)
 
 _DEFAULT_BACKOFF_LIMIT = 6
+_KILLED = 137, 143  # the exit codes of SIGKILL and SIGTERM
 
 
 class Portion(NamedTuple):
@@ -55,13 +56,17 @@ WorkloadObject = Controller | DisruptionBudget
 
 def uid_of(item: Json) -> str:
     """A manifest has none, and is known by its name."""
-    return metadata_text(item, "uid") or workload_name(_namespace(item), item["kind"], metadata_text(item, "name"))
+    return metadata_text(item, "uid") or workload_of(item)
+
+
+def workload_of(item: Json) -> str:
+    return workload_name(_namespace(item), item["kind"], metadata_text(item, "name"))
 
 
 def read_workload_object(item: Json) -> WorkloadObject:
     """Never raises: one that cannot be read still protects its pods."""
     uid, namespace, name = uid_of(item), _namespace(item), metadata_text(item, "name")
-    workload, is_budget = workload_name(namespace, item["kind"], name), item["kind"] == BUDGET_KIND
+    workload, is_budget = workload_of(item), item["kind"] == BUDGET_KIND
     try:
         spec, status = mapping(item.get("spec"), "spec"), mapping(item.get("status"), "status")
         if is_budget:
@@ -111,12 +116,23 @@ def _budget(known: DisruptionBudget, spec: Json, status: Json) -> DisruptionBudg
 
 
 def _retries(spec: Json, status: Json) -> int | None:
-    """A Job counts an evicted pod as failed, unless its failure policy says otherwise."""
-    for rule in mappings(dig(spec, "podFailurePolicy", "rules"), "spec.podFailurePolicy.rules"):
-        conditions = mappings(rule.get("onPodConditions"), "onPodConditions")
-        if any(condition.get("type") == "DisruptionTarget" for condition in conditions):
-            if rule.get("action") == "Count":
-                break
-            return None if rule.get("action") == "Ignore" else 0
+    """A Job counts an evicted pod as failed, unless the first matching rule of its failure policy says otherwise."""
+    rules = mappings(dig(spec, "podFailurePolicy", "rules"), "spec.podFailurePolicy.rules")
+    actions = [next((rule.get("action") for rule in rules if _matches(rule, code)), "Count") for code in _KILLED]
+    if all(action == "Ignore" for action in actions):
+        return None
+    if any(action not in ("Ignore", "Count") for action in actions):
+        return 0
     limit = _number(spec, "backoffLimitPerIndex", _number(spec, "backoffLimit", _DEFAULT_BACKOFF_LIMIT))
     return max(0, limit - _number(status, "failed", 0))
+
+
+def _matches(rule: Json, exit_code: int) -> bool:
+    """Whether it matches an evicted pod whose container ends so."""
+    if codes := mapping(rule.get("onExitCodes"), "onExitCodes"):
+        listed = [integer(each, "an exit code") for each in sequence(codes.get("values"), "onExitCodes.values")]
+        return (exit_code in listed) == (codes.get("operator") == "In")
+    return any(
+        each.get("type") == "DisruptionTarget" and str(each.get("status", "True")).lower() == "true"
+        for each in mappings(rule.get("onPodConditions"), "onPodConditions")
+    )

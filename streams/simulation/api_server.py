@@ -1,6 +1,7 @@
 """Stands in for the API server: turns recorded objects into what the engine would have seen."""
 
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,10 +10,10 @@ import orjson
 from connectors.logs.records import Record
 from streams.allocation.engine import Event
 from streams.model.events import PodEnded, end_of, workload_event
-from streams.model.fields import Invalid, Json, dig, flag, integer, mapping, object_name, shown
+from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mapping, object_name, shown
 from streams.model.instants import format_time
 from streams.model.pod import Pod, bound_node, metadata_text, read_pod
-from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject
+from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject, read_workload_object, workload_of
 from streams.simulation.timeline import Report
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
@@ -37,6 +38,8 @@ class ApiServer:
         self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
         self._classes: dict[str, tuple[int, bool]] = {}  # value, and whether it is the default
         self._deferred: list[Record] = []
+        self._jobs: dict[str, Json] = {}  # as recorded, by workload
+        self._job_failures: Counter[str] = Counter()  # that our evictions add
 
     def accept(self, record: Record) -> Event | None:
         if record.item["kind"] == "Pod":
@@ -74,13 +77,29 @@ class ApiServer:
         yield PodEnded(pod.uid, "deleted")
         if uid:
             self._originals[uid] = recorded
-            yield read_pod(self._as_seen(orjson.loads(pod.source), uid, known))
+            yield read_pod(self._as_seen(orjson.loads(pod.source) | {"status": {"phase": "Pending"}}, uid, known))
+        if pod.workload in self._jobs:
+            self._job_failures[pod.workload] += 1
+            yield self._job(pod.workload)
 
     def _workload_event(self, record: Record) -> Event:
         event = workload_event(record.item, record.type == "DELETED")
         if isinstance(event, WorkloadObject) and event.fault:
             self._complain(record, f"{event.fault}; its pods are not moved")
+        if record.item["kind"] != "Job":
+            return event
+        workload = workload_of(record.item)
+        if isinstance(event, WorkloadObject) and not event.fault:
+            self._jobs[workload] = record.item
+            return self._job(workload) if self._job_failures[workload] else event
+        self._jobs.pop(workload, None)
+        del self._job_failures[workload]
         return event
+
+    def _job(self, workload: str) -> WorkloadObject:
+        item = self._jobs[workload]
+        failed = (as_integer(dig(item, "status", "failed")) or 0) + self._job_failures[workload]
+        return read_workload_object(item | {"status": {"failed": failed}})
 
     def _row_event(self, record: Record, name: str) -> NodeRow:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")

@@ -208,4 +208,6 @@ def test_a_cluster_is_recorded_with_read_only_rights_and_replays(stack, kube):
 
     refused = stack.command("run", "--kubeconfig", reader)
     assert refused.returncode == 2
-    assert "may not get pods, create pods/binding, patch pods/status, create events, get leases" in refused.stderr
+    for right in "get pods", "create pods/binding", "create pods/eviction", "patch pods/status", "get leases":
+        assert right in refused.stderr
+    assert "watch" not in refused.stderr
