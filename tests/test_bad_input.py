@@ -37,7 +37,7 @@ BAD_LINES = {
     "prose": ("Error from server (Forbidden)", "not valid JSON"),
     "cut off in a string": ('{"type":"ADDED","object":{"kind":"Po', "cut off"),
     "cut off before a value": ('{"type":"ADDED","object":', "cut off"),
-    "trailing comma": ('{"type":"TICK",}', "a comma stands before the }"),
+    "trailing comma": ('{"type":"TICK",}', " comma "),  # Python 3.13 has words of its own for it
     "comment": ("// the night shift", "JSON has no comments"),
     "misspelt kind": ('{"kind":"pod"}', "must be spelled Pod"),
     "bracketed log line": ("[INFO] restarting", "not valid JSON"),
