@@ -108,9 +108,7 @@ def deschedule(
     For example:  kubectl get nodes,devices,pods,pdb,rs,sts,jobs -A -o json | topostream deschedule - --at now
     """
     try:
-        time = (
-            None if at is None else datetime.now(UTC).replace(microsecond=0) if at == "now" else read_moment(at, "--at")
-        )
+        time = None if at is None else _moment(at)
         warn = partial(_warn, terminal.console(stderr=True))
         result = api.deschedule(dumps, policy=policy, at=time, strict=strict, on_problem=warn)
     except (InputError, Invalid) as error:
@@ -119,6 +117,10 @@ def deschedule(
         typer.echo(json.dumps(result.to_dict()))
     else:
         show_descheduling(terminal.console(), result, rows)
+
+
+def _moment(at: str) -> datetime:
+    return datetime.now(UTC).replace(microsecond=0) if at == "now" else read_moment(at, "--at")
 
 
 def _warn(errors: Console, problem: Problem) -> None:

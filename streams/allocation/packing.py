@@ -18,7 +18,7 @@ def spreads(packing: str) -> bool:
 def node_score(room: Room, demand: Demand, least_free_gpu: int, spread: bool) -> int:
     """Higher is better. `least_free_gpu` is what is free, out of FULL, on the fullest GPU that fits."""
     gpu = demand.devices.gpu if demand.devices else None
-    free_gpu_percent = room.gpu_percent - room.gpu_percent_used
+    free_gpu_percent = room.gpu_percent_free
     free_host = _free_after(room, demand, "cpu") + _free_after(room, demand, "memory")
     if spread:
         free_gpus = _FIELD_TOP * free_gpu_percent // room.gpu_percent if gpu and room.gpu_percent else 0

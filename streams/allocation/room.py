@@ -34,7 +34,11 @@ class Room:
     devices: DeviceState | None  # None: the node never had a Device
     fences: dict[str, str]  # the cause, by device type; under ALL if the node takes no pod at all
     gpu_percent: int
-    gpu_percent_used: int
+    gpu_percent_used: int  # never more than there is
+
+    @property
+    def gpu_percent_free(self) -> int:
+        return self.gpu_percent - self.gpu_percent_used
 
 
 ALL = "node"

@@ -46,7 +46,7 @@ class Shortfall:
         """A pod that cannot leave the node may still change devices on it, which frees no total."""
         leavers = [(index, pod) for index, pod in enumerate(pods) if can_leave[index]]
         self._lacks: list[_Lack | _DeviceLack] = []
-        if (missing := gpu_percent_asked(demand) - (room.gpu_percent - room.gpu_percent_used)) > 0:
+        if (missing := gpu_percent_missing(room, demand)) > 0:
             self._lacks.append(_lack(missing, ((pod.gpu_percent(), index) for index, pod in leavers)))
         for name, amount in demand.totals:
             if name in room.allocatable and (missing := room.used.get(name, 0) + amount - room.allocatable[name]) > 0:
@@ -71,6 +71,10 @@ def gpu_percent_asked(demand: Demand) -> int:
     """0 for a request in bytes, whose share depends on the GPU."""
     gpu = demand.devices.gpu if demand.devices else None
     return (gpu.number or 1) * gpu.share if gpu else 0
+
+
+def gpu_percent_missing(room: Room, demand: Demand) -> int:
+    return gpu_percent_asked(demand) - room.gpu_percent_free
 
 
 def _lack(amount: int, relief: Iterable[tuple[int, int]]) -> _Lack:

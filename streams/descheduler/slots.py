@@ -47,7 +47,7 @@ def _slots(shares: Counter[int], size: int) -> int:
 
 def _free_shares(room: Room) -> Iterator[int]:
     if not room.devices:
-        yield max(room.gpu_percent - room.gpu_percent_used, 0)
+        yield room.gpu_percent_free
         return
     for unit, free in zip(room.devices.layout.units, room.devices.free, strict=True):
         if unit.kind == names.GPU and unit.healthy and free.share > 0:

@@ -83,8 +83,7 @@ class Defragment:
         return False
 
     def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
-        rooms = (account.room for account in self._ledger.nodes())
-        free = sum(room.gpu_percent - room.gpu_percent_used for room in rooms)
+        free = sum(account.room.gpu_percent_free for account in self._ledger.nodes())
         if free < (asked := gpu_percent_asked(pod.shape.demand)):
             return f"moves make no GPUs: it asks for {asked / 100:g}, and {free / 100:g} are free in all"
         search = VictimSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})

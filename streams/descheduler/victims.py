@@ -10,7 +10,7 @@ from streams.allocation.plan import Plan
 from streams.allocation.search.alignment import Alignment
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
-from streams.descheduler.shortfall import Shortfall, gpu_percent_asked
+from streams.descheduler.shortfall import Shortfall, gpu_percent_missing
 from streams.descheduler.slots import Slots
 from streams.model.pod import Pod
 
@@ -75,7 +75,7 @@ class VictimSearch:
 
     def run(self) -> Found | str:
         """The best plan, or why there is none."""
-        rehearsals, limit = 0, self.steps + len(self._heap) + MOST_STEPS
+        rehearsals, limit = 0, len(self._heap) + MOST_STEPS
         while self._heap:
             if self.steps >= limit or rehearsals >= MOST_REHEARSALS:
                 return "the search reached its limit before it found moves that all have a destination"
@@ -99,19 +99,15 @@ class VictimSearch:
         """A bound that needs no filter, so that most nodes are never opened."""
         pods, demand = self._candidates[node], self._waiter.shape.demand
         largest = max((each.resident.gpu_percent() for each in pods if each.pod.shape.demand.devices), default=0)
-        moves = max(1, -(-self._gpu_percent_missing(node) // max(1, largest)))
+        moves = max(1, -(-gpu_percent_missing(self._accounts[node].room, demand) // max(1, largest)))
         has_alignment = demand.devices and demand.devices.gpu and len(demand.devices.asks) > 1
         return _Step(moves, Alignment.PCIE if has_alignment else Alignment.UNKNOWN, cost_of(pods[:moves]), node)
-
-    def _gpu_percent_missing(self, node: str) -> int:
-        room = self._accounts[node].room
-        return gpu_percent_asked(self._waiter.shape.demand) - (room.gpu_percent - room.gpu_percent_used)
 
     def _open(self, node: str) -> None:
         draft, shape = self._draft, self._waiter.shape
         pods, can_leave, gpu_percent = draft.movable(node, self._candidates[node])
         account, shortfall = self._accounts[node], None
-        if gpu_percent >= self._gpu_percent_missing(node):
+        if gpu_percent >= gpu_percent_missing(account.room, shape.demand):
             self.pods_weighed += len(pods)
             shortfall = Shortfall(account.room, shape.demand, [each.resident for each in pods], can_leave)
         if not shortfall or shortfall.fewest((), 0) == inf:

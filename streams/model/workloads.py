@@ -1,7 +1,7 @@
 """Controllers and PodDisruptionBudgets: the objects that say how much eviction a workload can bear."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from streams.model.fields import Invalid, Json, as_integer, dig, frozen, integer, mapping, mappings, sequence, shown
@@ -102,16 +102,13 @@ def _budget(known: DisruptionBudget, spec: Json, status: Json) -> DisruptionBudg
     def portion(key: str) -> Portion | None:
         return None if spec.get(key) is None else read_portion(spec[key], f"spec.{key}")
 
-    return DisruptionBudget(
-        known.uid,
-        known.namespace,
-        known.name,
-        known.source,
-        None if spec.get("selector") is None else read_label_selector(spec["selector"], "spec.selector"),
-        portion("minAvailable"),
-        portion("maxUnavailable"),
-        _number(status, "disruptionsAllowed", 0) if "disruptionsAllowed" in status else None,
-        spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+    return replace(
+        known,
+        selector=None if spec.get("selector") is None else read_label_selector(spec["selector"], "spec.selector"),
+        min_available=portion("minAvailable"),
+        max_unavailable=portion("maxUnavailable"),
+        allowed=_number(status, "disruptionsAllowed", 0) if "disruptionsAllowed" in status else None,
+        unready_may_go=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
     )
 
 
