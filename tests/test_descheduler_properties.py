@@ -15,7 +15,7 @@ import pytest
 from streams.model.policy import Policy
 from tests.moves import ALL, descheduled, moves, settings
 from tests.objects import GPU, event, json_lines, pod, replica, server
-from tests.test_properties import CAPACITY, claims, decisions_of
+from tests.test_properties import CAPACITY, PACKINGS, claims, decisions_of
 from tests.workloads import crowded_instants
 
 SEEDS = range(24)
@@ -36,7 +36,7 @@ def policy_for(seed):
         "max_evictions_per_namespace": PER_NAMESPACE,
         "max_migrating_globally": AT_ONCE,
     }
-    return Policy(packing=("binpack", "spread")[seed % 2], descheduler=settings(**limits))
+    return Policy(packing=PACKINGS[seed % 3], descheduler=settings(**limits))
 
 
 def second(time):

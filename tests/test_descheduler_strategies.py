@@ -135,7 +135,7 @@ class TestDefragment:
         cluster = descheduled(*blocked_by(in_the_way(), *server("c", "gg"), ending))
 
         assert (moves(cluster), reasons(cluster)["big"]) == ([], "it will fit on c after the end of default/ending")
-        assert "x moves from a to b: defragment for big" in cluster.wait(360), "a pod that hangs is not waited for"
+        assert "x moves from a to c: defragment for big" in cluster.wait(360), "a pod that hangs is not waited for"
 
     def test_the_pod_that_is_first_in_the_queue_is_helped_first(self):
         cluster = descheduled(*blocked_by(in_the_way(), pod("urgent", {GPU: 2}, priority=5)))

@@ -10,7 +10,7 @@ from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from streams.simulation.replay import Overlap
 from streams.topology.row import NodeRow
-from tests.objects import ALLOCATED, GPU, changed, device, node, pod, running, server
+from tests.objects import ALLOCATED, GPU, RDMA, changed, device, node, pod, running, server
 from tests.scenario import Cluster, outcome, transcript
 
 FULL = "too few free gpu devices"
@@ -101,19 +101,19 @@ class TestRetry:
         assert cluster.delete(node("b")) == [f"x waits: {FULL}"]
 
     def test_only_the_node_that_gained_room_is_looked_at(self):
-        nodes = [node(f"n{number}", room={"cpu": number + 1}) for number in range(30)]
+        nodes = [item for number in range(30) for item in server(f"n{number}", "g")]
         small = [pod(f"small-{number}", {"cpu": "1m"}, nodeName=f"n{number}") for number in range(30)]
-        cluster = Cluster(*nodes, *(pod(f"huge-{number}", {"cpu": 99}) for number in range(50)))
-        cluster.add(*small)
-        before = cluster.engine.counters.node_states_checked
+        cluster = Cluster(*nodes, *(pod(f"huge-{number}", {GPU: 2}) for number in range(50)), *small)
+        before = cluster.engine.counters.nodes_scored
 
         assert cluster.instant(("DELETED", small[3]), ("ADDED", pod("more", {"cpu": "2m"}, nodeName="n3"))) == []
-        assert cluster.engine.counters.node_states_checked == before + 1
+        assert (before, cluster.engine.counters.nodes_scored) == (30, 31)
 
     def test_nodes_in_one_state_are_checked_once(self):
-        cluster = Cluster(*(item for number in range(200) for item in server(f"n{number}")), pod("x", {GPU: 1}))
+        servers = (item for number in range(200) for item in server(f"n{number}"))
+        cluster = Cluster(*servers, pod("x", {GPU: 1, RDMA: 1}))
 
-        assert cluster.engine.counters.node_states_checked == 1
+        assert cluster.engine.counters.device_states_checked == 1
 
 
 class TestRecordedHistory:

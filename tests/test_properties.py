@@ -20,12 +20,13 @@ from tests.objects import CORE, MEMORY, RATIO, RDMA, json_lines
 from tests.scenario import record
 from tests.workloads import random_instants
 
-SEEDS = range(20)
+SEEDS = range(21)
+PACKINGS = "fragmentation", "binpack", "spread"
 CAPACITY = {CORE: 100, RATIO: 100, MEMORY: 80 * 2**30, RDMA: 100}
 
 
 def policy_for(seed):
-    return Policy(packing=("binpack", "spread")[seed % 2])
+    return Policy(packing=PACKINGS[seed % 3])
 
 
 def run(instants, policy):

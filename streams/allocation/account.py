@@ -1,17 +1,17 @@
 """The pods on one node, and the room that they leave."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator
+from copy import copy as shallow_copy
 from typing import NamedTuple
 
 from streams.allocation import causes
-from streams.allocation.room import ALL, DeviceState, Layout, Room, shared_device_state, shared_layout, shared_room
+from streams.allocation.room import ALL, Layout, Room, shared_device_state, shared_layout
 from streams.model import names
 from streams.model.allocation import Holding
-from streams.model.device import Amounts, Device, with_both_memory_forms
+from streams.model.device import Amounts, with_both_memory_forms
 from streams.model.pod import Pod
-from streams.model.resources import HostPort, Totals
+from streams.model.resources import HostPort
 from streams.topology.row import NodeRow
 
 
@@ -33,7 +33,7 @@ class Resident(NamedTuple):
         return sum(held) if held else _gpu_percent_in(self.pod.shape.demand.totals)
 
 
-def _gpu_percent_in(totals: Totals) -> int:
+def _gpu_percent_in(totals: Iterable[tuple[str, int]]) -> int:
     listed = dict(totals)
     whole = 100 * sum(listed.get(name, 0) for name in names.VENDOR_GPUS)
     return max(whole, listed.get(names.GPU_PERCENT, 0), listed.get(names.GPU_RATIO, 0))
@@ -45,15 +45,25 @@ class Account:
     def __init__(self, name: str) -> None:
         self.row = NodeRow(name)
         self.residents: dict[str, Resident] = {}
-        self._totals: Counter[str] = Counter()
+        self._totals: dict[str, int] = {}
         self._ports: Counter[HostPort] = Counter()
-        self._gpu_percent_used = self._gpu_percent_held = 0
+        self._gpu_percent_used = self._gpu_percent_held = self._gpu_pods = 0
         self._holders: dict[str, tuple[Holding, ...]] = {}
         self._fencers: dict[str, set[str]] = {}
+        self._allocatable: dict[str, int] = {}
+        self._layout: Layout | None = None
+        self._free: list[Amounts] = []  # by unit
+        self._has_free_vf: tuple[tuple[bool, ...], ...] | None = None
+        self._room: Room | None = None
 
     def set_row(self, row: NodeRow) -> None:
-        self.row = row
-        self._forget("_layout", "_devices", "room")
+        self.row, device = row, row.device
+        self._allocatable = dict(row.node.allocatable) if row.node else {}
+        self._layout = device and shared_layout(device.units, *row.partitions(), device.well_planned == "true")
+        self._free = [unit.capacity for unit in device.units] if device else []
+        self._has_free_vf = self._room = None
+        for holdings in self._holders.values():
+            self._count_devices(holdings, 1)
 
     def add(self, resident: Resident) -> None:
         uid = resident.pod.uid
@@ -71,11 +81,9 @@ class Account:
 
     def without(self, uids: Collection[str]) -> "Account":
         """A copy, as the node would be if these pods had gone."""
-        copy = Account(self.row.name)
-        copy.row, copy._layout = self.row, self._layout
+        copy = shallow_copy(self)
         copy.residents, copy._holders, copy._fencers = self.residents.copy(), self._holders.copy(), self._fencers.copy()
-        copy._totals, copy._ports = self._totals.copy(), self._ports.copy()
-        copy._gpu_percent_used, copy._gpu_percent_held = self._gpu_percent_used, self._gpu_percent_held
+        copy._totals, copy._ports, copy._free = self._totals.copy(), self._ports.copy(), self._free.copy()
         for uid in self.residents.keys() & uids:
             copy.remove(uid)
         return copy
@@ -84,23 +92,22 @@ class Account:
         """To pods. The room's figure also counts what is held."""
         return min(self.room.gpu_percent, self._gpu_percent_used - self._gpu_percent_held)
 
-    @cached_property
+    @property
     def room(self) -> Room:
-        node, devices = self.row.node, self._devices
-        allocatable = node.allocatable if node else ()
-        if devices:
-            gpu_percent = 100 * sum(unit.kind == names.GPU for unit in devices.layout.units)
-        else:
-            gpu_percent = _gpu_percent_in(allocatable)
-        return shared_room(
-            allocatable,
-            tuple(sorted((+self._totals).items())),
-            tuple(sorted(+self._ports)),
-            devices,
-            tuple(sorted(self._fences().items())),
-            gpu_percent,
-            min(gpu_percent, self._gpu_percent_used),
-        )
+        if self._room is None:
+            layout = self._layout
+            gpu_percent = 100 * len(layout.gpus) if layout else _gpu_percent_in(self._allocatable.items())
+            self._room = Room(
+                self._allocatable,
+                self._totals.copy(),
+                tuple(+self._ports) if self._ports else (),
+                shared_device_state(layout, tuple(self._free), self._vf_state()) if layout else None,
+                self._fences(),
+                gpu_percent,
+                min(gpu_percent, self._gpu_percent_used),
+                self._gpu_pods,
+            )
+        return self._room
 
     def fencers(self) -> Iterator[tuple[str, Pod]]:
         """Each fence that is in force, with the pod that causes it."""
@@ -132,47 +139,41 @@ class Account:
         ]
 
     def _count(self, resident: Resident, sign: int) -> None:
-        demand = resident.pod.shape.demand
+        demand, totals = resident.pod.shape.demand, self._totals
         for name, amount in demand.totals:
-            self._totals[name] += sign * amount
+            if total := totals.pop(name, 0) + sign * amount:
+                totals[name] = total
         for port in demand.ports:
             self._ports[port] += sign
-        gpu_percent = sign * resident.gpu_percent()
-        self._gpu_percent_used += gpu_percent
-        self._gpu_percent_held += gpu_percent if resident.held else 0
-        self._forget("room")
-        if resident.holdings:
-            self._forget("_devices")
+        if gpu_percent := sign * resident.gpu_percent():
+            self._gpu_pods += sign
+            self._gpu_percent_used += gpu_percent
+            self._gpu_percent_held += gpu_percent if resident.held else 0
+        self._count_devices(resident.holdings, sign)
+        self._room = None
 
-    def _forget(self, *cached: str) -> None:
-        for name in cached:
-            vars(self).pop(name, None)
+    def _count_devices(self, holdings: tuple[Holding, ...], sign: int) -> None:
+        layout = self._layout
+        for holding in holdings if layout else ():
+            assert layout
+            if (position := layout.positions.get((holding.kind, holding.minor))) is not None:
+                share, core, memory = with_both_memory_forms(holding.amounts, layout.units[position])
+                left = self._free[position]
+                self._free[position] = Amounts(left[0] - sign * share, left[1] - sign * core, left[2] - sign * memory)
+            if holding.vfs:
+                self._has_free_vf = None
 
     def _fences(self) -> dict[str, str]:
-        fences = {kind: causes.fenced(kind) for kind, _ in self.fencers()}
+        fences = {kind: causes.fenced(kind) for kind, _ in self.fencers()} if self._fencers else {}
         if self.row.device and self.row.device.fault:
             fences |= dict.fromkeys(names.DEVICE_TYPES, causes.UNREADABLE_DEVICE)
         return fences
 
-    @cached_property
-    def _layout(self) -> Layout:
-        device = self.row.device or Device()
-        return shared_layout(device.units, *self.row.partitions(), device.well_planned == "true")
-
-    @cached_property
-    def _devices(self) -> DeviceState | None:
-        if (device := self.row.device) is None:
-            return None
-        units = {(unit.kind, unit.minor): unit for unit in device.units}
-        free = {key: unit.capacity for key, unit in units.items()}
-        for holdings in self._holders.values():
-            for holding in holdings:
-                if (key := (holding.kind, holding.minor)) in units:
-                    taken, left = with_both_memory_forms(holding.amounts, units[key]), free[key]
-                    free[key] = Amounts(left.share - taken.share, left.core - taken.core, left.memory - taken.memory)
-        taken_vfs = self.taken_vfs()
-        has_free_vf = tuple(
-            tuple(any(vf.bus_id not in taken_vfs for vf in group) for group in identity.vf_groups)
-            for identity in device.identities
-        )
-        return shared_device_state(self._layout, tuple(free.values()), has_free_vf)
+    def _vf_state(self) -> tuple[tuple[bool, ...], ...]:
+        if self._has_free_vf is None:
+            taken = self.taken_vfs()
+            self._has_free_vf = tuple(
+                tuple(any(vf.bus_id not in taken for vf in group) for group in identity.vf_groups)
+                for identity in (self.row.device.identities if self.row.device else ())
+            )
+        return self._has_free_vf

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.allocation import causes
-from streams.allocation.node_table import Integers, Mask, NodeTable
+from streams.allocation.capacity import Integers, Mask
+from streams.allocation.node_table import NodeTable
 from streams.model.node_rules import NodeRules
 
 PREFERENCE_BITS = 24
@@ -16,7 +17,7 @@ _MOST_SOFT_TAINTS = 2 ** (PREFERENCE_BITS - _WEIGHT_BITS) - 1
 
 class Admission(NamedTuple):
     slots: Integers  # the nodes that admit the pod, by name
-    preferences: Integers  # for each of those; higher is better
+    preferences: Integers | None  # for each of those, unless they are all alike; higher is better
     admits: Mask
     refused: dict[str, Mask]  # each other node, under its first cause
 
@@ -33,10 +34,7 @@ def admit(rules: NodeRules, table: NodeTable) -> Admission:
     refuse(causes.UNREADABLE_NODE, table.mask(table.unreadable))
     refuse(causes.NODE_SELECTOR, ~table.matching(rules.selector))
     if rules.required is not None:
-        matched = table.mask(())
-        for term in rules.required:
-            matched |= table.matching(term)
-        refuse(causes.NODE_AFFINITY, ~matched)
+        refuse(causes.NODE_AFFINITY, ~table.matching_any(rules.required))
     refuse(causes.NO_ISOLATION, ~table.matching(rules.isolation))
 
     preferences = np.zeros(len(admits), np.int64)
@@ -52,4 +50,5 @@ def admit(rules: NodeRules, table: NodeTable) -> Admission:
             preferences[list(slots)] += max(0, _MOST_SOFT_TAINTS - len(against)) << _WEIGHT_BITS
 
     admitted = table.by_name[admits[table.by_name]]
-    return Admission(admitted, preferences[admitted], admits, refused)
+    preferences = preferences[admitted]
+    return Admission(admitted, preferences if (preferences != preferences[:1]).any() else None, admits, refused)

@@ -13,7 +13,6 @@ from streams.allocation.entry import Entry, Undo
 from streams.allocation.grant import Grant
 from streams.allocation.holds import Holds
 from streams.allocation.node_table import NodeTable
-from streams.allocation.packing import spreads
 from streams.allocation.placer import Placer
 from streams.allocation.plan import Plan
 from streams.allocation.refusal import Refusal, no_room, own_objection
@@ -43,13 +42,14 @@ class Engine:
         self.state = State(policy.scheduler_names)
         load_rows(self.state, rows or {})
         self._table = NodeTable(self.state.ledger)
-        self.placer = Placer(self._table, spreads(policy.packing))
+        self.placer = Placer(self._table, policy.packing, self.state.learner)
         self._holds = Holds(self.state, self.placer)
         self.counters = self.placer.counters
 
     @property
     def busy(self) -> bool:
-        return bool(self.state.undos) or self.state.holds_stirred or self.state.queue.busy
+        state = self.state
+        return bool(state.undos) or state.holds_stirred or state.queue.busy or state.learner.due
 
     @property
     def next_timer(self) -> int | None:
@@ -81,6 +81,10 @@ class Engine:
             self.state.set_entry(entry._replace(failures=entry.failures._replace(retry_at=None)))
             self._holds.stir()
         self._holds.expire(now)
+        if self.state.learner.due:
+            table = self._table
+            table.catch_up()
+            self.state.revise_mix(len(table.slots), table.gpu_percent // 100, table.capacity.commonest_gpu_memory())
         return list(islice(self._decide(now, limit), limit))
 
     def evict(self, plan: Plan, now: int, dry_run: bool) -> list[Decision]:
@@ -139,6 +143,7 @@ class Engine:
             return
         if old is None:
             self.state.set_entry(Entry(pod))
+            self.state.learn_from(pod)
             return
         if old.pod == pod:
             return

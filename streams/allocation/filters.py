@@ -1,101 +1,58 @@
-"""Whether a node in some state has room for a demand, and how good a place it is."""
+"""Whether the devices of a node in some state can serve a request, and how well aligned."""
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from streams.allocation import causes
-from streams.allocation.packing import node_score
-from streams.allocation.room import ALL, DeviceState, Room
+from streams.allocation.room import DeviceState
 from streams.allocation.search.alignment import Alignment
-from streams.allocation.search.candidates import FULL
+from streams.allocation.search.candidates import Taste
 from streams.allocation.search.search import Search
 from streams.model import names
 from streams.model.device_request import DeviceRequest
-from streams.model.pod import Demand
 
 
 @dataclass(slots=True)
 class Counters:
     """Work done. It depends on what is cached, so it is no part of the engine's state."""
 
-    node_states_checked: int = 0
+    nodes_scored: int = 0
+    device_states_checked: int = 0
     secondary_checks_run: int = 0
     secondary_checks_skipped: int = 0
     well_planned_broken: int = 0
-
-
-class Fit(NamedTuple):
-    alignment: Alignment
-    packing: int
-
-
-class _Offer(NamedTuple):
-    alignment: Alignment = Alignment.PCIE
-    least_free_gpu: int = FULL
 
 
 def has_secondary(request: DeviceRequest) -> bool:
     return request.asks[-1].kind != names.GPU
 
 
+def is_plain(request: DeviceRequest) -> bool:
+    """Any GPUs with room will do, so counting them is the whole check."""
+    return not has_secondary(request) and not request.needs_device_object
+
+
 class Filter:
-    def __init__(self, spread: bool, counters: Counters) -> None:
-        self._spread, self._counters = spread, counters
-        self.verdict = lru_cache(maxsize=2**17)(self._verdict)
-        self._offer = lru_cache(maxsize=2**16)(self._find_offer)
+    def __init__(self, counters: Counters) -> None:
+        self.counters = counters
+        self.offer = lru_cache(maxsize=2**16)(self._offer)
 
-    def _verdict(self, room: Room, demand: Demand) -> Fit | str:
-        """The fit, or the cause of the refusal."""
-        self._counters.node_states_checked += 1
-        if cause := objection_before_devices(room, demand):
+    def _offer(self, state: DeviceState | None, request: DeviceRequest | None) -> Alignment | str:
+        """The best alignment, or the cause of the refusal."""
+        if not request:
+            return Alignment.PCIE
+        if not state:
+            if request.needs_device_object:
+                return causes.NO_DEVICE_OBJECT
+            return Alignment.UNKNOWN if request.gpu and has_secondary(request) else Alignment.PCIE
+        self.counters.device_states_checked += 1
+        search = Search(state, request, Taste())
+        if request.gpu and (cause := search.anchor_objection()):
             return cause
-        offer: _Offer | str = _Offer()
-        if demand.devices and room.devices:
-            offer = self._offer(room.devices, demand.devices)
-        elif demand.devices and demand.devices.needs_device_object:
-            offer = causes.NO_DEVICE_OBJECT
-        elif demand.devices and demand.devices.gpu and has_secondary(demand.devices):
-            offer = _Offer(Alignment.UNKNOWN)
-        if isinstance(offer, str):
-            return offer
-        return Fit(offer.alignment, node_score(room, demand, offer.least_free_gpu, self._spread))
-
-    def _find_offer(self, state: DeviceState, request: DeviceRequest) -> _Offer | str:
-        search = Search(state, request, self._spread)
-        least_free_gpu = FULL
-        if request.gpu:
-            if cause := search.anchor_objection():
-                return cause
-            least_free_gpu = min(candidate.free for candidate in search.anchors)
         if not has_secondary(request):
-            return _Offer(Alignment.PCIE, least_free_gpu)
+            return Alignment.PCIE
         if state.layout.well_planned and request.joint and request.gpu and request.gpu.whole:
-            self._counters.secondary_checks_skipped += 1
-            return _Offer(Alignment.PCIE, least_free_gpu)
-        self._counters.secondary_checks_run += 1
-        found = search.best_alignment()
-        return found if isinstance(found, str) else _Offer(found, least_free_gpu)
-
-
-def objection_before_devices(room: Room, demand: Demand) -> str | None:
-    return _fence(room, demand) or _shortage(room, demand)
-
-
-def _fence(room: Room, demand: Demand) -> str | None:
-    if not room.fences:
-        return None
-    kinds = (ALL, *(ask.kind for ask in demand.devices.asks)) if demand.devices else (ALL,)
-    return next(filter(None, map(room.fences.get, kinds)), None)
-
-
-def _shortage(room: Room, demand: Demand) -> str | None:
-    allocatable, used = room.allocatable, room.used
-    for name, amount in demand.totals:
-        if used.get(name, 0) + amount > allocatable.get(name, 0):
-            left_to_the_device_check = room.devices and name in names.TYPE_OF_RESOURCE and name not in allocatable
-            if not left_to_the_device_check:
-                return causes.insufficient(name)
-    if demand.ports and any(port.collides_with(taken) for port in demand.ports for taken in room.ports):
-        return causes.HOST_PORT
-    return None
+            self.counters.secondary_checks_skipped += 1
+            return Alignment.PCIE
+        self.counters.secondary_checks_run += 1
+        return search.best_alignment()

@@ -26,7 +26,7 @@ def make_grant(account: Account, choice: Choice) -> Grant:
     """Puts this node's IDs and VFs to a choice, which holds for any node in the same state."""
     device = account.row.device
     assert device is not None, "a choice is made only among a Device's units"
-    taken_vfs = account.taken_vfs()
+    taken_vfs = account.taken_vfs() if any(ask.vf_selector is not None for ask, _ in choice.picks) else ()
     devices: Json = {}
     for ask, picked in sorted(choice.picks, key=lambda pick: pick[0].kind):
         for candidate in sorted(picked, key=lambda candidate: candidate.minor):

@@ -13,7 +13,7 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
         self.residents: dict[str, Resident] = {}
         self.terminating: set[str] = set()  # UIDs
-        self._changed: set[str] = set()
+        self.changed: set[str] = set()  # names of nodes
         self._repellers: dict[AntiAffinity, dict[str, str]] = {}  # names of the pods with each term, by UID
 
     def set_row(self, row: NodeRow) -> None:
@@ -52,11 +52,11 @@ class Ledger:
 
     def take_changed(self) -> set[str]:
         """The names of the nodes that changed since the last call."""
-        changed, self._changed = self._changed, set()
+        changed, self.changed = self.changed, set()
         return changed
 
     def _account(self, name: str) -> Account:
-        self._changed.add(name)
+        self.changed.add(name)
         if name not in self.accounts:
             self.accounts[name] = Account(name)
         return self.accounts[name]

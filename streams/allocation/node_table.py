@@ -4,16 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streams.allocation.account import Account
+from streams.allocation.capacity import Capacity, Integers, Mask
 from streams.allocation.ledger import Ledger
-from streams.allocation.room import Room
 from streams.model.node import Node, Taint
 from streams.model.selectors import NODE_NAME_LABEL, Selector
-
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 
 class NodeTable:
@@ -23,7 +19,7 @@ class NodeTable:
         self._ledger = ledger
         self.slots: dict[str, int] = {}
         self.accounts: dict[int, Account] = {}
-        self.rooms: dict[int, Room] = {}
+        self.capacity = Capacity()
         self.versions: Integers = np.zeros(0, np.int64)  # of each slot's room; never reused
         self.by_name: Integers = np.zeros(0, np.int64)  # the slots in use
         self.by_taints: dict[tuple[Taint, ...], set[int]] = defaultdict(set)
@@ -35,15 +31,14 @@ class NodeTable:
         self._nodes: dict[int, Node] = {}
         self._gpu_percents: dict[int, tuple[int, int]] = {}  # each slot's part in those two sums
         self._vacant: list[int] = []
-        self._version = 0
+        self.version = 0
 
     def catch_up(self) -> None:
-        changed = self._ledger.take_changed()
-        if not changed:
+        if not self._ledger.changed:
             return
-        self._version += 1
+        self.version += 1
         generation = self.generation
-        for name in sorted(changed):
+        for name in sorted(self._ledger.take_changed()):
             self._update(name, self._ledger.accounts.get(name))
         if self.generation != generation:
             self.by_name = np.array([self.slots[name] for name in sorted(self.slots)], np.int64)
@@ -51,6 +46,15 @@ class NodeTable:
     def mask(self, slots: Iterable[int]) -> Mask:
         found = np.zeros(len(self.versions), np.bool_)
         found[list(slots)] = True
+        return found
+
+    def named(self, nodes: Iterable[str]) -> Mask:
+        return self.mask(self.slots[name] for name in nodes if name in self.slots)
+
+    def matching_any(self, terms: Iterable[Selector]) -> Mask:
+        found = self.mask(())
+        for term in terms:
+            found |= self.matching(term)
         return found
 
     def matching(self, selector: Selector) -> Mask:
@@ -70,14 +74,14 @@ class NodeTable:
         node = account.row.node if account else None
         slot = self.slots.get(name)
         if slot is not None:
-            del self.rooms[slot]
             self._tally(*self._gpu_percents.pop(slot), -1)
             if node is not self._nodes[slot]:
                 self._vacate(name, slot)
         if account and node:
             slot = self.slots[name] if name in self.slots else self._occupy(name, node)
-            self.accounts[slot], self.rooms[slot] = account, account.room
-            self.versions[slot] = self._version
+            self.accounts[slot] = account
+            self.capacity.set(slot, account.room)
+            self.versions[slot] = self.version
             self._gpu_percents[slot] = account.room.gpu_percent, account.gpu_percent_allocated()
             self._tally(*self._gpu_percents[slot], 1)
 
@@ -89,6 +93,7 @@ class NodeTable:
         if not self._vacant:
             size = len(self.versions)
             self.versions = np.pad(self.versions, (0, max(16, size // 4)))
+            self.capacity.grow(len(self.versions) - size)
             self._vacant += reversed(range(size, len(self.versions)))
         slot = self.slots[name] = self._vacant.pop()
         self._nodes[slot] = node
@@ -110,6 +115,7 @@ class NodeTable:
         if not self.by_taints[node.taints]:
             del self.by_taints[node.taints]
         self.unreadable.discard(slot)
+        self.capacity.clear(slot)
         del self.slots[name], self.accounts[slot]
         self._vacant.append(slot)
         self.generation += 1

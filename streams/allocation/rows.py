@@ -9,10 +9,11 @@ import orjson
 
 from streams.allocation.entry import Entry, Failures, Undo
 from streams.allocation.grant import Grant
+from streams.allocation.packing.mix import Kind, Mix
 from streams.allocation.plan import Hold, Rounds
 from streams.allocation.queue import Retry
 from streams.allocation.state import State
-from streams.model.fields import Invalid, Json, shown
+from streams.model.fields import Invalid, Json, integer, shown
 from streams.model.pod import read_pod
 from streams.model.workloads import read_workload_object
 from streams.topology.row import NodeRow
@@ -37,8 +38,9 @@ def all_rows(state: State) -> dict[str, Json]:
         "hold": state.holds,
         "object": state.catalog.objects,
         "eviction": state.last_evictions,
+        "kind": state.learner.weights,
     }
-    keys = [ENGINE_KEY, "rounds", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
+    keys = [ENGINE_KEY, "rounds", "mix", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
     return {key: row for key in keys if (row := _row(state, key))}
 
 
@@ -53,7 +55,7 @@ def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
     for key, row in rows.items():
         try:
             _load_row(state, key, row) if row else _drop_row(state, key)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
     state.changed_keys.clear()
 
@@ -84,10 +86,15 @@ def _row(state: State, key: str) -> Json | None:
         return {"time": state.last_evictions[name]}
     if table == "rounds" and state.rounds != Rounds():
         return {"latest": state.rounds.latest, "dry_plans": list(state.rounds.dry_plans)}
+    if table == "kind" and name in state.learner.weights:
+        return {"weight": state.learner.weights[name]}
+    if table == "mix" and state.learner.mix != Mix():
+        return state.learner.mix.to_dict()
     if table == ENGINE_KEY:
         retry = state.queue.retry
         saved = {"nodes": sorted(retry.nodes), "review": retry.review, "reached": list(retry.reached or ())}
-        return {"v": FORMAT_VERSION, "decisions": state.decisions_made, "retry": saved, "stirred": state.holds_stirred}
+        counts = {"decisions": state.decisions_made, "seen": state.learner.seen, "revise_at": state.learner.revise_at}
+        return {"v": FORMAT_VERSION, **counts, "retry": saved, "stirred": state.holds_stirred}
     return None
 
 
@@ -112,15 +119,20 @@ def _load_row(state: State, key: str, row: Json) -> None:
         state.set_last_eviction(name, row["time"])
     elif table == "rounds":
         state.set_rounds(Rounds(row["latest"], tuple(row["dry_plans"])))
+    elif table == "kind":
+        state.learner.weights[Kind.from_text(name).to_text()] = integer(row["weight"], "weight")
+    elif table == "mix":
+        state.learner.mix = Mix.from_dict(row)
     elif table == ENGINE_KEY:
         retry = row["retry"]
+        state.learner.seen, state.learner.revise_at = row.get("seen", 0), row.get("revise_at", 1)
         state.decisions_made, state.holds_stirred = row["decisions"], row["stirred"]
         state.queue.retry = Retry(set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None)
 
 
 def _drop_row(state: State, key: str) -> None:
     table, _, name = key.partition("/")
-    drops: dict[str, Callable[[str], None]] = {
+    drops: dict[str, Callable[[str], object]] = {
         "node": lambda name: state.set_node(NodeRow(name)),
         "pod": state.drop_entry,
         "undo": state.drop_undo,
@@ -128,6 +140,8 @@ def _drop_row(state: State, key: str) -> None:
         "object": state.drop_object,
         "eviction": state.drop_last_eviction,
         "rounds": lambda _: state.set_rounds(Rounds()),
+        "kind": lambda name: state.learner.weights.pop(name, None),
+        "mix": lambda _: setattr(state.learner, "mix", Mix()),
     }
     if table in drops:
         drops[table](name)

@@ -3,6 +3,7 @@
 from streams.allocation.catalog import Catalog
 from streams.allocation.entry import Entry, Undo
 from streams.allocation.ledger import Ledger
+from streams.allocation.packing.mix import Learner
 from streams.allocation.plan import Hold, Rounds, held_room, held_uid
 from streams.allocation.queue import Queue, position
 from streams.model.pod import Pod
@@ -17,6 +18,7 @@ class State:
         self.ledger = Ledger()
         self.queue = Queue()
         self.catalog = Catalog()
+        self.learner = Learner()
         self.entries: dict[str, Entry] = {}
         self.undos: dict[str, Undo] = {}
         self.backing_off: dict[str, int] = {}  # until when, by UID
@@ -97,6 +99,14 @@ class State:
     def set_rounds(self, rounds: Rounds) -> None:
         self.rounds = rounds
         self.changed_keys.add("rounds")
+
+    def learn_from(self, pod: Pod) -> None:
+        if kind := self.learner.count(pod.shape):
+            self.changed_keys.add(f"kind/{kind}")
+
+    def revise_mix(self, nodes: int, gpus: int, gpu_memory: int) -> None:
+        self.changed_keys.update(["mix", *(f"kind/{kind}" for kind in self.learner.weights)])
+        self.learner.revise(nodes, gpus, gpu_memory)
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self._scheduler_names

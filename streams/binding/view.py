@@ -1,7 +1,7 @@
 """The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
 
 from streams.allocation.account import Resident
-from streams.allocation.filters import objection_before_devices
+from streams.allocation.gates import objection_before_devices
 from streams.allocation.ledger import Ledger
 from streams.model.allocation import Holding
 from streams.model.device import with_both_memory_forms

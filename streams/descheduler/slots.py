@@ -15,8 +15,11 @@ class Slots:
     def __init__(self, rooms: Iterable[Room]) -> None:
         self._shares: Counter[int] = Counter()  # GPUs, by the share that is free
         self._idle: Counter[int] = Counter()  # nodes, by their idle GPUs
-        for room, count in Counter(rooms).items():
-            _count(room, count, self._shares, self._idle)
+        alike: dict[object, list[Room]] = {}
+        for room in rooms:
+            alike.setdefault(room.devices or room.gpu_percent_free, []).append(room)
+        for group in alike.values():
+            _count(group[0], len(group), self._shares, self._idle)
 
     def suffice(self, before: Room, after: Room, victims: Sequence[Resident], waiter: Demand) -> bool:
         """`before` and `after` are the victims' node, with and without them."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streams.allocation import causes
 from streams.allocation.room import DeviceState
+from streams.model import names
 from streams.model.device import Amounts, Unit, with_both_memory_forms
 from streams.model.device_request import Ask
 from streams.model.selectors import selects
@@ -24,6 +25,21 @@ class Candidate(NamedTuple):
     charge: Amounts
 
 
+class Taste(NamedTuple):
+    """Which devices the packing policy would rather give. By default the fullest."""
+
+    spread: bool = False
+    waste: tuple[int, ...] = ()  # of a GPU, by the per cent that is free; the one that gains least is taken
+    spares_nics: bool = False  # GPUs beside a free NIC are taken last
+
+    def cost(self, free: int, share: int, beside_nic: bool) -> int:
+        if not self.waste:
+            return -free if self.spread else free
+        level = min(100, 100 * free // FULL)
+        gain = self.waste[max(0, level - share)] - self.waste[level]
+        return (gain * 2 + (self.spares_nics and beside_nic)) * 2 * FULL + free
+
+
 class Supply(NamedTuple):
     ask: Ask
     number: int  # how many devices are asked
@@ -39,17 +55,18 @@ def numas_of(devices: Iterable[Candidate]) -> set[int | None]:
     return {device.numa for device in devices}
 
 
-def supply_for(ask: Ask, state: DeviceState, spread: bool) -> Supply:
+def supply_for(ask: Ask, state: DeviceState, taste: Taste) -> Supply:
     of_kind = [(position, unit) for position, unit in enumerate(state.layout.units) if unit.kind == ask.kind]
     selected = [pair for pair in of_kind if not ask.selector or selects(ask.selector, dict(pair[1].labels))]
     healthy = [pair for pair in selected if pair[1].healthy]
     asked = Amounts(ask.share, ask.core or 0, ask.memory)
+    taste = taste if ask.kind == names.GPU else Taste(taste.spread)
     with_room = []
     for position, unit in healthy:
         charge, left = with_both_memory_forms(asked, unit), state.free[position]
         if charge.fit_in(left):
             free = _free_fraction(unit, left)
-            cost = -free if spread else free
+            cost = taste.cost(free, charge.share, position in state.beside_nics)
             with_room.append(Candidate(cost, unit.minor, unit.numa, unit.pcie, free, position, charge))
     candidates = sorted(each for each in with_room if _has_vf(ask, state, each.position))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from streams.allocation import causes
 from streams.allocation.room import DeviceState
 from streams.allocation.search.alignment import Alignment, Neighbours
-from streams.allocation.search.candidates import Candidate, groups_of, numas_of, supply_for
+from streams.allocation.search.candidates import Candidate, Taste, groups_of, numas_of, supply_for
 from streams.allocation.search.gpu_sets import (
     MOST_TANGLED_CELLS,
     Companion,
@@ -21,6 +21,7 @@ from streams.allocation.search.gpu_sets import (
     narrowest_sets,
 )
 from streams.allocation.search.leftovers import Leftovers
+from streams.model import names
 from streams.model.device_request import Ask, DeviceRequest
 
 # Sets that tie on every hard rule come best first, and this many are compared for packing.
@@ -41,9 +42,10 @@ class _Option(NamedTuple):
 class Search:
     """One request on one state of a node's devices. A str result is the cause of a refusal."""
 
-    def __init__(self, state: DeviceState, request: DeviceRequest, spread: bool) -> None:
-        self._state, self._request, self._spread = state, request, spread
-        self._gpus = supply_for(request.asks[0], state, spread)
+    def __init__(self, state: DeviceState, request: DeviceRequest, taste: Taste) -> None:
+        self._state, self._request, self._taste = state, request, taste
+        needs_no_nic = all(ask.kind != names.RDMA for ask in request.asks)
+        self._gpus = supply_for(request.asks[0], state, taste._replace(spares_nics=needs_no_nic))
         self._whole_gpus = request.gpu is not None and request.gpu.whole
         self._must_partition = self._whole_gpus and (state.layout.must_partition or request.partition is not None)
         self.anchors = self._gpus.candidates
@@ -79,7 +81,7 @@ class Search:
         anchored = request.asks[0].kind in request.joint
         return [
             Companion(
-                supply_for(ask, self._state, self._spread),
+                supply_for(ask, self._state, self._taste),
                 one_per_group=anchored and ask.kind in request.joint and request.gpu is not None,
                 same_pcie=anchored and ask.kind in request.joint and request.same_pcie,
             )

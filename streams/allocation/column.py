@@ -1,0 +1,117 @@
+"""The scores of every node for one request, of which only those of nodes that changed are worked out again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.allocation import capacity, causes
+from streams.allocation.admission import PREFERENCE_BITS
+from streams.allocation.capacity import Integers, Mask
+from streams.allocation.filters import Filter, is_plain
+from streams.allocation.gates import port_objection
+from streams.allocation.node_table import NodeTable
+from streams.allocation.packing.scores import PACKING_BITS, Packing
+from streams.allocation.packing.size import Size, size_of
+from streams.allocation.search.alignment import Alignment
+from streams.model import names
+from streams.model.pod import Demand
+from streams.model.quantity import LARGEST
+
+_ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS
+_PACKING_ZERO = 2 ** (PACKING_BITS - 1)
+_BEST_ALIGNED = np.int64(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO)
+_SLOTS_AT_ONCE = 512  # so that the arrays in between stay in the processor's cache
+_TOO_FEW_GPUS = ~0  # the cause is told apart only when it is asked for
+
+
+class Request(NamedTuple):
+    """What the pods that share a column have in common. Their exact totals are for the gates."""
+
+    demand: Demand
+    size: Size
+
+    @staticmethod
+    def of(demand: Demand) -> "Request":
+        return Request(demand._replace(totals=()), size_of(demand))
+
+
+class Column:
+    """A score holds, from its top bits down: alignment, a gap for preferences, and packing.
+
+    A negative score is a refusal, and its complement is the index of the cause.
+    """
+
+    def __init__(self, table: NodeTable, packing: Packing, devices: Filter, request: Request) -> None:
+        self.scores: Integers = np.zeros(len(table.versions), np.int64)
+        self._versions: Integers = np.zeros(len(table.versions), np.int64)
+        self._causes = [""]
+        self._demand, self._table, self._filter = request.demand, table, devices
+        self._scorer = packing.scorer(request.size)
+        asked = request.demand.devices
+        self._gpu = asked.gpu if asked else None
+        self._countable = not request.demand.ports and (not asked or is_plain(asked))
+
+    def refresh(self, among: Mask) -> None:
+        (stale,) = ((self._versions < self._table.versions) & among).nonzero()
+        self._filter.counters.nodes_scored += len(stale)
+        for first in range(0, len(stale), _SLOTS_AT_ONCE):
+            slots = stale[first : first + _SLOTS_AT_ONCE]
+            self.scores[slots] = self._score(slots)
+            self._versions[slots] = self._table.version
+
+    def alignment(self, slot: int) -> int:
+        return Alignment.UNKNOWN - (int(self.scores[slot]) >> _ALIGNMENT_SHIFT)
+
+    def correct(self, slot: int, truth: Alignment | str) -> None:
+        code = self._encode(truth)
+        self.scores[slot] = code if code < 0 else code | int(self.scores[slot]) % 2**PACKING_BITS
+
+    def refusals(self, among: Mask) -> list[tuple[str, Mask]]:
+        """Each cause with its nodes, which may be none."""
+        found = [(cause, among & (self.scores == ~code)) for code, cause in enumerate(self._causes) if code]
+        if self._gpu and self._countable:
+            nodes, number = self._table.capacity.nodes, self._gpu.number or 1
+            short = among & (self.scores == _TOO_FEW_GPUS)
+            installed = short & (nodes[capacity.GPU_TOTAL] >= min(LARGEST, 100 * number))
+            healthy = short & (nodes[capacity.HEALTHY_GPUS] >= number)
+            stages = ("installed", short ^ installed), ("healthy", installed ^ healthy), ("free", healthy)
+            found += [(causes.too_few(names.GPU, stage), nodes) for stage, nodes in stages]
+        return found
+
+    def _score(self, slots: Integers) -> Integers:
+        free, gpu = self._table.capacity, self._gpu
+        nodes, gpus = free.nodes.take(slots, axis=1), free.gpus.take(slots, axis=2)
+        levels = gpus[capacity.SHARE]
+        if gpu:
+            fitting = levels >= gpu.share if gpu.share else gpus[capacity.BYTES] >= gpu.memory
+            fitting &= gpus[capacity.CORE] >= (gpu.core or 0)
+        else:
+            fitting = np.zeros_like(levels, np.bool_)
+        packing = self._scorer(slots, nodes, levels, fitting)
+        if not self._countable:
+            return self._searched(slots, packing)
+        if not gpu:
+            return packing + _BEST_ALIGNED
+        enough = np.add.reduce(fitting) >= gpu.number if gpu.number != 1 else np.logical_or.reduce(fitting)
+        scores = np.where(enough, packing + _BEST_ALIGNED, _TOO_FEW_GPUS)
+        if len(unusual := nodes[capacity.NEEDS_SEARCH].nonzero()[0]):
+            scores[unusual] = self._searched(slots[unusual], packing[unusual])
+        return scores
+
+    def _searched(self, slots: Integers, packing: Integers) -> Integers:
+        demand, all_rooms = self._demand, self._table.capacity.rooms
+        rooms = [all_rooms[slot] for slot in slots.tolist()]
+        states = dict.fromkeys(room.devices for room in rooms)
+        by_state = {state: self._encode(self._filter.offer(state, demand.devices)) for state in states}
+        codes = np.array([by_state[room.devices] for room in rooms], np.int64)
+        if demand.ports:
+            taken = [index for index, room in enumerate(rooms) if room.ports and port_objection(room, demand)]
+            codes[taken] = self._encode(causes.HOST_PORT)
+        return np.where(codes < 0, codes, codes + _PACKING_ZERO + packing)
+
+    def _encode(self, verdict: Alignment | str) -> int:
+        if isinstance(verdict, Alignment):
+            return (Alignment.UNKNOWN - verdict) << _ALIGNMENT_SHIFT
+        if verdict not in self._causes:
+            self._causes.append(verdict)
+        return ~self._causes.index(verdict)

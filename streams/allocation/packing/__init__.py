@@ -1,0 +1,1 @@
+"""Which of the nodes that fit a pod is the best use of room."""

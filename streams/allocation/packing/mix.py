@@ -1,0 +1,119 @@
+"""Learns what GPU pods ask for. All of it is engine state, so a restored engine packs the same."""
+
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+
+from streams.allocation.packing.size import Size, size_of
+from streams.model.fields import Json
+from streams.model.pod import Shape
+from streams.model.selectors import Requirement, Selector
+
+SAMPLES = 15
+
+_POD_WEIGHT = 64
+_KEPT_PERCENT = 60  # of each weight, at each revision
+_MOST_KINDS = 512
+_LEAST_INTERVAL = 256
+_EARLY_GROWTH = 3
+
+
+class Kind(NamedTuple):
+    """GPU pods that pack alike."""
+
+    size: Size
+    terms: tuple[Selector, ...]  # they run on the nodes that match any of these
+
+    def to_text(self) -> str:
+        return orjson.dumps(self, default=tuple).decode()
+
+    @staticmethod
+    def from_text(saved: str) -> "Kind":
+        size, terms = orjson.loads(saved)
+        read = (tuple(Requirement(key, operator, tuple(values)) for key, operator, values in term) for term in terms)
+        return Kind(Size(*size), tuple(read))
+
+
+class Mix(NamedTuple):
+    """What packing goes by, until the next revision."""
+
+    samples: tuple[Kind, ...] = ()  # each stands for an equal part of the GPU demand
+    shares: tuple[tuple[int, int], ...] = ()  # per cent of a GPU, under 100, and its weight
+    multi_gpu_permille: int = 0  # of the GPU demand
+    gpu_memory: int = 0  # the commonest in the cluster, to turn bytes into shares
+    scale: int = 0  # the pods seen or the cluster's GPUs, whichever are fewer
+
+    def to_dict(self) -> Json:
+        return self._asdict() | {
+            "samples": [kind.to_text() for kind in self.samples],
+            "shares": list(map(list, self.shares)),
+        }
+
+    @staticmethod
+    def from_dict(saved: Json) -> "Mix":
+        samples, shares = tuple(map(Kind.from_text, saved["samples"])), tuple(map(tuple, saved["shares"]))
+        return Mix(samples, shares, saved["multi_gpu_permille"], saved["gpu_memory"], saved["scale"])
+
+
+class Learner:
+    """Counting commutes, so the order of events within an instant does not matter."""
+
+    def __init__(self) -> None:
+        self.mix = Mix()
+        self.weights: dict[str, int] = {}  # by kind, as text
+        self.seen = 0  # pods
+        self.revise_at = 1
+
+    def count(self, shape: Shape) -> str | None:
+        if kind := _kind_of(shape):
+            self.weights[kind] = self.weights.get(kind, 0) + _POD_WEIGHT
+            self.seen += 1
+        return kind
+
+    @property
+    def due(self) -> bool:
+        return self.seen >= self.revise_at
+
+    def revise(self, nodes: int, gpus: int, gpu_memory: int) -> None:
+        """A revision empties the caches of scores, so a larger cluster has fewer. It also turns over more slowly."""
+        weights = {Kind.from_text(kind): weight for kind, weight in self.weights.items()}
+        self.mix = _mix_of(weights, gpu_memory)._replace(scale=min(self.seen, gpus))
+        self.revise_at = self.seen + min(_EARLY_GROWTH * self.seen, max(_LEAST_INTERVAL, 2 * nodes))
+        heaviest = sorted(weights.items(), key=lambda item: (-item[1] * item[0].size.gpus, item[0]))
+        faded = ((kind, weight * _KEPT_PERCENT // 100) for kind, weight in heaviest[:_MOST_KINDS])
+        self.weights = {kind.to_text(): weight for kind, weight in faded if weight}
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(shape: Shape) -> str | None:
+    size, rules = size_of(shape.demand), shape.rules
+    if not size.gpus:
+        return None
+    terms = ((),) if rules.required is None else rules.required
+    return Kind(size, tuple(rules.selector + term for term in terms)).to_text()
+
+
+def _mix_of(weights: Mapping[Kind, int], gpu_memory: int) -> Mix:
+    percents = {kind: kind.size.gpus * kind.size.share_of(gpu_memory) for kind in weights}
+    demands = {kind: weight * percents[kind] for kind, weight in weights.items()}
+    total = sum(demands.values())
+
+    def hunger(kind: Kind) -> tuple[object, ...]:
+        return Fraction(kind.size.nic_percent, percents[kind]), Fraction(kind.size.cpu, percents[kind]), kind
+
+    # Evenly spaced through the demand, so that a few samples span it from the frugal to the hungry.
+    samples: list[Kind] = []
+    passed = 0
+    for kind in sorted(demands, key=hunger):
+        passed += demands[kind]
+        samples += [kind] * ((2 * SAMPLES * passed + total) // (2 * total) - len(samples))
+    shares: Counter[int] = Counter()
+    for kind, weight in weights.items():
+        if (share := kind.size.share_of(gpu_memory)) < 100:
+            shares[share] += weight * kind.size.gpus
+    multi_gpu = sum(demand for kind, demand in demands.items() if kind.size.whole_gpus > 1)
+    return Mix(tuple(samples), tuple(sorted(shares.items())), 1000 * multi_gpu // max(1, total), gpu_memory)

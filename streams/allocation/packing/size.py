@@ -1,0 +1,47 @@
+"""A demand as packing sees it. Amounts are rounded, so that near-equal pods share their scores."""
+
+from typing import NamedTuple
+
+from streams.model import names
+from streams.model.pod import Demand
+
+MEMORY_UNIT = 2**20
+MOST = 2**36  # of any amount, so that no score overflows
+
+_SIGNIFICANT_BITS = 4
+
+
+class Size(NamedTuple):
+    gpus: int
+    share: int  # per cent of each GPU; 0 if that is asked in bytes
+    gpu_memory: int  # of each GPU, in MEMORY_UNIT
+    cpu: int
+    memory: int  # in MEMORY_UNIT
+    nic_percent: int
+
+    @property
+    def whole_gpus(self) -> int:
+        return self.gpus if self.share >= 100 else 0
+
+    def share_of(self, gpu_memory: int) -> int:
+        """Per cent of a GPU that has this much memory."""
+        return self.share or max(1, min(100, -(-100 * self.gpu_memory // max(1, gpu_memory))))
+
+
+def size_of(demand: Demand) -> Size:
+    totals = dict(demand.totals)
+    asks = demand.devices.asks if demand.devices else ()
+    gpu = demand.devices.gpu if demand.devices else None
+    return Size(
+        min(gpu.number or 1, 256) if gpu else 0,
+        gpu.share if gpu else 0,
+        _rounded(gpu.memory // MEMORY_UNIT) if gpu else 0,
+        _rounded(totals.get("cpu", 0)),
+        _rounded(totals.get("memory", 0) // MEMORY_UNIT),
+        _rounded(sum((ask.number or 1) * ask.share for ask in asks if ask.kind == names.RDMA)),
+    )
+
+
+def _rounded(amount: int) -> int:
+    dropped = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
+    return min(MOST, (amount + (1 << dropped >> 1)) >> dropped << dropped)
