@@ -33,7 +33,13 @@ def _fields(*whole: str, **nested: _Trim) -> _Trim:
     def trim(value: Any) -> Any:
         if not isinstance(value, dict):
             return _emptied(value)
-        return {key: nested[key](item) if key in nested else item for key, item in value.items() if key in kept}
+        copy = value.copy()
+        for key in value:
+            if key not in kept:
+                del copy[key]
+            elif key in nested:
+                copy[key] = nested[key](copy[key])
+        return copy
 
     return trim
 
@@ -43,7 +49,7 @@ def _each(trim: _Trim) -> _Trim:
 
 
 def _annotations(value: Any) -> Any:
-    if not isinstance(value, dict):
+    if not value or not isinstance(value, dict):
         return _emptied(value)
     return {
         key: item

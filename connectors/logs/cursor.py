@@ -48,15 +48,12 @@ class Cursor:
 
     def peek_line(self, limit: int) -> str:
         """The rest of the line with its line end, or its first `limit` characters."""
-        size = _CHUNK
-        while True:
-            self._fill(size)
-            end = self._buffer.find("\n", self._start, self._start + limit)
-            if end >= 0:
-                return self._buffer[self._start : end + 1]
-            if size >= limit or len(self._buffer) - self._start < size:
-                return self.peek(min(size, limit))
-            size = min(4 * size, limit)
+        while (end := self._buffer.find("\n", self._start, self._start + limit)) < 0:
+            held = len(self._buffer) - self._start
+            if held >= limit or self._at_end:
+                return self.peek(min(held, limit))
+            self._fill(min(4 * held + 1, limit))
+        return self._buffer[self._start : end + 1]
 
     def after_space(self, offset: int = 0) -> int:
         """The offset of the next character that is not white space, looking a bounded way ahead."""
@@ -66,6 +63,8 @@ class Cursor:
 
     def skip_space(self) -> str:
         """Returns the character that follows, or "" at the end of the file."""
+        if (following := self._buffer[self._start : self._start + 1]) > " ":
+            return following
         while skipped := self.after_space():
             self.advance(skipped)
         return self.peek(1)

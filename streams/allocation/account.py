@@ -25,8 +25,11 @@ class Resident(NamedTuple):
         """What nobody else may be given, because we cannot tell how much of it this pod has."""
         if self.pod.fault:
             return {ALL}
-        asked = {names.TYPE_OF_RESOURCE.get(name) for name, _ in self.pod.shape.demand.totals}
-        return {kind for kind in asked if kind} - {holding.kind for holding in self.holdings}
+        totals, types = self.pod.shape.demand.totals, names.TYPE_OF_RESOURCE
+        unknown = {types[name] for name, _ in totals if name in types}
+        for holding in self.holdings:
+            unknown.discard(holding.kind)
+        return unknown
 
     def gpu_percent(self) -> int:
         held = [holding.amounts.share for holding in self.holdings if holding.kind == names.GPU]

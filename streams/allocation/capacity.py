@@ -1,4 +1,4 @@
-"""What is free on each node, as arrays with a column for each slot."""
+"""What is free on each node, as arrays with a row for each slot."""
 
 from collections import Counter
 from functools import lru_cache
@@ -16,7 +16,7 @@ from streams.model.quantity import LARGEST
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# The rows of `Capacity.nodes`. Per cents count 100 for each device.
+# The fields of `Capacity.nodes`. Per cents count 100 for each device.
 (
     GPU_FREE,
     BESIDE_NIC,  # the part of that which is beside a NIC with room
@@ -30,10 +30,10 @@ Mask = NDArray[np.bool_]
     CLAIM_OF_A_GPU,  # and further, with each idle GPU that the pod takes
     HEALTHY_GPUS,
     NEEDS_SEARCH,  # counting its GPUs does not tell whether a request fits
-) = range(ROWS := 12)
+) = range(FIELDS := 12)
 WHOLE_CLAIM = 2**11
 
-# The rows of `Capacity.gpus`: the most that a request may ask of each healthy GPU, or -1 if there is none.
+# The fields of `Capacity.gpus`: the most that a request may ask of each healthy GPU, or -1 if there is none.
 SHARE, CORE, BYTES = range(3)
 
 _MOST_PERCENT = 2**15
@@ -45,35 +45,34 @@ class Capacity:
     def __init__(self) -> None:
         self.rooms: dict[int, Room] = {}
         self.fenced: set[int] = set()
-        self.nodes: Integers = np.zeros((ROWS, 0), np.int64)
-        self.gpus: Integers = np.zeros((3, 1, 0), np.int64)
+        self.nodes: Integers = np.zeros((0, FIELDS), np.int64)
+        self.gpus: Integers = np.zeros((0, 3, 1), np.int64)  # by slot, field and GPU
         self._measured: dict[Measure, Integers] = {}
 
     def grow(self, slots: int) -> None:
-        self.nodes = np.pad(self.nodes, ((0, 0), (0, slots)))
-        self.gpus = np.pad(self.gpus, ((0, 0), (0, 0), (0, slots)))
+        self.nodes = np.pad(self.nodes, ((0, slots), (0, 0)))
+        self.gpus = np.pad(self.gpus, ((0, slots), (0, 0), (0, 0)))
         self._measured.clear()
 
     def set(self, slot: int, room: Room) -> None:
-        before, self.rooms[slot] = self.rooms.get(slot), room
+        self.rooms[slot] = room
         (self.fenced.add if room.fences else self.fenced.discard)(slot)
         for measure, amounts in self._measured.items():
             amounts[slot] = measure.of(room)
-        state, width = room.devices, self.gpus.shape[1]
+        state, width = room.devices, self.gpus.shape[2]
         if state and len(state.layout.healthy_gpus) > width:
             more, width = len(state.layout.healthy_gpus) - width, len(state.layout.healthy_gpus)
-            self.gpus = np.pad(self.gpus, ((0, 0), (0, more), (0, 0)), constant_values=-1)
+            self.gpus = np.pad(self.gpus, ((0, 0), (0, 0), (0, more)), constant_values=-1)
         if state:
             limits, gpu_free, beside_nic, nic_free, idle = _summary(state, width)
-            self.gpus[:, :, slot] = limits
+            self.gpus[slot] = limits
         else:
             gpu_free = beside_nic = min(_MOST_PERCENT, room.gpu_percent_free)
             nic_free, idle = min(_MOST_PERCENT, room.free(names.SHARE_RESOURCE[names.RDMA])), gpu_free // 100
             beside_nic = beside_nic if nic_free else 0
-            if not before or before.devices:
-                self.gpus[:, :, slot] = -1
+            self.gpus[slot] = -1
         cpu, memory = room.allocatable.get("cpu", 0), room.allocatable.get("memory", 0)
-        self.nodes[:, slot] = (
+        self.nodes[slot] = (
             gpu_free,
             beside_nic,
             nic_free,
@@ -92,12 +91,16 @@ class Capacity:
         del self.rooms[slot]
         self.fenced.discard(slot)
 
+    def of(self, slots: Integers) -> tuple[Integers, Integers]:
+        """Their parts of `nodes` and `gpus`, with the slot last, which is the quicker way round for arithmetic."""
+        return self.nodes.take(slots, axis=0).T.copy(), self.gpus.take(slots, axis=0).transpose(1, 2, 0).copy()
+
     def measured(self, measure: Measure) -> Integers:
         """It is kept up to date from its first use."""
         if (amounts := self._measured.get(measure)) is None:
             if len(self._measured) >= _MOST_MEASURES:
                 self._measured.clear()
-            amounts = self._measured[measure] = np.zeros(self.nodes.shape[1], np.int64)
+            amounts = self._measured[measure] = np.zeros(len(self.nodes), np.int64)
             amounts[list(self.rooms)] = [measure.of(room) for room in self.rooms.values()]
         return amounts
 

@@ -11,7 +11,7 @@ from streams.allocation.filters import Filter, is_plain
 from streams.allocation.gates import port_objection
 from streams.allocation.node_table import NodeTable
 from streams.allocation.packing.scores import PACKING_BITS, Packing
-from streams.allocation.packing.size import Size, size_of
+from streams.allocation.packing.size import Size, at_least, size_of
 from streams.allocation.search.alignment import Alignment
 from streams.model import names
 from streams.model.pod import Demand
@@ -21,7 +21,7 @@ _ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS
 _PACKING_ZERO = 2 ** (PACKING_BITS - 1)
 _BEST_ALIGNED = np.int64(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO)
 _SLOTS_AT_ONCE = 512  # so that the arrays in between stay in the processor's cache
-_TOO_FEW_GPUS = ~0  # the cause is told apart only when it is asked for
+_TOO_LITTLE = np.int64(~0)  # of CPU, memory or GPUs; on a node that passes the gates, it is GPUs
 
 
 class Request(NamedTuple):
@@ -38,26 +38,30 @@ class Request(NamedTuple):
 class Column:
     """A score holds, from its top bits down: alignment, a gap for preferences, and packing.
 
-    A negative score is a refusal, and its complement is the index of the cause.
+    A negative score is a refusal, and its complement is the index of the cause. A node with any other
+    score has yet to pass the gates.
     """
 
     def __init__(self, table: NodeTable, packing: Packing, devices: Filter, request: Request) -> None:
         self.scores: Integers = np.zeros(len(table.versions), np.int64)
-        self._versions: Integers = np.zeros(len(table.versions), np.int64)
+        self._version = 0  # of the table, when it was last refreshed
         self._causes = [""]
         self._demand, self._table, self._filter = request.demand, table, devices
         self._scorer = packing.scorer(request.size)
-        asked = request.demand.devices
-        self._gpu = asked.gpu if asked else None
-        self._countable = not request.demand.ports and (not asked or is_plain(asked))
+        self._least_host = np.array([[at_least(request.size.cpu)], [at_least(request.size.memory)]], np.int64)
+        asked, ports = request.demand.devices, request.demand.ports
+        self._gpu = gpu = asked.gpu if asked else None
+        self._countable = bool(gpu and gpu.number and not gpu.selector and gpu.vf_selector is None and not ports)
+        self._plain = not ports and (not asked or is_plain(asked))
 
-    def refresh(self, among: Mask) -> None:
-        (stale,) = ((self._versions < self._table.versions) & among).nonzero()
-        self._filter.counters.nodes_scored += len(stale)
-        for first in range(0, len(stale), _SLOTS_AT_ONCE):
-            slots = stale[first : first + _SLOTS_AT_ONCE]
-            self.scores[slots] = self._score(slots)
-            self._versions[slots] = self._table.version
+    def refresh(self) -> None:
+        table = self._table
+        if self._version != table.version:
+            (stale,) = (table.versions > self._version).nonzero()
+            self._version = table.version
+            self._filter.counters.nodes_scored += len(stale)
+            for first in range(0, len(stale), _SLOTS_AT_ONCE):
+                self._score(stale[first : first + _SLOTS_AT_ONCE])
 
     def alignment(self, slot: int) -> int:
         return Alignment.UNKNOWN - (int(self.scores[slot]) >> _ALIGNMENT_SHIFT)
@@ -67,36 +71,38 @@ class Column:
         self.scores[slot] = code if code < 0 else code | int(self.scores[slot]) % 2**PACKING_BITS
 
     def refusals(self, among: Mask) -> list[tuple[str, Mask]]:
-        """Each cause with its nodes, which may be none."""
+        """Each cause with its nodes, which may be none. `among` have passed the gates."""
         found = [(cause, among & (self.scores == ~code)) for code, cause in enumerate(self._causes) if code]
         if self._gpu and self._countable:
-            nodes, number = self._table.capacity.nodes, self._gpu.number or 1
-            short = among & (self.scores == _TOO_FEW_GPUS)
+            nodes, number = self._table.capacity.nodes.T, self._gpu.number or 1
+            short = among & (self.scores == _TOO_LITTLE)
             installed = short & (nodes[capacity.GPU_TOTAL] >= min(LARGEST, 100 * number))
             healthy = short & (nodes[capacity.HEALTHY_GPUS] >= number)
             stages = ("installed", short ^ installed), ("healthy", installed ^ healthy), ("free", healthy)
             found += [(causes.too_few(names.GPU, stage), nodes) for stage, nodes in stages]
         return found
 
-    def _score(self, slots: Integers) -> Integers:
-        free, gpu = self._table.capacity, self._gpu
-        nodes, gpus = free.nodes.take(slots, axis=1), free.gpus.take(slots, axis=2)
-        levels = gpus[capacity.SHARE]
+    def _score(self, slots: Integers) -> None:
+        nodes, gpus = self._table.capacity.of(slots)
+        gpu, levels = self._gpu, gpus[capacity.SHARE]
+        possible = np.logical_and.reduce(nodes[capacity.CPU_FREE : capacity.MEMORY_FREE + 1] >= self._least_host)
         if gpu:
             fitting = levels >= gpu.share if gpu.share else gpus[capacity.BYTES] >= gpu.memory
             fitting &= gpus[capacity.CORE] >= (gpu.core or 0)
         else:
             fitting = np.zeros_like(levels, np.bool_)
+        unsure = possible & nodes[capacity.NEEDS_SEARCH]
+        if gpu and self._countable:
+            possible &= np.logical_or.reduce(fitting) if gpu.number == 1 else np.add.reduce(fitting) >= gpu.number
+        (searched,) = (unsure if self._plain else unsure | possible).nonzero()
+        if not len(searched) and not np.count_nonzero(possible):
+            self.scores[slots] = _TOO_LITTLE
+            return
         packing = self._scorer(slots, nodes, levels, fitting)
-        if not self._countable:
-            return self._searched(slots, packing)
-        if not gpu:
-            return packing + _BEST_ALIGNED
-        enough = np.add.reduce(fitting) >= gpu.number if gpu.number != 1 else np.logical_or.reduce(fitting)
-        scores = np.where(enough, packing + _BEST_ALIGNED, _TOO_FEW_GPUS)
-        if len(unusual := nodes[capacity.NEEDS_SEARCH].nonzero()[0]):
-            scores[unusual] = self._searched(slots[unusual], packing[unusual])
-        return scores
+        scores = np.where(possible, packing + _BEST_ALIGNED, _TOO_LITTLE)
+        if len(searched):
+            scores[searched] = self._searched(slots[searched], packing[searched])
+        self.scores[slots] = scores
 
     def _searched(self, slots: Integers, packing: Integers) -> Integers:
         demand, all_rooms = self._demand, self._table.capacity.rooms

@@ -22,7 +22,7 @@ from streams.model.decision import Decision, DecisionType
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
 from streams.model.fields import Json
 from streams.model.instants import SECOND, format_time, microseconds
-from streams.model.pod import Pod
+from streams.model.pod import Pod, Shape
 from streams.model.policy import Policy
 from streams.model.workloads import WorkloadObject
 from streams.topology.row import NodeRow
@@ -45,6 +45,8 @@ class Engine:
         self.placer = Placer(self._table, policy.packing, self.state.learner)
         self._holds = Holds(self.state, self.placer)
         self.counters = self.placer.counters
+        self._refusals: dict[Shape, Refusal] = {}  # a cache, until any node changes
+        self._refused_at = 0
 
     @property
     def busy(self) -> bool:
@@ -54,6 +56,8 @@ class Engine:
     @property
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
+        if not self.state.holds and not self.state.backing_off:
+            return None
         expiries = (hold.until for hold in self.state.holds.values())
         return min(chain(self.state.backing_off.values(), expiries), default=None)
 
@@ -105,11 +109,17 @@ class Engine:
 
     def try_pod(self, pod: Pod) -> Grant | Refusal:
         """Where the pod would go now, or why it would wait. Changes no state."""
+        self._table.catch_up()
         if objection := own_objection(pod, self.state.ledger):
-            self._table.catch_up()
             cause, message = objection
             return Refusal(message, {cause: len(self._table.slots)})
-        return self._place(pod) or no_room(pod.shape, self.placer, self.state.ledger)
+        if self._refused_at != self._table.version:
+            self._refused_at, self._refusals = self._table.version, {}
+        if not (refusal := self._refusals.get(pod.shape) if self._refusals else None):
+            if grant := self._place(pod):
+                return grant
+            refusal = self._refusals[pod.shape] = no_room(pod.shape, self.placer, self.state.ledger)
+        return Refusal(refusal.message, dict(refusal.rejections))
 
     def gpu_percent(self) -> tuple[int, int]:
         """What is allocated and what there is, counting 100 for each GPU."""
@@ -183,7 +193,8 @@ class Engine:
     def _decide(self, now: int, limit: int) -> Iterator[Decision]:
         """The state is whole at each yield, since the tick may end there."""
         time = format_time(now)
-        for undo in heapq.nsmallest(limit, self.state.undos.values(), key=lambda undo: (undo.pod, undo.uid)):
+        undos = self.state.undos
+        for undo in heapq.nsmallest(limit, undos.values(), key=lambda undo: (undo.pod, undo.uid)) if undos else ():
             self.state.drop_undo(undo.uid)
             where = {"node": undo.grant.node, "devices": undo.grant.devices}
             yield self._decision("unreserve", time, undo.pod, undo.uid, reason=undo.reason, **where)

@@ -47,6 +47,8 @@ class Ledger:
 
     def repeller_of(self, pod: Pod) -> str | None:
         """The name of a placed pod whose required anti-affinity matches this one."""
+        if not self._repellers:
+            return None
         matching = (owners for term, owners in self._repellers.items() if term.matches(pod.namespace, pod.labels))
         return min((min(owners.values()) for owners in matching), default=None)
 

@@ -20,7 +20,7 @@ class NodeTable:
         self.slots: dict[str, int] = {}
         self.accounts: dict[int, Account] = {}
         self.capacity = Capacity()
-        self.versions: Integers = np.zeros(0, np.int64)  # of each slot's room; never reused
+        self.versions: Integers = np.zeros(0, np.int64)  # when each slot last changed; 0 if it is vacant
         self.by_name: Integers = np.zeros(0, np.int64)  # the slots in use
         self.by_taints: dict[tuple[Taint, ...], set[int]] = defaultdict(set)
         self.unreadable: set[int] = set()
@@ -116,6 +116,7 @@ class NodeTable:
             del self.by_taints[node.taints]
         self.unreadable.discard(slot)
         self.capacity.clear(slot)
+        self.versions[slot] = 0
         del self.slots[name], self.accounts[slot]
         self._vacant.append(slot)
         self.generation += 1

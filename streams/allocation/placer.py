@@ -10,7 +10,7 @@ from streams.allocation.account import Account
 from streams.allocation.admission import Admission, admit
 from streams.allocation.capacity import Mask
 from streams.allocation.column import Column, Request
-from streams.allocation.filters import Counters, Filter, has_secondary, is_plain
+from streams.allocation.filters import Counters, Filter, has_secondary
 from streams.allocation.gates import Gate, fence_gates, objection_before_devices, total_gates
 from streams.allocation.grant import Grant, make_grant
 from streams.allocation.node_table import NodeTable
@@ -52,31 +52,25 @@ class Placer:
         """The best grant. The ledger is left as it is."""
         admission, gates, column = self._look_up(shape)
         table, request = self._table, shape.demand.devices
-        passed = admission.admits & ~table.named(avoided) if avoided else admission.admits
-        for measure, least, _ in gates:
-            passed = passed & (table.capacity.measured(measure) >= least)
-        column.refresh(passed)
-        checked: dict[int, Choice] = {}
-        while len(admission.slots):
-            ranked = np.where(passed, column.scores, -1).take(admission.slots)
-            if admission.preferences is not None:
-                ranked |= admission.preferences << PACKING_BITS
-            best = ranked.argmax()  # the first of equals, which is the first by name
-            if ranked[best] < 0:
-                break
-            slot = int(admission.slots[best])
+        passed = ~table.named(avoided) if avoided else None
+        checked: dict[int, Choice | str] = {}
+        while (slot := _best(admission, column, passed)) is not None:
             account = table.accounts[slot]
+            # The best node mostly passes the gates, and then the others need not be put through them.
+            if objection_before_devices(account.room, shape.demand):
+                passed = admission.admits if passed is None else passed
+                for measure, least, _ in gates:
+                    passed = passed & (table.capacity.measured(measure) >= least)
+                continue
             if not request or not (state := account.room.devices):
                 return Grant(account.row.name)
-            # The reserve stage counts its own check, so only what has none to count is remembered.
-            choice = checked.get(slot) or (self._choices if is_plain(request) else self._choose)(state, request)
+            choice = checked.get(slot) or (self._choose if has_secondary(request) else self._choices)(state, request)
             if isinstance(choice, Choice) and choice.alignment <= column.alignment(slot):
                 return make_grant(account, choice)
             # Only a well-planned label promises more than is there. The node now competes on the truth.
             self.counters.well_planned_broken += 1
             self.broke_promise.add(account.row.name)
-            if isinstance(choice, Choice):
-                checked[slot] = choice
+            checked[slot] = choice
             column.correct(slot, choice if isinstance(choice, str) else choice.alignment)
         return None
 
@@ -133,13 +127,14 @@ class Placer:
         for measure, least, cause in gates:
             before, passed = passed, passed & (self._table.capacity.measured(measure) >= least)
             found.append((cause, before ^ passed))
-        column.refresh(passed)
         return found + column.refusals(passed)
 
     def _look_up(self, shape: Shape) -> tuple[Admission, list[Gate], Column]:
         admission, needs = self._admission(shape), _needs_of(shape.demand)
         gates = needs.fences_and_totals if self._table.capacity.fenced else needs.totals
-        return admission, gates, self._columns(needs.request)
+        column = self._columns(needs.request)
+        column.refresh()
+        return admission, gates, column
 
     def _admission(self, shape: Shape) -> Admission:
         self._catch_up()
@@ -167,3 +162,13 @@ class Placer:
         """The reserve stage: the devices, or a cause."""
         self.counters.secondary_checks_run += has_secondary(request)
         return Search(state, request, self._packing.taste).choose()
+
+
+def _best(admission: Admission, column: Column, among: Mask | None) -> int | None:
+    if not len(admission.slots):
+        return None
+    ranked = (column.scores if among is None else np.where(among, column.scores, -1)).take(admission.slots)
+    if admission.preferences is not None:
+        ranked |= admission.preferences << PACKING_BITS
+    best = ranked.argmax()  # the first of equals, which is the first by name
+    return int(admission.slots[best]) if ranked[best] >= 0 else None

@@ -37,9 +37,12 @@ class State:
 
     def set_entry(self, entry: Entry) -> None:
         pod = entry.pod
-        self.drop_entry(pod.uid)
+        old = self._withdraw(pod.uid)
         self.entries[pod.uid] = entry
-        self.catalog.add_pod(pod)
+        if not old or old.pod is not pod:
+            if old:
+                self.catalog.remove_pod(old.pod)
+            self.catalog.add_pod(pod)
         if resident := entry.resident():
             self.ledger.add(resident)
         elif entry.failures.retry_at is not None:
@@ -48,12 +51,16 @@ class State:
             self.queue.add(entry)
 
     def drop_entry(self, uid: str) -> None:
+        if entry := self._withdraw(uid):
+            self.catalog.remove_pod(entry.pod)
+
+    def _withdraw(self, uid: str) -> Entry | None:
         self.changed_keys.add(f"pod/{uid}")
         if entry := self.entries.pop(uid, None):
             self.queue.discard(uid)
             self.ledger.discard(uid)
             self.backing_off.pop(uid, None)
-            self.catalog.remove_pod(entry.pod)
+        return entry
 
     def add_undo(self, undo: Undo) -> None:
         self.undos[undo.uid] = undo

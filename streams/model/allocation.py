@@ -23,8 +23,8 @@ def read_holdings(devices: Json) -> tuple[Holding, ...]:
             taken = read_amounts(kind, entry.get("resources"), "resources")
             if not taken.share and not taken.memory:
                 raise Invalid(f"a {kind} entry does not say how much it holds")
-            listed = mappings(mapping(entry.get("extension"), "extension").get("vfs"), "vfs")
-            vfs = tuple(read_vf(vf).bus_id for vf in listed)
+            extension = mapping(entry.get("extension"), "extension")
+            vfs = tuple(read_vf(vf).bus_id for vf in mappings(extension.get("vfs"), "vfs")) if extension else ()
             found.append(Holding(kind, integer(entry.get("minor"), "minor"), taken, vfs))
     return tuple(found)
 

@@ -1,6 +1,7 @@
 """What the engine emits."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 import orjson
@@ -38,8 +39,8 @@ class Decision:
     deadline: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {key: value for name, key in _KEYS if (value := getattr(self, name)) is not None}
-        return {"v": FORMAT_VERSION} | fields
+        pairs = zip(_JSON_KEYS, (FORMAT_VERSION, *_values_of(self)), strict=True)
+        return {key: value for key, value in pairs if value is not None}
 
     @staticmethod
     def from_json(line: bytes) -> "Decision":
@@ -55,3 +56,5 @@ class Decision:
 
 
 _KEYS = [(name, _JSON_NAMES.get(name, name)) for name in Decision.__slots__]
+_JSON_KEYS = ("v", *(key for _, key in _KEYS))
+_values_of = attrgetter(*Decision.__slots__)

@@ -2,7 +2,10 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
+
+import orjson
 
 from streams.model import names
 from streams.model.fields import (
@@ -11,6 +14,7 @@ from streams.model.fields import (
     as_integer,
     embedded,
     flag,
+    frozen,
     integer,
     mapping,
     mappings,
@@ -24,6 +28,8 @@ from streams.model.quantity import amount, amounts
 MAX_DEVICES = 256
 MAX_VFS = 32_768
 MAX_PARTITIONS = 1024
+
+_TYPE = re.compile("[a-z][a-z0-9-]*")
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -76,7 +82,12 @@ class Device(NamedTuple):
 
 
 def read_amounts(kind: str, resources: object, field: str) -> Amounts:
-    listed = amounts(resources, field)
+    return _amounts(kind, frozen(resources), field)
+
+
+@lru_cache(maxsize=4096)
+def _amounts(kind: str, resources: bytes, field: str) -> Amounts:
+    listed = amounts(orjson.loads(resources), field)
     share = listed.get(names.SHARE_RESOURCE[kind], 0)
     if kind != names.GPU:
         return Amounts(share)
@@ -131,7 +142,7 @@ def _within(count: int, limit: int, things: str) -> None:
 def _type_of(entry: Json) -> str:
     """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
     kind = entry.get("type")
-    if not isinstance(kind, str) or not re.fullmatch("[a-z][a-z0-9-]*", kind):
+    if not isinstance(kind, str) or not _TYPE.fullmatch(kind):
         raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(kind)}")
     return kind
 

@@ -13,6 +13,7 @@ import orjson
 Json = dict[str, Any]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER_BOUND = 10**18
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -45,7 +46,9 @@ def sequence(value: object, field: str) -> list[Any]:
 
 
 def mappings(value: object, field: str) -> list[Json]:
-    return [mapping(item, f"each of {field}") for item in sequence(value, field)]
+    if value is None:
+        return []
+    return [item if type(item) is dict else mapping(item, f"each of {field}") for item in sequence(value, field)]
 
 
 def text(value: object, field: str) -> str:
@@ -59,7 +62,9 @@ def text(value: object, field: str) -> str:
 
 
 def texts(value: object, field: str) -> dict[str, str]:
-    return {key: text(item, f"{field}[{key}]") for key, item in mapping(value, field).items()}
+    if not (given := mapping(value, field)):
+        return {}
+    return {key: item if type(item) is str else text(item, f"{field}[{key}]") for key, item in given.items()}
 
 
 def one_of(value: object, field: str, allowed: Sequence[str]) -> str:
@@ -72,10 +77,12 @@ def one_of(value: object, field: str, allowed: Sequence[str]) -> str:
 
 def as_integer(value: object) -> int | None:
     spelled = str(value) if type(value) in (int, str) else ""
-    return int(spelled) if _INTEGER.fullmatch(spelled) else None
+    return int(spelled) if spelled and _INTEGER.fullmatch(spelled) else None
 
 
 def integer(value: object, field: str) -> int:
+    if type(value) is int and -_INTEGER_BOUND < value < _INTEGER_BOUND:
+        return value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     number = 0 if value is None else as_integer(value)
@@ -116,7 +123,7 @@ def dig(item: object, *path: str) -> Any:
     return item
 
 
-def frozen(item: Json) -> bytes:
+def frozen(item: object) -> bytes:
     """An object in its smallest form, to be kept for as long as the cluster has it."""
     # orjson's result keeps its whole working buffer; the copy is of the exact size.
     return bytes(memoryview(orjson.dumps(item)))

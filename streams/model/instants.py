@@ -1,6 +1,7 @@
 """Times, held as whole microseconds since 1970."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from streams.model.fields import Invalid, shown
 
@@ -33,5 +34,11 @@ def microseconds(duration: timedelta) -> int:
 
 
 def format_time(time: int) -> str:
-    precision = "microseconds" if time % 1000 else "milliseconds" if time % SECOND else "seconds"
-    return (_EPOCH + time * _MICROSECOND).isoformat(timespec=precision).replace("+00:00", "Z")
+    second, part = divmod(time, SECOND)
+    fraction = f".{part:06}" if part % 1000 else f".{part // 1000:03}" if part else ""
+    return f"{_format_second(second)}{fraction}Z"
+
+
+@lru_cache(maxsize=16)
+def _format_second(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat().removesuffix("+00:00")

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+import orjson
+
 from streams.model import names
 from streams.model.allocation import Holding, read_holdings
 from streams.model.device_request import DeviceRequest, read_device_request
@@ -15,6 +17,7 @@ from streams.model.fields import (
     frozen,
     integer,
     mapping,
+    mappings,
     object_name,
     sequence,
     text,
@@ -22,10 +25,12 @@ from streams.model.fields import (
 )
 from streams.model.instants import read_time
 from streams.model.node_rules import NodeRules, read_node_rules
-from streams.model.resources import HostPort, Totals, read_host_ports, read_totals
+from streams.model.resources import CONTAINER_STATUSES, HostPort, Totals, read_host_ports, read_totals
 from streams.model.selectors import equal_to
 from streams.model.tenure import Tenure, read_tenure
 from streams.model.unsupported import GANG, AntiAffinity, read_anti_affinity, unsupported_constraints
+
+_SHAPE_LABELS = (names.ISOLATION_PROVIDER, *names.GANG_LABELS)
 
 
 class Demand(NamedTuple):
@@ -45,8 +50,10 @@ class Shape(NamedTuple):
     unsupported: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pod:
+    """Never changed once it is made. Declaring it frozen would triple the cost of making one."""
+
     uid: str
     namespace: str
     name: str
@@ -79,9 +86,11 @@ def workload_name(namespace: str, kind: str, name: str) -> str:
     return f"{kind} {namespace}/{name}"
 
 
-def metadata_text(item: Json, key: str) -> str:
+def metadata_text(item: object, key: str) -> str:
     """A metadata field of an object that may be malformed."""
-    return _plain(dig(item, "metadata", key))
+    metadata = item.get("metadata") if isinstance(item, dict) else None
+    value = metadata.get(key) if isinstance(metadata, dict) else None
+    return value if type(value) is str else _plain(value)
 
 
 def bound_node(item: Json) -> str:
@@ -111,7 +120,8 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
     annotations = texts(metadata.get("annotations"), "metadata.annotations")
     node = text(spec.get("nodeName"), "spec.nodeName")
     created, status = metadata.get("creationTimestamp"), mapping(item.get("status"), "status")
-    name, shape = object_name(metadata), _shared(_shape(spec, status, labels, annotations))
+    name = object_name(metadata)
+    shape, anti_affinity = _scheduling_terms(_template(spec, status, labels, annotations, namespace))
     return Pod(
         uid=uid,
         namespace=namespace,
@@ -126,9 +136,25 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         terminating=bool(metadata.get("deletionTimestamp")),
         labels=labels,
         holdings=_recorded_holdings(annotations) if node else (),
-        anti_affinity=read_anti_affinity(spec, namespace),
+        anti_affinity=anti_affinity,
         tenure=read_tenure(metadata, spec, status, annotations, GANG in shape.unsupported),
     )
+
+
+def _template(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str], namespace: str) -> bytes:
+    """What a pod's shape is read from, less what differs between the replicas of one workload."""
+    spec = spec | {"nodeName": None}
+    if volumes := spec.get("volumes"):
+        spec["volumes"] = [volume | {"name": ""} for volume in mappings(volumes, "spec.volumes")]
+    statuses = {field: status[field] for field in CONTAINER_STATUSES if field in status}
+    labels = {key: labels[key] for key in _SHAPE_LABELS if key in labels} if labels else labels
+    return frozen([spec, statuses, labels, annotations | {names.ALLOCATED: ""}, namespace])
+
+
+@lru_cache(maxsize=4096)
+def _scheduling_terms(template: bytes) -> tuple[Shape, tuple[AntiAffinity, ...]]:
+    spec, status, labels, annotations, namespace = orjson.loads(template)
+    return _shared(_shape(spec, status, labels, annotations)), read_anti_affinity(spec, namespace)
 
 
 @lru_cache(maxsize=4096)

@@ -48,6 +48,7 @@ def amounts(resources: object, field: str) -> dict[str, int]:
     return found
 
 
+@lru_cache(maxsize=1024)
 def format_bytes(count: int) -> str:
     """As Go's `resource.Quantity` prints a binary amount."""
     if count == 1000:

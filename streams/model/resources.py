@@ -8,6 +8,8 @@ from streams.model.quantity import amounts
 
 Totals = tuple[tuple[str, int], ...]
 
+CONTAINER_STATUSES = ("initContainerStatuses", "containerStatuses")
+
 _ANY_ADDRESS = "0.0.0.0"
 
 
@@ -71,7 +73,7 @@ def _actual_requests(status: Json) -> dict[str, dict[str, int]]:
     """What each container holds now, which exceeds its spec until a shrinking resize is done."""
     return {
         text(entry.get("name"), f"status.{field}: name"): amounts(dig(entry, "resources", "requests"), field)
-        for field in ("initContainerStatuses", "containerStatuses")
+        for field in CONTAINER_STATUSES
         for entry in mappings(status.get(field), f"status.{field}")
     }
 

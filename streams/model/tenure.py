@@ -11,6 +11,7 @@ NEVER_EVICT = 2**31 - 1
 
 _DEFAULT_GRACE_SECONDS = 30
 _LONGEST_GRACE_SECONDS = 365 * 86_400
+_NOTHING: frozenset[str] = frozenset()
 
 
 class Tenure(NamedTuple):
@@ -41,13 +42,13 @@ def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, 
     started, ends_at = status.get("startTime"), metadata.get("deletionTimestamp")
     grace = spec.get("terminationGracePeriodSeconds")
     grace = _DEFAULT_GRACE_SECONDS if grace is None else integer(grace, "spec.terminationGracePeriodSeconds")
-    sources = {key for volume in mappings(spec.get("volumes"), "spec.volumes") for key in volume}
+    sources = _NOTHING.union(*mappings(spec.get("volumes"), "spec.volumes"))
     conditions = mappings(status.get("conditions"), "status.conditions")
     cost = as_integer(annotations.get(names.EVICTION_COST)) or 0
     return Tenure(
         *_controller(metadata),
         started=read_time(started, "status.startTime") if started else 0,
-        ready=all(str(each.get("status")).lower() == "true" for each in conditions if each.get("type") == "Ready"),
+        ready=not conditions or all(map(_allows_ready, conditions)),
         grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
         ends_at=read_time(ends_at, "metadata.deletionTimestamp") if ends_at else 0,
         cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
@@ -57,6 +58,10 @@ def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, 
         local_storage="emptyDir" in sources or "hostPath" in sources,
         volume_claim="persistentVolumeClaim" in sources,
     )
+
+
+def _allows_ready(condition: Json) -> bool:
+    return condition.get("type") != "Ready" or str(condition.get("status")).lower() == "true"
 
 
 def _controller(metadata: Json) -> tuple[str, str]:

@@ -170,7 +170,7 @@ class ApiServer:
             return given
         wanted = dig(record.item, "spec", "priorityClassName")
         if not wanted:
-            return min((value for value, is_default in self._classes.values() if is_default), default=0)
+            return min([value for value, is_default in self._classes.values() if is_default] or [0])
         values = _BUILT_IN_CLASSES | {name: value for name, (value, _) in self._classes.items()}
         if str(wanted) not in values:
             self._complain(record, f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")

@@ -81,7 +81,7 @@ class Replay:
             self._apply(event)
         instant = self._instant
         instant.time = now
-        if self.engine.state.decisions_made:
+        if self._arrived_bound and self.engine.state.decisions_made:
             overlaps = filter(None, map(self._overlap, self._arrived_bound))
             instant.overlaps = sorted(overlaps, key=lambda overlap: (overlap.pod, overlap.node))
         self._arrived_bound.clear()

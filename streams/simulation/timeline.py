@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from connectors.logs.problems import Problem
@@ -15,6 +15,7 @@ Report = Callable[[Problem], None]
 
 REORDER_WINDOW = 1000
 
+_READ_AHEAD = 256
 _BEFORE_ALL = -(2**63)
 
 
@@ -32,7 +33,7 @@ class _Placed(NamedTuple):
 
 def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Record | EndOfInstant]:
     """Every record but TICKs, with a mark after each instant. Time never goes back."""
-    merged = heapq.merge(*(_place(log, report) for log in logs), key=lambda placed: placed.order)
+    merged = heapq.merge(*(_in_batches(_place(log, report)) for log in logs), key=lambda placed: placed.order)
     clock: int | None = None  # of the open instant
     floor = _BEFORE_ALL  # the latest time that has passed, or that an event gave
     timed = after_tick = is_open = False
@@ -56,6 +57,12 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
             yield record
     if is_open:
         yield EndOfInstant(clock or 0)
+
+
+def _in_batches(log: Iterator[_Placed]) -> Iterator[_Placed]:
+    """Reading many lines and then scheduling many is quicker than taking turns, as the code stays in cache."""
+    while batch := list(islice(log, _READ_AHEAD)):
+        yield from batch
 
 
 def _place(log: Iterable[Record], report: Report) -> Iterator[_Placed]:

@@ -1,5 +1,7 @@
 """Places a pod where it costs the pods to come the least GPU capacity. docs/packing.md explains the terms."""
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +17,7 @@ from streams.allocation.search.candidates import Taste
 # Always among the samples, so that GPUs beside free NICs are spared before any pod has asked for one.
 _GPU_WITH_NIC = Kind(Size(1, 100, 0, 0, 0, 100), ((),))
 
-_FILLED_ROWS = capacity.MEMORY_FREE + 1  # the resources that a sample can run out of
+_FILLED_FIELDS = capacity.MEMORY_FREE + 1  # the resources that a sample can run out of
 _IDLE_BONUS = 3  # per cent of a GPU: an idle one can also take a whole pod
 _TRUSTED_SCALE = 16  # with few pods or GPUs, a better match may never come, so the bonus is up to 100 more
 _BLOCK_PERCENT = 10  # what an idle GPU on an empty node adds to its own worth, if all demand is for several GPUs
@@ -33,11 +35,12 @@ class Fragmentation:
         self.taste = Taste(waste=(*remnant_waste(mix.shares), -bonus))
         multi_gpu = max(mix.multi_gpu_permille, _LEAST_MULTI_GPU_PERMILLE)
         self._block = PERCENT * _BLOCK_PERCENT * multi_gpu // (1000 * capacity.WHOLE_CLAIM)
-        self._samples = (*mix.samples, _GPU_WITH_NIC)
+        self._samples = Counter((*mix.samples, _GPU_WITH_NIC))
+        parts = np.array([count * PERCENT // self._samples.total() for count in self._samples.values()], np.float32)
         needs = np.array([self._need(kind.size) for kind in self._samples], np.float32).T
         # The GPU capacity that one unit of each resource lets a sample fill; by resource, then sample.
         unlimited = np.full_like(needs, np.inf)
-        filled = needs[capacity.GPU_FREE] * np.float32(PERCENT // len(self._samples))
+        filled = needs[capacity.GPU_FREE] * parts
         self._yields: Floats = np.divide(filled, needs, out=unlimited, where=needs > 0)[:, :, None, None]
         self._choosy = any(kind.terms != ((),) for kind in self._samples)
         self._allowed: Mask = np.zeros((0, 0), np.bool_)  # by sample, then slot
@@ -49,7 +52,7 @@ class Fragmentation:
         waste = np.array(self.taste.waste, np.int64)
         gains = size.gpus * (waste.take(np.arange(101) - share, mode="clip") - waste + _TIE * np.arange(101))
         worst_gain, is_share = gains.max(), size.gpus and not size.whole_gpus
-        weights = np.zeros(capacity.ROWS, np.int64)
+        weights = np.zeros(capacity.FIELDS, np.int64)
         weights[capacity.GPU_FREE] = _TIE
         if size.gpus:
             weights[[capacity.CLAIM_OF_A_POD, capacity.CLAIM_OF_A_GPU]] = self._block, self._block * size.whole_gpus
@@ -66,13 +69,13 @@ class Fragmentation:
         return score
 
     def _need(self, size: Size) -> tuple[int, ...]:
-        """In the order of the rows of `Capacity.nodes`."""
+        """In the order of the fields of `Capacity.nodes`."""
         percent = size.gpus * size.share_of(self._mix.gpu_memory)
         return percent, percent if size.nic_percent else 0, size.nic_percent, size.cpu, size.memory
 
     def _fillable(self, slots: Integers, nodes: Integers, before_and_after: Floats) -> Integers:
         """The mean over the samples of the GPU capacity that each could fill. Only whole numbers are summed."""
-        left = np.maximum(nodes[:_FILLED_ROWS, None, None].astype(np.float32) - before_and_after, _NEXT_TO_NOTHING)
+        left = np.maximum(nodes[:_FILLED_FIELDS, None, None].astype(np.float32) - before_and_after, _NEXT_TO_NOTHING)
         fillable = np.minimum.reduce(left * self._yields)
         if self._choosy:
             fillable *= self._allowed_nodes().take(slots, axis=1)[:, None]

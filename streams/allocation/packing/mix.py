@@ -19,7 +19,7 @@ _POD_WEIGHT = 64
 _KEPT_PERCENT = 60  # of each weight, at each revision
 _MOST_KINDS = 512
 _LEAST_INTERVAL = 256
-_EARLY_GROWTH = 3
+_EARLY_GROWTH = 7
 
 
 class Kind(NamedTuple):

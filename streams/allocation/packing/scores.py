@@ -15,7 +15,7 @@ PACKING_BITS = 36  # with the sign
 _FIELD_BITS = 12
 _FIELD_TOP = (1 << _FIELD_BITS) - 1
 
-# Given slots, their columns of `Capacity.nodes`, the per cent free on each GPU, and which GPUs fit.
+# Given slots, their fields of `Capacity.nodes`, the per cent free on each GPU, and which GPUs fit.
 Scorer = Callable[[Integers, Integers, Integers, Mask], Integers]
 
 

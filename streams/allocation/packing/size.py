@@ -42,6 +42,11 @@ def size_of(demand: Demand) -> Size:
     )
 
 
+def at_least(rounded: int) -> int:
+    """No amount that is rounded to this is smaller."""
+    return rounded - (rounded >> _SIGNIFICANT_BITS)
+
+
 def _rounded(amount: int) -> int:
     dropped = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
     return min(MOST, (amount + (1 << dropped >> 1)) >> dropped << dropped)

@@ -1,0 +1,110 @@
+"""The seeded event logs that the benchmarks replay."""
+
+import csv
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from random import Random
+
+from tests.objects import CORE, GPU, JOINT, MODEL, RATIO, RDMA, REQUIRED, SAME_PCIE, VF, device, node, owned, pod
+
+OFFERED_PERCENT = 130
+MEAN_LIFE_SECONDS = 3600
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+_POD_LIST = "openb_pod_list_"
+
+
+def write(path, events):
+    """`events` are (second, type, object)."""
+    with open(path, "w") as file:
+        for second, event_type, item in events:
+            time = (START + timedelta(seconds=second)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            print(json.dumps({"type": event_type, "time": time, "object": item}, separators=(",", ":")), file=file)
+    return path
+
+
+def job(name, asked, annotations=None, **spec):
+    """As the API server would give it: with requests as well as limits, and a controller."""
+    item = owned(pod(name, {key: value for key, value in asked.items() if value}, annotations, **spec), name)
+    resources = item["spec"]["containers"][0]["resources"]
+    resources["requests"] = resources["limits"]
+    return item
+
+
+def openb_workloads(folder):
+    return sorted(path.stem.removeprefix(_POD_LIST) for path in Path(folder).glob(f"{_POD_LIST}*.csv"))
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def openb(folder, workload="default", seed=1, scale=1, distinct=False):
+    """The experiment of Weng et al.: the tasks, trimmed or padded at random to 130% of the GPUs, and none ends.
+
+    With `distinct`, each pod asks for a little more memory and CPU, so that no two have one shape.
+    """
+    rng = Random(seed)
+    servers = table(Path(folder, "openb_node_list_gpu_node.csv")) * scale
+    for number, server in enumerate(servers):
+        name, gpus = f"node-{number:05}", int(server["gpu"])
+        room = {"cpu": f"{server['cpu_milli']}m", "memory": f"{server['memory_mib']}Mi", "pods": 1000}
+        room |= {GPU: gpus, CORE: 100 * gpus, RATIO: 100 * gpus}
+        yield 0, "ADDED", node(name, labels={MODEL: server["model"]}, room=room)
+        yield 0, "ADDED", device(name, "g" * gpus, flat=True)
+
+    tasks = table(Path(folder, f"{_POD_LIST}{workload}.csv"))
+    offered, left = [], OFFERED_PERCENT * sum(int(server["gpu"]) for server in servers)
+    shuffled = rng.sample(tasks * scale, len(tasks) * scale)
+    while (left := left - _percent(task := shuffled.pop() if shuffled else rng.choice(tasks))) >= 0:
+        offered.append(task)
+    for number, task in enumerate(offered, 1):
+        cpu, memory = int(task["cpu_milli"]), int(task["memory_mib"]) * 1024
+        if distinct:
+            cpu, memory = cpu + rng.randrange(1000), memory + number
+        asked = {"cpu": f"{cpu}m", "memory": f"{memory}Ki", CORE: _percent(task), RATIO: _percent(task)}
+        spec = {}
+        if models := task.get("gpu_spec"):
+            term = {"matchExpressions": [{"key": MODEL, "operator": "In", "values": models.split("|")}]}
+            spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+        yield number / 1000, "ADDED", job(f"task-{number:06}", asked, **spec)
+
+
+def _percent(task):
+    return int(task["num_gpu"]) * int(task["gpu_milli"]) // 10
+
+
+def churn(nodes=50, pods=3000, load=0.95, seed=1, distinct=False, **device_options):
+    """Pods come at random and live an hour on average, on nodes of 8 GPUs and 8 NICs. It ends with the last arrival.
+
+    A quarter ask for a share of a GPU, a quarter for 1 to 8 GPUs, and the rest for those with NICs or VFs.
+    """
+    rng = Random(seed)
+    for number in range(nodes):
+        room = {"cpu": 192, "memory": "2Ti", "pods": 250, GPU: 8, CORE: 800, RATIO: 800, RDMA: 800}
+        yield 0, "ADDED", node(f"node-{number:05}", room=room)
+        yield 0, "ADDED", device(f"node-{number:05}", **{"vfs": 4} | device_options)
+
+    requests = [_request(rng) for _ in range(pods)]
+    mean_gap = sum(gpus for gpus, _, _ in requests) / pods * MEAN_LIFE_SECONDS / (load * 8 * nodes)
+    second, events = 0.0, []
+    for number, (gpus, asked, annotations) in enumerate(requests):
+        second += rng.expovariate(1 / mean_gap)
+        host = {"cpu": f"{int(12_000 * gpus) + distinct * (number % 1000)}m"}
+        host["memory"] = f"{int(96 * 2**20 * gpus) + distinct * number}Ki"
+        item = job(f"job-{number:06}", asked | host, annotations)
+        events += (second, "ADDED", item), (second + 1 + rng.expovariate(1 / MEAN_LIFE_SECONDS), "DELETED", item)
+    yield from sorted((event for event in events if event[0] <= second), key=lambda event: event[0])
+
+
+def _request(rng):
+    kind, gpus = rng.randrange(4), rng.choices((1, 2, 4, 8), (45, 30, 17, 8))[0]
+    scope, share = rng.choice((JOINT, SAME_PCIE)), rng.choice((25, 50, 75))
+    return (
+        (share / 100, {CORE: share, RATIO: share}, {}),
+        (gpus, {GPU: gpus}, {}),
+        (gpus, {GPU: gpus, RDMA: 100 * gpus}, scope),
+        (gpus, {GPU: gpus, RDMA: 1}, scope | VF),
+    )[kind]
