@@ -100,14 +100,17 @@ class TestRetry:
         assert cluster.last.message == f"No node can take {GPU} 1: cordoned on 1 node; {FULL} on 1 node."
         assert cluster.delete(node("b")) == [f"x waits: {FULL}"]
 
-    def test_only_the_node_that_gained_room_is_looked_at(self):
+    def test_room_that_is_no_news_to_waiting_pods_has_no_node_scored_for_them(self):
         nodes = [item for number in range(30) for item in server(f"n{number}", "g")]
         small = [pod(f"small-{number}", {"cpu": "1m"}, nodeName=f"n{number}") for number in range(30)]
-        cluster = Cluster(*nodes, *(pod(f"huge-{number}", {GPU: 2}) for number in range(50)), *small)
+        cluster = Cluster(
+            *nodes, *(pod(f"huge-{number}", {GPU: 2, "memory": 1 + number}) for number in range(50)), *small
+        )
         before = cluster.engine.counters.nodes_scored
 
         assert cluster.instant(("DELETED", small[3]), ("ADDED", pod("more", {"cpu": "2m"}, nodeName="n3"))) == []
-        assert (before, cluster.engine.counters.nodes_scored) == (30, 31)
+        assert cluster.engine.counters.nodes_scored == before
+        assert cluster.engine.counters.device_states_checked == 1
 
     def test_nodes_in_one_state_are_checked_once(self):
         servers = (item for number in range(200) for item in server(f"n{number}"))

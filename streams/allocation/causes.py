@@ -17,6 +17,7 @@ NOT_SAME_PCIE = "free devices not in the same PCIe groups"
 INVALID_REQUEST = "invalid device request"
 UNSUPPORTED = "unsupported constraint"
 HELD_ROOM = "held room not yet free"
+_REPELLED_BY = "unsupported anti-affinity of "
 
 
 def untolerated(taint: Taint) -> str:
@@ -48,4 +49,9 @@ def out_of_scope(scope: str) -> str:
 
 
 def repelled_by(pod_name: str) -> str:
-    return f"unsupported anti-affinity of {pod_name}"
+    return _REPELLED_BY + pod_name
+
+
+def is_the_pods_own(cause: str) -> bool:
+    """No room can mend it."""
+    return cause in (INVALID_REQUEST, UNSUPPORTED) or cause.startswith(_REPELLED_BY)

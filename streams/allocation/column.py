@@ -1,5 +1,6 @@
 """The scores of every node for one request, of which only those of nodes that changed are worked out again."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,10 @@ class Request(NamedTuple):
     demand: Demand
     size: Size
 
-    @staticmethod
-    def of(demand: Demand) -> "Request":
-        return Request(demand._replace(totals=()), size_of(demand))
+
+@lru_cache(maxsize=4096)
+def request_of(demand: Demand) -> Request:
+    return Request(Demand((), demand.ports, demand.devices), size_of(demand))
 
 
 class Column:

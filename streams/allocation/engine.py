@@ -5,6 +5,7 @@ Apply the events of an instant in any order, then tick until the engine is no lo
 
 import heapq
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from streams.allocation.placer import Placer
 from streams.allocation.plan import Plan
 from streams.allocation.refusal import Refusal, no_room, own_objection
 from streams.allocation.rows import load_rows
+from streams.allocation.sieve import Sieve
 from streams.allocation.state import State
 from streams.model.decision import Decision, DecisionType
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
@@ -44,6 +46,7 @@ class Engine:
         self._table = NodeTable(self.state.ledger)
         self.placer = Placer(self._table, policy.packing, self.state.learner)
         self._holds = Holds(self.state, self.placer)
+        self._sieve_for = partial(Sieve, self._table, self.placer)
         self.counters = self.placer.counters
         self._refusals: dict[Shape, Refusal] = {}  # a cache, until any node changes
         self._refused_at = 0
@@ -198,7 +201,7 @@ class Engine:
             self.state.drop_undo(undo.uid)
             where = {"node": undo.grant.node, "devices": undo.grant.devices}
             yield self._decision("unreserve", time, undo.pod, undo.uid, reason=undo.reason, **where)
-        swept = ((entry, self._answer(entry)) for entry in self.state.queue.sweep())
+        swept = ((entry, self._answer(entry)) for entry in self.state.queue.sweep(self._sieve_for))
         for entry, answer in chain(self._holds.settle(), swept):
             pod = entry.pod
             if isinstance(answer, Grant):
@@ -215,13 +218,13 @@ class Engine:
     def _answer(self, entry: Entry) -> Grant | Refusal | None:
         """None if the nodes that gained room have nothing new to say to a pod that was refused."""
         retry, shape = self.state.queue.retry, entry.pod.shape
-        # An objection of the pod's own must be told, since it may not hold for the rest of its line.
-        if not entry.tried or retry.review or own_objection(entry.pod, self.state.ledger):
+        if not entry.tried or retry.review:
             return self.try_pod(entry.pod)
         found = self.placer.causes_on(shape, retry.nodes)
         if found is None:
             if grant := self._place(entry.pod):
-                return grant
+                # An objection of the pod's own must be told, since it may not hold for the rest of its line.
+                return self.try_pod(entry.pod) if own_objection(entry.pod, self.state.ledger) else grant
             found = self.placer.causes_on(shape, retry.nodes)
         return None if found is not None and found <= (entry.causes or set()) else self.try_pod(entry.pod)
 

@@ -1,6 +1,7 @@
 """The checks that come before the devices, each one a comparison: a node must have at least so much."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from streams.allocation import causes
@@ -24,15 +25,17 @@ class Gate(NamedTuple):
     cause: str
 
 
-def fence_gates(demand: Demand) -> Iterator[Gate]:
+def _fence_gates(demand: Demand) -> Iterator[Gate]:
     yield Gate(Measure(ALL, causes.fenced(ALL)), 1, causes.fenced(ALL))
     for ask in demand.devices.asks if demand.devices else ():
         for cause in (causes.UNREADABLE_DEVICE, causes.fenced(ask.kind)):
             yield Gate(Measure(ask.kind, cause), 1, cause)
 
 
-def total_gates(demand: Demand) -> list[Gate]:
-    return [Gate(Measure(name), amount, causes.insufficient(name)) for name, amount in demand.totals]
+@lru_cache(maxsize=4096)
+def gates_of(demand: Demand, with_fences: bool) -> list[Gate]:
+    totals = [Gate(Measure(name), amount, causes.insufficient(name)) for name, amount in demand.totals]
+    return [*_fence_gates(demand), *totals] if with_fences else totals
 
 
 def port_objection(room: Room, demand: Demand) -> str | None:
@@ -41,7 +44,7 @@ def port_objection(room: Room, demand: Demand) -> str | None:
 
 
 def objection_before_devices(room: Room, demand: Demand) -> str | None:
-    for measure, least, cause in fence_gates(demand) if room.fences else ():
+    for measure, least, cause in _fence_gates(demand) if room.fences else ():
         if measure.of(room) < least:
             return cause
     for name, amount in demand.totals:

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from streams.allocation.account import Account
 from streams.allocation.admission import Admission, admit
 from streams.allocation.capacity import Mask
-from streams.allocation.column import Column, Request
+from streams.allocation.column import Column, request_of
 from streams.allocation.filters import Counters, Filter, has_secondary
-from streams.allocation.gates import Gate, fence_gates, objection_before_devices, total_gates
+from streams.allocation.gates import gates_of, objection_before_devices
 from streams.allocation.grant import Grant, make_grant
 from streams.allocation.node_table import NodeTable
 from streams.allocation.packing.fragmentation import Fragmentation
@@ -27,18 +26,6 @@ _MOST_COLUMNS = 2**14
 _FIXED: dict[str, Packing] = {"binpack": Binpack(), "spread": Spread()}
 
 
-class _Needs(NamedTuple):
-    request: Request
-    totals: list[Gate]
-    fences_and_totals: list[Gate]
-
-
-@lru_cache(maxsize=4096)
-def _needs_of(demand: Demand) -> _Needs:
-    totals = total_gates(demand)
-    return _Needs(Request.of(demand), totals, [*fence_gates(demand), *totals])
-
-
 class Placer:
     def __init__(self, table: NodeTable, packing: str, learner: Learner) -> None:
         self.counters = Counters()
@@ -50,7 +37,7 @@ class Placer:
 
     def place(self, shape: Shape, avoided: Sequence[str] = ()) -> Grant | None:
         """The best grant. The ledger is left as it is."""
-        admission, gates, column = self._look_up(shape)
+        admission, column = self._look_up(shape)
         table, request = self._table, shape.demand.devices
         passed = ~table.named(avoided) if avoided else None
         checked: dict[int, Choice | str] = {}
@@ -59,8 +46,8 @@ class Placer:
             # The best node mostly passes the gates, and then the others need not be put through them.
             if objection_before_devices(account.room, shape.demand):
                 passed = admission.admits if passed is None else passed
-                for measure, least, _ in gates:
-                    passed = passed & (table.capacity.measured(measure) >= least)
+                for _, opened in self._gates(shape.demand):
+                    passed = passed & opened
                 continue
             if not request or not (state := account.room.devices):
                 return Grant(account.row.name)
@@ -120,21 +107,25 @@ class Placer:
 
     def _refusals(self, shape: Shape, among: Mask | None = None) -> list[tuple[str, Mask]]:
         """Each node that refuses the shape, under its first cause."""
-        admission, gates, column = self._look_up(shape)
+        admission, column = self._look_up(shape)
         found, passed = list(admission.refused.items()), admission.admits
         if among is not None:
             found, passed = [(cause, nodes & among) for cause, nodes in found], passed & among
-        for measure, least, cause in gates:
-            before, passed = passed, passed & (self._table.capacity.measured(measure) >= least)
+        for cause, opened in self._gates(shape.demand):
+            before, passed = passed, passed & opened
             found.append((cause, before ^ passed))
         return found + column.refusals(passed)
 
-    def _look_up(self, shape: Shape) -> tuple[Admission, list[Gate], Column]:
-        admission, needs = self._admission(shape), _needs_of(shape.demand)
-        gates = needs.fences_and_totals if self._table.capacity.fenced else needs.totals
-        column = self._columns(needs.request)
+    def _gates(self, demand: Demand) -> list[tuple[str, Mask]]:
+        """The cause of each gate, and the nodes that it lets through."""
+        free = self._table.capacity
+        gates = gates_of(demand, with_fences=bool(free.fenced))
+        return [(cause, free.measured(measure) >= least) for measure, least, cause in gates]
+
+    def _look_up(self, shape: Shape) -> tuple[Admission, Column]:
+        admission, column = self._admission(shape), self._columns(request_of(shape.demand))
         column.refresh()
-        return admission, gates, column
+        return admission, column
 
     def _admission(self, shape: Shape) -> Admission:
         self._catch_up()

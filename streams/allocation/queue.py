@@ -2,14 +2,15 @@
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from streams.allocation.backlog import Backlog, Likeness, Position
 from streams.allocation.entry import Entry
-from streams.model.pod import Pod, Shape
+from streams.allocation.sieve import Sieve
+from streams.model.pod import Pod
 
-Position = tuple[int, int, str, str, str]
-_Likeness = tuple[Shape, frozenset[str] | None]
+_UNTOLD: frozenset[str] = frozenset()
 
 
 def position(pod: Pod) -> Position:
@@ -34,8 +35,9 @@ class Queue:
     def __init__(self) -> None:
         self.retry = Retry()
         self._entries: dict[str, Entry] = {}
-        self._untried: dict[_Likeness, list[Position]] = {}
-        self._refused: dict[_Likeness, list[Position]] = {}
+        self._untried: dict[Likeness, list[Position]] = {}
+        self._refused: dict[Likeness, list[Position]] = {}
+        self._backlog = Backlog()
 
     @property
     def busy(self) -> bool:
@@ -56,13 +58,19 @@ class Queue:
     def add(self, entry: Entry) -> None:
         self._entries[entry.pod.uid] = entry
         lines, likeness = self._line_of(entry)
-        insort(lines.setdefault(likeness, []), position(entry.pod))
+        line = lines.setdefault(likeness, [])
+        head = line[0] if line else None
+        insort(line, position(entry.pod))
+        if entry.tried and line[0] is not head:
+            self._backlog.move_head(likeness, head, line[0])
 
     def discard(self, uid: str) -> None:
         if entry := self._entries.pop(uid, None):
             lines, likeness = self._line_of(entry)
             line = lines[likeness]
-            del line[bisect_left(line, position(entry.pod))]
+            left = line.pop(place := bisect_left(line, position(entry.pod)))
+            if entry.tried and not place:
+                self._backlog.move_head(likeness, left, line[0] if line else None)
             if not line:
                 del lines[likeness]
 
@@ -71,28 +79,31 @@ class Queue:
         self.retry.review |= review
         self.retry.reached = None
 
-    def sweep(self) -> Iterator[Entry]:
+    def sweep(self, sieve_for: Callable[[Backlog, set[str]], Sieve]) -> Iterator[Entry]:
         """The pods to try, in order. The caller moves or removes each, or leaves it to skip its line.
 
         A sweep that is abandoned goes on from the same place next time.
         """
-        retry = self.retry
-        heads = [(line[0], False, line) for line in self._untried.values()]
-        if retry.nodes:
-            heads += [(line[0], True, line) for line in self._refused.values()]
-        heapq.heapify(heads)
-        while heads:
-            head, refused, line = heapq.heappop(heads)
+        retry, backlog = self.retry, self._backlog
+        untried = [(line[0], line) for line in self._untried.values()]
+        heapq.heapify(untried)
+        retried: Backlog | Sieve | None = None
+        if retry.nodes and backlog:
+            retried = backlog if retry.review else sieve_for(backlog, retry.nodes)
+        while True:
             # A line that starts with a pod of this sweep has had its answer.
-            if refused and retry.reached and line[0] <= retry.reached:
-                continue
+            head, line = retried.first_after(retry.reached) if retried else None, None
+            if untried and (head is None or untried[0][0] < head):
+                head, line = heapq.heappop(untried)
+            if head is None:
+                break
             retry.reached = max(head, retry.reached or head)
             yield self._entries[head[-1]]
             if line and line[0] != head:
-                heapq.heappush(heads, (line[0], refused, line))
+                heapq.heappush(untried, (line[0], line))
         self.retry = Retry()
 
-    def _line_of(self, entry: Entry) -> tuple[dict[_Likeness, list[Position]], _Likeness]:
+    def _line_of(self, entry: Entry) -> tuple[dict[Likeness, list[Position]], Likeness]:
         if entry.tried:
-            return self._refused, (entry.pod.shape, entry.causes)
-        return self._untried, (entry.pod.shape, None)
+            return self._refused, Likeness(entry.pod.shape, entry.causes or _UNTOLD)
+        return self._untried, Likeness(entry.pod.shape, _UNTOLD)

@@ -1,6 +1,7 @@
 """What a pod asks of each device type, from its resource names and Koordinator's annotations."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from streams.model import names
@@ -9,6 +10,7 @@ from streams.model.quantity import amount
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector
 
+_ANNOTATIONS = (names.ALLOCATE_HINT, names.JOINT_ALLOCATE, names.PARTITION_SPEC)
 _HINT_KEYS = ("selector", "vfSelector", "allocateStrategy", "exclusivePolicy", "requiredTopologyScope")
 
 
@@ -52,13 +54,17 @@ class DeviceRequest(NamedTuple):
 
 def read_device_request(totals: Totals, annotations: Mapping[str, str]) -> DeviceRequest | None:
     """None if the pod asks for no device. Raises Invalid for a request that no node can meet."""
-    by_type: dict[str, dict[str, int]] = {}
-    for name, value in totals:
-        if kind := names.TYPE_OF_RESOURCE.get(name):
-            by_type.setdefault(kind, {})[name] = value
-    if not by_type:
+    if not (asked := tuple(pair for pair in totals if pair[0] in names.TYPE_OF_RESOURCE)):
         return None
+    return _request(asked, tuple((key, annotations[key]) for key in _ANNOTATIONS if key in annotations))
 
+
+@lru_cache(maxsize=1024)
+def _request(asked: Totals, given: tuple[tuple[str, str], ...]) -> DeviceRequest:
+    annotations = dict(given)
+    by_type: dict[str, dict[str, int]] = {}
+    for name, value in asked:
+        by_type.setdefault(names.TYPE_OF_RESOURCE[name], {})[name] = value
     hints = _hints(annotations)
     asks = tuple(_ask(kind, by_type[kind], hints.get(kind)) for kind in names.DEVICE_TYPES if kind in by_type)
     joint, same_pcie = _joint(annotations, asks)

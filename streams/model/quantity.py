@@ -1,6 +1,5 @@
 """Kubernetes quantities, held as whole numbers: millicores for CPU, units for the rest."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -30,10 +29,13 @@ def _amount(resource: str, spelled: str) -> int:
     match = _FORM.fullmatch(spelled.strip())
     if not match or (match[3] or "") not in _SCALES:
         raise Invalid(f"{resource}: {shown(spelled)} is not a quantity such as 2, 500m or 16Gi")
-    exact = Fraction(match[1]) * Fraction(10) ** int(match[2] or 0) * _SCALES[match[3] or ""]
-    if exact.denominator != 1 and resource in names.TYPE_OF_RESOURCE and resource != names.GPU_MEMORY:
+    whole, _, decimals = match[1].partition(".")
+    power, scale = int(match[2] or 0) - len(decimals), _SCALES[match[3] or ""]
+    numerator = int(whole + decimals) * scale.numerator * 10 ** max(0, power)
+    denominator = scale.denominator * 10 ** max(0, -power)
+    if numerator % denominator and resource in names.TYPE_OF_RESOURCE and resource != names.GPU_MEMORY:
         raise Invalid(f"{resource}: {shown(spelled)} must be a whole number")
-    rounded = math.ceil(exact * 1000 if resource == "cpu" else exact)
+    rounded: int = -(-numerator * (1000 if resource == "cpu" else 1) // denominator)
     if rounded > LARGEST:
         raise Invalid(f"{resource}: {shown(spelled)} is too large")
     return rounded

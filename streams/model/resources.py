@@ -1,5 +1,6 @@
 """What a pod takes of its node's totals and ports, by Kubernetes' rules."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streams.model import names
@@ -24,7 +25,7 @@ class HostPort(NamedTuple):
 
 
 def read_totals(spec: Json, status: Json) -> Totals:
-    """The larger of the running phase and each init step, plus overhead. Devices come first."""
+    """The larger of the running phase and each init step, plus overhead."""
     actual = _actual_requests(status)
     running: dict[str, int] = {}
     peak: dict[str, int] = {}
@@ -40,8 +41,12 @@ def read_totals(spec: Json, status: Json) -> Totals:
         limits = amounts(pod_level.get("limits"), "spec.resources.limits")
         totals = limits | totals | amounts(pod_level.get("requests"), "spec.resources.requests")
     totals = _summed(totals, amounts(spec.get("overhead"), "spec.overhead")) | {"pods": 1}
-    ordered = sorted(totals, key=lambda name: (names.TYPE_OF_RESOURCE.get(name, "~"), name))
-    return tuple((name, totals[name]) for name in ordered if totals[name])
+    return tuple((name, totals[name]) for name in in_checking_order(totals) if totals[name])
+
+
+def in_checking_order(resources: Iterable[str]) -> list[str]:
+    """Devices come first, since theirs is the shortage that a user wants to hear of."""
+    return sorted(resources, key=lambda name: (names.TYPE_OF_RESOURCE.get(name, "~"), name))
 
 
 def read_host_ports(spec: Json) -> tuple[HostPort, ...]:

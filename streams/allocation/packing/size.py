@@ -1,5 +1,6 @@
 """A demand as packing sees it. Amounts are rounded, so that near-equal pods share their scores."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from streams.model import names
@@ -28,6 +29,7 @@ class Size(NamedTuple):
         return self.share or max(1, min(100, -(-100 * self.gpu_memory // max(1, gpu_memory))))
 
 
+@lru_cache(maxsize=4096)
 def size_of(demand: Demand) -> Size:
     totals = dict(demand.totals)
     asks = demand.devices.asks if demand.devices else ()

@@ -1,0 +1,49 @@
+"""Which refused pods are worth another try, given the nodes that gained room."""
+
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+
+from streams.allocation import causes
+from streams.allocation.backlog import Backlog, Likeness, Position
+from streams.allocation.capacity import Integers, Mask
+from streams.allocation.gates import port_objection
+from streams.allocation.node_table import NodeTable
+from streams.allocation.placer import Placer
+from streams.allocation.room import Room
+
+
+class Sieve:
+    """For one sweep of the queue. A line that is made during it has had its answer, so it need not be seen."""
+
+    def __init__(self, table: NodeTable, placer: Placer, backlog: Backlog, nodes: Collection[str]) -> None:
+        table.catch_up()
+        self._table, self._placer, self._backlog = table, placer, backlog
+        (self._slots,) = table.named(nodes).nonzero()
+        self._stirred: dict[int, Mask] = {}  # by slot
+        self._stirs: Integers = np.zeros(backlog.size, np.int64)  # how many nodes stir each line
+        self._version = 0
+
+    def first_after(self, reached: Position | None) -> Position | None:
+        """The head of the next line that any of the nodes, as they are now, has news for."""
+        table, backlog = self._table, self._backlog
+        if backlog.first_after(reached) is None:
+            return None
+        table.catch_up()
+        changed, self._version = self._slots[table.versions[self._slots] > self._version], table.version
+        for slot in changed.tolist():
+            account = table.accounts[slot]
+            tests = partial(self._concerns, account.row.name), partial(self._is_news, account.room)
+            self._stirs -= self._stirred.get(slot, 0)
+            self._stirred[slot] = backlog.stirred_by(account.room, *tests)[: len(self._stirs)]
+            self._stirs += self._stirred[slot]
+        return backlog.first_after(reached, self._stirs > 0)
+
+    def _concerns(self, node: str, family: Likeness) -> bool:
+        return not any(map(causes.is_the_pods_own, family.told)) and self._placer.admits(family.shape, node)
+
+    def _is_news(self, room: Room, family: Likeness) -> bool:
+        demand = family.shape.demand
+        verdict = port_objection(room, demand) or self._placer.filter.offer(room.devices, demand.devices)
+        return not isinstance(verdict, str) or verdict not in family.told
