@@ -15,6 +15,8 @@ from faust.types import TP
 Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
 
 _SETTLE_POLL_SECONDS = 0.02
+# A fetch leaves out the partitions whose records are still unread, and holds up the next until it is answered.
+_FETCH_WAIT_MS = 100
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -22,6 +24,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         """Faust reads only what is committed if it runs the transactions itself, and has no setting for it."""
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
+        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         return consumer
 
 
