@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-install servers clean
+.PHONY: demo test bench lint check-install servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
@@ -13,6 +13,17 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+bench: $(VENV)/.installed-bench
+	@test -d "$(OPENB)" || { echo "usage: make bench OPENB=FOLDER (the trace; see docs/benchmarks.md)"; exit 2; }
+	$(BIN)/python -m benchmarks.packing "$(OPENB)" --plot build/packing.svg
+	$(BIN)/python -m benchmarks.waits
+	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
+	$(BIN)/python -m benchmarks.well_planned
+	$(BIN)/python -m benchmarks.match_first
+	tests/servers/fetch
+	$(BIN)/python -m benchmarks.binding
+	$(BIN)/python -m benchmarks.handover
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +45,6 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
-from tests.objects import CORE, GPU, JOINT, MODEL, RATIO, RDMA, REQUIRED, SAME_PCIE, VF, device, node, owned, pod
+from tests.objects import CORE, EVEN, GPU, JOINT, MODEL, RATIO, RDMA, REQUIRED, SAME_PCIE, VF, device, node, owned, pod
 
 OFFERED_PERCENT = 130
 MEAN_LIFE_SECONDS = 3600
@@ -76,8 +76,8 @@ def _percent(task):
     return int(task["num_gpu"]) * int(task["gpu_milli"]) // 10
 
 
-def churn(nodes=50, pods=3000, load=0.95, seed=1, distinct=False, **device_options):
-    """Pods come at random and live an hour on average, on nodes of 8 GPUs and 8 NICs. It ends with the last arrival.
+def churn(nodes=50, pods=3000, load=0.95, seed=1, distinct=False, layouts=(EVEN,), **device_options):
+    """Pods come at random and live an hour on average, on nodes of 8 GPUs. It ends with the last arrival.
 
     A quarter ask for a share of a GPU, a quarter for 1 to 8 GPUs, and the rest for those with NICs or VFs.
     """
@@ -85,7 +85,7 @@ def churn(nodes=50, pods=3000, load=0.95, seed=1, distinct=False, **device_optio
     for number in range(nodes):
         room = {"cpu": 192, "memory": "2Ti", "pods": 250, GPU: 8, CORE: 800, RATIO: 800, RDMA: 800}
         yield 0, "ADDED", node(f"node-{number:05}", room=room)
-        yield 0, "ADDED", device(f"node-{number:05}", **{"vfs": 4} | device_options)
+        yield 0, "ADDED", device(f"node-{number:05}", layouts[number % len(layouts)], **{"vfs": 4} | device_options)
 
     requests = [_request(rng) for _ in range(pods)]
     mean_gap = sum(gpus for gpus, _, _ in requests) / pods * MEAN_LIFE_SECONDS / (load * 8 * nodes)

@@ -19,6 +19,7 @@ from streams.model.policy import Policy
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 from tests import objects
+from topostream.cli import collect_seldom
 
 PODS_PER_NODE = 50
 REPEATS = 5
@@ -67,7 +68,7 @@ def timed(order: Callable[[Engine, int], Round], engine: Engine) -> tuple[float,
 
 
 def main(pods: int = 100_000) -> None:
-    gc.set_threshold(50_000, 20, 100)  # as the command does
+    collect_seldom()
     engine = cluster(pods)
     runs = [(timed(run_round, engine), timed(filter_first, engine)) for _ in range(REPEATS)]
     (_, fast), (_, slow) = runs[0]

@@ -131,11 +131,15 @@ for command in (live_commands.run, live_commands.tail, live_commands.record):
     app.command()(command)
 
 
+def collect_seldom() -> None:
+    """Nearly all that we make lives long or dies by its reference count; frequent collections only pause us."""
+    gc.set_threshold(50_000, 20, 100)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Nearly all that we make lives long or dies by its reference count; frequent collections only pause us.
-    gc.set_threshold(50_000, 20, 100)
+    collect_seldom()
     # Unwinding, unlike the default, removes an unfinished --out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app(prog_name="topostream")

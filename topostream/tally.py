@@ -41,9 +41,10 @@ class Tally:
         self._events += instant.events
         self._overlap_count += len(instant.overlaps)
         self._overlaps += instant.overlaps[: MOST_LISTED - len(self._overlaps)]
-        self._ended_waiting += sum(self._waiting_since.pop(uid, None) is not None for uid in instant.ended)
         self._replacements.update(instant.replacements)
-        self._replacements.difference_update(instant.ended)
+        for uid in instant.ended:
+            self._ended_waiting += self._waiting_since.pop(uid, None) is not None
+            self._replacements.discard(uid)
         for decision in instant.decisions:
             self._decisions[decision.type] += 1
             if decision.type == "unschedulable":

@@ -12,6 +12,7 @@ from streams.allocation import causes
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.room import Room
 from streams.model.pod import Shape
+from streams.model.quantity import LARGEST
 from streams.model.resources import in_checking_order
 
 Position = tuple[int, int, str, str, str]
@@ -107,7 +108,8 @@ class Backlog:
                 self._resources = {name: self._resources[name] for name in in_checking_order(self._resources)}
             self._askers[name] += 1
             amounts, untold = self._resources[name]
-            amounts[index], untold[index] = amount, causes.insufficient(name) not in likeness.told
+            amounts[index] = min(amount, LARGEST)
+            untold[index] = causes.insufficient(name) not in likeness.told
         if (number := self._numbers.get(family := likeness.family)) is None:
             number = next(free for free in range(len(self._families) + 1, 0, -1) if free not in self._families)
             self._numbers[family], self._families[number] = number, family

@@ -1,7 +1,8 @@
-"""What is free on each node, as arrays with a row for each slot."""
+"""What is free on each node, as an array with a row for each slot."""
 
 from collections import Counter
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from streams.model.quantity import LARGEST
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# The fields of `Capacity.nodes`. Per cents count 100 for each device.
+# A node's fields. Per cents count 100 for each device.
 (
     GPU_FREE,
     BESIDE_NIC,  # the part of that which is beside a NIC with room
@@ -33,8 +34,9 @@ Mask = NDArray[np.bool_]
 ) = range(FIELDS := 12)
 WHOLE_CLAIM = 2**11
 
-# The fields of `Capacity.gpus`: the most that a request may ask of each healthy GPU, or -1 if there is none.
-SHARE, CORE, BYTES = range(3)
+# Then, for each healthy GPU, the most that a request may ask of it; -1 where the node has no more.
+_GPU_FIELDS = 3
+SHARES, CORES, BYTES = (slice(FIELDS + field, None, _GPU_FIELDS) for field in range(_GPU_FIELDS))
 
 _MOST_PERCENT = 2**15
 _MOST_MEASURES = 64
@@ -45,62 +47,68 @@ class Capacity:
     def __init__(self) -> None:
         self.rooms: dict[int, Room] = {}
         self.fenced: set[int] = set()
-        self.nodes: Integers = np.zeros((0, FIELDS), np.int64)
-        self.gpus: Integers = np.zeros((0, 3, 1), np.int64)  # by slot, field and GPU
+        self.needing_search: set[int] = set()
+        self._width = 1  # the most healthy GPUs of any node
+        self._rows: Integers = np.zeros((0, FIELDS + _GPU_FIELDS * self._width), np.int64)
         self._measured: dict[Measure, Integers] = {}
+        self._unmeasured: set[int] = set()
 
     def grow(self, slots: int) -> None:
-        self.nodes = np.pad(self.nodes, ((0, slots), (0, 0)))
-        self.gpus = np.pad(self.gpus, ((0, slots), (0, 0), (0, 0)))
+        self._rows = np.pad(self._rows, ((0, slots), (0, 0)))
         self._measured.clear()
 
     def set(self, slot: int, room: Room) -> None:
+        state, allocatable = room.devices, room.allocatable
+        self.clear(slot)
         self.rooms[slot] = room
-        (self.fenced.add if room.fences else self.fenced.discard)(slot)
-        for measure, amounts in self._measured.items():
-            amounts[slot] = measure.of(room)
-        state, width = room.devices, self.gpus.shape[2]
-        if state and len(state.layout.healthy_gpus) > width:
-            more, width = len(state.layout.healthy_gpus) - width, len(state.layout.healthy_gpus)
-            self.gpus = np.pad(self.gpus, ((0, 0), (0, 0), (0, more)), constant_values=-1)
-        if state:
-            limits, gpu_free, beside_nic, nic_free, idle = _summary(state, width)
-            self.gpus[slot] = limits
-        else:
-            gpu_free = beside_nic = min(_MOST_PERCENT, room.gpu_percent_free)
-            nic_free, idle = min(_MOST_PERCENT, room.free(names.SHARE_RESOURCE[names.RDMA])), gpu_free // 100
-            beside_nic = beside_nic if nic_free else 0
-            self.gpus[slot] = -1
-        cpu, memory = room.allocatable.get("cpu", 0), room.allocatable.get("memory", 0)
-        self.nodes[slot] = (
+        self._unmeasured.add(slot)
+        if room.fences:
+            self.fenced.add(slot)
+        if needs_search := not state or state.layout.must_partition:
+            self.needing_search.add(slot)
+        healthy = len(state.layout.healthy_gpus) if state else 0
+        if healthy > self._width:
+            more, self._width = _GPU_FIELDS * (healthy - self._width), healthy
+            self._rows = np.pad(self._rows, ((0, 0), (0, more)), constant_values=-1)
+        limits, gpu_free, beside_nic, nic_free, idle = _summary(state) if state else _summary_of_totals(room)
+        self._rows[slot] = (
             gpu_free,
             beside_nic,
             nic_free,
             min(MOST, room.free("cpu")),
             min(MOST, room.free("memory") // MEMORY_UNIT),
             min(_MOST_PERCENT, room.gpu_percent),
-            min(MOST, cpu),
-            min(MOST, memory // MEMORY_UNIT),
+            min(MOST, allocatable.get("cpu", 0)),
+            min(MOST, allocatable.get("memory", 0) // MEMORY_UNIT),
             WHOLE_CLAIM * idle // ((room.gpu_pods + 1) * (room.gpu_pods + 2)),
             WHOLE_CLAIM // (room.gpu_pods + 2),
-            len(state.layout.healthy_gpus) if state else 0,
-            not state or state.layout.must_partition,
+            healthy,
+            needs_search,
+            *limits,
+            *_NO_GPU * (self._width - healthy),
         )
 
     def clear(self, slot: int) -> None:
-        del self.rooms[slot]
+        self.rooms.pop(slot, None)
         self.fenced.discard(slot)
+        self.needing_search.discard(slot)
 
-    def of(self, slots: Integers) -> tuple[Integers, Integers]:
-        """Their parts of `nodes` and `gpus`, with the slot last, which is the quicker way round for arithmetic."""
-        return self.nodes.take(slots, axis=0).T.copy(), self.gpus.take(slots, axis=0).transpose(1, 2, 0).copy()
+    def field(self, field: int) -> Integers:
+        return self._rows[:, field]
+
+    def of(self, slots: Integers) -> Integers:
+        """By field and then by slot, which is the quicker way round for arithmetic."""
+        return self._rows.take(slots, axis=0).T.copy()
 
     def measured(self, measure: Measure) -> Integers:
-        """It is kept up to date from its first use."""
+        if self._unmeasured:
+            slots, self._unmeasured = [slot for slot in self._unmeasured if slot in self.rooms], set()
+            for each, known in self._measured.items():
+                known[slots] = [each.of(self.rooms[slot]) for slot in slots]
         if (amounts := self._measured.get(measure)) is None:
             if len(self._measured) >= _MOST_MEASURES:
                 self._measured.clear()
-            amounts = self._measured[measure] = np.zeros(len(self.nodes), np.int64)
+            amounts = self._measured[measure] = np.zeros(len(self._rows), np.int64)
             amounts[list(self.rooms)] = [measure.of(room) for room in self.rooms.values()]
         return amounts
 
@@ -113,18 +121,33 @@ class Capacity:
         return max(sizes, key=lambda size: (sizes[size], size), default=0)
 
 
+class _Summary(NamedTuple):
+    limits: tuple[int, ...]  # the fields of each healthy GPU in turn
+    gpu_free: int
+    beside_nic: int
+    nic_free: int
+    idle_gpus: int
+
+
 @lru_cache(maxsize=16384)
-def _summary(state: DeviceState, width: int) -> tuple[Integers, int, int, int, int]:
-    """Its part of `Capacity.gpus`, then GPU_FREE, BESIDE_NIC, NIC_FREE and the number of idle GPUs."""
-    units, free, limits = state.layout.units, state.free, []
+def _summary(state: DeviceState) -> _Summary:
+    units, free = state.layout.units, state.free
+    limits: list[int] = []
     gpu_free = beside_nic = idle = 0
     for position in state.layout.healthy_gpus:
-        limits.append(limit := _limits(free[position], units[position].capacity.memory))
-        gpu_free += limit[SHARE]
-        beside_nic += limit[SHARE] if position in state.beside_nics else 0
-        idle += limit[SHARE] == 100
+        share, _, _ = limit = _limits(free[position], units[position].capacity.memory)
+        limits += limit
+        gpu_free += share
+        beside_nic += share if position in state.beside_nics else 0
+        idle += share == 100
     nic_free = sum(max(0, min(100, free[position].share)) for position in state.layout.gpus_by_nic)
-    return np.array(limits + [_NO_GPU] * (width - len(limits)), np.int64).T, gpu_free, beside_nic, nic_free, idle
+    return _Summary(tuple(limits), gpu_free, beside_nic, nic_free, idle)
+
+
+def _summary_of_totals(room: Room) -> _Summary:
+    gpu_free = min(_MOST_PERCENT, room.gpu_percent_free)
+    nic_free = min(_MOST_PERCENT, room.free(names.SHARE_RESOURCE[names.RDMA]))
+    return _Summary((), gpu_free, gpu_free if nic_free else 0, nic_free, gpu_free // 100)
 
 
 @lru_cache(maxsize=4096)

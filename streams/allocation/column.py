@@ -12,7 +12,7 @@ from streams.allocation.filters import Filter, is_plain
 from streams.allocation.gates import port_objection
 from streams.allocation.node_table import NodeTable
 from streams.allocation.packing.scores import PACKING_BITS, Packing
-from streams.allocation.packing.size import Size, at_least, size_of
+from streams.allocation.packing.size import Size, size_of
 from streams.allocation.search.alignment import Alignment
 from streams.model import names
 from streams.model.pod import Demand
@@ -50,7 +50,7 @@ class Column:
         self._causes = [""]
         self._demand, self._table, self._filter = request.demand, table, devices
         self._scorer = packing.scorer(request.size)
-        self._least_host = np.array([[at_least(request.size.cpu)], [at_least(request.size.memory)]], np.int64)
+        self._least_cpu, self._least_memory = request.size.cpu, request.size.memory
         asked, ports = request.demand.devices, request.demand.ports
         self._gpu = gpu = asked.gpu if asked else None
         self._countable = bool(gpu and gpu.number and not gpu.selector and gpu.vf_selector is None and not ports)
@@ -76,34 +76,36 @@ class Column:
         """Each cause with its nodes, which may be none. `among` have passed the gates."""
         found = [(cause, among & (self.scores == ~code)) for code, cause in enumerate(self._causes) if code]
         if self._gpu and self._countable:
-            nodes, number = self._table.capacity.nodes.T, self._gpu.number or 1
+            free, number = self._table.capacity, self._gpu.number or 1
             short = among & (self.scores == _TOO_LITTLE)
-            installed = short & (nodes[capacity.GPU_TOTAL] >= min(LARGEST, 100 * number))
-            healthy = short & (nodes[capacity.HEALTHY_GPUS] >= number)
+            installed = short & (free.field(capacity.GPU_TOTAL) >= min(LARGEST, 100 * number))
+            healthy = short & (free.field(capacity.HEALTHY_GPUS) >= number)
             stages = ("installed", short ^ installed), ("healthy", installed ^ healthy), ("free", healthy)
             found += [(causes.too_few(names.GPU, stage), nodes) for stage, nodes in stages]
         return found
 
     def _score(self, slots: Integers) -> None:
-        nodes, gpus = self._table.capacity.of(slots)
-        gpu, levels = self._gpu, gpus[capacity.SHARE]
-        possible = np.logical_and.reduce(nodes[capacity.CPU_FREE : capacity.MEMORY_FREE + 1] >= self._least_host)
+        free, gpu = self._table.capacity, self._gpu
+        nodes = free.of(slots)
+        possible = (nodes[capacity.CPU_FREE] >= self._least_cpu) & (nodes[capacity.MEMORY_FREE] >= self._least_memory)
+        # Where counting GPUs cannot refuse a node, it is searched even if the count is short.
+        searched = possible & nodes[capacity.NEEDS_SEARCH] if free.needing_search else None
+        fitting = None
         if gpu:
-            fitting = levels >= gpu.share if gpu.share else gpus[capacity.BYTES] >= gpu.memory
-            fitting &= gpus[capacity.CORE] >= (gpu.core or 0)
-        else:
-            fitting = np.zeros_like(levels, np.bool_)
-        unsure = possible & nodes[capacity.NEEDS_SEARCH]
-        if gpu and self._countable:
-            possible &= np.logical_or.reduce(fitting) if gpu.number == 1 else np.add.reduce(fitting) >= gpu.number
-        (searched,) = (unsure if self._plain else unsure | possible).nonzero()
-        if not len(searched) and not np.count_nonzero(possible):
+            fitting = nodes[capacity.SHARES] >= gpu.share if gpu.share else nodes[capacity.BYTES] >= gpu.memory
+            if gpu.core:
+                fitting &= nodes[capacity.CORES] >= gpu.core
+            if self._countable:
+                possible &= np.logical_or.reduce(fitting) if gpu.number == 1 else np.add.reduce(fitting) >= gpu.number
+        if not self._plain:
+            searched = possible if searched is None else searched | possible
+        if searched is None and not np.count_nonzero(possible):
             self.scores[slots] = _TOO_LITTLE
             return
-        packing = self._scorer(slots, nodes, levels, fitting)
+        packing = self._scorer(slots, nodes, fitting)
         scores = np.where(possible, packing + _BEST_ALIGNED, _TOO_LITTLE)
-        if len(searched):
-            scores[searched] = self._searched(slots[searched], packing[searched])
+        if searched is not None and len(indices := searched.nonzero()[0]):
+            scores[indices] = self._searched(slots[indices], packing[indices])
         self.scores[slots] = scores
 
     def _searched(self, slots: Integers, packing: Integers) -> Integers:

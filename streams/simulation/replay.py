@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from connectors.logs.records import Record
 from streams.allocation.engine import Engine, Event
@@ -15,7 +16,7 @@ from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.simulation.api_server import ApiServer
 from streams.simulation.round_clock import RoundClock
-from streams.simulation.timeline import EndOfInstant, Report, instants
+from streams.simulation.timeline import EndOfInstant, Report, instants, read_ahead
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,12 @@ class Instant:
     replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
 
 
+class _End(NamedTuple):
+    time: int
+    following: int | None
+    events: int  # the lines of the instant, whether or not the engine hears of them
+
+
 class Replay:
     def __init__(self, policy: Policy, report: Report) -> None:
         self.engine = Engine(policy)
@@ -49,15 +56,16 @@ class Replay:
         self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
-        for step in instants(logs, self._report):
-            if isinstance(step, EndOfInstant):
-                yield self._finish_instant(step.time)
-                while step.following is not None and (due := self._next_timer()) is not None and due < step.following:
-                    yield self._finish_instant(due)
+        steps = self._steps(logs)
+        # An eviction changes what the log's later events mean.
+        for step in steps if self.engine.policy.descheduler.strategies else read_ahead(steps):
+            if not isinstance(step, _End):
+                self._apply(step)
                 continue
-            self._instant.events += 1
-            if event := self._api_server.accept(step):
-                self._apply(event)
+            self._instant.events = step.events
+            yield self._finish_instant(step.time)
+            while step.following is not None and (due := self._next_timer()) is not None and due < step.following:
+                yield self._finish_instant(due)
 
     def finish_moves(self) -> Iterator[Instant]:
         """After the log's end, so that each eviction is seen through. No more rounds are run."""
@@ -65,9 +73,22 @@ class Replay:
         while self._evicted:
             yield self._finish_instant(self._evicted[0][0])
 
+    def _steps(self, logs: Sequence[Iterable[Record]]) -> Iterator[Event | _End]:
+        count = 0
+        for step in instants(logs, self._report):
+            if isinstance(step, EndOfInstant):
+                yield from self._api_server.end_instant(step.time)
+                yield _End(*step, count)
+                count = 0
+                continue
+            count += 1
+            if event := self._api_server.accept(step):
+                yield event
+
     def _next_timer(self) -> int | None:
         timers = self.engine.next_timer, self._round_clock.due, self._evicted[0][0] if self._evicted else None
-        return min((timer for timer in timers if timer is not None), default=None)
+        running = [timer for timer in timers if timer is not None]
+        return min(running) if running else None
 
     def _apply(self, event: Event) -> None:
         if isinstance(event, PodEnded):
@@ -77,8 +98,6 @@ class Replay:
         self.engine.apply(event)
 
     def _finish_instant(self, now: int) -> Instant:
-        for event in self._api_server.end_instant(now):
-            self._apply(event)
         instant = self._instant
         instant.time = now
         if self._arrived_bound and self.engine.state.decisions_made:

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from connectors.logs.problems import Problem
 from connectors.logs.records import Record
@@ -12,6 +12,8 @@ from streams.model.instants import format_time, read_time
 from streams.model.pod import bound_node
 
 Report = Callable[[Problem], None]
+
+_Item = TypeVar("_Item")
 
 REORDER_WINDOW = 1000
 
@@ -33,7 +35,7 @@ class _Placed(NamedTuple):
 
 def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Record | EndOfInstant]:
     """Every record but TICKs, with a mark after each instant. Time never goes back."""
-    merged = heapq.merge(*(_in_batches(_place(log, report)) for log in logs), key=lambda placed: placed.order)
+    merged = heapq.merge(*(read_ahead(_place(log, report)) for log in logs), key=lambda placed: placed.order)
     clock: int | None = None  # of the open instant
     floor = _BEFORE_ALL  # the latest time that has passed, or that an event gave
     timed = after_tick = is_open = False
@@ -59,9 +61,9 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
         yield EndOfInstant(clock or 0)
 
 
-def _in_batches(log: Iterator[_Placed]) -> Iterator[_Placed]:
-    """Reading many lines and then scheduling many is quicker than taking turns, as the code stays in cache."""
-    while batch := list(islice(log, _READ_AHEAD)):
+def read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Making many and then using many is quicker than taking turns, as each side's code stays in cache."""
+    while batch := list(islice(items, _READ_AHEAD)):
         yield from batch
 
 

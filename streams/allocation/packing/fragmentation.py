@@ -59,17 +59,17 @@ class Fragmentation:
         else:
             weights[capacity.GPU_TOTAL] = 1  # Among equals it keeps off the nodes with GPUs, whose pods will end.
 
-        def score(slots: Integers, nodes: Integers, levels: Integers, fitting: Mask) -> Integers:
+        def score(slots: Integers, nodes: Integers, fitting: Mask | None) -> Integers:
             fillable = self._fillable(slots, nodes, before_and_after)
-            change: Integers = fillable[1] - fillable[0] - weights @ nodes
-            if is_share:
-                change -= np.minimum.reduce(np.where(fitting, gains.take(levels), worst_gain))
+            change: Integers = fillable[1] - fillable[0] - weights.dot(nodes[: capacity.FIELDS])
+            if is_share and fitting is not None:
+                change -= np.minimum.reduce(np.where(fitting, gains.take(nodes[capacity.SHARES]), worst_gain))
             return change
 
         return score
 
     def _need(self, size: Size) -> tuple[int, ...]:
-        """In the order of the fields of `Capacity.nodes`."""
+        """In the order of a node's fields."""
         percent = size.gpus * size.share_of(self._mix.gpu_memory)
         return percent, percent if size.nic_percent else 0, size.nic_percent, size.cpu, size.memory
 

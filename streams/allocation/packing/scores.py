@@ -15,8 +15,8 @@ PACKING_BITS = 36  # with the sign
 _FIELD_BITS = 12
 _FIELD_TOP = (1 << _FIELD_BITS) - 1
 
-# Given slots, their fields of `Capacity.nodes`, the per cent free on each GPU, and which GPUs fit.
-Scorer = Callable[[Integers, Integers, Integers, Mask], Integers]
+# Given slots, their fields in `Capacity`, and for a pod with GPUs which of theirs fit.
+Scorer = Callable[[Integers, Integers, Mask | None], Integers]
 
 
 class Packing(Protocol):
@@ -29,12 +29,12 @@ class Binpack:
     taste = Taste()
 
     def scorer(self, size: Size) -> Scorer:
-        def score(_: Integers, nodes: Integers, levels: Integers, fitting: Mask) -> Integers:
+        def score(_: Integers, nodes: Integers, fitting: Mask | None) -> Integers:
             # A share joins a GPU that is in use before it opens one. A pod without GPUs goes where the fewest
             # are free, so that its CPUs strand the fewest.
-            tightness = 100 - np.minimum.reduce(np.where(fitting, levels, 100))
+            least_free = 100 if fitting is None else np.minimum.reduce(np.where(fitting, nodes[capacity.SHARES], 100))
             few_gpus = np.maximum(0, _FIELD_TOP - nodes[capacity.GPU_FREE] // 2)
-            scores: Integers = (tightness << _FIELD_BITS | few_gpus) << _FIELD_BITS
+            scores: Integers = ((100 - least_free) << _FIELD_BITS | few_gpus) << _FIELD_BITS
             return scores | _FIELD_TOP - _host_left(nodes, size)
 
         return score
@@ -44,7 +44,7 @@ class Spread:
     taste = Taste(spread=True)
 
     def scorer(self, size: Size) -> Scorer:
-        def score(_: Integers, nodes: Integers, *__: object) -> Integers:
+        def score(_: Integers, nodes: Integers, __: Mask | None) -> Integers:
             free_gpus: Integers = _FIELD_TOP * nodes[capacity.GPU_FREE] // np.maximum(1, nodes[capacity.GPU_TOTAL])
             return (free_gpus << _FIELD_BITS) * bool(size.gpus) | _host_left(nodes, size)
 

@@ -1,4 +1,4 @@
-"""A demand as packing sees it. Amounts are rounded, so that near-equal pods share their scores."""
+"""A demand as packing sees it. Amounts are rounded down, so that near-equal pods share their scores."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from streams.model.pod import Demand
 MEMORY_UNIT = 2**20
 MOST = 2**36  # of any amount, so that no score overflows
 
-_SIGNIFICANT_BITS = 4
+_SIGNIFICANT_BITS = 5
 
 
 class Size(NamedTuple):
@@ -40,15 +40,11 @@ def size_of(demand: Demand) -> Size:
         _rounded(gpu.memory // MEMORY_UNIT) if gpu else 0,
         _rounded(totals.get("cpu", 0)),
         _rounded(totals.get("memory", 0) // MEMORY_UNIT),
-        _rounded(sum((ask.number or 1) * ask.share for ask in asks if ask.kind == names.RDMA)),
+        min(MOST, sum((ask.number or 1) * ask.share for ask in asks if ask.kind == names.RDMA)),
     )
 
 
-def at_least(rounded: int) -> int:
-    """No amount that is rounded to this is smaller."""
-    return rounded - (rounded >> _SIGNIFICANT_BITS)
-
-
 def _rounded(amount: int) -> int:
+    """Down, so that pods that divide a node exactly still seem to."""
     dropped = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
-    return min(MOST, (amount + (1 << dropped >> 1)) >> dropped << dropped)
+    return min(MOST, amount >> dropped << dropped)

@@ -1,0 +1,127 @@
+"""How fast topostream and kube-scheduler bind the same pods, on real servers. Run `make servers` first."""
+
+import asyncio
+import json
+import tempfile
+from contextlib import ExitStack, aclosing, contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from random import Random
+from statistics import median, quantiles
+from time import monotonic
+
+from connectors.kubernetes.api import open_api
+from connectors.kubernetes.changes import Listed
+from connectors.kubernetes.watching import Resource, Watcher
+from tests.live.stack import Stack
+from tests.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
+from tests.servers.control_plane import PATHS, ControlPlane
+from tests.servers.kafka import Kafka
+from tests.servers.processes import BIN, Process
+
+ROUNDS = 5
+NODES, BURST = 500, 1500
+TRICKLE, TRICKLE_PER_SECOND = 200, 20
+PATIENCE_SECONDS = 120
+
+
+def burst():
+    """A quarter each of shares, whole GPUs, GPUs with NICs and GPUs with VFs. They fill 70% of the GPUs."""
+    kinds = [({CORE: share, RATIO: share, "cpu": 4}, {}) for share in (25, 50, 75)]
+    for gpus in 1, 2, 4:
+        asked = {GPU: gpus, "cpu": 8 * gpus}
+        kinds += (asked, {}), (asked | {RDMA: 100 * gpus}, SAME_PCIE), (asked | {RDMA: 100 * gpus}, SAME_PCIE | VF)
+    chosen = Random(1).sample(list(islice(cycle(kinds), BURST)), BURST)
+    return [pod(f"burst-{number}", *kind) for number, kind in enumerate(chosen)]
+
+
+@contextmanager
+def topostream(kube):
+    with Kafka(kube.folder) as kafka, ExitStack() as stack:
+
+        def start():
+            stack.callback(Stack(kafka, "binding", kube.folder).run(kube.admin_kubeconfig).kill)
+
+        yield start
+
+
+@contextmanager
+def kube_scheduler(kube):
+    """With its rate limit lifted, and packing as we do, or the pods would not all fit."""
+    packing = {"type": "MostAllocated", "resources": [{"name": "cpu", "weight": 1}, {"name": GPU, "weight": 5}]}
+    plugin = {"name": "NodeResourcesFit", "args": {"scoringStrategy": packing}}
+    settings = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(kube.admin_kubeconfig), "qps": 5000, "burst": 5000},
+        "leaderElection": {"leaderElect": False},
+        "profiles": [{"schedulerName": "topostream", "pluginConfig": [plugin]}],
+    }
+    (path := kube.folder / "scheduler.json").write_text(json.dumps(settings))
+    command = [BIN / "kube-scheduler", "--config", path, "--secure-port=0"]
+    with ExitStack() as stack:
+        yield lambda: stack.callback(Process(command, kube.folder / "scheduler.log").kill)
+
+
+async def note_binds(api, bound):
+    async with aclosing(Watcher(api, Resource("Pod", "", "v1", "pods"), trim=lambda item: item).updates()) as updates:
+        async for update in updates:
+            for _, item in () if isinstance(update, Listed) else update:
+                if item["spec"].get("nodeName"):
+                    bound.setdefault(item["metadata"]["name"], monotonic())
+
+
+async def measure(kube, start):
+    bound, created = {}, {}
+
+    async def until_bound(count):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while len(bound) < count:
+                await asyncio.sleep(0.1)
+
+    async def arrive(number):
+        await asyncio.sleep(2 + number / TRICKLE_PER_SECOND)
+        item = pod(name := f"trickle-{number}", {CORE: 5, RATIO: 5, "cpu": "400m"})
+        del item["metadata"]["uid"]
+        created[name] = monotonic()
+        await api.call("POST", PATHS["Pod"], item)
+
+    async with open_api(str(kube.admin_kubeconfig)) as api, asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(note_binds(api, bound))
+        await asyncio.sleep(2)  # The watch's own list is not to compete with the scheduler's.
+        started = monotonic()
+        start()
+        await until_bound(BURST)
+        first, last = min(bound.values()), max(bound.values())
+        await asyncio.gather(*map(arrive, range(TRICKLE)))
+        await until_bound(BURST + TRICKLE)
+        watching.cancel()
+    cuts = quantiles((1000 * (bound[name] - when) for name, when in created.items()), n=100, method="inclusive")
+    figures = {"pods a second": (BURST - 1) / (last - first), "p50 ms": cuts[49], "p99 ms": cuts[98]}
+    return figures | {"first bind s": first - started, "last bind s": last - started}
+
+
+def sitting(scheduler):
+    with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name)) as kube, scheduler(kube) as start:
+        kube.define_devices()
+        room = {"cpu": 128, "memory": "1Ti", GPU: 8, CORE: 800, RATIO: 800, RDMA: 800}
+        for make in (lambda name: node(name, room=room), lambda name: device(name, vfs=4)):
+            kube.create(*(make(f"node-{number}") for number in range(NODES)))
+        kube.create(*burst())
+        figures = asyncio.run(measure(kube, start))
+    print(f"{scheduler.__name__:15}", ", ".join(f"{key} {value:.1f}" for key, value in figures.items()), flush=True)
+    return figures
+
+
+def main():
+    rounds = [(sitting(topostream), sitting(kube_scheduler)) for _ in range(ROUNDS)]
+    for key in rounds[0][0]:
+        ours, theirs = (median(pair[side][key] for pair in rounds) for side in (0, 1))
+        ratios = sorted(mine[key] / other[key] for mine, other in rounds)
+        print(
+            f"{key}: {ours:.1f} against {theirs:.1f}; ratio {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        )
+
+
+if __name__ == "__main__":
+    main()
