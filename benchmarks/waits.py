@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 from functools import partial
-from statistics import fmean
+from statistics import fmean, quantiles
 
 import topostream
 from benchmarks import logs
@@ -49,8 +49,10 @@ def show(label, days):
     waits = [pair for pairs, _ in days for pair in pairs]
     by_size = (f"{size}: {fmean(wait for gpus, wait in waits if gpus == size):4.0f}" for size in (8, 4, 2, 1))
     alignments = sum((Counter(summary.alignment) for _, summary in days), Counter())
+    cuts = quantiles((wait for _, wait in waits), n=100)
     print(
         f"  {label:13} wait {fmean(wait for _, wait in waits):5.1f} s ({', '.join(by_size)})",
+        f"p95 {cuts[94]:.0f} p99 {cuts[98]:.0f}",
         f"pcie {100 * alignments['pcie'] / alignments.total():.2f}%",
         f"GPU use {fmean(summary.gpus.mean_percent for _, summary in days):.1f}%",
         f"evictions a day {fmean(sum(summary.evictions.values()) for _, summary in days):.0f}",

@@ -14,6 +14,7 @@ from streams.allocation.rows import all_rows
 from streams.model.pod import read_pod
 from streams.simulation.replay import Replay
 from tests.objects import (
+    ALLOCATED,
     CORE,
     GPU,
     MEMORY,
@@ -23,6 +24,7 @@ from tests.objects import (
     RDMA,
     SAME_PCIE,
     SHARED,
+    WELL_PLANNED,
     changed,
     container,
     device,
@@ -66,13 +68,15 @@ def varied_instants(seed, length=120):
     for number in range(8):
         name, labels = f"n{number}", {MODEL: rng.choice(["T4", "H800"]), PARTITION_POLICY: rng.choice(["Honor", ""])}
         room = {"cpu": rng.choice([16, 32]), "memory": "128Gi", "pods": rng.choice([3, 110]), GPU: 4, RATIO: 400}
-        devices = device(name, rng.choice(["ggn ggn", "gg | gGn", "g"]))
+        devices = device(name, rng.choice(["ggn ggn", "gg | gGn", "g"]), labels=rng.choice([{}, WELL_PLANNED]))
         devices = changed(devices, "spec.devices.0.resources", {CORE: 100, RATIO: 100, MEMORY: 16 * GIB})
         start += [node(name, labels=labels, room=room), *([devices] if number else [])]
     instants = [[event(item, "ADDED", 0) for item in start]]
     for second in range(1, length):
         ended = [alive.pop(rng.randrange(len(alive) // 2)) for _ in range(rng.randrange(4) * (len(alive) > 9))]
         alive += (new := [varied_pod(rng, f"p{second}-{index}") for index in range(rng.randint(1, 3))])
+        if second % 40 == 20:
+            new.append(pod(f"fences-{second}", {GPU: 1}, nodeName=f"n{rng.randrange(8)}"))
         changes = [(item, "DELETED") for item in ended] + [(item, "ADDED") for item in new]
         instants.append([event(item, event_type, second) for item, event_type in changes])
     return instants
@@ -120,7 +124,7 @@ def test_the_arrays_give_each_node_the_verdict_of_its_own_search(seed):
     for engine, _ in run(varied_instants(seed), policy_for(seed)):
         shape = read_pod(varied_pod(rng, "probe")).shape
         for account in engine.state.ledger.nodes():
-            if engine.placer.admits(shape, name := account.row.name):
+            if engine.placer.admits(shape, name := account.row.name) and name not in engine.placer.broke_promise:
                 room, demand = account.room, shape.demand
                 verdict = objection_before_devices(room, demand) or devices.offer(room.devices, demand.devices)
                 seen.add(verdict if isinstance(verdict, str) else "fits")
@@ -151,13 +155,27 @@ def test_amounts_past_64_bits_wait_like_any_other(resource):
     assert cluster.delete(small) == ["small leaves a: deleted"]
 
 
-def test_the_work_for_a_pods_end_does_not_grow_with_the_backlog(monkeypatch):
-    def tries(waiting):
-        backlog = (pod(f"p{number:04}", {GPU: 1, "memory": GIB + number}) for number in range(waiting))
-        cluster, calls = Cluster(node(), device("a", "g"), first := pod("a", {GPU: 1}), *backlog), []
-        answer = cluster.engine._answer
-        monkeypatch.setattr(cluster.engine, "_answer", lambda entry: calls.append(entry) or answer(entry))
-        assert cluster.delete(first) == ["a leaves a: deleted", "p0000 -> a gpu 0"]
-        return len(calls)
+@pytest.mark.parametrize(
+    ("devices", "resident"),
+    [
+        (device("a", "gn"), running("r", gpus=[0])),
+        (device("a", "gn"), pod("fences", {GPU: 1}, nodeName="a")),
+        (device("a", "gn", labels=WELL_PLANNED), running("r", nics=[0])),
+    ],
+)
+def test_an_ending_that_changes_nothing_has_no_waiting_pod_tried(devices, resident, monkeypatch):
+    backlog = (pod(f"p{number}", {GPU: 1, RDMA: 100, "memory": GIB + number}, SAME_PCIE) for number in range(100))
+    cluster, tried = Cluster(node(), devices, resident, small := pod("a", {"cpu": 1}), *backlog), []
+    answer = cluster.engine._answer
+    monkeypatch.setattr(cluster.engine, "_answer", lambda entry: tried.append(entry.pod.name) or answer(entry))
 
-    assert tries(10) == tries(1000) == 1
+    assert (cluster.delete(small), tried) == (["a leaves a: deleted"], [])
+    assert cluster.delete(resident)[0] == "p0 -> a gpu 0 rdma 0 (pcie)"
+    assert tried[0] == "p0"
+
+
+def test_an_allocation_nested_too_deep_to_be_cached_fences_its_node():
+    resources = f'{{"{RATIO}":"10","x":{"[" * 300}{"]" * 300}}}'
+    deep = pod("r", {RATIO: 10}, {ALLOCATED: f'{{"gpu":[{{"minor":0,"resources":{resources}}}]}}'}, nodeName="a")
+
+    assert Cluster(node(), device(), deep, pod("x", {GPU: 1})).opening == ["x waits: gpu fenced"]

@@ -69,6 +69,15 @@ class TestAmongNodes:
         assert outcome(pod("x", {GPU: 1}), *items) == "-> b gpu 3"
         assert outcome(pod("x", {GPU: 1}), *items, packing="binpack") == "-> a gpu 4"
 
+    def test_but_not_at_the_price_of_the_room_that_the_usual_pod_needs(self):
+        crowd = (running(f"small-{number}", "b", gpus=[number // 2], share=50) for number in range(8))
+        cluster = taught(Cluster(*server("a"), *server("b"), running("r", gpus=range(7)), *crowd), {GPU: 4}, {GPU: 1})
+
+        assert cluster.add(pod("x", {GPU: 1}), pod("y", {GPU: 4})) == ["x -> a gpu 7", "y -> b gpu 4,5,6,7"]
+
+    def test_pods_without_gpus_fill_one_node_before_the_next(self):
+        assert outcome(pod("x", {"cpu": 4}), node("a"), node("b"), pod("r", {"cpu": 60}, nodeName="b")) == "-> b"
+
     def test_nodes_without_a_device_are_packed_too(self):
         items = node("a", room={GPU: 8}), node("b", room={GPU: 8}), pod("r", {GPU: 1}, nodeName="b")
 
@@ -150,8 +159,21 @@ class TestOnANode:
 
         assert outcome(pod("x", {GPU: 1}), *items) == "-> a gpu 3"
 
+    def test_a_partition_is_not_broken_to_spare_a_nic(self):
+        table = {PARTITIONS: json.dumps({"4": [{"minors": [0, 1, 2, 3]}, {"minors": [4, 5, 6, 7]}]})}
+        items = *server("a", "ggggn | gggg", annotations=table), running("r", gpus=[0])
+
+        assert outcome(pod("x", {GPU: 1}), *items) == "-> a gpu 1"
+
 
 class TestTheSavedMix:
+    def test_a_long_selector_is_left_out(self):
+        labels = {f"label-{number}": "value" for number in range(2000)}
+        rows = all_rows(taught(Cluster(), {GPU: 1}, count=1, nodeSelector=labels).engine.state)
+
+        assert rows["mix"]["samples"]
+        assert "label-" not in json.dumps(rows)
+
     def test_it_stays_small_however_many_kinds_of_pod_come(self):
         cluster = taught(Cluster(), *({PERCENT: 1 + n % 99, "cpu": 2 ** (n // 99)} for n in range(990)), count=990)
 

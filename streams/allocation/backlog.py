@@ -10,6 +10,7 @@ import numpy as np
 
 from streams.allocation import causes
 from streams.allocation.capacity import Integers, Mask
+from streams.allocation.gates import fence_objection
 from streams.allocation.room import Room
 from streams.model.pod import Shape
 from streams.model.quantity import LARGEST
@@ -89,14 +90,16 @@ class Backlog:
         whether the other checks give an answer that `is_news`.
         """
         passed: Mask = self._family_of > 0
-        if room.fences:
-            return self._where(passed, concerns)
         news = np.zeros_like(passed)
+        if room.fences:
+            fenced = self._where(passed, lambda family: bool(fence_objection(room, family.shape.demand)))
+            news = self._where(fenced, lambda family: fence_objection(room, family.shape.demand) not in family.told)
+            passed = passed ^ fenced
         for name, (amounts, untold) in self._resources.items():
             short = passed & (amounts > room.free(name))
             news |= short & untold
             passed ^= short
-        return self._where(news | self._where(passed, is_news), concerns)
+        return self._where(news, concerns) | self._where(passed, lambda family: concerns(family) and is_news(family))
 
     def _add(self, likeness: Likeness) -> None:
         if not self._vacant:

@@ -29,9 +29,10 @@ Mask = NDArray[np.bool_]
     MEMORY_TOTAL,
     CLAIM_OF_A_POD,  # how much `idle GPUs / (1 + GPU pods)` falls with one more pod
     CLAIM_OF_A_GPU,  # and further, with each idle GPU that the pod takes
+    IDLE_GPUS,
     HEALTHY_GPUS,
     NEEDS_SEARCH,  # counting its GPUs does not tell whether a request fits
-) = range(FIELDS := 12)
+) = range(FIELDS := 13)
 WHOLE_CLAIM = 2**11
 
 # Then, for each healthy GPU, the most that a request may ask of it; -1 where the node has no more.
@@ -82,6 +83,7 @@ class Capacity:
             min(MOST, allocatable.get("memory", 0) // MEMORY_UNIT),
             WHOLE_CLAIM * idle // ((room.gpu_pods + 1) * (room.gpu_pods + 2)),
             WHOLE_CLAIM // (room.gpu_pods + 2),
+            idle,
             healthy,
             needs_search,
             *limits,

@@ -33,6 +33,7 @@ DECISIONS_PER_TICK = 500
 DEFAULT_POOL = "default"
 
 _LATEST_EVICTION = 30 * SECOND  # after its decision; a plan that is older may have lost its point
+_MOST_REFUSALS = 4096
 
 Event = NodeRow | Pod | PodEnded | BindFailed | EvictFailed | WorkloadObject | ObjectGone
 
@@ -116,7 +117,7 @@ class Engine:
         if objection := own_objection(pod, self.state.ledger):
             cause, message = objection
             return Refusal(message, {cause: len(self._table.slots)})
-        if self._refused_at != self._table.version:
+        if self._refused_at != self._table.version or len(self._refusals) >= _MOST_REFUSALS:
             self._refused_at, self._refusals = self._table.version, {}
         if not (refusal := self._refusals.get(pod.shape) if self._refusals else None):
             if grant := self._place(pod):

@@ -43,10 +43,13 @@ def port_objection(room: Room, demand: Demand) -> str | None:
     return causes.HOST_PORT if taken else None
 
 
+def fence_objection(room: Room, demand: Demand) -> str | None:
+    return next((cause for measure, least, cause in _fence_gates(demand) if measure.of(room) < least), None)
+
+
 def objection_before_devices(room: Room, demand: Demand) -> str | None:
-    for measure, least, cause in _fence_gates(demand) if room.fences else ():
-        if measure.of(room) < least:
-            return cause
+    if room.fences and (cause := fence_objection(room, demand)):
+        return cause
     for name, amount in demand.totals:
         if room.free(name) < amount:
             return causes.insufficient(name)

@@ -29,7 +29,7 @@ _FIXED: dict[str, Packing] = {"binpack": Binpack(), "spread": Spread()}
 class Placer:
     def __init__(self, table: NodeTable, packing: str, learner: Learner) -> None:
         self.counters = Counters()
-        self.filter = Filter(self.counters)
+        self._filter = Filter(self.counters)
         self.broke_promise: set[str] = set()  # names of nodes
         self._table, self._fixed_packing, self._learner = table, _FIXED.get(packing), learner
         self._mix: Mix | None = None
@@ -76,12 +76,21 @@ class Placer:
         """By room alone. The account need not be the ledger's."""
         self._catch_up()
         room, request = account.room, shape.demand.devices
-        if objection_before_devices(room, shape.demand) or isinstance(self.filter.offer(room.devices, request), str):
+        if objection_before_devices(room, shape.demand) or isinstance(self._filter.offer(room.devices, request), str):
             return None
         if not room.devices or not request:
             return Grant(account.row.name)
         choice = self._choices(room.devices, request)
         return make_grant(account, choice) if isinstance(choice, Choice) else None
+
+    def device_objection(self, account: Account, request: DeviceRequest | None) -> str | None:
+        """As the filter sees it, except that a well-planned label which has failed before is not believed."""
+        self._catch_up()
+        state = account.room.devices
+        verdict: object = self._filter.offer(state, request)
+        if state and request and not isinstance(verdict, str) and account.row.name in self.broke_promise:
+            verdict = self._choices(state, request)
+        return verdict if isinstance(verdict, str) else None
 
     def rejections(self, shape: Shape) -> dict[str, int]:
         """Nodes counted by cause, commonest first. For a shape that `place` has just refused."""
@@ -144,7 +153,7 @@ class Placer:
             self._packing = self._fixed_packing or Fragmentation(self._mix, table)
             self._choices = lru_cache(maxsize=2**14)(self._choose)
         if revised or self._size != size:
-            self._columns = lru_cache(maxsize=most)(partial(Column, table, self._packing, self.filter))
+            self._columns = lru_cache(maxsize=most)(partial(Column, table, self._packing, self._filter))
         if self._generation != table.generation:
             self._admissions = lru_cache(maxsize=most)(partial(admit, table=table))
         self._size, self._generation = size, table.generation

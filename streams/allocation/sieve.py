@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from streams.allocation import causes
+from streams.allocation.account import Account
 from streams.allocation.backlog import Backlog, Likeness, Position
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.gates import port_objection
 from streams.allocation.node_table import NodeTable
 from streams.allocation.placer import Placer
-from streams.allocation.room import Room
 
 
 class Sieve:
@@ -34,7 +34,7 @@ class Sieve:
         changed, self._version = self._slots[table.versions[self._slots] > self._version], table.version
         for slot in changed.tolist():
             account = table.accounts[slot]
-            tests = partial(self._concerns, account.row.name), partial(self._is_news, account.room)
+            tests = partial(self._concerns, account.row.name), partial(self._is_news, account)
             self._stirs -= self._stirred.get(slot, 0)
             self._stirred[slot] = backlog.stirred_by(account.room, *tests)[: len(self._stirs)]
             self._stirs += self._stirred[slot]
@@ -43,7 +43,7 @@ class Sieve:
     def _concerns(self, node: str, family: Likeness) -> bool:
         return not any(map(causes.is_the_pods_own, family.told)) and self._placer.admits(family.shape, node)
 
-    def _is_news(self, room: Room, family: Likeness) -> bool:
+    def _is_news(self, account: Account, family: Likeness) -> bool:
         demand = family.shape.demand
-        verdict = port_objection(room, demand) or self._placer.filter.offer(room.devices, demand.devices)
-        return not isinstance(verdict, str) or verdict not in family.told
+        cause = port_objection(account.room, demand) or self._placer.device_objection(account, demand.devices)
+        return cause not in family.told

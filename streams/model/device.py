@@ -82,7 +82,10 @@ class Device(NamedTuple):
 
 
 def read_amounts(kind: str, resources: object, field: str) -> Amounts:
-    return _amounts(kind, frozen(resources), field)
+    try:
+        return _amounts(kind, frozen(resources), field)
+    except orjson.JSONEncodeError:  # An annotation may be nested deeper than can be written again.
+        raise Invalid(f"{field} must be a mapping of quantities") from None
 
 
 @lru_cache(maxsize=4096)

@@ -8,20 +8,22 @@ from numpy.typing import NDArray
 from streams.allocation import capacity
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.node_table import NodeTable
-from streams.allocation.packing.mix import Kind, Mix
+from streams.allocation.packing.mix import ANY_NODE, SAMPLES, Kind, Mix
 from streams.allocation.packing.remnants import PERCENT, remnant_waste
-from streams.allocation.packing.scores import Scorer
+from streams.allocation.packing.scores import Scorer, host_left
 from streams.allocation.packing.size import Size
 from streams.allocation.search.candidates import Taste
+from streams.model.device import MAX_DEVICES
 
 # Always among the samples, so that GPUs beside free NICs are spared before any pod has asked for one.
-_GPU_WITH_NIC = Kind(Size(1, 100, 0, 0, 0, 100), ((),))
+_GPU_WITH_NIC = Kind(Size(1, 100, 0, 0, 0, 100), ANY_NODE)
 
 _FILLED_FIELDS = capacity.MEMORY_FREE + 1  # the resources that a sample can run out of
 _IDLE_BONUS = 3  # per cent of a GPU: an idle one can also take a whole pod
 _TRUSTED_SCALE = 16  # with few pods or GPUs, a better match may never come, so the bonus is up to 100 more
 _BLOCK_PERCENT = 10  # what an idle GPU on an empty node adds to its own worth, if all demand is for several GPUs
 _LEAST_MULTI_GPU_PERMILLE = 60  # keeps nodes whole for a job that has not been seen yet
+_ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # for each GPU of a multi-GPU sample that the idle GPUs would hold
 _TIE = PERCENT // 10_000  # for each per cent that is free; among equals the fullest node is taken
 _NEXT_TO_NOTHING = np.float32(2**-20)  # nothing, times an unlimited yield, would have no value
 
@@ -35,6 +37,9 @@ class Fragmentation:
         self.taste = Taste(waste=(*remnant_waste(mix.shares), -bonus))
         multi_gpu = max(mix.multi_gpu_permille, _LEAST_MULTI_GPU_PERMILLE)
         self._block = PERCENT * _BLOCK_PERCENT * multi_gpu // (1000 * capacity.WHOLE_CLAIM)
+        self._room_for_samples: Integers = np.zeros(MAX_DEVICES + 1, np.int64)  # by the number of idle GPUs
+        for gpus in (kind.size.whole_gpus for kind in mix.samples if kind.size.whole_gpus > 1):
+            self._room_for_samples[gpus:] += gpus * _ROOM_FOR_A_SAMPLE // SAMPLES
         self._samples = Counter((*mix.samples, _GPU_WITH_NIC))
         parts = np.array([count * PERCENT // self._samples.total() for count in self._samples.values()], np.float32)
         needs = np.array([self._need(kind.size) for kind in self._samples], np.float32).T
@@ -42,7 +47,7 @@ class Fragmentation:
         unlimited = np.full_like(needs, np.inf)
         filled = needs[capacity.GPU_FREE] * parts
         self._yields: Floats = np.divide(filled, needs, out=unlimited, where=needs > 0)[:, :, None, None]
-        self._choosy = any(kind.terms != ((),) for kind in self._samples)
+        self._choosy = any(kind.terms != ANY_NODE for kind in self._samples)
         self._allowed: Mask = np.zeros((0, 0), np.bool_)  # by sample, then slot
         self._generation = -1
 
@@ -51,18 +56,24 @@ class Fragmentation:
         share = size.share_of(self._mix.gpu_memory)
         waste = np.array(self.taste.waste, np.int64)
         gains = size.gpus * (waste.take(np.arange(101) - share, mode="clip") - waste + _TIE * np.arange(101))
-        worst_gain, is_share = gains.max(), size.gpus and not size.whole_gpus
+        worst_gain = gains.max()
         weights = np.zeros(capacity.FIELDS, np.int64)
         weights[capacity.GPU_FREE] = _TIE
         if size.gpus:
             weights[[capacity.CLAIM_OF_A_POD, capacity.CLAIM_OF_A_GPU]] = self._block, self._block * size.whole_gpus
         else:
-            weights[capacity.GPU_TOTAL] = 1  # Among equals it keeps off the nodes with GPUs, whose pods will end.
+            weights[capacity.GPU_TOTAL] = 3  # Among equals it keeps off the nodes with GPUs, whose pods will end.
+        room = self._room_for_samples
+        room_lost = room - room.take(np.arange(len(room)) - size.whole_gpus, mode="clip")
 
         def score(slots: Integers, nodes: Integers, fitting: Mask | None) -> Integers:
             fillable = self._fillable(slots, nodes, before_and_after)
             change: Integers = fillable[1] - fillable[0] - weights.dot(nodes[: capacity.FIELDS])
-            if is_share and fitting is not None:
+            if fitting is None:
+                change -= host_left(nodes, size) >> 4  # Too little to count, except among equals.
+            elif size.whole_gpus:
+                change -= room_lost.take(nodes[capacity.IDLE_GPUS], mode="clip")
+            else:
                 change -= np.minimum.reduce(np.where(fitting, gains.take(nodes[capacity.SHARES]), worst_gain))
             return change
 

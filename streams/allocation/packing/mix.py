@@ -14,10 +14,12 @@ from streams.model.pod import Shape
 from streams.model.selectors import Requirement, Selector
 
 SAMPLES = 15
+ANY_NODE: tuple[Selector, ...] = ((),)
 
 _POD_WEIGHT = 64
 _KEPT_PERCENT = 60  # of each weight, at each revision
 _MOST_KINDS = 512
+_LONGEST_KIND = 2048  # characters; it is the key of a row, and each sample repeats it
 _LEAST_INTERVAL = 256
 _EARLY_GROWTH = 7
 
@@ -93,8 +95,9 @@ def _kind_of(shape: Shape) -> str | None:
     size, rules = size_of(shape.demand), shape.rules
     if not size.gpus:
         return None
-    terms = ((),) if rules.required is None else rules.required
-    return Kind(size, tuple(rules.selector + term for term in terms)).to_text()
+    terms = ANY_NODE if rules.required is None else rules.required
+    kind = Kind(size, tuple(rules.selector + term for term in terms)).to_text()
+    return kind if len(kind) <= _LONGEST_KIND else Kind(size, ANY_NODE).to_text()
 
 
 def _mix_of(weights: Mapping[Kind, int], gpu_memory: int) -> Mix:

@@ -35,7 +35,7 @@ class Binpack:
             least_free = 100 if fitting is None else np.minimum.reduce(np.where(fitting, nodes[capacity.SHARES], 100))
             few_gpus = np.maximum(0, _FIELD_TOP - nodes[capacity.GPU_FREE] // 2)
             scores: Integers = ((100 - least_free) << _FIELD_BITS | few_gpus) << _FIELD_BITS
-            return scores | _FIELD_TOP - _host_left(nodes, size)
+            return scores | _FIELD_TOP - host_left(nodes, size)
 
         return score
 
@@ -46,12 +46,12 @@ class Spread:
     def scorer(self, size: Size) -> Scorer:
         def score(_: Integers, nodes: Integers, __: Mask | None) -> Integers:
             free_gpus: Integers = _FIELD_TOP * nodes[capacity.GPU_FREE] // np.maximum(1, nodes[capacity.GPU_TOTAL])
-            return (free_gpus << _FIELD_BITS) * bool(size.gpus) | _host_left(nodes, size)
+            return (free_gpus << _FIELD_BITS) * bool(size.gpus) | host_left(nodes, size)
 
         return score
 
 
-def _host_left(nodes: Integers, size: Size) -> Integers:
+def host_left(nodes: Integers, size: Size) -> Integers:
     """The fractions of CPU and memory that would be left, each out of half a field."""
     left = np.maximum(0, nodes[[capacity.CPU_FREE, capacity.MEMORY_FREE]] - [[size.cpu], [size.memory]])
     fractions: Integers = _FIELD_TOP // 2 * left // np.maximum(1, nodes[[capacity.CPU_TOTAL, capacity.MEMORY_TOTAL]])

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streams.model import names
+from streams.model.device import MAX_DEVICES
 from streams.model.pod import Demand
 
 MEMORY_UNIT = 2**20
@@ -35,7 +36,7 @@ def size_of(demand: Demand) -> Size:
     asks = demand.devices.asks if demand.devices else ()
     gpu = demand.devices.gpu if demand.devices else None
     return Size(
-        min(gpu.number or 1, 256) if gpu else 0,
+        min(gpu.number or 1, MAX_DEVICES) if gpu else 0,
         gpu.share if gpu else 0,
         _rounded(gpu.memory // MEMORY_UNIT) if gpu else 0,
         _rounded(totals.get("cpu", 0)),

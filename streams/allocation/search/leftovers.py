@@ -26,8 +26,10 @@ class Leftovers:
         return (
             sum(len(groups - groups_of(nics)) for nics in others),
             sum(nic.numa not in numas for nics in others for nic in nics),
-            sum(gpu.cost for gpu in gpus),
+            # Whole GPUs differ in cost only by the NICs beside them, and a partition matters more.
+            sum(gpu.cost for gpu in gpus if gpu.charge.share < 100),
             [broken[size] for size in self._sizes],
+            sum(gpu.cost for gpu in gpus),
             sum(unit.pcie in groups for unit in remnant),
             sum(unit.numa in numas for unit in remnant),
             sum(nic.cost for nics in others for nic in nics),
