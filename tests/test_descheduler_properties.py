@@ -72,11 +72,12 @@ def test_the_logs_call_on_every_strategy():
     assert any(eviction.moves > 1 for seed in SEEDS for eviction, _, _ in evictions(seed))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_each_eviction_is_followed_by_its_gain(seed):
-    """Unless, before the victim has ended, the log ends the pod or breaks a GPU."""
-    events, checked = history(seed)[0], 0
-    for eviction, before, later in evictions(seed):
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_each_eviction_is_followed_by_its_gain(packing):
+    """Unless, before the victim has ended, the log ends the pod or breaks a GPU. Some logs need no eviction."""
+    seeds, checked = [seed for seed in SEEDS if policy_for(seed).packing == packing], 0
+    cases = [(history(seed)[0], *each) for seed in seeds for each in evictions(seed)]
+    for events, eviction, before, later in cases:
         due = second(eviction.time) + GRACE
         meanwhile = [each for each in events if second(eviction.time) < second(each["time"]) <= due]
         if any(each["object"]["kind"] == "Device" for each in meanwhile):
@@ -91,7 +92,7 @@ def test_each_eviction_is_followed_by_its_gain(seed):
             else:
                 assert RANK[again.alignment] <= RANK[before.alignment] - (eviction.reason == "realign")
 
-    assert checked
+    assert checked >= len(seeds)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
