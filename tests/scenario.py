@@ -13,6 +13,8 @@ def transcript(decision):
         return f"{name} waits: {', '.join(decision.rejections)}"
     if decision.type == "unreserve":
         return f"{name} leaves {decision.node}: {decision.reason}"
+    if decision.reason == "preempt":
+        return f"{name} is preempted on {decision.node} for {decision.for_pod.removeprefix('default/')}"
     if decision.type == "evict":
         gain = "" if decision.for_pod == decision.pod else f" for {decision.for_pod.removeprefix('default/')}"
         verb = "would move" if decision.dry_run else "moves"
@@ -74,3 +76,12 @@ def outcome(item, *cluster, **policy):
     """The one decision about a pod that is added to a cluster, less the pod's name."""
     (line,) = Cluster(*cluster, **policy).add(item)
     return line.partition(" ")[2]
+
+
+def placed(lines):
+    """The node of each pod that these lines of a transcript reserve."""
+    return {line.split()[0]: line.split()[2] for line in lines if " -> " in line}
+
+
+def preempted(lines):
+    return [line.split()[0] for line in lines if " is preempted " in line]

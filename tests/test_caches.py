@@ -124,12 +124,13 @@ def test_the_arrays_give_each_node_the_verdict_of_its_own_search(seed):
     for engine, _ in run(varied_instants(seed), policy_for(seed)):
         shape = read_pod(varied_pod(rng, "probe")).shape
         for account in engine.state.ledger.nodes():
-            if engine.placer.admits(shape, name := account.row.name) and name not in engine.placer.broke_promise:
+            found = engine.placer.causes_on(shape, [name := account.row.name])
+            if engine.placer.admits(shape, name) and name not in engine.placer.broke_promise:
                 room, demand = account.room, shape.demand
                 verdict = objection_before_devices(room, demand) or devices.offer(room.devices, demand.devices)
                 seen.add(verdict if isinstance(verdict, str) else "fits")
 
-                assert engine.placer.causes_on(shape, [name]) == ({verdict} if isinstance(verdict, str) else None)
+                assert found == ({verdict} if isinstance(verdict, str) else None)
 
     assert seen >= {"fits", "insufficient cpu", "too few free gpu devices"}
 
@@ -166,8 +167,8 @@ def test_amounts_past_64_bits_wait_like_any_other(resource):
 def test_an_ending_that_changes_nothing_has_no_waiting_pod_tried(devices, resident, monkeypatch):
     backlog = (pod(f"p{number}", {GPU: 1, RDMA: 100, "memory": GIB + number}, SAME_PCIE) for number in range(100))
     cluster, tried = Cluster(node(), devices, resident, small := pod("a", {"cpu": 1}), *backlog), []
-    answer = cluster.engine._answer
-    monkeypatch.setattr(cluster.engine, "_answer", lambda entry: tried.append(entry.pod.name) or answer(entry))
+    answer = cluster.engine.fitter.answer
+    monkeypatch.setattr(cluster.engine.fitter, "answer", lambda pod: tried.append(pod.name) or answer(pod))
 
     assert (cluster.delete(small), tried) == (["a leaves a: deleted"], [])
     assert cluster.delete(resident)[0] == "p0 -> a gpu 0 rdma 0 (pcie)"

@@ -14,7 +14,7 @@ from tests.pipeline import Pipeline
 
 X = in_the_way()
 MOVE = "x moves from a to b: defragment for big"
-THIEF = pod("thief", {GPU: 1}, priority=1000)
+THIEF = pod("thief", {GPU: 1}, priority=1000, preemptionPolicy="Never")
 FULL = "too few free gpu devices"
 
 

@@ -138,7 +138,7 @@ class TestDefragment:
         assert "x moves from a to c: defragment for big" in cluster.wait(360), "a pod that hangs is not waited for"
 
     def test_the_pod_that_is_first_in_the_queue_is_helped_first(self):
-        cluster = descheduled(*blocked_by(in_the_way(), pod("urgent", {GPU: 2}, priority=5)))
+        cluster = descheduled(*blocked_by(in_the_way(), pod("urgent", {GPU: 2}, priority=5, preemptionPolicy="Never")))
 
         assert moves(cluster) == ["x moves from a to b: defragment for urgent"]
 

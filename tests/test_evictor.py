@@ -25,15 +25,19 @@ class FaultyApi:
     async def call(self, method, path, body=None):
         if method == "GET":
             return self.pod(path.rpartition("/")[2])
-        self.asked.append(body["metadata"]["name"] + "?" * len(body["deleteOptions"]["dryRun"]))
+        name = path.split("/")[6]
+        self.asked.append(
+            f"mark {name}" if method == "PATCH" else name + "?" * len(body.get("deleteOptions", body)["dryRun"])
+        )
         if reply := self.replies.pop(0):
             raise reply
         return {}
 
 
-def refusals(api, names="x", seconds_left=600):
-    decisions = (SimpleNamespace(pod=f"default/{name}", uid=f"uid-{name}") for name in names)
-    plan = [Order(decision, 0, "a", (), now() + seconds_left * SECOND) for decision in decisions]
+def refusals(api, names="x", seconds_left=600, reason="defragment"):
+    shared = {"reason": reason, "node": "a", "for_pod": "default/big"}
+    decisions = (SimpleNamespace(pod=f"default/{name}", uid=f"uid-{name}", **shared) for name in names)
+    plan = [Order(decision, 0, "a", (), {}, now() + seconds_left * SECOND) for decision in decisions]
     return asyncio.run(Evictor(api, SimpleNamespace(check=lambda: None)).carry_out(plan))
 
 
@@ -47,7 +51,7 @@ def terminating(name):
 
 @pytest.mark.parametrize("reply", [BUDGET, ApiError(403, "forbidden"), ApiError(500, "more than one budget")])
 def test_a_refusal_is_final(reply):
-    assert refusals(FaultyApi(reply)) == {"uid-x": str(reply)}
+    assert refusals(FaultyApi(reply)) == {"uid-x": (str(reply), True)}
 
 
 @pytest.mark.parametrize("reply", [THROTTLED, ApiError(503, "down"), ApiError(409, "conflict"), ApiError(0, "lost")])
@@ -63,7 +67,7 @@ def test_a_pod_that_proves_to_be_leaving_counts_as_evicted(status, pod):
 
 
 def test_nothing_is_asked_after_the_deadline():
-    assert refusals(FaultyApi(), seconds_left=0) == {"uid-x": "its deadline had passed"}
+    assert refusals(FaultyApi(), seconds_left=0) == {"uid-x": ("its deadline had passed", False)}
 
 
 @pytest.mark.parametrize(
@@ -74,3 +78,10 @@ def test_a_refusal_stops_the_rest_of_the_plan(yeses, asked, staying):
 
     assert sorted(refusals(api, "xyz")) == [f"uid-{name}" for name in staying]
     assert api.asked == asked.split()
+
+
+def test_a_preempted_pod_is_marked_only_once_it_is_known_that_it_may_be_deleted():
+    willing, unwilling = FaultyApi(None, None, None), FaultyApi(ApiError(403, "a webhook says no"))
+
+    assert (refusals(willing, reason="preempt"), willing.asked) == ({}, ["x?", "mark x", "x"])
+    assert (list(refusals(unwilling, reason="preempt")), unwilling.asked) == (["uid-x"], ["x?"])

@@ -8,6 +8,7 @@ from streams.allocation.grant import Grant
 from streams.allocation.rows import take_changed_rows
 from streams.allocation.search import cover
 from streams.model.pod import read_pod
+from tests.jobs import gang, successor
 from tests.objects import (
     ALLOCATED,
     GPU,
@@ -28,7 +29,7 @@ from tests.objects import (
     server,
     units_of,
 )
-from tests.scenario import Cluster
+from tests.scenario import Cluster, placed
 
 
 class TestLedger:
@@ -145,3 +146,23 @@ class TestDevices:
         monkeypatch.setattr(cover, "_Covers", lambda zones: pytest.fail("it searched"))
 
         assert cluster.add(pod("x", asked, SAME_PCIE)) == [f"x waits: {cause}"]
+
+
+class TestGangs:
+    def test_with_three_of_four_members_the_reason_says_so(self):
+        cluster = Cluster(*server("a"), *gang("job", 4)[:3])
+
+        assert not placed(cluster.opening)
+        assert all("has 3 of 4 members" in decision.message for decision in cluster.decisions)
+
+    @pytest.mark.parametrize("rival", [[pod("rival", {GPU: 1})], gang("a-rival", 1)], ids=["pod", "gang"])
+    def test_after_a_drain_the_running_gang_is_repaired_before_a_rival_that_has_waited_longer(self, rival):
+        members = gang("job", 2)
+        cluster = Cluster(*server("a", "g"), *server("b", "g"), *members)
+        cluster.add(*rival)
+        cluster.modify(node("b", unschedulable=True))
+        cluster.delete(members[1])
+        cluster.add(successor(members[1]))
+
+        assert not placed(cluster.wait(3600))
+        assert placed(cluster.modify(node("b"))) == {"job-1": "b"}

@@ -148,14 +148,21 @@ class TestTime:
 
     def test_an_older_dump_is_an_instant_of_its_own(self, replayed):
         dump = json_lines(self.ONE, pod("old", created="2025-12-31T00:00:00Z"))
-        lines, summary = replayed(dump, json_lines(event(pod("urgent", priority=9), second=0)))
+        lines, summary = replayed(
+            dump, json_lines(event(pod("urgent", priority=9, preemptionPolicy="Never"), second=0))
+        )
 
         assert (lines, summary.start) == (["old -> a", "urgent waits: too many pods"], "2025-12-31T00:00:00Z")
 
     def test_without_times_added_events_run_together_and_any_other_starts_an_instant(self, replayed):
         run = [event(pod("low")), event(pod("high", priority=1)), event(self.ONE)]
         lines, _ = replayed(
-            json_lines(*run, event(pod("high"), "DELETED"), event(None, "TICK"), event(pod("z", priority=9)))
+            json_lines(
+                *run,
+                event(pod("high"), "DELETED"),
+                event(None, "TICK"),
+                event(pod("z", priority=9, preemptionPolicy="Never")),
+            )
         )
 
         assert lines == [

@@ -180,19 +180,9 @@ def test_host_ports(spec, collides):
     assert outcome(pod("x", **spec), node(), holder) == ("waits: host port in use" if collides else "-> a")
 
 
-TERM = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}}
-
-
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"affinity": {"podAffinity": {REQUIRED: [TERM]}}}, "pod affinity"),
-        ({"affinity": {"podAntiAffinity": {REQUIRED: [TERM]}}}, "pod anti-affinity"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "topology spread"),
-        ({"labels": {"pod-group.scheduling.sigs.k8s.io": "job"}}, "gang"),
-        ({"annotations": {"gang.scheduling.koordinator.sh/name": "job"}}, "gang"),
-        ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}, "volume claim"),
-        ({"volumes": [{"name": "data", "ephemeral": {"volumeClaimTemplate": {}}}]}, "volume claim"),
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claim"),
         ({"containers": [container({"huawei.com/npu-core": 100})]}, "NPU"),
         ({"annotations": {"scheduling.koordinator.sh/reservation-affinity": "{}"}}, "reservation-affinity"),
@@ -203,32 +193,3 @@ def test_a_hard_constraint_that_is_not_built_is_refused_by_name(options, named):
 
     assert cluster.add(pod("x", **options)) == ["x waits: unsupported constraint"]
     assert named in cluster.last.message
-
-
-def test_soft_constraints_that_are_not_built_are_ignored():
-    item = pod(
-        "x",
-        affinity={"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": TERM}]}},
-        topologySpreadConstraints=[{"whenUnsatisfiable": "ScheduleAnyway"}],
-        volumes=[{"name": "scratch", "emptyDir": {}}],
-    )
-
-    assert outcome(item, node()) == "-> a"
-
-
-def test_a_running_pods_anti_affinity_is_not_ignored():
-    loner = pod("loner", nodeName="a", affinity={"podAntiAffinity": {REQUIRED: [TERM]}})
-    cluster = Cluster(node(), loner)
-
-    assert cluster.add(pod("x", labels={"app": "web"})) == ["x waits: unsupported anti-affinity of default/loner"]
-    assert cluster.add(pod("y", labels={"app": "db"})) == ["y -> a"]
-    assert cluster.add(pod("z", labels={"app": "web"}, namespace="other")) == ["other/z -> a"]
-    assert cluster.delete(loner) == ["x -> a"]
-
-
-def test_a_repelled_pod_does_not_hold_up_others_of_its_shape():
-    holder = pod("holder", nodeName="a")
-    cluster = Cluster(node(room={"pods": 1}), holder, pod("x", labels={"app": "web"}), pod("y"))
-    cluster.add(pod("loner", nodeName="b", affinity={"podAntiAffinity": {REQUIRED: [TERM]}}))
-
-    assert cluster.delete(holder) == ["x waits: unsupported anti-affinity of default/loner", "y -> a"]

@@ -63,7 +63,7 @@ def test_no_device_is_overcommitted_and_each_reserve_is_undone_at_most_once(seed
             assert (decision.node, decision.devices) == (original.node, original.devices)
             held.subtract(dict(claims(decision)))
 
-    assert {decision.type for decision in decisions} == {"reserve", "unreserve", "unschedulable"}
+    assert {decision.type for decision in decisions} >= {"reserve", "unreserve", "unschedulable"}
     assert [decision.id for decision in decisions] == [f"default/{n + 1}" for n in range(len(decisions))]
 
 

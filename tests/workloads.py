@@ -26,7 +26,7 @@ from tests.objects import (
 )
 
 LAYOUTS = ("ggnn ggnn | ggnn ggnn", "gn gn | gn gN", "ggggnn | gggg", "g g nn | g g nn", "ggn Ggn")
-SHUNS_DB = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": "db"}}}]}}
+SHUNS_DB = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "zone"}]}}
 
 
 def random_pod(rng, name):

@@ -45,8 +45,7 @@ def replay(
     """
     inputs = Inputs(logs, policy, out, strict, on_problem, on_progress)
     tally, policy = inputs.tally, inputs.policy
-    deschedules = bool(policy and policy.descheduler.strategies)
-    run, instants = _start(inputs.read(with_workloads=deschedules), policy, inputs.report)
+    run, instants = _start(inputs.read(), policy, inputs.report)
     with nullcontext() if out is None else open_lines(os.fspath(out)) as write:
         for instant in instants:
             tally.add_instant(instant, run.engine)
@@ -73,8 +72,9 @@ def deschedule(
     """
     inputs = Inputs(logs, policy, None, strict, on_problem)
     chosen = inputs.policy or Policy()
-    run, clock = Replay(_with_strategies(chosen, ()), inputs.report), 0
-    for instant in run.run([as_event_log(log) for log in inputs.read(with_workloads=True)]):
+    placing = _with_strategies(chosen, ()).model_copy(update={"preemption": False})
+    run, clock = Replay(placing, inputs.report), 0
+    for instant in run.run([as_event_log(log) for log in inputs.read()]):
         clock = instant.time
     now = clock if at is None else time_of(at.astimezone(UTC))
     engine = run.engine

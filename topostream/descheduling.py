@@ -7,7 +7,7 @@ from streams.allocation.engine import Engine
 from streams.allocation.plan import Move
 from streams.descheduler.rounds import Round, RoundCounters
 from streams.model.instants import format_time
-from streams.model.workloads import CONTROLLER_KINDS
+from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +74,13 @@ def describe_round(result: Round, engine: Engine) -> Descheduling:
         still_waiting=passed_over(result.unhelped),
         stays=passed_over(result.stays),
         not_matched=dict(result.matches.rejected),
-        missing_controllers=tuple(sorted(name for name in watched if not state.catalog.controller_of(name))),
+        missing_controllers=tuple(sorted(name for name in watched if not state.catalog.find(Controller, name))),
         counters=asdict(counters),
     )
 
 
 def _planned(move: Move) -> PlannedMove:
-    return PlannedMove(move.pod.full_name, move.pod.uid, move.source or None, *move.grant)
+    grant = move.grant
+    return PlannedMove(
+        move.pod.full_name, move.pod.uid, move.source or None, grant.node, grant.devices, grant.alignment
+    )

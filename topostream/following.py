@@ -52,5 +52,9 @@ def _show(batch: list[Incoming], raw: bool) -> None:
 def _in_words(decision: Decision) -> str:
     details = [decision.node, describe_devices(decision.devices), decision.alignment, decision.reason, decision.message]
     if decision.type == "evict":
-        details += f"to {decision.to}", f"for {decision.for_pod}", "(dry run)" if decision.dry_run else ""
+        details += (
+            decision.to and f"to {decision.to}",
+            f"for {decision.for_pod}",
+            "(dry run)" if decision.dry_run else "",
+        )
     return "  ".join([decision.time, f"{decision.type:13}", decision.pod, *(str(each) for each in details if each)])

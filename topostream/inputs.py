@@ -8,7 +8,6 @@ from connectors.logs.problems import InputError, Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record, Skipped
 from streams.model.policy import Policy
-from streams.model.workloads import WORKLOAD_KINDS
 from topostream.policy_file import load_policy
 from topostream.tally import Tally
 
@@ -31,9 +30,8 @@ class Inputs:
         self.tally = Tally()
         self._strict, self._on_problem, self._on_progress = strict, on_problem, on_progress
 
-    def read(self, with_workloads: bool) -> list[Iterator[Record]]:
-        """Only the descheduler uses controllers and disruption budgets."""
-        return [self._records(path, () if with_workloads else WORKLOAD_KINDS) for path in self._paths]
+    def read(self) -> list[Iterator[Record]]:
+        return [self._records(path) for path in self._paths]
 
     def report(self, problem: Problem) -> None:
         if self._strict:
@@ -42,14 +40,12 @@ class Inputs:
         if self._on_problem:
             self._on_problem(problem)
 
-    def _records(self, path: str, unused: tuple[str, ...]) -> Iterator[Record]:
+    def _records(self, path: str) -> Iterator[Record]:
         for result in read_log(path, self._on_progress):
             if isinstance(result, Problem):
                 self.report(result)
             elif isinstance(result, Skipped):
                 self.tally.skipped[result.kind] += 1
-            elif result.item.get("kind") in unused and not result.entry:
-                self.tally.skipped[result.item["kind"]] += 1
             else:
                 yield result
 

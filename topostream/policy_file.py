@@ -26,13 +26,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def without_effect(policy: Policy) -> tuple[str, ...]:
     """The keys that the policy sets, but that this release does not act on."""
-    chosen = policy.model_fields_set
-    asked = {
-        "poolLabel": policy.pool_label,
-        "holdAfter": "hold_after" in chosen and policy.hold_after is not None,
-        "preemption": "preemption" in chosen and policy.preemption,
-    }
-    return tuple(key for key, value in asked.items() if value)
+    return ("poolLabel",) if policy.pool_label else ()
 
 
 def _cause(error: ErrorDetails) -> str:

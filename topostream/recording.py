@@ -13,7 +13,7 @@ from connectors.kafka.topics import require_topic
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Change, Known
-from connectors.kubernetes.watching import RESOURCES, TO_EVICT, TO_PLACE, Watcher
+from connectors.kubernetes.watching import ESSENTIAL, FURTHER, RESOURCES, Watcher
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
@@ -47,10 +47,10 @@ async def record_journal(broker: Broker, out: str) -> None:
 async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:
     """Until cancelled, or for so long. Each event is on disk as soon as it is seen."""
     async with open_api(kubeconfig) as api:
-        await rights.require(api, rights.to_watch(TO_PLACE))
-        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(TO_EVICT))}
+        await rights.require(api, rights.to_watch(ESSENTIAL))
+        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(FURTHER))}
         if closed:
-            log.warning("we may not watch %s, which only the descheduler needs", ", ".join(sorted(closed)))
+            log.warning("we may not watch %s, so the log will lack them", ", ".join(sorted(closed)))
         streams = [
             (Watcher(api, resource).updates(), Known()) for resource in RESOURCES if resource.plural not in closed
         ]

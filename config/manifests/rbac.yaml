@@ -16,10 +16,16 @@ metadata:
   name: topostream-reader
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes]
+    resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [scheduling.koordinator.sh]
-    resources: [devices]
+    resources: [devices, clusternetworktopologies, reservations]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.sigs.k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -38,12 +44,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, delete]  # Preemption deletes its victims, as kube-scheduler does.
   - apiGroups: [""]
     resources: [pods/binding, pods/eviction, events]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods/status, persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,9 +14,12 @@ TOPICS = (
     *(DECISIONS, PODS, NODES, DEVICES, CLUSTER, TOPOLOGY, PROPOSALS, OUTCOMES),
     *(JOURNAL, STATE, DESCHEDULER_VIEW, DEAD_LETTERS),
 )
-TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES} | dict.fromkeys(
-    ("PodDisruptionBudget", "ReplicaSet", "StatefulSet", "Job"), CLUSTER
+_SMALL_KINDS = (
+    *("PodDisruptionBudget", "ReplicaSet", "StatefulSet", "Job", "Namespace"),
+    *("PodGroup", "ClusterNetworkTopology", "Reservation"),
+    *("PersistentVolumeClaim", "PersistentVolume", "StorageClass"),
 )
+TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES} | dict.fromkeys(_SMALL_KINDS, CLUSTER)
 
 _MARK_PREFIX = "/synced/"  # No UID or name has a slash.
 _INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.

@@ -53,6 +53,17 @@ async def evict(api: Api, pod: Json, dry_run: bool) -> None:
     await api.call("POST", _path(pod["metadata"]) + "/eviction", eviction | {"deleteOptions": options})
 
 
+async def preempt(api: Api, pod: Json, dry_run: bool, message: str, time: str) -> None:
+    """As in kube-scheduler, a disruption budget is no bar. The condition tells a Job that it is not at fault."""
+    options = {"preconditions": _identity(pod, "uid"), "dryRun": ["All"] if dry_run else []}
+    if not dry_run:
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+        condition |= {"message": message, "lastTransitionTime": time}
+        patch = {"metadata": _identity(pod, "uid"), "status": {"conditions": [condition]}}
+        await api.call("PATCH", _path(pod["metadata"]) + "/status", patch)
+    await api.call("DELETE", _path(pod["metadata"]), {"apiVersion": "v1", "kind": "DeleteOptions"} | options)
+
+
 async def mark_unscheduled(api: Api, pod: Json, reason: str, message: str, time: str) -> None:
     """It fails with 409 if the pod has changed at all, so it never marks one that is bound."""
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}

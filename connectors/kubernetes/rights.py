@@ -24,6 +24,9 @@ class Right(NamedTuple):
 
 TO_BIND = [
     Right("get", "pods"),
+    Right("delete", "pods"),
+    Right("patch", "persistentvolumeclaims"),
+    Right("patch", "persistentvolumes"),
     Right("create", "pods", subresource="binding"),
     Right("create", "pods", subresource="eviction"),
     Right("patch", "pods", subresource="status"),

@@ -18,9 +18,22 @@ _API_GROUPS = {
     "ReplicaSet": "apps",
     "StatefulSet": "apps",
     "Job": "batch",
+    "PodGroup": "scheduling.sigs.k8s.io",
+    "ClusterNetworkTopology": "scheduling.koordinator.sh",
+    "Reservation": "scheduling.koordinator.sh",
+    "StorageClass": "storage.k8s.io",
 }
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
-_STATIC_POD_ANNOTATIONS = ("kubernetes.io/config.mirror", "kubernetes.io/config.source")
+_OTHER_ANNOTATIONS = frozenset(
+    (
+        "kubernetes.io/config.mirror",
+        "kubernetes.io/config.source",
+        "pv.kubernetes.io/bind-completed",
+        "storageclass.kubernetes.io/is-default-class",
+        "volume.beta.kubernetes.io/storage-class",
+        "volume.kubernetes.io/selected-node",
+    )
+)
 
 
 def _emptied(value: Any) -> Any:
@@ -54,7 +67,7 @@ def _annotations(value: Any) -> Any:
     return {
         key: item
         for key, item in value.items()
-        if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key in _STATIC_POD_ANNOTATIONS
+        if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key in _OTHER_ANNOTATIONS
     }
 
 
@@ -79,6 +92,9 @@ _METADATA = _fields(
 )
 _CONTAINERS = _each(_fields("name", "resources", "ports", "restartPolicy"))
 _CONTAINER_STATUSES = _each(_fields("name", resources=_fields("requests")))
+_STORAGE_TERMS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
+_CLAIM_SPEC = _fields(*_STORAGE_TERMS, "resources", "selector", "volumeName")
+_EPHEMERAL = _fields(volumeClaimTemplate=_fields(spec=_CLAIM_SPEC))
 _POD_SPEC = _fields(
     "affinity",
     "hostNetwork",
@@ -97,7 +113,7 @@ _POD_SPEC = _fields(
     "topologySpreadConstraints",
     containers=_CONTAINERS,
     initContainers=_CONTAINERS,
-    volumes=_each(_fields("name", "persistentVolumeClaim", ephemeral=_emptied, emptyDir=_emptied, hostPath=_emptied)),
+    volumes=_each(_fields("name", "persistentVolumeClaim", ephemeral=_EPHEMERAL, emptyDir=_emptied, hostPath=_emptied)),
 )
 _POD_STATUS = _fields(
     "phase",
@@ -128,7 +144,7 @@ _KINDS = {
             devices=_each(_fields("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups"))
         )
     ),
-    "PriorityClass": _kind("value", "globalDefault"),
+    "PriorityClass": _kind("value", "globalDefault", "preemptionPolicy"),
     "PodDisruptionBudget": _workload_kind(
         _fields("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
         status=_fields("disruptionsAllowed"),
@@ -139,6 +155,18 @@ _KINDS = {
         _fields("parallelism", "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", template=_TEMPLATE),
         status=_fields("failed"),
     ),
+    "Namespace": _fields("apiVersion", "kind", metadata=_fields("name", "uid", "resourceVersion", "labels")),
+    "PodGroup": _kind(spec=_fields("minMember", "scheduleTimeoutSeconds")),
+    "ClusterNetworkTopology": _kind(spec=_fields("networkTopologySpec")),
+    "Reservation": _kind(
+        spec=_fields(template=_fields(spec=_POD_SPEC)), status=_fields("phase", "nodeName", "allocatable")
+    ),
+    "PersistentVolumeClaim": _kind(spec=_CLAIM_SPEC, status=_fields("phase")),
+    "PersistentVolume": _kind(
+        spec=_fields(*_STORAGE_TERMS, "capacity", "nodeAffinity", claimRef=_fields("namespace", "name", "uid")),
+        status=_fields("phase"),
+    ),
+    "StorageClass": _kind("provisioner", "volumeBindingMode", "allowedTopologies"),
 }
 
 

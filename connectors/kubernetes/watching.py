@@ -35,18 +35,31 @@ class Resource(NamedTuple):
         return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
 
 
-TO_PLACE = (
+_KOORDINATOR = "scheduling.koordinator.sh", "v1alpha1"
+
+ESSENTIAL = (
     Resource("Node", "", "v1", "nodes"),
-    Resource("Device", "scheduling.koordinator.sh", "v1alpha1", "devices", is_custom=True),
+    Resource("Device", *_KOORDINATOR, "devices", is_custom=True),
     Resource("Pod", "", "v1", "pods"),
 )
-TO_EVICT = (
+_CHECKED_AT_BINDING = (
+    Resource("Reservation", *_KOORDINATOR, "reservations", is_custom=True),
+    Resource("PersistentVolumeClaim", "", "v1", "persistentvolumeclaims"),
+    Resource("PersistentVolume", "", "v1", "persistentvolumes"),
+)
+FURTHER = (
+    *_CHECKED_AT_BINDING,
+    Resource("StorageClass", "storage.k8s.io", "v1", "storageclasses"),
+    Resource("Namespace", "", "v1", "namespaces"),
+    Resource("PodGroup", "scheduling.sigs.k8s.io", "v1alpha1", "podgroups", is_custom=True),
+    Resource("ClusterNetworkTopology", *_KOORDINATOR, "clusternetworktopologies", is_custom=True),
     Resource("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets"),
     Resource("ReplicaSet", "apps", "v1", "replicasets"),
     Resource("StatefulSet", "apps", "v1", "statefulsets"),
     Resource("Job", "batch", "v1", "jobs"),
 )
-RESOURCES = (*TO_EVICT, *TO_PLACE)
+RESOURCES = (*FURTHER, *ESSENTIAL)
+BINDERS_VIEW = (*_CHECKED_AT_BINDING, *ESSENTIAL)
 
 
 class Watcher:
@@ -74,7 +87,7 @@ class Watcher:
             except ApiError as error:
                 if error.status == 404 and self._resource.is_custom:
                     if not self._undefined:
-                        log.info("there is no %s CRD; going by node totals until there is", self._resource.kind)
+                        log.info("there is no %s CRD; going without it until there is", self._resource.kind)
                         self._undefined, self._relist_at = True, 0
                         yield Listed([])
                     await asyncio.sleep(_CRD_POLL_SECONDS)

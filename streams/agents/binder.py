@@ -14,10 +14,10 @@ from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.watching import TO_PLACE, Resource, Watcher
+from connectors.kubernetes.watching import BINDERS_VIEW, Resource, Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
-from streams.agents.evictor import Evictor
+from streams.agents.evictor import Evictor, Stay, farewell
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.pod_writer import PodWriter
 from streams.binding.orders import Order, read_order
@@ -53,8 +53,8 @@ class Binder:
             asyncio.TaskGroup() as tasks,
         ):
             # The view starts from lists made under the Lease, so it has all that the last binder did.
-            listed = {resource: asyncio.Event() for resource in TO_PLACE}
-            for resource in TO_PLACE:
+            listed = {resource: asyncio.Event() for resource in BINDERS_VIEW}
+            for resource in BINDERS_VIEW:
                 tasks.create_task(self._follow(resource, listed[resource]))
             self._next_offset = await reader.position()
             for event in listed.values():
@@ -101,7 +101,8 @@ class Binder:
         if outdated := self._reports.pop(decision.uid, None):
             outdated.cancel()
         if decision.type == "reserve":
-            await self._room.acquire()
+            if not order.volumes:  # Those may wait for minutes, and must not hold up the rest.
+                await self._room.acquire()
             task = tasks.create_task(self._bind(order, writer))
         elif decision.type == "unschedulable":
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
@@ -134,7 +135,8 @@ class Binder:
                 self._metrics.bind_failures.labels(result.cause).inc()
                 await writer.send([_outcome("bind-failed", decision, result.message)])
         finally:
-            self._room.release()
+            if not order.volumes:
+                self._room.release()
 
     async def _evict(self, plan: list[Order], writer: Writer) -> None:
         refusals = await self._evictor.carry_out(plan)
@@ -142,25 +144,23 @@ class Binder:
             if refusal := refusals.get(decision.uid):
                 await self._report_stay(decision, refusal, writer)
                 continue
-            gain = "" if decision.for_pod == decision.pod else f", so that {decision.for_pod} can start"
-            message = f"Evicted from {decision.node} by {decision.reason}{gain}; room is held on {decision.to}"
-            log.info("%s: %s", decision.pod, message)
-            self._pods.add_event("Descheduled", message, decision)
+            log.info("%s: %s", decision.pod, message := farewell(decision))
+            self._pods.add_event("Preempted" if decision.reason == "preempt" else "Descheduled", message, decision)
             self._metrics.evictions.labels("evicted").inc()
 
     async def _give_up(self, order: Order, writer: Writer) -> None:
         """The earlier binder may have reported a refusal, and then no room is held any more."""
         if not await self._evictor.is_leaving(order):
-            await self._report_stay(order.decision, "it was decided before this binder took over", writer)
+            await self._report_stay(order.decision, Stay("it was decided before this binder took over"), writer)
 
-    async def _report_stay(self, decision: Decision, cause: str, writer: Writer) -> None:
-        log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, cause)
+    async def _report_stay(self, decision: Decision, stay: Stay, writer: Writer) -> None:
+        log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, stay.why)
         self._metrics.evictions.labels("failed").inc()
-        await writer.send([_outcome("evict-failed", decision, cause)])
+        await writer.send([_outcome("evict-failed", decision, stay.why, refused=stay.refused)])
 
 
-def _outcome(outcome_type: str, decision: Decision, message: str) -> Outgoing:
+def _outcome(outcome_type: str, decision: Decision, message: str, **more: object) -> Outgoing:
     about = {"decision": decision.id, "pod": decision.pod, "uid": decision.uid, "node": decision.node}
     about |= {"plan": decision.plan} if decision.plan else {}
-    outcome = {"v": 1, "type": outcome_type, "time": now_text(), **about, "message": message}
+    outcome = {"v": 1, "type": outcome_type, "time": now_text(), **about, **more, "message": message}
     return Outgoing(messages.OUTCOMES, decision.uid, orjson.dumps(outcome))

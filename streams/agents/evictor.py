@@ -1,30 +1,38 @@
 """Has a plan's pods evicted: all of them, or as few as can be."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.lease import Lease
 from connectors.trouble import Backoff
-from streams.agents.clock import now
+from streams.agents.clock import now, now_text
 from streams.binding.orders import Order
+from streams.model.decision import Decision
 from streams.model.pod import has_finished
+
+
+class Stay(NamedTuple):
+    why: str
+    refused: bool = False  # by the API server, for this very pod
 
 
 class Evictor:
     def __init__(self, api: Api, lease: Lease) -> None:
         self._api, self._lease = api, lease
 
-    async def carry_out(self, plan: Sequence[Order]) -> dict[str, str]:
+    async def carry_out(self, plan: Sequence[Order]) -> dict[str, Stay]:
         """Gives why each pod that stays does so, by UID.
 
         Kubernetes cannot evict several pods as one, so the API server is first asked if it would evict each.
         """
-        for dry_run in (True, False) if len(plan) > 1 else (False,):
+        # A preempted pod is marked before it is deleted, and one that stays should not be.
+        for dry_run in (True, False) if len(plan) > 1 or plan[0].decision.reason == "preempt" else (False,):
             for done, order in enumerate(plan):
                 if refusal := await self._evict(order, dry_run):
                     staying = (each.decision.uid for each in plan[0 if dry_run else done :])
-                    because = f"{order.decision.pod}, of the same plan, was not evicted"
+                    because = Stay(f"{order.decision.pod}, of the same plan, was not evicted")
                     return dict.fromkeys(staying, because) | {order.decision.uid: refusal}
         return {}
 
@@ -36,23 +44,34 @@ class Evictor:
             return False
         return pod is None or has_finished(pod) or bool(pod["metadata"].get("deletionTimestamp"))
 
-    async def _evict(self, order: Order, dry_run: bool) -> str | None:
+    async def _evict(self, order: Order, dry_run: bool) -> Stay | None:
         """None if the pod is leaving or gone, or else the refusal."""
-        refusal, backoff = "its deadline had passed", Backoff()
+        refusal, backoff = Stay("its deadline had passed"), Backoff()
+        decision, pod = order.decision, pods.named(order.decision.pod, order.decision.uid)
         while now() < order.deadline:
             try:
                 self._lease.check()
-                await pods.evict(self._api, pods.named(order.decision.pod, order.decision.uid), dry_run)
+                if decision.reason == "preempt":
+                    await pods.preempt(self._api, pod, dry_run, farewell(decision), now_text())
+                else:
+                    await pods.evict(self._api, pod, dry_run)
                 return None
             except ApiError as error:
                 # A 404 or 409 means that it has gone, and a lost reply may have been a yes. The pod will show.
                 if await self.is_leaving(order):
                     return None
-                refusal = str(error)
+                refusal = Stay(str(error), refused=True)
                 if _is_final(error):
                     break
             await backoff.pause()
         return refusal
+
+
+def farewell(decision: Decision) -> str:
+    if decision.reason == "preempt":
+        return f"Preempted on {decision.node} by {decision.for_pod}, which has a higher priority"
+    gain = "" if decision.for_pod == decision.pod else f", so that {decision.for_pod} can start"
+    return f"Evicted from {decision.node} by {decision.reason}{gain}; room is held on {decision.to}"
 
 
 def _is_final(error: ApiError) -> bool:

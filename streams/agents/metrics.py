@@ -34,8 +34,8 @@ class Status(Collector):
 
     def collect(self) -> Iterator[Metric]:
         active = GaugeMetricFamily("topostream_role_active", "1 if this worker has the role now", labels=["role"])
-        for role, state in self.roles.items():
-            active.add_metric([role], state == ACTIVE)
+        for role, standing in self.roles.items():
+            active.add_metric([role], standing == ACTIVE)
         lag = GaugeMetricFamily("topostream_lag_records", "Offsets not yet processed", labels=["topic"])
         for measure in self.lags.values():
             for topic, behind in measure().items():
@@ -44,8 +44,11 @@ class Status(Collector):
         if self.engine:
             pending = self.engine.state.count_waiting()
             yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
-            held = sum(bool(hold.grant) for hold in self.engine.state.holds.values())
+            state = self.engine.state
+            held = sum(bool(hold.grant) for hold in state.holds.values()) + len(state.earmarks)
             yield GaugeMetricFamily("topostream_holds", "Pods for which room is held", held)
+            overdue = sum(history.overdue for history in state.gangs.histories.values())
+            yield GaugeMetricFamily("topostream_overdue_gangs", "Gangs half bound past their waiting time", overdue)
             badly_planned = GaugeMetricFamily(
                 "topostream_secondary_device_not_well_planned",
                 '1 where the well-planned label says "false", or its promise was found broken',
@@ -85,7 +88,7 @@ class Metrics:
             self.decisions.labels(decision_type)
         for result in ("evicted", "failed"):
             self.evictions.labels(result)
-        for cause in ("fence", "api"):
+        for cause in ("fence", "volume", "api"):
             self.bind_failures.labels(cause)
 
     def note_dead_letters(self, sent: Iterable[Outgoing]) -> None:

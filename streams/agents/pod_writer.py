@@ -10,9 +10,10 @@ from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.lease import Lease
 from connectors.trouble import Backoff, Outage
+from streams.agents.claim_writer import ClaimWriter
 from streams.binding.orders import Order
 from streams.binding.stamp import is_superseded, stamped
-from streams.binding.view import View
+from streams.binding.view import LAG_SECONDS, View
 from streams.model.decision import Decision
 from streams.model.device_text import describe_devices
 from streams.model.fields import Json
@@ -20,7 +21,6 @@ from streams.model.pod import bound_node, has_finished
 
 _REQUESTS_AT_ONCE = 32
 _BIND_ATTEMPTS = 4
-_VIEW_LAG_SECONDS = 2  # how far our view may trail the engine's before we believe it
 _VIEW_POLL_SECONDS = 0.02
 _REPORTS_PER_SECOND = 50
 _REPORTS_PER_SECOND_WHILE_BINDING = 5
@@ -28,13 +28,14 @@ _MOST_EVENTS_QUEUED = 10_000
 
 
 class Failure(NamedTuple):
-    cause: str  # "fence" or "api"
+    cause: str  # "fence", "volume" or "api"
     message: str
 
 
 class PodWriter:
     def __init__(self, api: Api, lease: Lease, view: View) -> None:
         self._api, self._lease, self._view = api, lease, view
+        self._claims = ClaimWriter(api, lease, view)
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._binding: dict[str, asyncio.Event] = {}  # by UID; set when that bind is over
         self._turn = asyncio.Lock()
@@ -87,6 +88,10 @@ class PodWriter:
     async def _attempt(self, order: Order) -> Failure | bool:
         decision = order.decision
         pod = await self._claim(order)
+        if isinstance(pod, dict) and order.volumes:
+            if trouble := await self._claims.bind(order):
+                return Failure("volume", trouble)
+            pod = await self._claim(order)  # Minutes may have passed.
         if not isinstance(pod, dict):
             return pod or False
         failure = Failure("api", "the pod kept changing")
@@ -116,7 +121,7 @@ class PodWriter:
 
     async def _claim(self, order: Order) -> Json | Failure | None:
         """The pod, once the view agrees that the grant is free. None if it is bound or gone."""
-        decision, deadline, asked = order.decision, monotonic() + _VIEW_LAG_SECONDS, False
+        decision, deadline, asked = order.decision, monotonic() + LAG_SECONDS, False
         while not self._view.is_bound(decision.uid):
             objection = "the binder's watch has not shown the pod"
             if pod := self._view.pending.get(decision.uid):
@@ -172,7 +177,8 @@ class PodWriter:
     async def _wait_for_turn(self) -> None:
         """Conditions and Events share one rate, which drops while there are pods to bind."""
         async with self._turn:
-            await asyncio.sleep(1 / (_REPORTS_PER_SECOND_WHILE_BINDING if self._binding else _REPORTS_PER_SECOND))
+            is_binding = len(self._binding) > self._claims.waiting
+            await asyncio.sleep(1 / (_REPORTS_PER_SECOND_WHILE_BINDING if is_binding else _REPORTS_PER_SECOND))
 
 
 def _if_pending(pod: Json | None) -> Json | None:

@@ -56,8 +56,9 @@ class Simulator:
                 await self._bind(writer, await decisions.batch())
 
     async def _bind(self, writer: Writer, batch: list[Incoming]) -> None:
-        binds = self._cluster.carry_out(Decision.from_json(message.value or b"") for message in batch)
-        await writer.send(topic_records("Pod", binds, now_text()))
+        changes = self._cluster.carry_out(Decision.from_json(message.value or b"") for message in batch)
+        time = now_text()
+        await writer.send([record for change in changes for record in topic_records(change[1]["kind"], [change], time)])
 
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""

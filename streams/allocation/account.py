@@ -20,6 +20,7 @@ class Resident(NamedTuple):
     node: str
     holdings: tuple[Holding, ...]
     held: bool = False  # it is room held for a pod
+    volumes: dict[str, str | None] | None = None  # as in its grant
 
     def fences(self) -> set[str]:
         """What nobody else may be given, because we cannot tell how much of it this pod has."""
@@ -121,6 +122,12 @@ class Account:
 
     def taken_vfs(self) -> set[str]:
         return {vf for holdings in self._holders.values() for holding in holdings for vf in holding.vfs}
+
+    def free_vfs(self) -> tuple[int, ...]:
+        """How many there are in each group of each device."""
+        taken, identities = self.taken_vfs(), self.row.device.identities if self.row.device else ()
+        groups = (group for identity in identities for group in identity.vf_groups)
+        return tuple(sum(vf.bus_id not in taken for vf in group) if taken else len(group) for group in groups)
 
     def rivals(self, uid: str) -> list[str]:
         """The pods that share with this one a device, VF, port or total that is overcommitted."""

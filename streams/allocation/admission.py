@@ -20,6 +20,8 @@ class Admission(NamedTuple):
     preferences: Integers | None  # for each of those, unless they are all alike; higher is better
     admits: Mask
     refused: dict[str, Mask]  # each other node, under its first cause
+    selected: Mask  # by the node selector and affinity alone
+    tolerated: Mask  # by the taints alone
 
 
 def admit(rules: NodeRules, table: NodeTable) -> Admission:
@@ -32,9 +34,11 @@ def admit(rules: NodeRules, table: NodeTable) -> Admission:
             admits[newly] = False
 
     refuse(causes.UNREADABLE_NODE, table.mask(table.unreadable))
-    refuse(causes.NODE_SELECTOR, ~table.matching(rules.selector))
+    selected, tolerated = table.matching(rules.selector), admits.copy()
+    refuse(causes.NODE_SELECTOR, ~selected)
     if rules.required is not None:
-        refuse(causes.NODE_AFFINITY, ~table.matching_any(rules.required))
+        selected &= table.matching_any(rules.required)
+        refuse(causes.NODE_AFFINITY, ~selected)
     refuse(causes.NO_ISOLATION, ~table.matching(rules.isolation))
 
     preferences = np.zeros(len(admits), np.int64)
@@ -45,10 +49,12 @@ def admit(rules: NodeRules, table: NodeTable) -> Admission:
         against = [taint for taint in taints if not any(each.tolerates(taint) for each in rules.tolerations)]
         if hard := next((taint for taint in against if taint.effect != "PreferNoSchedule"), None):
             refuse(causes.untolerated(hard), table.mask(slots))
+            tolerated[list(slots)] = False
         else:
             # As in kube-scheduler's default weights, a soft taint outweighs a preferred affinity.
             preferences[list(slots)] += max(0, _MOST_SOFT_TAINTS - len(against)) << _WEIGHT_BITS
 
     admitted = table.by_name[admits[table.by_name]]
     preferences = preferences[admitted]
-    return Admission(admitted, preferences if (preferences != preferences[:1]).any() else None, admits, refused)
+    differing = preferences if (preferences != preferences[:1]).any() else None
+    return Admission(admitted, differing, admits, refused, selected, tolerated)

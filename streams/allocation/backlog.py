@@ -58,6 +58,10 @@ class Backlog:
         """Of the arrays, which have vacancies."""
         return len(self._family_of)
 
+    @property
+    def top_priority(self) -> int:
+        return -self._heads[0][0]
+
     def move_head(self, likeness: Likeness, old: Position | None, new: Position | None) -> None:
         """A line begins when `old` is None, and ends when `new` is."""
         if old is None:
@@ -100,6 +104,14 @@ class Backlog:
             news |= short & untold
             passed ^= short
         return self._where(news, concerns) | self._where(passed, lambda family: concerns(family) and is_news(family))
+
+    def could_preempt(self, room: Room, lowest: int, concerns: _Test) -> Mask:
+        """The lines that start with a pod above this priority, and whose totals this room has."""
+        above = np.zeros(self.size, np.bool_)
+        above[self._order[: bisect_left(self._heads, (-lowest,))]] = True
+        for name, (amounts, _) in self._resources.items():
+            above &= amounts <= room.free(name)
+        return self._where(above, concerns)
 
     def _add(self, likeness: Likeness) -> None:
         if not self._vacant:

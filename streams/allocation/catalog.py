@@ -1,51 +1,57 @@
-"""The cluster's controllers and disruption budgets, and the pods of each workload."""
+"""The cluster's small objects by type and key, and the pods of each workload."""
 
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
 
 from streams.model.pod import Pod
-from streams.model.workloads import Controller, DisruptionBudget, WorkloadObject
+from streams.model.stored import Stored
+
+_Type = TypeVar("_Type", bound=Stored)
 
 
 class Catalog:
     def __init__(self) -> None:
-        self.objects: dict[str, WorkloadObject] = {}  # by UID
-        self._controllers: dict[str, set[str]] = {}  # UIDs, by workload
-        self._budgets: dict[str, set[str]] = {}  # by namespace
+        self.objects: dict[str, Stored] = {}  # by UID
+        self.changes: Counter[type[Stored]] = Counter()  # so that a cache can tell when it is stale
+        self._by_key: dict[type[Stored], dict[str, dict[str, Any]]] = defaultdict(dict)  # and then by UID
         self._pods: dict[str, set[str]] = {}  # by workload
 
-    def add(self, item: WorkloadObject) -> None:
+    def add(self, item: Stored) -> None:
         self.discard(item.uid)
         self.objects[item.uid] = item
-        index, key = self._place_of(item)
-        index.setdefault(key, set()).add(item.uid)
+        self._by_key[type(item)].setdefault(item.key, {})[item.uid] = item
+        self.changes[type(item)] += 1
 
     def discard(self, uid: str) -> None:
         if item := self.objects.pop(uid, None):
-            _unlist(*self._place_of(item), uid)
+            index = self._by_key[type(item)]
+            del index[item.key][uid]
+            if not index[item.key]:
+                del index[item.key]
+            self.changes[type(item)] += 1
 
     def add_pod(self, pod: Pod) -> None:
         self._pods.setdefault(pod.workload, set()).add(pod.uid)
 
     def remove_pod(self, pod: Pod) -> None:
-        _unlist(self._pods, pod.workload, pod.uid)
+        workload = pod.workload
+        self._pods[workload].remove(pod.uid)
+        if not self._pods[workload]:
+            del self._pods[workload]
 
     def pods_of(self, workload: str) -> Collection[str]:
         """Their UIDs, in no order."""
         return self._pods.get(workload, ())
 
-    def controller_of(self, workload: str) -> Controller | None:
-        found = (self.objects[uid] for uid in sorted(self._controllers.get(workload, ())))
-        return next((each for each in found if isinstance(each, Controller)), None)
+    def find(self, wanted: type[_Type], key: str) -> _Type | None:
+        found: dict[str, _Type] | None = self._by_key[wanted].get(key)
+        return found[min(found)] if found else None
 
-    def budgets_in(self, namespace: str) -> list[DisruptionBudget]:
-        found = (self.objects[uid] for uid in sorted(self._budgets.get(namespace, ())))
-        return [each for each in found if isinstance(each, DisruptionBudget)]
+    def find_all(self, wanted: type[_Type], key: str) -> list[_Type]:
+        """In no order."""
+        return list(self._by_key[wanted].get(key, {}).values())
 
-    def _place_of(self, item: WorkloadObject) -> tuple[dict[str, set[str]], str]:
-        return (self._controllers, item.workload) if isinstance(item, Controller) else (self._budgets, item.namespace)
-
-
-def _unlist(index: dict[str, set[str]], key: str, uid: str) -> None:
-    index[key].remove(uid)
-    if not index[key]:
-        del index[key]
+    def every(self, wanted: type[_Type]) -> Iterator[_Type]:
+        """In no order."""
+        return (item for found in self._by_key[wanted].values() for item in found.values())

@@ -1,10 +1,10 @@
 """What the engine knows about one pod."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from streams.allocation.account import Resident
-from streams.allocation.grant import Grant
-from streams.model.allocation import read_holdings
+from streams.allocation.grant import Grant, resident_of
 from streams.model.instants import SECOND
 from streams.model.pod import Pod
 
@@ -25,6 +25,23 @@ class Failures(NamedTuple):
         return Failures(self.total + 1, (*self.nodes, node)[-_NODES_AVOIDED:], time + backoff * SECOND)
 
 
+class Role(StrEnum):
+    """How a waiting member of a gang is placed."""
+
+    TOGETHER = "together"  # in one step with the others
+    REPAIR = "repair"  # likewise, and ahead of other pods, since the gang is half bound
+    REPAIR_ALONE = "repair alone"
+    LOOSE = "loose"  # like any pod, since the gang has its minimum
+
+    @property
+    def together(self) -> bool:
+        return self is Role.TOGETHER or self is Role.REPAIR
+
+    @property
+    def repairs(self) -> bool:
+        return self is Role.REPAIR or self is Role.REPAIR_ALONE
+
+
 class Entry(NamedTuple):
     pod: Pod
     grant: Grant | None = None  # ours, from its reserve to its unreserve
@@ -34,14 +51,15 @@ class Entry(NamedTuple):
     tried: bool = False  # every node refused the pod as it is now
     causes: frozenset[str] | None = None  # of its latest `unschedulable`
     held_until: int = 0  # if its grant was held room: until then, a failed bind does not release it
+    waiting_since: int | None = None  # its first refusal
+    restless: bool = False  # more than a lack of room refuses it
+    role: Role = Role.TOGETHER
 
     def resident(self) -> Resident | None:
         """Where the pod counts. The API server's word goes before our grant."""
         if self.pod.node:
-            return Resident(self.pod, self.pod.node, self.pod.holdings)
-        if self.grant:
-            return Resident(self.pod, self.grant.node, read_holdings(self.grant.devices or {}))
-        return None
+            return Resident(self.pod, self.pod.node, self.pod.holdings, volumes=self.grant and self.grant.volumes)
+        return resident_of(self.pod, self.grant) if self.grant else None
 
 
 class Undo(NamedTuple):

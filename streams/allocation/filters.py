@@ -32,6 +32,11 @@ def is_plain(request: DeviceRequest) -> bool:
     return not has_secondary(request) and not request.needs_device_object
 
 
+def is_trusted(state: DeviceState, request: DeviceRequest) -> bool:
+    """Whether a well-planned label stands in for the check of NICs and VFs."""
+    return state.layout.well_planned and bool(request.joint and request.gpu and request.gpu.whole)
+
+
 class Filter:
     def __init__(self, counters: Counters) -> None:
         self.counters = counters
@@ -51,7 +56,7 @@ class Filter:
             return cause
         if not has_secondary(request):
             return Alignment.PCIE
-        if state.layout.well_planned and request.joint and request.gpu and request.gpu.whole:
+        if is_trusted(state, request):
             self.counters.secondary_checks_skipped += 1
             return Alignment.PCIE
         self.counters.secondary_checks_run += 1

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from streams.allocation.account import Account
+from streams.allocation.account import Account, Resident
 from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.search import Choice
 from streams.model import names
-from streams.model.allocation import annotation_entry
+from streams.model.allocation import annotation_entry, read_holdings
 from streams.model.fields import Json
+from streams.model.pod import Pod
 from streams.model.selectors import selects
 
 
@@ -15,11 +16,16 @@ class Grant(NamedTuple):
     node: str
     devices: Json | None = None  # the value of Koordinator's annotation
     alignment: str | None = None
+    volumes: dict[str, str | None] | None = None  # by unbound claim: its volume, or None to have one provisioned
 
     @property
     def level(self) -> Alignment:
         """For comparing two grants to one pod."""
         return Alignment[self.alignment.upper()] if self.alignment else Alignment.UNKNOWN
+
+
+def resident_of(pod: Pod, grant: Grant, held: bool = False) -> Resident:
+    return Resident(pod, grant.node, read_holdings(grant.devices) if grant.devices else (), held, grant.volumes)
 
 
 def make_grant(account: Account, choice: Choice) -> Grant:

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 
-from streams.allocation import causes
 from streams.allocation.entry import Entry
+from streams.allocation.fitter import Fitter
 from streams.allocation.grant import Grant
-from streams.allocation.placer import Placer
 from streams.allocation.plan import Hold, Plan, held_uid
 from streams.allocation.queue import position
-from streams.allocation.refusal import Refusal, own_objection, some_of
-from streams.allocation.state import State
+from streams.allocation.refusal import Refusal, held_until_the_end_of
 from streams.allocation.trial import Trial
 from streams.model.pod import Pod
 
 
 class Holds:
-    def __init__(self, state: State, placer: Placer) -> None:
-        self._state, self._placer = state, placer
+    def __init__(self, fitter: Fitter) -> None:
+        self._state, self._fitter = fitter.state, fitter
         self._settled: set[str] = set()  # a cache: these have nothing to do until something changes
 
     def take(self, plan: Plan, plan_id: str, until: int) -> None:
@@ -26,6 +24,8 @@ class Holds:
             forerunners = tuple(sorted(uid for uid in siblings if uid not in state.ledger.residents))
             state.set_hold(Hold(*move, plan_id, until, forerunners=forerunners))
         if plan.start:
+            if plan.start.pod.uid in state.earmarks:
+                state.release_earmark(plan.start.pod.uid)
             state.set_hold(Hold(*plan.start, plan_id, until, claimant=plan.start.pod.uid))
         self.stir()
 
@@ -54,18 +54,18 @@ class Holds:
         """The answers to claimants. The caller records each before it asks for the next."""
         state = self._state
         while state.holds_stirred:
-            if (uid := min(state.holds.keys() - self._settled, default=None)) is None:
+            for uid in [uid for uid, hold in state.holds.items() if not hold.grant and uid not in state.entries]:
+                state.drop_hold(uid)
+            unsettled = (uid for uid, hold in state.holds.items() if hold.grant and uid not in self._settled)
+            if (first := min(unsettled, default=None)) is None:
                 state.holds_stirred = False
                 return
-            self._settled.add(uid)
-            if answer := self._advance(state.holds[uid]):
+            self._settled.add(first)
+            if answer := self._advance(state.holds[first]):
                 yield answer
 
     def _advance(self, hold: Hold) -> tuple[Entry, Grant | Refusal] | None:
         state = self._state
-        if not hold.grant:
-            self._close(hold)
-            return None
         claimant = self._claimant(hold)
         if claimant is None and not hold.source:
             if hold.claimant not in state.backing_off:
@@ -88,7 +88,7 @@ class Holds:
 
         def may_claim(uid: str) -> bool:
             entry = state.entries.get(uid)
-            return bool(entry and state.is_pending(entry) and entry.pod.shape == hold.pod.shape)
+            return bool(entry and state.is_pending(entry) and entry.pod.shape == hold.pod.shape and not entry.pod.gang)
 
         if may_claim(hold.claimant):
             return state.entries[hold.claimant].pod
@@ -104,27 +104,31 @@ class Holds:
 
     def _answer(self, pod: Pod, held_for: str, promised: Grant) -> Grant | Refusal | None:
         """None if the room is lost, say with its node, so that the pod must take its chance with the rest."""
-        ledger, placer = self._state.ledger, self._placer
+        state, fitter = self._state, self._fitter
 
         def as_good(grant: Grant | None) -> Grant | None:
             return grant if grant and grant.level <= promised.level else None
 
-        if own_objection(pod, ledger):
-            return None
-        with Trial(ledger) as trial:
-            leaving = self._state.leaving(promised.node)
+        nodes = sum(1 for _ in state.ledger.nodes())
+        if objection := fitter.objection(pod):  # such as a volume claim that has yet to be made
+            return Refusal(objection[1], {objection[0]: nodes})
+        with Trial(state.ledger) as trial:
+            leaving = state.leaving(promised.node)
+            # The victim itself may repel its replacement from another node.
+            victim = state.ledger.residents.get(held_for) if pod.relations or pod.mounts else None
+            leaving += [victim.pod] if victim and victim.node != promised.node else []
             trial.lift([held_uid(held_for)])
-            failed_on = self._state.entries[pod.uid].failures.nodes
-            first = placer.place(pod.shape, failed_on) if failed_on else None
-            grant = as_good(first) or as_good(placer.place_on(pod.shape, promised.node))
-            if grant := grant or as_good(placer.place(pod.shape)):
+            elsewhere = fitter.place(pod) if state.entries[pod.uid].failures.nodes else None
+            if (
+                grant := as_good(elsewhere)
+                or as_good(fitter.place_on(pod, promised.node))
+                or as_good(fitter.place(pod))
+            ):
                 return grant
             trial.lift(each.uid for each in leaving)
-            if not as_good(placer.place_on(pod.shape, promised.node)):
+            if not as_good(fitter.place_on(pod, promised.node)):
                 return None
-        names = some_of([each.full_name for each in leaving])
-        message = f"Room is held for the pod on {promised.node}, and is free after the end of {names}."
-        return Refusal(message, {causes.HELD_ROOM: sum(1 for _ in ledger.nodes())})
+        return held_until_the_end_of([each.full_name for each in leaving], promised.node, nodes)
 
     def _close(self, hold: Hold) -> None:
         """Lets the room go, but remembers a victim until it ends."""

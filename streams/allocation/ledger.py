@@ -1,10 +1,11 @@
 """Who holds what, across all nodes."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from streams.allocation.account import Account, Resident
+from streams.allocation.reserved import remainder
 from streams.model.pod import Pod
-from streams.model.unsupported import AntiAffinity
 from streams.topology.row import NodeRow
 
 
@@ -13,49 +14,62 @@ class Ledger:
         self.accounts: dict[str, Account] = {}
         self.residents: dict[str, Resident] = {}
         self.terminating: set[str] = set()  # UIDs
+        self.priorities: Counter[int] = Counter()  # of the residents that are pods
+        self.claim_users: dict[str, dict[str, Resident]] = {}  # by NAMESPACE/CLAIM, and then by UID
         self.changed: set[str] = set()  # names of nodes
-        self._repellers: dict[AntiAffinity, dict[str, str]] = {}  # names of the pods with each term, by UID
+        self.on_change: Callable[[Resident, int], None] | None = None  # given 1 for an arrival, -1 for a departure
+        self._reservations: dict[str, Pod] = {}  # their stand-ins, by name
+        self._owners: dict[str, dict[str, Resident]] = {}  # by the name of their Reservation, and then by UID
 
     def set_row(self, row: NodeRow) -> None:
         self._account(row.name).set_row(row)
         self._close_if_empty(row.name)
 
     def add(self, resident: Resident) -> None:
-        pod = resident.pod
-        self.residents[pod.uid] = resident
+        self.residents[resident.pod.uid] = resident
         self._account(resident.node).add(resident)
-        if pod.terminating:
-            self.terminating.add(pod.uid)
-        for term in pod.anti_affinity:
-            self._repellers.setdefault(term, {})[pod.uid] = pod.full_name
+        if resident.pod.terminating:
+            self.terminating.add(resident.pod.uid)
+        self._count(resident, 1)
 
     def discard(self, uid: str) -> None:
         if (resident := self.residents.pop(uid, None)) is None:
             return
-        pod = resident.pod
-        self._account(resident.node).remove(pod.uid)
+        self._account(resident.node).remove(uid)
         self._close_if_empty(resident.node)
         self.terminating.discard(uid)
-        for term in pod.anti_affinity:
-            del self._repellers[term][pod.uid]
-            if not self._repellers[term]:
-                del self._repellers[term]
+        self._count(resident, -1)
+
+    def set_reservation(self, name: str, stand_in: Pod | None) -> None:
+        if old := self._reservations.pop(name, None):
+            self.discard(old.uid)
+        if stand_in:
+            self._reservations[name] = stand_in
+            owners = [each for each in self._owners.get(name, {}).values() if each.node == stand_in.node]
+            self.add(remainder(stand_in, owners))
 
     def nodes(self) -> Iterator[Account]:
         """The accounts whose Node exists."""
         return (account for account in self.accounts.values() if account.row.node)
 
-    def repeller_of(self, pod: Pod) -> str | None:
-        """The name of a placed pod whose required anti-affinity matches this one."""
-        if not self._repellers:
-            return None
-        matching = (owners for term, owners in self._repellers.items() if term.matches(pod.namespace, pod.labels))
-        return min((min(owners.values()) for owners in matching), default=None)
-
     def take_changed(self) -> set[str]:
         """The names of the nodes that changed since the last call."""
         changed, self.changed = self.changed, set()
         return changed
+
+    def _count(self, resident: Resident, sign: int) -> None:
+        pod = resident.pod
+        if not resident.held:
+            self.priorities[pod.priority] += sign
+            if not self.priorities[pod.priority]:
+                del self.priorities[pod.priority]
+        for mount in pod.mounts:
+            _list(self.claim_users, f"{pod.namespace}/{mount.claim}", resident, sign)
+        if pod.reservation and not resident.held:
+            _list(self._owners, pod.reservation, resident, sign)
+            self.set_reservation(pod.reservation, self._reservations.get(pod.reservation))
+        if self.on_change:
+            self.on_change(resident, sign)
 
     def _account(self, name: str) -> Account:
         self.changed.add(name)
@@ -67,3 +81,13 @@ class Ledger:
         account = self.accounts[name]
         if not account.row.node and not account.residents:
             del self.accounts[name]
+
+
+def _list(index: dict[str, dict[str, Resident]], key: str, resident: Resident, sign: int) -> None:
+    listed = index.setdefault(key, {})
+    if sign > 0:
+        listed[resident.pod.uid] = resident
+    else:
+        listed.pop(resident.pod.uid, None)
+    if not listed:
+        del index[key]

@@ -7,6 +7,7 @@ import numpy as np
 
 from streams.allocation.account import Account
 from streams.allocation.capacity import Capacity, Integers, Mask
+from streams.allocation.domains import Domains
 from streams.allocation.ledger import Ledger
 from streams.model.node import Node, Taint
 from streams.model.selectors import NODE_NAME_LABEL, Selector
@@ -31,6 +32,7 @@ class NodeTable:
         self._nodes: dict[int, Node] = {}
         self._gpu_percents: dict[int, tuple[int, int]] = {}  # each slot's part in those two sums
         self._vacant: list[int] = []
+        self._domains: dict[str, Domains] = {}  # by label, for this generation
         self.version = 0
 
     def catch_up(self) -> None:
@@ -41,6 +43,7 @@ class NodeTable:
         for name in sorted(self._ledger.take_changed()):
             self._update(name, self._ledger.accounts.get(name))
         if self.generation != generation:
+            self._domains = {}
             self.by_name = np.array([self.slots[name] for name in sorted(self.slots)], np.int64)
 
     def mask(self, slots: Iterable[int]) -> Mask:
@@ -50,6 +53,15 @@ class NodeTable:
 
     def named(self, nodes: Iterable[str]) -> Mask:
         return self.mask(self.slots[name] for name in nodes if name in self.slots)
+
+    def labels_of(self, slot: int) -> dict[str, str]:
+        return self._nodes[slot].labels
+
+    def domains(self, label: str) -> Domains:
+        if label not in self._domains:
+            values = {slot: value for value, slots in self._by_label.get(label, {}).items() for slot in slots}
+            self._domains[label] = Domains(values, len(self.versions))
+        return self._domains[label]
 
     def matching_any(self, terms: Iterable[Selector]) -> Mask:
         found = self.mask(())

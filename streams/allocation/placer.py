@@ -1,15 +1,15 @@
 """Finds the best node for a shape. All that it keeps is a cache: a new placer gives the same answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
 from streams.allocation.account import Account
 from streams.allocation.admission import Admission, admit
-from streams.allocation.capacity import Mask
+from streams.allocation.capacity import Integers, Mask
 from streams.allocation.column import Column, request_of
-from streams.allocation.filters import Counters, Filter, has_secondary
+from streams.allocation.filters import Counters, Filter, has_secondary, is_trusted
 from streams.allocation.gates import gates_of, objection_before_devices
 from streams.allocation.grant import Grant, make_grant
 from streams.allocation.node_table import NodeTable
@@ -17,6 +17,7 @@ from streams.allocation.packing.fragmentation import Fragmentation
 from streams.allocation.packing.mix import Learner, Mix
 from streams.allocation.packing.scores import PACKING_BITS, Binpack, Packing, Spread
 from streams.allocation.room import DeviceState
+from streams.allocation.search.candidates import Taste
 from streams.allocation.search.search import Choice, Search
 from streams.model.device_request import DeviceRequest
 from streams.model.pod import Demand, Shape
@@ -35,13 +36,13 @@ class Placer:
         self._mix: Mix | None = None
         self._size = self._generation = -1
 
-    def place(self, shape: Shape, avoided: Sequence[str] = ()) -> Grant | None:
-        """The best grant. The ledger is left as it is."""
+    def place(self, shape: Shape, among: Mask | None = None, liking: Integers | None = None) -> Grant | None:
+        """The best grant. `liking` ranks nodes after the shape's own preferences, and before packing."""
         admission, column = self._look_up(shape)
         table, request = self._table, shape.demand.devices
-        passed = ~table.named(avoided) if avoided else None
+        passed = among
         checked: dict[int, Choice | str] = {}
-        while (slot := _best(admission, column, passed)) is not None:
+        while (slot := _best(admission, column, passed, liking)) is not None:
             account = table.accounts[slot]
             # The best node mostly passes the gates, and then the others need not be put through them.
             if objection_before_devices(account.room, shape.demand):
@@ -54,11 +55,8 @@ class Placer:
             choice = checked.get(slot) or (self._choose if has_secondary(request) else self._choices)(state, request)
             if isinstance(choice, Choice) and choice.alignment <= column.alignment(slot):
                 return make_grant(account, choice)
-            # Only a well-planned label promises more than is there. The node now competes on the truth.
-            self.counters.well_planned_broken += 1
-            self.broke_promise.add(account.row.name)
             checked[slot] = choice
-            column.correct(slot, choice if isinstance(choice, str) else choice.alignment)
+            self._correct(column, slot, choice)
         return None
 
     def place_on(self, shape: Shape, node: str) -> Grant | None:
@@ -66,11 +64,8 @@ class Placer:
 
     def admits(self, shape: Shape, node: str) -> bool:
         """By its labels and taints, whatever room it has."""
-        admits = self._admission(shape).admits
+        admits = self.admission(shape).admits
         return node in self._table.slots and bool(admits[self._table.slots[node]])
-
-    def nodes_admitting(self, shape: Shape) -> set[str]:
-        return {self._table.accounts[slot].row.name for slot in self._admission(shape).slots.tolist()}
 
     def grant_in(self, account: Account, shape: Shape) -> Grant | None:
         """By room alone. The account need not be the ledger's."""
@@ -92,16 +87,41 @@ class Placer:
             verdict = self._choices(state, request)
         return verdict if isinstance(verdict, str) else None
 
-    def rejections(self, shape: Shape) -> dict[str, int]:
-        """Nodes counted by cause, commonest first. For a shape that `place` has just refused."""
+    def can_serve(self, state: DeviceState | None, request: DeviceRequest | None) -> bool:
+        """Whatever a well-planned label says."""
+        if isinstance(self._filter.offer(state, request), str):
+            return False
+        return not (state and request and is_trusted(state, request)) or isinstance(
+            self._choices(state, request), Choice
+        )
+
+    def totals_free(self, demand: Demand) -> Iterator[tuple[Integers, int]]:
+        """For each total, what each slot has free and what is asked."""
+        return ((self._table.capacity.measured(each.measure), each.least) for each in gates_of(demand, False))
+
+    def merits(self, shape: Shape, among: Mask) -> Integers:
+        """By slot, as `place` would rank these nodes. Higher is better."""
+        admission, column = self._look_up(shape)
+        self._verify(shape, column, among)
+        merits = column.scores.copy()
+        if admission.preferences is not None:
+            merits[admission.slots] |= admission.preferences << PACKING_BITS
+        return merits * among
+
+    @property
+    def taste(self) -> Taste:
+        return self._packing.taste
+
+    def rejections(self, shape: Shape, refused: Sequence[tuple[str, Mask]]) -> dict[str, int]:
+        """Nodes counted by cause, commonest first. Each node that has room must be among the `refused`."""
         counts: dict[str, int] = {}
-        for cause, nodes in self._refusals(shape):
+        for cause, nodes in self._refusals(shape, None, refused):
             if count := int(np.count_nonzero(nodes)):
                 counts[cause] = counts.get(cause, 0) + count
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
     def causes_on(self, shape: Shape, nodes: Iterable[str]) -> set[str] | None:
-        """Why these nodes refuse the shape, or None if one of them passes the filter."""
+        """Why these nodes refuse the shape, or None if one of them has room."""
         self._catch_up()
         among = self._table.named(nodes)
         counts = [(cause, np.count_nonzero(refused)) for cause, refused in self._refusals(shape, among)]
@@ -114,7 +134,9 @@ class Placer:
         slots = (slot for each, nodes in self._refusals(shape) if each == cause for slot in nodes.nonzero()[0].tolist())
         return sorted(self._table.accounts[slot].row.name for slot in slots)
 
-    def _refusals(self, shape: Shape, among: Mask | None = None) -> list[tuple[str, Mask]]:
+    def _refusals(
+        self, shape: Shape, among: Mask | None = None, refused: Sequence[tuple[str, Mask]] = ()
+    ) -> list[tuple[str, Mask]]:
         """Each node that refuses the shape, under its first cause."""
         admission, column = self._look_up(shape)
         found, passed = list(admission.refused.items()), admission.admits
@@ -123,7 +145,29 @@ class Placer:
         for cause, opened in self._gates(shape.demand):
             before, passed = passed, passed & opened
             found.append((cause, before ^ passed))
-        return found + column.refusals(passed)
+        if refused or among is not None:
+            self._verify(shape, column, passed)
+        found += column.refusals(passed)
+        for cause, nodes in refused:
+            found.append((cause, passed & nodes & (column.scores >= 0)))
+            passed = passed & ~nodes
+        return found
+
+    def _verify(self, shape: Shape, column: Column, among: Mask) -> None:
+        """For when nodes that passed the filter are not put through `place`, so that a label changes no answer."""
+        request = shape.demand.devices
+        for slot in (among & (column.scores >= 0)).nonzero()[0].tolist() if request and request.joint else ():
+            assert request
+            if (state := self._table.capacity.rooms[slot].devices) and is_trusted(state, request):
+                choice = self._choices(state, request)
+                if isinstance(choice, str) or choice.alignment > column.alignment(slot):
+                    self._correct(column, slot, choice)
+
+    def _correct(self, column: Column, slot: int, truth: Choice | str) -> None:
+        """Only a well-planned label promises more than is there. The node now competes on the truth."""
+        self.counters.well_planned_broken += 1
+        self.broke_promise.add(self._table.accounts[slot].row.name)
+        column.correct(slot, truth if isinstance(truth, str) else truth.alignment)
 
     def _gates(self, demand: Demand) -> list[tuple[str, Mask]]:
         """The cause of each gate, and the nodes that it lets through."""
@@ -132,11 +176,11 @@ class Placer:
         return [(cause, free.measured(measure) >= least) for measure, least, cause in gates]
 
     def _look_up(self, shape: Shape) -> tuple[Admission, Column]:
-        admission, column = self._admission(shape), self._columns(request_of(shape.demand))
+        admission, column = self.admission(shape), self._columns(request_of(shape.demand))
         column.refresh()
         return admission, column
 
-    def _admission(self, shape: Shape) -> Admission:
+    def admission(self, shape: Shape) -> Admission:
         self._catch_up()
         return self._admissions(shape.rules)
 
@@ -164,11 +208,15 @@ class Placer:
         return Search(state, request, self._packing.taste).choose()
 
 
-def _best(admission: Admission, column: Column, among: Mask | None) -> int | None:
+def _best(admission: Admission, column: Column, among: Mask | None, liking: Integers | None) -> int | None:
     if not len(admission.slots):
         return None
     ranked = (column.scores if among is None else np.where(among, column.scores, -1)).take(admission.slots)
     if admission.preferences is not None:
         ranked |= admission.preferences << PACKING_BITS
+    if liking is not None:
+        equals = ranked >> PACKING_BITS == ranked.max() >> PACKING_BITS
+        liked = np.where(equals, liking.take(admission.slots), -1)
+        ranked = np.where(liked == liked.max(), ranked, -1)
     best = ranked.argmax()  # the first of equals, which is the first by name
     return int(admission.slots[best]) if ranked[best] >= 0 else None

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streams.allocation.account import Resident
-from streams.allocation.grant import Grant
-from streams.model.allocation import read_holdings
+from streams.allocation.grant import Grant, resident_of
 from streams.model.pod import Pod
 
 
@@ -31,6 +30,7 @@ class Hold(NamedTuple):
     until: int
     claimant: str = ""  # the UID of the pending pod that the room is for
     forerunners: tuple[str, ...] = ()  # the UIDs of siblings that waited before the plan, and so replace nobody
+    preempted: bool = False  # then no room is held for it
 
 
 class Rounds(NamedTuple):
@@ -44,7 +44,6 @@ def held_uid(uid: str) -> str:
     return f"held for {uid}"
 
 
-def held_room(pod: Pod, grant: Grant) -> Resident:
+def held_room(pod: Pod, grant: Grant, uid: str = "") -> Resident:
     """Held room counts in the ledger like a pod."""
-    stand_in = replace(pod, uid=held_uid(pod.uid), terminating=False, anti_affinity=())
-    return Resident(stand_in, grant.node, read_holdings(grant.devices or {}), held=True)
+    return resident_of(replace(pod, uid=uid or held_uid(pod.uid), terminating=False), grant, held=True)

@@ -7,7 +7,7 @@ from streams.allocation.ledger import Ledger
 from streams.allocation.placer import Placer
 from streams.allocation.room import ALL
 from streams.model import names
-from streams.model.pod import Pod, Shape
+from streams.model.pod import Shape
 from streams.model.quantity import format_amount
 
 _NAMED_PODS = 3
@@ -18,30 +18,37 @@ class Refusal(NamedTuple):
     rejections: dict[str, int]
 
 
-def own_objection(pod: Pod, ledger: Ledger) -> tuple[str, str] | None:
-    """The cause and the message, if no node can take the pod however much room it has."""
-    shape = pod.shape
+def shape_objection(shape: Shape) -> tuple[str, str] | None:
+    """The cause and the message, if no node can take the shape however much room it has."""
     if shape.unsupported:
         needs = " and ".join(shape.unsupported)
         return causes.UNSUPPORTED, f"The pod needs {needs}, which topostream does not support yet."
     if shape.invalid:
         return causes.INVALID_REQUEST, f"Fix the pod's device request: {shape.invalid}."
-    if repeller := ledger.repeller_of(pod):
-        needs = f"the required pod anti-affinity (podAntiAffinity) of {repeller}"
-        return causes.repelled_by(repeller), f"The pod matches {needs}, which topostream does not support yet."
     return None
 
 
-def no_room(shape: Shape, placer: Placer, ledger: Ledger) -> Refusal:
-    """For a shape that the placer has just refused."""
-    rejections = placer.rejections(shape)
+def no_room(
+    shape: Shape, rejections: dict[str, int], culprits: dict[str, str], placer: Placer, ledger: Ledger
+) -> Refusal:
+    """For a shape that the placer has just refused. `culprits` are words to add to some of the causes."""
     if not rejections:
         return Refusal("No node is known, so there is nowhere to place the pod.", rejections)
     parts = [
-        f"{cause} on {_nodes(count)}{_fencers(shape, cause, placer, ledger)}" for cause, count in rejections.items()
+        f"{cause} on {_nodes(count)}{culprits.get(cause) or _fencers(shape, cause, placer, ledger)}"
+        for cause, count in rejections.items()
     ]
     asked = [f"{name} {format_amount(name, amount)}" for name, amount in shape.demand.totals if name != "pods"]
     return Refusal(f"No node can take {', '.join(asked) or 'the pod'}: {'; '.join(parts)}.", rejections)
+
+
+def held_until_the_end_of(pods: list[str], where: str, nodes: int) -> Refusal:
+    message = f"Room is held for the pod on {where}, and is free after the end of {some_of(pods)}."
+    return Refusal(message, {causes.HELD_ROOM: nodes})
+
+
+def lowered(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
 
 
 def some_of(pods: list[str]) -> str:

@@ -4,18 +4,21 @@ Rows hold Kubernetes objects rather than our types, so that they outlive changes
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 
 import orjson
 
-from streams.allocation.entry import Entry, Failures, Undo
+from streams.allocation.earmark import Earmark, Patience
+from streams.allocation.entry import Entry, Failures, Role, Undo
+from streams.allocation.gangs.roster import History
 from streams.allocation.grant import Grant
 from streams.allocation.packing.mix import Kind, Mix
 from streams.allocation.plan import Hold, Rounds
 from streams.allocation.queue import Retry
 from streams.allocation.state import State
 from streams.model.fields import Invalid, Json, integer, shown
+from streams.model.objects import read_object
 from streams.model.pod import read_pod
-from streams.model.workloads import read_workload_object
 from streams.topology.row import NodeRow
 
 FORMAT_VERSION = 1
@@ -36,6 +39,9 @@ def all_rows(state: State) -> dict[str, Json]:
         "pod": state.entries,
         "undo": state.undos,
         "hold": state.holds,
+        "earmark": state.earmarks,
+        "shield": state.shields,
+        "gang": state.gangs.histories,
         "object": state.catalog.objects,
         "eviction": state.last_evictions,
         "kind": state.learner.weights,
@@ -74,12 +80,22 @@ def _row(state: State, key: str) -> Json | None:
             "tried": entry.tried,
             "causes": None if entry.causes is None else sorted(entry.causes),
             "held_until": entry.held_until,
+            "waiting_since": entry.waiting_since,
+            "restless": entry.restless,
+            "role": entry.role.value,
         }
     if table == "undo" and (undo := state.undos.get(name)):
         return undo._asdict() | {"grant": undo.grant._asdict()}
     if table == "hold" and (hold := state.holds.get(name)):
         plain = {"pod": orjson.loads(hold.pod.source), "forerunners": list(hold.forerunners)}
         return hold._asdict() | plain | {"grant": hold.grant and hold.grant._asdict()}
+    if table == "earmark" and (earmark := state.earmarks.get(name)):
+        plain = {"pod": orjson.loads(earmark.pod.source), "blockers": list(earmark.blockers)}
+        return earmark._asdict() | plain | {"grant": earmark.grant._asdict()}
+    if table == "shield" and name in state.shields:
+        return {"until": state.shields[name]}
+    if table == "gang" and name in state.gangs.histories:
+        return state.gangs.histories[name]._asdict()
     if table == "object" and (item := state.catalog.objects.get(name)):
         return {"object": orjson.loads(item.source)}
     if table == "eviction" and name in state.last_evictions:
@@ -92,9 +108,15 @@ def _row(state: State, key: str) -> Json | None:
         return state.learner.mix.to_dict()
     if table == ENGINE_KEY:
         retry = state.queue.retry
-        saved = {"nodes": sorted(retry.nodes), "review": retry.review, "reached": list(retry.reached or ())}
+        saved = asdict(retry) | {"nodes": sorted(retry.nodes), "reached": list(retry.reached or ())}
         counts = {"decisions": state.decisions_made, "seen": state.learner.seen, "revise_at": state.learner.revise_at}
-        return {"v": FORMAT_VERSION, **counts, "retry": saved, "stirred": state.holds_stirred}
+        return {
+            "v": FORMAT_VERSION,
+            **counts,
+            "retry": saved,
+            "stirred": state.holds_stirred,
+            "patience": state.patience._asdict(),
+        }
     return None
 
 
@@ -107,14 +129,24 @@ def _load_row(state: State, key: str, row: Json) -> None:
         causes, failed = None if row["causes"] is None else frozenset(row["causes"]), row["failures"]
         failures = Failures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else Failures()
         reserve = grant, row["decision"], row["reserved_at"]
-        state.set_entry(Entry(read_pod(row["object"]), *reserve, failures, row["tried"], causes, row["held_until"]))
+        queued = row.get("waiting_since"), row.get("restless", False), Role(row.get("role", Role.TOGETHER))
+        state.set_entry(
+            Entry(read_pod(row["object"]), *reserve, failures, row["tried"], causes, row["held_until"], *queued)
+        )
     elif table == "undo":
         state.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
     elif table == "hold":
-        terms = row["plan"], row["until"], row["claimant"], tuple(row["forerunners"])
+        terms = row["plan"], row["until"], row["claimant"], tuple(row["forerunners"]), row.get("preempted", False)
         state.set_hold(Hold(read_pod(row["pod"]), row["source"], grant, *terms))
+    elif table == "earmark":
+        parts: Json = {"pod": read_pod(row["pod"]), "grant": grant, "blockers": tuple(row["blockers"])}
+        state.set_earmark(Earmark(**row | parts))
+    elif table == "shield":
+        state.set_shield(name, row["until"])
+    elif table == "gang":
+        state.set_history(name, History(**row))
     elif table == "object":
-        state.set_object(read_workload_object(row["object"]))
+        state.set_object(read_object(row["object"]))
     elif table == "eviction":
         state.set_last_eviction(name, row["time"])
     elif table == "rounds":
@@ -127,7 +159,8 @@ def _load_row(state: State, key: str, row: Json) -> None:
         retry = row["retry"]
         state.learner.seen, state.learner.revise_at = row.get("seen", 0), row.get("revise_at", 1)
         state.decisions_made, state.holds_stirred = row["decisions"], row["stirred"]
-        state.queue.retry = Retry(set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None)
+        state.queue.retry = Retry(**retry | {"nodes": set(retry["nodes"]), "reached": tuple(retry["reached"]) or None})
+        state.patience = Patience(**row.get("patience", {}))
 
 
 def _drop_row(state: State, key: str) -> None:
@@ -137,6 +170,9 @@ def _drop_row(state: State, key: str) -> None:
         "pod": state.drop_entry,
         "undo": state.drop_undo,
         "hold": state.drop_hold,
+        "earmark": state.drop_earmark,
+        "shield": state.drop_shield,
+        "gang": lambda name: state.set_history(name, History()),
         "object": state.drop_object,
         "eviction": state.drop_last_eviction,
         "rounds": lambda _: state.set_rounds(Rounds()),

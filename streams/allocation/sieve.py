@@ -1,6 +1,6 @@
 """Which refused pods are worth another try, given the nodes that gained room."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 import numpy as np
@@ -12,14 +12,23 @@ from streams.allocation.capacity import Integers, Mask
 from streams.allocation.gates import port_objection
 from streams.allocation.node_table import NodeTable
 from streams.allocation.placer import Placer
+from streams.allocation.room import Room
 
 
 class Sieve:
     """For one sweep of the queue. A line that is made during it has had its answer, so it need not be seen."""
 
-    def __init__(self, table: NodeTable, placer: Placer, backlog: Backlog, nodes: Collection[str]) -> None:
+    def __init__(
+        self,
+        table: NodeTable,
+        placer: Placer,
+        cleared: Callable[[Account, int], tuple[Room, int] | None],
+        backlog: Backlog,
+        nodes: Collection[str],
+    ) -> None:
+        """`cleared` gives the most room that a priority could make on a node, and the lowest that it would displace."""
         table.catch_up()
-        self._table, self._placer, self._backlog = table, placer, backlog
+        self._table, self._placer, self._cleared, self._backlog = table, placer, cleared, backlog
         (self._slots,) = table.named(nodes).nonzero()
         self._stirred: dict[int, Mask] = {}  # by slot
         self._stirs: Integers = np.zeros(backlog.size, np.int64)  # how many nodes stir each line
@@ -36,7 +45,10 @@ class Sieve:
             account = table.accounts[slot]
             tests = partial(self._concerns, account.row.name), partial(self._is_news, account)
             self._stirs -= self._stirred.get(slot, 0)
-            self._stirred[slot] = backlog.stirred_by(account.room, *tests)[: len(self._stirs)]
+            stirred = backlog.stirred_by(account.room, *tests)
+            if cleared := self._cleared(account, backlog.top_priority):
+                stirred |= backlog.could_preempt(*cleared, tests[0])
+            self._stirred[slot] = stirred[: len(self._stirs)]
             self._stirs += self._stirred[slot]
         return backlog.first_after(reached, self._stirs > 0)
 

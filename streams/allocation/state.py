@@ -1,13 +1,19 @@
 """The engine's state."""
 
+from collections.abc import Collection
+
 from streams.allocation.catalog import Catalog
+from streams.allocation.earmark import Earmark, Patience, earmark_uid
 from streams.allocation.entry import Entry, Undo
+from streams.allocation.gangs.roster import History, Roster
 from streams.allocation.ledger import Ledger
 from streams.allocation.packing.mix import Learner
 from streams.allocation.plan import Hold, Rounds, held_room, held_uid
 from streams.allocation.queue import Queue, position
+from streams.model.gang import PodGroup
 from streams.model.pod import Pod
-from streams.model.workloads import WorkloadObject
+from streams.model.reservation import Reservation
+from streams.model.stored import Stored
 from streams.topology.row import NodeRow
 
 
@@ -18,12 +24,16 @@ class State:
         self.ledger = Ledger()
         self.queue = Queue()
         self.catalog = Catalog()
+        self.gangs = Roster(self.catalog)
         self.learner = Learner()
         self.entries: dict[str, Entry] = {}
         self.undos: dict[str, Undo] = {}
         self.backing_off: dict[str, int] = {}  # until when, by UID
         self.holds: dict[str, Hold] = {}  # by the UID of their pod
         self.holds_stirred = False  # they have not been looked at since the last change
+        self.earmarks: dict[str, Earmark] = {}  # by the UID of their pod
+        self.patience = Patience()
+        self.shields: dict[str, int] = {}  # until when a pod is not preempted, by UID
         self.last_evictions: dict[str, int] = {}  # when, by workload; kept for the cooldown
         self.rounds = Rounds()
         self.decisions_made = 0
@@ -48,7 +58,10 @@ class State:
         elif entry.failures.retry_at is not None:
             self.backing_off[pod.uid] = entry.failures.retry_at
         elif self.is_pending(entry) and pod.uid not in self._claimants:
-            self.queue.add(entry)
+            self.queue.add(entry, has_room_held=pod.uid in self.earmarks)
+        if pod.gang:
+            placed = resident is not None and not (pod.terminating or self.is_victim(pod.uid))
+            self.gangs.add(pod.gang.name, entry, placed, waiting=pod.uid in self.queue)
 
     def drop_entry(self, uid: str) -> None:
         if entry := self._withdraw(uid):
@@ -60,6 +73,8 @@ class State:
             self.queue.discard(uid)
             self.ledger.discard(uid)
             self.backing_off.pop(uid, None)
+            if entry.pod.gang:
+                self.gangs.remove(entry.pod.gang.name, uid)
         return entry
 
     def add_undo(self, undo: Undo) -> None:
@@ -78,6 +93,8 @@ class State:
         if hold.claimant:
             self._claimants.add(hold.claimant)
             self.queue.discard(hold.claimant)
+        if hold.preempted:
+            self._file_again(hold.pod.uid)
 
     def drop_hold(self, uid: str) -> None:
         self.changed_keys.add(f"hold/{uid}")
@@ -86,14 +103,65 @@ class State:
             self._claimants.discard(hold.claimant)
             if entry := self.entries.get(hold.claimant):
                 self.set_entry(entry._replace(tried=False))
+            if hold.preempted:
+                self._file_again(uid)
 
-    def set_object(self, item: WorkloadObject) -> None:
+    def set_earmark(self, earmark: Earmark) -> None:
+        uid = earmark.pod.uid
+        self.ledger.discard(earmark_uid(uid))
+        self.earmarks[uid] = earmark
+        self.ledger.add(earmark.resident())
+        self.changed_keys.add(f"earmark/{uid}")
+        self._file_again(uid)
+
+    def drop_earmark(self, uid: str) -> None:
+        self.changed_keys.add(f"earmark/{uid}")
+        if self.earmarks.pop(uid, None):
+            self.ledger.discard(earmark_uid(uid))
+            self._file_again(uid)
+
+    def release_earmark(self, uid: str) -> None:
+        """Drops it, and offers its room to the queue."""
+        self.queue.note_room(self.earmarks[uid].grant.node, review=False)
+        self.drop_earmark(uid)
+
+    def repairs_of(self, gangs: Collection[str]) -> list[Earmark]:
+        """In no order."""
+        repairs = (each for each in self.earmarks.values() if each.purpose == "repair")
+        return [each for each in repairs if each.pod.gang and each.pod.gang.name in gangs]
+
+    def _file_again(self, uid: str) -> None:
+        if entry := self.entries.get(uid):
+            self.set_entry(entry)
+
+    def set_shield(self, uid: str, until: int) -> None:
+        self.shields[uid] = until
+        self.changed_keys.add(f"shield/{uid}")
+
+    def drop_shield(self, uid: str) -> None:
+        self.shields.pop(uid, None)
+        self.changed_keys.add(f"shield/{uid}")
+
+    def set_history(self, gang: str, history: History) -> None:
+        self.gangs.set_history(gang, history)
+        self.changed_keys.add(f"gang/{gang}")
+
+    def set_object(self, item: Stored) -> None:
         self.catalog.add(item)
-        self.changed_keys.add(f"object/{item.uid}")
+        self._note_object(item)
 
     def drop_object(self, uid: str) -> None:
-        self.catalog.discard(uid)
-        self.changed_keys.add(f"object/{uid}")
+        if item := self.catalog.objects.get(uid):
+            self.catalog.discard(uid)
+            self._note_object(item)
+
+    def _note_object(self, item: Stored) -> None:
+        self.changed_keys.add(f"object/{item.uid}")
+        if isinstance(item, PodGroup):
+            self.gangs.changed.add(item.key)
+        elif isinstance(item, Reservation):
+            current = self.catalog.find(Reservation, item.key)
+            self.ledger.set_reservation(item.key, current.stand_in if current else None)
 
     def set_last_eviction(self, workload: str, time: int) -> None:
         self.last_evictions[workload] = time
@@ -126,6 +194,11 @@ class State:
 
     def is_victim(self, uid: str) -> bool:
         return uid in self.holds and bool(self.holds[uid].source)
+
+    def is_available(self, pod: Pod) -> bool:
+        leaving = pod.terminating or self.is_victim(pod.uid)
+        entry = self.entries[pod.uid]
+        return pod.tenure.ready and not leaving and bool(pod.node or entry.grant)
 
     def waiting(self) -> list[Entry]:
         """The queue and the claimants of holds, in order."""

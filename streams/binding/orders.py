@@ -16,6 +16,7 @@ class Order(NamedTuple):
     time: int
     node: str
     holdings: tuple[Holding, ...]
+    volumes: dict[str, str | None]
     deadline: int = 0  # of an `evict`
 
     def annotations(self, pod: Json) -> dict[str, str]:
@@ -31,7 +32,11 @@ def read_order(line: bytes) -> Order:
     node = text(decision.node, "node")
     if decision.type == "reserve" and not node:
         raise Invalid("a reserve needs a node")
-    order = Order(decision, read_time(decision.time, "time"), node, read_holdings(mapping(decision.devices, "devices")))
+    volumes = {
+        claim: text(volume, "a volume") or None for claim, volume in mapping(decision.volumes, "volumes").items()
+    }
+    holdings = read_holdings(mapping(decision.devices, "devices"))
+    order = Order(decision, read_time(decision.time, "time"), node, holdings, volumes)
     if decision.type != "evict":
         return order
     if not isinstance(decision.dry_run, bool) or type(decision.moves) is not int or not text(decision.plan, "plan"):

@@ -1,25 +1,38 @@
 """The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
 
 from streams.allocation.account import Resident
+from streams.allocation.catalog import Catalog
 from streams.allocation.gates import objection_before_devices
 from streams.allocation.ledger import Ledger
 from streams.model.allocation import Holding
 from streams.model.device import with_both_memory_forms
 from streams.model.events import end_of
 from streams.model.fields import Json
+from streams.model.objects import OBJECT_KINDS, read_object
 from streams.model.pod import bound_node, metadata_text, read_pod
+from streams.model.reservation import Reservation
+from streams.model.selectors import NODE_NAME_LABEL, Selector, selects
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
+
+LAG_SECONDS = 2  # how far the view may trail the engine's before we believe it
 
 
 class View:
     def __init__(self) -> None:
         self.pending: dict[str, Json] = {}  # by UID
+        self.catalog = Catalog()
         self._ledger = Ledger()  # bound pods, and binds in flight
         self._rows: dict[str, NodeRow] = {}
 
     def apply(self, item: Json, deleted: bool) -> None:
-        if item["kind"] != "Pod":
+        if item["kind"] in OBJECT_KINDS:
+            stored = read_object(item)
+            self.catalog.discard(stored.uid) if deleted else self.catalog.add(stored)
+            if isinstance(stored, Reservation):
+                current = self.catalog.find(Reservation, stored.key)
+                self._ledger.set_reservation(stored.key, current.stand_in if current else None)
+        elif item["kind"] != "Pod":
             name = metadata_text(item, "name")
             self._rows[name] = row = joined(self._rows.get(name, NodeRow(name)), item, deleted)
             self._ledger.set_row(row)
@@ -39,6 +52,11 @@ class View:
 
     def is_bound(self, uid: str) -> bool:
         return uid in self._ledger.residents and uid not in self.pending
+
+    def is_within(self, node: str, terms: tuple[Selector, ...] | None) -> bool:
+        row = self._rows.get(node)
+        labels = (row.node.labels if row and row.node else {}) | {NODE_NAME_LABEL: node}
+        return terms is None or any(selects(term, labels) for term in terms)
 
     def claim(self, uid: str, node: str, holdings: tuple[Holding, ...]) -> str | None:
         """Counts a pending pod as on the node from now on, or says why it cannot be."""

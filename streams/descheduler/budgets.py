@@ -4,22 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from streams.allocation.disruptions import Disruptions
 from streams.allocation.state import State
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
 from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, Gate
-from streams.model.workloads import DisruptionBudget, read_portion
+from streams.model.workloads import read_portion
 
 
 class _Budget(NamedTuple):
     objection: str  # it also tells budgets apart
     size: int  # at the start of the round
-
-
-class _Health(NamedTuple):
-    allowed: int
-    is_met: bool
 
 
 def workload_limit(setting: int | str | None, replicas: int) -> int:
@@ -32,10 +28,9 @@ class Budgets:
     """For one round."""
 
     def __init__(self, state: State, census: Census, policy: DeschedulerPolicy) -> None:
-        self._state, self._census, self._policy = state, census, policy
+        self._disruptions, self._census, self._policy = Disruptions(state), census, policy
         self._spent: Counter[_Budget] = Counter()
         self._drawn_on: dict[str, list[_Budget]] = {}  # by the pod's UID
-        self._health: dict[str, _Health] = {}  # by the UID of a disruption budget
 
     def objection(self, victims: Iterable[Candidate]) -> str | None:
         """The first budget that moving all of these would exceed."""
@@ -93,7 +88,7 @@ class Budgets:
         if workload.controller and workload.controller.retries is not None:
             left = workload.controller.retries - workload.migrating
             yield _Budget(f"{pod.workload} would count the eviction as a failure too many", left)
-        covering = self._census.coverage(pod.namespace).budgets_over(pod)
+        covering = self._disruptions.budgets_over(pod)
         if len(covering) > 1:
             named = " and ".join(sorted(each.name for each in covering))
             yield _Budget(f"the API server evicts no pod that has several disruption budgets ({named})", 0)
@@ -102,26 +97,5 @@ class Budgets:
             if each.fault:
                 yield _Budget(f"{name} cannot be read: {each.fault}", 0)
                 continue
-            health = self._health.get(each.uid) or self._health.setdefault(each.uid, self._health_under(each))
-            if pod.tenure.ready or not (each.unready_may_go or health.is_met):
-                yield _Budget(f"{name} allows {max(0, health.allowed)} evictions now", health.allowed)
-
-    def _health_under(self, budget: DisruptionBudget) -> _Health:
-        """As Kubernetes' controller counts, since its status may lag or, in a manifest, be absent."""
-        census = self._census
-        pods = census.coverage(budget.namespace).pods_under[budget.uid]
-        healthy = sum(map(census.is_available, pods))
-        present = Counter(pod.workload for pod in pods)
-        scales = ((census.workload(name).controller, count) for name, count in present.items())
-        expected = sum(controller.replicas if controller else count for controller, count in scales)
-        if budget.max_unavailable:
-            desired = max(0, expected - budget.max_unavailable.of(expected, round_up=True))
-        elif budget.min_available:
-            desired = budget.min_available.of(expected, round_up=True)
-        else:
-            return _Health(0, False)
-        allowed = healthy - desired
-        if budget.allowed is not None:
-            not_yet_counted = sum(self._state.is_victim(pod.uid) and not pod.terminating for pod in pods)
-            allowed = min(allowed, budget.allowed - not_yet_counted)
-        return _Health(allowed, healthy >= desired > 0)
+            if (allowed := self._disruptions.allowance(each, pod)) is not None:
+                yield _Budget(f"{name} allows {max(0, allowed)} evictions now", allowed)

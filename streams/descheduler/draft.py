@@ -3,12 +3,14 @@
 The planner and the engine's recheck both work on a draft, so they apply the same rules.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple, Self
 
 from streams.allocation.account import Resident
+from streams.allocation.earmark import earmark_uid
 from streams.allocation.engine import Engine
 from streams.allocation.grant import Grant
 from streams.allocation.plan import Move, Plan, held_room
@@ -43,8 +45,8 @@ class Draft:
 
     def __init__(self, engine: Engine, now: int) -> None:
         self.state, self.placer, self.policy, self.now = engine.state, engine.placer, engine.policy.descheduler, now
-        census = Census(self.state)
-        self.evictability = Evictability(self.state, census, self.policy, now)
+        self.fitter, census = engine.fitter, Census(self.state)
+        self.evictability = Evictability(self.fitter, census, self.policy, now)
         self.budgets = Budgets(self.state, census, self.policy)
         self.plans: list[Plan] = []
         self.moved: set[str] = set()  # UIDs
@@ -73,6 +75,38 @@ class Draft:
             self._objections[uid] = self.evictability.objection(candidate)
         return self._objections[uid] or self.budgets.objection([candidate])
 
+    def why_not_for(self, waiter: Pod) -> str | None:
+        """Why no pod is moved for this one."""
+        if self.fitter.objection(waiter):
+            return "it does not wait for room"
+        if waiter.gang:
+            return "it is a member of a gang"
+        earmark = self.state.earmarks.get(waiter.uid)
+        return (
+            "it has preempted, and waits for its victims to end" if earmark and earmark.purpose == "preempt" else None
+        )
+
+    @contextmanager
+    def on_behalf_of(self, waiter: Pod | None) -> Iterator[None]:
+        """The room that is held for a starving pod is free to its own plan."""
+        held = [earmark_uid(waiter.uid)] if waiter and waiter.uid in self.state.earmarks else []
+        with Trial(self.state.ledger) as trial:
+            trial.lift(held)
+            if held:
+                self._forget_room()
+            yield
+        if held:
+            self._forget_room()
+
+    def grant_without(self, uids: set[str], node: str, pod: Pod) -> Grant | None:
+        """On a node that admits the pod."""
+        grant = self.placer.grant_in(self.state.ledger.accounts[node].without(uids), pod.shape)
+        if not grant or not self.fitter.is_tied(pod):
+            return grant
+        with Trial(self.state.ledger) as trial:
+            trial.lift(uids)
+            return self.fitter.place_on(pod, node)
+
     def movable(self, node: str, candidates: Sequence[Candidate]) -> Movable:
         """It is remembered from one waiting pod to the next, so a node's `candidates` must not change."""
         if node not in self._movable:
@@ -88,7 +122,7 @@ class Draft:
         if shape not in self._best_two:
             confined = self._confined(shape)
             best = self.placer.place(confined)
-            second = best and self.placer.place(confined, [best.node])
+            second = best and self.placer.place(confined, ~self.fitter.table.named([best.node]))
             self._best_two[shape] = [grant for grant in (best, second) if grant]
         return any(each.node != candidate.node and each.level <= candidate.alignment for each in self._best_two[shape])
 
@@ -131,18 +165,20 @@ class Draft:
 
     def set_aside(self, pod: Pod, grant: Grant) -> None:
         self._trial.add(held_room(pod, grant))
+        self._forget_room()
+
+    def _forget_room(self) -> None:
         self._best_two.clear()
         self._movable.clear()
 
     def _room_for(self, waiter: Pod, victims: Sequence[Candidate]) -> Grant | None:
         """None also if it would fit with one of the victims left in place."""
         node, uids = victims[0].node, {victim.pod.uid for victim in victims}
-        account = self.state.ledger.accounts[node]
         if not self.placer.admits(waiter.shape, node):
             return None
-        if any(self.placer.grant_in(account.without(uids - {spared}), waiter.shape) for spared in sorted(uids)):
+        if any(self.grant_without(uids - {spared}, node, waiter) for spared in sorted(uids)):
             return None
-        return self.placer.grant_in(account.without(uids), waiter.shape)
+        return self.grant_without(uids, node, waiter)
 
     def _settle(
         self, reason: StrategyName, order: Sequence[Candidate], destinations: Mapping[str, str] | None
@@ -157,9 +193,9 @@ class Draft:
                     for other in order:
                         if other is not victim and other.resident.holdings:
                             meanwhile.add(_devices_of(other.resident))
-                    shape = self._confined(victim.pod.shape)
+                    pod = replace(victim.pod, shape=self._confined(victim.pod.shape))
                     wanted = destinations[victim.pod.uid] if destinations else None
-                    grant = self.placer.place_on(shape, wanted) if wanted else self.placer.place(shape)
+                    grant = self.fitter.place_on(pod, wanted) if wanted else self.fitter.place(pod)
                 if not grant or grant.level > _worst_allowed(reason, victim.alignment):
                     break
                 trial.add(held_room(victim.pod, grant))
@@ -178,4 +214,4 @@ def _worst_allowed(reason: StrategyName, present: Alignment) -> int:
 
 
 def _devices_of(resident: Resident) -> Resident:
-    return resident._replace(pod=replace(resident.pod, shape=Shape(), anti_affinity=()))
+    return resident._replace(pod=replace(resident.pod, shape=Shape(), labels={}, relations=None, mounts=()))

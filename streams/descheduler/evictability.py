@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from streams.allocation.refusal import own_objection
-from streams.allocation.state import State
+from streams.allocation.fitter import Fitter
 from streams.descheduler.budgets import workload_limit
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
@@ -13,14 +12,15 @@ from streams.model.instants import format_time, microseconds
 from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, Gate
 from streams.model.tenure import NEVER_EVICT
-from streams.model.workloads import CONTROLLER_KINDS
+from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 _SYSTEM_CRITICAL = 2_000_000_000
 
 
 class Evictability:
-    def __init__(self, state: State, census: Census, policy: DeschedulerPolicy, now: int) -> None:
-        self._state, self._census, self._policy, self._now = state, census, policy, now
+    def __init__(self, fitter: Fitter, census: Census, policy: DeschedulerPolicy, now: int) -> None:
+        self._fitter = fitter
+        self._state, self._census, self._policy, self._now = fitter.state, census, policy, now
         self.lapses: set[int] = set()  # when the objections that time alone ends will do so
 
     def objection(self, candidate: Candidate) -> str | None:
@@ -41,16 +41,18 @@ class Evictability:
             yield "it is a static or mirror pod"
         if not state.is_ours(pod):
             yield f"its scheduler, {pod.scheduler or 'default-scheduler'}, is not in schedulerNames"
-        if pod.tenure.in_gang:
+        if pod.gang:
             yield "it is a member of a gang"
-        if objection := own_objection(pod, state.ledger):
+        if pod.reservation:
+            yield "its room belongs to a Reservation"
+        if objection := self._fitter.objection(pod):
             yield f"it could not be placed again. {objection[1].removesuffix('.')}"
         if state.ledger.accounts[candidate.node].row.device and candidate.resident.fences():
             yield "its device allocation cannot be read"
         for name, _ in pod.shape.demand.totals:
             if _is_foreign(name) and name not in self._policy.extended_resources:
                 yield f"it holds {name}, which extendedResources does not name"
-        if controller := state.catalog.controller_of(pod.workload):
+        if controller := state.catalog.find(Controller, pod.workload):
             if controller.fault:
                 yield f"its {pod.tenure.controller_kind} cannot be read: {controller.fault}"
             if controller.names_a_node:
@@ -77,7 +79,7 @@ class Evictability:
                 yield f"its priority is not below {threshold} (priorityThreshold)"
         if tenure.local_storage and not policy.evict_local_storage_pods and applies("LocalStorage"):
             yield "it has an emptyDir or hostPath volume (evictLocalStoragePods)"
-        if tenure.volume_claim and policy.ignore_pvc_pods and applies("PVC"):
+        if any(not mount.ephemeral for mount in pod.mounts) and policy.ignore_pvc_pods and applies("PVC"):
             yield "it has a volume claim (ignorePvcPods)"
         if tenure.controller_kind and not policy.skip_check_expected_replicas and applies("ExpectedReplicas"):
             yield from self._too_few_replicas(pod)

@@ -2,7 +2,6 @@
 
 from streams.allocation.engine import Engine
 from streams.allocation.plan import Plan, held_uid
-from streams.allocation.refusal import own_objection
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import match
 from streams.descheduler.proposal import Proposal, ProposedPlan, proposed
@@ -40,10 +39,12 @@ def _recheck(wanted: ProposedPlan, draft: Draft) -> None:
         if wanted.start.uid not in state.queue or held_uid(wanted.start.uid) in residents:
             return
         waiter = state.entries[wanted.start.uid].pod
-        if own_objection(waiter, state.ledger):
+        if draft.why_not_for(waiter):
             return
     destinations = {move.uid: move.to for move in wanted.moves}
-    if isinstance(plan := draft.rehearse(wanted.reason, victims, waiter, destinations), Plan):
+    with draft.on_behalf_of(waiter):
+        plan = draft.rehearse(wanted.reason, victims, waiter, destinations)
+    if isinstance(plan, Plan):
         draft.accept(plan, victims)
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from streams.allocation.clearing.shortfall import could_relieve, gpu_percent_asked
 from streams.allocation.plan import Plan
 from streams.allocation.queue import position
-from streams.allocation.refusal import own_objection, some_of
+from streams.allocation.refusal import some_of
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
-from streams.descheduler.shortfall import gpu_percent_asked
 from streams.descheduler.victims import MOST_STEPS, Found, VictimSearch, cost_of
 from streams.model.instants import microseconds
 from streams.model.pod import Pod, Shape
@@ -35,18 +35,19 @@ class Defragment:
         for candidate in sorted(candidates, key=lambda each: (cost_of([each]), position(each.pod))):
             self._by_node[candidate.node].append(candidate)
         self._steps = 0
-        self._hopeless: dict[Shape, str] = {}
+        self._hopeless: dict[Shape | str, str] = {}
         self._ending = self._ending_soon()
 
     def run(self) -> dict[str, str]:
         """Takes the waiting pods in the scheduler's order. Gives why each that got no plan did not, by UID."""
         unhelped = {}
         for pod in self._draft.state.queue.pods():
-            if own_objection(pod, self._ledger):
-                unhelped[pod.uid] = "it does not wait for room"
-            elif reason := self._hopeless.get(pod.shape) or self._help(pod):
+            if reason := self._draft.why_not_for(pod) or self._hopeless.get(self._likeness(pod)) or self._help(pod):
                 unhelped[pod.uid] = reason
         return unhelped
+
+    def _likeness(self, pod: Pod) -> Shape | str:
+        return pod.uid if pod.uid in self._draft.state.earmarks or self._draft.fitter.is_tied(pod) else pod.shape
 
     def _help(self, pod: Pod) -> str | None:
         draft = self._draft
@@ -54,33 +55,29 @@ class Defragment:
             return "the round's evictions are used up (maxEvictionsPerRound)"
         if self._steps >= MOST_STEPS_PER_ROUND:
             return "the round's search reached its limit"
-        admitting, leaving = draft.placer.nodes_admitting(pod.shape), self._leaving()
+        admitting, leaving = draft.fitter.nodes_within_reach(pod), self._leaving()
         for node in sorted(admitting & leaving.keys()):
-            if grant := draft.placer.grant_in(self._ledger.accounts[node].without(leaving[node]), pod.shape):
+            with draft.on_behalf_of(pod):
+                grant = draft.grant_without(leaving[node], node, pod)
+            if grant:
                 draft.set_aside(pod, grant)
                 names = sorted(self._ledger.residents[uid].pod.full_name for uid in leaving[node])
                 return f"it will fit on {node} after the end of {some_of(names)}"
         # What these have to offer is known only when their leavers have gone.
         unsettled = {node for node in admitting & leaving.keys() if self._would_help(leaving[node], node, pod)}
-        found = self._search(pod, admitting - unsettled)
+        with draft.on_behalf_of(pod):
+            found = self._search(pod, admitting - unsettled)
         if isinstance(found, Found):
             draft.accept(*found)
             return None
         if unsettled:
             found = f"pods are still leaving {some_of(sorted(unsettled))}; on the other nodes, {found}"
-        self._hopeless[pod.shape] = found
+        self._hopeless[self._likeness(pod)] = found
         return found
 
     def _would_help(self, leavers: set[str], node: str, pod: Pod) -> bool:
         room, demand = self._ledger.accounts[node].room, pod.shape.demand
-        short = {
-            name for name, amount in demand.totals if room.used.get(name, 0) + amount > room.allocatable.get(name, 0)
-        }
-        for leaver in (self._ledger.residents[uid] for uid in leavers):
-            frees = leaver.pod.shape.demand
-            if leaver.holdings or frees.devices or (frees.ports and demand.ports) or short & dict(frees.totals).keys():
-                return True
-        return False
+        return any(could_relieve(self._ledger.residents[uid], room, demand) for uid in leavers)
 
     def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
         free = sum(account.room.gpu_percent_free for account in self._ledger.nodes())

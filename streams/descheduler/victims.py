@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
+from streams.allocation.clearing.shortfall import Shortfall, gpu_percent_missing
 from streams.allocation.plan import Plan
 from streams.allocation.search.alignment import Alignment
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
-from streams.descheduler.shortfall import Shortfall, gpu_percent_missing
 from streams.descheduler.slots import Slots
 from streams.model.pod import Pod
 

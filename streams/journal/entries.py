@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.model.fields import Json, dig
-from streams.model.workloads import WORKLOAD_KINDS
+from streams.model.objects import OBJECT_KINDS
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
         if record.type in (*WITH_OBJECT, TICK):
             yield record
         elif record.type == ROW:
-            for part, kinds in (("object", ("Pod", *WORKLOAD_KINDS)), ("node", ("Node",)), ("device", ("Device",))):
+            for part, kinds in (("object", ("Pod", *OBJECT_KINDS)), ("node", ("Node",)), ("device", ("Device",))):
                 item = dig(record.entry, "row", part)
                 if item == {}:
                     yield record._replace(type="DELETED", item=named(kinds[0], dig(record.entry, "row", "name")))

@@ -3,18 +3,20 @@
 from pydantic import ValidationError
 
 from connectors.logs.records import WITH_OBJECT, Record
-from streams.allocation.engine import Engine, Event
+from streams.allocation.engine import Engine
+from streams.allocation.intake import Event
 from streams.allocation.rows import all_rows
 from streams.descheduler.proposal import read_proposal
 from streams.descheduler.review import review
 from streams.journal import entries
 from streams.model.decision import Decision
-from streams.model.events import BindFailed, EvictFailed, end_of, workload_event
+from streams.model.events import BindFailed, EvictFailed, end_of, object_event
 from streams.model.fields import Invalid, Json, integer, mapping, shown, text
 from streams.model.instants import read_time
+from streams.model.objects import OBJECT_KINDS
 from streams.model.pod import Pod, metadata_text, read_pod
 from streams.model.policy import Policy
-from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject
+from streams.model.stored import Stored
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 
@@ -34,7 +36,7 @@ class Player:
         if record.type == entries.PROPOSAL:
             return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):
-            self.fault = event.fault if isinstance(event, Pod | WorkloadObject) else ""
+            self.fault = event.fault if isinstance(event, Pod | Stored) else ""
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
@@ -46,17 +48,17 @@ class Player:
     def _event(self, record: Record) -> Event | None:
         if record.type == entries.OUTCOME:
             outcome = mapping((record.entry or {}).get("outcome"), "outcome")
-            uid = text(outcome.get("uid"), "uid")
+            uid, time = text(outcome.get("uid"), "uid"), read_time(record.time, "time")
             if outcome.get("type") == "evict-failed":
-                return EvictFailed(uid, text(outcome.get("plan"), "plan"))
-            return BindFailed(uid, text(outcome.get("decision"), "decision"), read_time(record.time, "time"))
+                return EvictFailed(uid, text(outcome.get("plan"), "plan"), time, outcome.get("refused") is not False)
+            return BindFailed(uid, text(outcome.get("decision"), "decision"), time)
         if record.type not in WITH_OBJECT:
             return None
         item, deleted = record.item, record.type == "DELETED"
         if item["kind"] == "Pod":
             return end_of(metadata_text(item, "uid"), item, deleted) or read_pod(item)
-        if item["kind"] in WORKLOAD_KINDS:
-            return workload_event(item, deleted)
+        if item["kind"] in OBJECT_KINDS:
+            return object_event(item, deleted)
         return joined(self.row(metadata_text(item, "name")), item, deleted)
 
     def row(self, name: str) -> NodeRow:

@@ -28,6 +28,8 @@ class Decision:
     node: str | None = None
     devices: dict[str, list[dict[str, Any]]] | None = None
     alignment: str | None = None
+    volumes: dict[str, str | None] | None = None
+    gang: str | None = None
     reason: str | None = None
     message: str | None = None
     rejections: dict[str, int] | None = None

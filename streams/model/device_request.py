@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streams.model import names
-from streams.model.fields import Invalid, Json, embedded, mapping, one_of, sequence
+from streams.model.fields import Invalid, embedded, known_keys, mapping, one_of, sequence
 from streams.model.quantity import amount
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector
@@ -81,19 +81,13 @@ class _Hint(NamedTuple):
     scope: str = ""
 
 
-def _settings(given: Json, field: str, *keys: str) -> Json:
-    """Go matches keys without regard to case, so manifests may rely on that. An unknown key may be a demand."""
-    known = {key.lower(): key for key in keys}
-    return {one_of(known.get(key.lower(), key), f"a key of {field}", keys): value for key, value in given.items()}
-
-
 def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     hints = {}
     for kind, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
         field = f"{names.ALLOCATE_HINT}: {kind}"
         if value is None:
             raise Invalid(f"{field} must be a mapping, not null")
-        hint = _settings(mapping(value, field), field, *_HINT_KEYS)
+        hint = known_keys(mapping(value, field), field, *_HINT_KEYS)
         vfs = hint.get("vfSelector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
@@ -160,7 +154,7 @@ def _secondary_ask(kind: str, value: int, hint: _Hint) -> Ask:
 
 def _joint(annotations: Mapping[str, str], asks: tuple[Ask, ...]) -> tuple[tuple[str, ...], bool]:
     field = names.JOINT_ALLOCATE
-    settings = _settings(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
+    settings = known_keys(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
     listed = [
         one_of(kind, f"{field}: a type", names.DEVICE_TYPES)
         for kind in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
@@ -178,7 +172,7 @@ def _partition_spec(annotations: Mapping[str, str]) -> PartitionSpec | None:
     field = names.PARTITION_SPEC
     if annotations.get(field, "null").strip() == "null":
         return None
-    spec = _settings(embedded(annotations[field], field), field, "allocatePolicy", "ringBusBandwidth")
+    spec = known_keys(embedded(annotations[field], field), field, "allocatePolicy", "ringBusBandwidth")
     policy = one_of(spec.get("allocatePolicy"), f"{field}: allocatePolicy", ("BestEffort", "Restricted"))
     bandwidth = amount(f"{field}: ringBusBandwidth", spec.get("ringBusBandwidth") or 0)
     return PartitionSpec(policy == "Restricted", bandwidth)

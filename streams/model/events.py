@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from streams.model.fields import Json
+from streams.model.objects import read_object, uid_of
 from streams.model.pod import has_finished
-from streams.model.workloads import WorkloadObject, read_workload_object, uid_of
+from streams.model.stored import Stored
 
 
 class PodEnded(NamedTuple):
     uid: str
     reason: str
+    succeeded: bool = False
 
 
 class BindFailed(NamedTuple):
@@ -21,19 +23,19 @@ class BindFailed(NamedTuple):
 class EvictFailed(NamedTuple):
     uid: str
     plan: str
+    time: int
+    refused: bool = True  # for this very pod, and not just with the rest of its plan
 
 
 class ObjectGone(NamedTuple):
-    """A controller or a disruption budget."""
-
     uid: str
 
 
-def workload_event(item: Json, deleted: bool) -> WorkloadObject | ObjectGone:
-    return ObjectGone(uid_of(item)) if deleted else read_workload_object(item)
+def object_event(item: Json, deleted: bool) -> Stored | ObjectGone:
+    return ObjectGone(uid_of(item)) if deleted else read_object(item)
 
 
 def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:
     if has_finished(item):
-        return PodEnded(uid, "finished")
+        return PodEnded(uid, "finished", item["status"]["phase"] == "Succeeded")
     return PodEnded(uid, "deleted") if deleted else None

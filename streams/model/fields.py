@@ -67,12 +67,22 @@ def texts(value: object, field: str) -> dict[str, str]:
     return {key: item if type(item) is str else text(item, f"{field}[{key}]") for key, item in given.items()}
 
 
+def text_list(value: object, field: str) -> tuple[str, ...]:
+    return tuple(text(item, f"each of {field}") for item in sequence(value, field))
+
+
 def one_of(value: object, field: str, allowed: Sequence[str]) -> str:
     """One of the allowed words, or "" if the field is not set."""
     word = text(value, field)
     if word and word not in allowed:
         raise Invalid(f"{field} must be one of {', '.join(allowed)}, not {shown(word)}")
     return word
+
+
+def known_keys(given: Json, field: str, *keys: str) -> Json:
+    """Go matches keys without regard to case, so manifests may rely on that. An unknown key may be a demand."""
+    known = {key.lower(): key for key in keys}
+    return {one_of(known.get(key.lower(), key), f"a key of {field}", keys): value for key, value in given.items()}
 
 
 def as_integer(value: object) -> int | None:

@@ -3,6 +3,7 @@
 _BASE = "koordinator.sh/"
 _SCHEDULING = "scheduling.koordinator.sh/"
 _NODE = "node.koordinator.sh/"
+_GANG = "gang.scheduling.koordinator.sh/"
 
 # Device types
 GPU, RDMA, FPGA = "gpu", "rdma", "fpga"
@@ -38,7 +39,19 @@ EVICTION_COST = _SCHEDULING + "eviction-cost"
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 MIRROR = "kubernetes.io/config.mirror"
 CONFIG_SOURCE = "kubernetes.io/config.source"
-GANG_NAME = "gang.scheduling.koordinator.sh/name"
+RESERVATION_ALLOCATED = _SCHEDULING + "reservation-allocated"
+NOT_PREEMPTIBLE = ((_SCHEDULING + "disable-preemptible", "true"), ("quota." + _SCHEDULING + "preemptible", "false"))
+
+# On the members of a gang, and on its PodGroup
+GANG_NAME = _GANG + "name"
+GANG_MINIMUM = _GANG + "min-available"
+GANG_WAITING_TIME = _GANG + "waiting-time"
+GANG_GROUPS = _GANG + "groups"
+GANG_MATCH_POLICY = _GANG + "match-policy"
+GANG_TOPOLOGY = _GANG + "network-topology-spec"
+GANG_RANK = _GANG + "network-topology-index"
+NETWORK_SELECTOR = _SCHEDULING + "network-topology-selector"
+GANG_MINIMUM_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
 GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
 
 # On nodes and Devices

@@ -31,25 +31,31 @@ def read_node_rules(spec: Json) -> NodeRules:
     affinity = mapping(mapping(spec.get("affinity"), "spec.affinity").get("nodeAffinity"), "nodeAffinity")
     return NodeRules(
         equal_to(texts(spec.get("nodeSelector"), "spec.nodeSelector")),
-        _required(affinity),
+        read_node_selector(affinity.get(REQUIRED), REQUIRED),
         _preferred(affinity),
         tuple(map(_toleration, mappings(spec.get("tolerations"), "spec.tolerations"))),
     )
 
 
-def _required(affinity: Json) -> tuple[Selector, ...] | None:
-    if affinity.get(REQUIRED) is None:
+def read_node_selector(value: object, field: str) -> tuple[Selector, ...] | None:
+    """A node must match any one of the terms. None if there is no selector."""
+    if value is None:
         return None
-    terms = mappings(mapping(affinity[REQUIRED], REQUIRED).get("nodeSelectorTerms"), "nodeSelectorTerms")
+    terms = mappings(mapping(value, field).get("nodeSelectorTerms"), "nodeSelectorTerms")
     return tuple(filter(None, (read_node_term(term, "nodeAffinity") for term in terms)))
+
+
+def read_weight(entry: Json, field: str) -> int:
+    weight = integer(entry.get("weight"), f"{field}: weight")
+    if not 1 <= weight <= 100:
+        raise Invalid(f"{field}: weight must be from 1 to 100, not {weight}")
+    return weight
 
 
 def _preferred(affinity: Json) -> tuple[tuple[int, Selector], ...]:
     found = []
     for entry in mappings(affinity.get(PREFERRED), PREFERRED):
-        weight = integer(entry.get("weight"), "nodeAffinity: weight")
-        if not 1 <= weight <= 100:
-            raise Invalid(f"nodeAffinity: weight must be from 1 to 100, not {weight}")
+        weight = read_weight(entry, "nodeAffinity")
         if term := read_node_term(mapping(entry.get("preference"), "preference"), "nodeAffinity"):
             found.append((weight, term))
     return tuple(found)

@@ -1,8 +1,9 @@
 """A Kubernetes Pod, as far as scheduling goes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import orjson
 
@@ -17,20 +18,28 @@ from streams.model.fields import (
     frozen,
     integer,
     mapping,
-    mappings,
     object_name,
+    one_of,
     sequence,
     text,
     texts,
 )
+from streams.model.gang import Membership, read_membership
 from streams.model.instants import read_time
 from streams.model.node_rules import NodeRules, read_node_rules
+from streams.model.relations import Relations, read_relations
 from streams.model.resources import CONTAINER_STATUSES, HostPort, Totals, read_host_ports, read_totals
 from streams.model.selectors import equal_to
 from streams.model.tenure import Tenure, read_tenure
-from streams.model.unsupported import GANG, AntiAffinity, read_anti_affinity, unsupported_constraints
+from streams.model.unsupported import unsupported_constraints
+from streams.model.volumes import Mount, read_mounts
 
-_SHAPE_LABELS = (names.ISOLATION_PROVIDER, *names.GANG_LABELS)
+PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
+
+_OF_ONE_REPLICA = dict.fromkeys((names.ALLOCATED, names.GANG_RANK), "")
+_NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes"))
+
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 class Demand(NamedTuple):
@@ -42,12 +51,13 @@ class Demand(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """All that decides where a pod can go. Pods of one shape are interchangeable."""
+    """All that decides which nodes have room for a pod. Its relations, claims and gang may rule out some of those."""
 
     demand: Demand = Demand()
     rules: NodeRules = NodeRules()
     invalid: str = ""  # what is wrong with its device request
     unsupported: tuple[str, ...] = ()
+    preempts: bool = True
 
 
 @dataclass(slots=True)
@@ -67,7 +77,10 @@ class Pod:
     terminating: bool = False
     labels: dict[str, str] = field(default_factory=dict)
     holdings: tuple[Holding, ...] = ()  # empty if the annotation is absent or cannot be read
-    anti_affinity: tuple[AntiAffinity, ...] = ()
+    relations: Relations | None = None
+    mounts: tuple[Mount, ...] = ()
+    gang: Membership | None = None
+    reservation: str = ""  # the name of the Reservation that Koordinator gave it room from
     tenure: Tenure = field(default_factory=Tenure)
     fault: str = ""  # why it could not be read
 
@@ -121,7 +134,8 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
     node = text(spec.get("nodeName"), "spec.nodeName")
     created, status = metadata.get("creationTimestamp"), mapping(item.get("status"), "status")
     name = object_name(metadata)
-    shape, anti_affinity = _scheduling_terms(_template(spec, status, labels, annotations, namespace))
+    shape = _shape_of(_template(spec, status, labels, annotations))
+    related = "affinity" in spec or "topologySpreadConstraints" in spec
     return Pod(
         uid=uid,
         namespace=namespace,
@@ -136,44 +150,55 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         terminating=bool(metadata.get("deletionTimestamp")),
         labels=labels,
         holdings=_recorded_holdings(annotations) if node else (),
-        anti_affinity=anti_affinity,
-        tenure=read_tenure(metadata, spec, status, annotations, GANG in shape.unsupported),
+        relations=_shared(read_relations(spec, namespace, labels)) if related else None,
+        mounts=read_mounts(spec, name) if "volumes" in spec else (),
+        gang=read_membership(namespace, name, labels, annotations),
+        reservation=_reservation_name(annotations) if node else "",
+        tenure=read_tenure(metadata, spec, status, annotations),
     )
 
 
-def _template(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str], namespace: str) -> bytes:
+def _template(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str]) -> bytes:
     """What a pod's shape is read from, less what differs between the replicas of one workload."""
-    spec = spec | {"nodeName": None}
-    if volumes := spec.get("volumes"):
-        spec["volumes"] = [volume | {"name": ""} for volume in mappings(volumes, "spec.volumes")]
     statuses = {field: status[field] for field in CONTAINER_STATUSES if field in status}
-    labels = {key: labels[key] for key in _SHAPE_LABELS if key in labels} if labels else labels
-    return frozen([spec, statuses, labels, annotations | {names.ALLOCATED: ""}, namespace])
+    isolation = labels.get(names.ISOLATION_PROVIDER, "")
+    return frozen([spec | _NOT_OF_THE_SHAPE, statuses, isolation, annotations | _OF_ONE_REPLICA])
 
 
 @lru_cache(maxsize=4096)
-def _scheduling_terms(template: bytes) -> tuple[Shape, tuple[AntiAffinity, ...]]:
-    spec, status, labels, annotations, namespace = orjson.loads(template)
-    return _shared(_shape(spec, status, labels, annotations)), read_anti_affinity(spec, namespace)
+def _shape_of(template: bytes) -> Shape:
+    return _shared(_shape(*orjson.loads(template)))
+
+
+def _shared(value: _Value) -> _Value:
+    """One object for equal values saves memory, and makes comparing them instant."""
+    return cast(_Value, _first_seen(value))
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> Shape:
-    """One object for equal shapes saves memory, and makes comparing them instant."""
-    return shape
+def _first_seen(value: Hashable) -> Hashable:
+    return value
 
 
-def _shape(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str]) -> Shape:
+def _shape(spec: Json, status: Json, isolation: str, annotations: dict[str, str]) -> Shape:
     totals, rules = read_totals(spec, status), read_node_rules(spec)
     try:
         devices, invalid = read_device_request(totals, annotations), ""
     except Invalid as error:
         devices, invalid = None, str(error)
     shares_a_gpu = devices and devices.gpu and not devices.gpu.whole
-    if shares_a_gpu and labels.get(names.ISOLATION_PROVIDER) == "HAMi-core":
+    if shares_a_gpu and isolation == "HAMi-core":
         rules = rules._replace(isolation=equal_to({names.ISOLATION_PROVIDER: "HAMi-core"}))
-    unsupported = tuple(unsupported_constraints(spec, labels, annotations, totals))
-    return Shape(Demand(totals, read_host_ports(spec), devices), rules, invalid, unsupported)
+    unsupported = tuple(unsupported_constraints(spec, annotations, totals))
+    preempts = one_of(spec.get("preemptionPolicy"), "spec.preemptionPolicy", PREEMPTION_POLICIES) != "Never"
+    return Shape(Demand(totals, read_host_ports(spec), devices), rules, invalid, unsupported, preempts)
+
+
+def _reservation_name(annotations: dict[str, str]) -> str:
+    try:
+        return text(embedded(annotations.get(names.RESERVATION_ALLOCATED, "{}"), "").get("name"), "")
+    except Invalid:
+        return ""  # The pod and the whole Reservation then both count.
 
 
 def _recorded_holdings(annotations: dict[str, str]) -> tuple[Holding, ...]:

@@ -1,29 +1,14 @@
 """The policy file."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 from pydantic.alias_generators import to_camel
 
-from streams.model.fields import shown
+from streams.model.durations import read_duration
 from streams.model.selectors import read_label_selector
 from streams.model.workloads import read_portion
-
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = re.compile(r"([0-9]{1,8}(?:\.[0-9]{1,6})?) ?(ms|s|m|h|d) ?")
-
-
-def _duration(value: object) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    if value in (0, "0"):
-        return timedelta()
-    if not isinstance(value, str) or not 0 < len(value) <= 40 or _DURATION_PART.sub("", value):
-        raise ValueError(f"must be a duration with a unit, such as 90s, 10m or 1h30m, not {shown(value)}")
-    parts = _DURATION_PART.findall(value)
-    return timedelta(seconds=sum(float(number) * _SECONDS_IN[unit] for number, unit in parts))
 
 
 def _spelled(duration: timedelta) -> str:
@@ -58,7 +43,7 @@ Gate = Literal[
     "MaxMigratingPerWorkload",
     "MaxUnavailablePerWorkload",
 ]
-Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(_spelled, when_used="json")]
+Duration = Annotated[timedelta, BeforeValidator(read_duration), PlainSerializer(_spelled, when_used="json")]
 Packing = Literal["fragmentation", "binpack", "spread"]
 
 

@@ -24,21 +24,19 @@ class Tenure(NamedTuple):
     cost: int = 0
     volunteered: bool = False  # it has the descheduler's `evict` annotation
     static: bool = False
-    in_gang: bool = False
     local_storage: bool = False
-    volume_claim: bool = False
     fault: str = ""  # why it could not be read
 
 
-def read_tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str], in_gang: bool) -> Tenure:
+def read_tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Tenure:
     """A fault here keeps the pod from being moved. It does not fence its node, since its room is known."""
     try:
-        return _tenure(metadata, spec, status, annotations, in_gang)
+        return _tenure(metadata, spec, status, annotations)
     except Invalid as error:
-        return Tenure(in_gang=in_gang, fault=str(error))
+        return Tenure(fault=str(error))
 
 
-def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str], in_gang: bool) -> Tenure:
+def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Tenure:
     started, ends_at = status.get("startTime"), metadata.get("deletionTimestamp")
     grace = spec.get("terminationGracePeriodSeconds")
     grace = _DEFAULT_GRACE_SECONDS if grace is None else integer(grace, "spec.terminationGracePeriodSeconds")
@@ -54,9 +52,7 @@ def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, 
         cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
         volunteered=names.EVICT in annotations,
         static=names.MIRROR in annotations or annotations.get(names.CONFIG_SOURCE, "api") != "api",
-        in_gang=in_gang,
         local_storage="emptyDir" in sources or "hostPath" in sources,
-        volume_claim="persistentVolumeClaim" in sources,
     )
 
 

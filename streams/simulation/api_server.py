@@ -8,23 +8,25 @@ from typing import NamedTuple
 import orjson
 
 from connectors.logs.records import Record
-from streams.allocation.engine import Event
-from streams.model.events import PodEnded, end_of, workload_event
-from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mapping, object_name, shown
+from streams.allocation.intake import Event
+from streams.model.decision import Decision
+from streams.model.events import PodEnded, end_of, object_event
+from streams.model.fields import Invalid, Json, as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
+from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
 from streams.model.pod import Pod, bound_node, metadata_text, read_pod
-from streams.model.workloads import WORKLOAD_KINDS, WorkloadObject, read_workload_object, workload_of
+from streams.model.stored import Stored
+from streams.simulation.priorities import Priorities
 from streams.simulation.timeline import Report
+from streams.simulation.volume_controller import VolumeController
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
-
-_BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 class _Known(NamedTuple):
     name: tuple[str, str]
     ours: bool  # first seen pending, so the recorded binding gives way to our choice
-    priority: object
+    priority: Json  # the fields of its spec that its class gives
     created: object
     replacement: str | None = None  # the UID that it has had since we evicted it; "" if it did not come back
 
@@ -36,7 +38,8 @@ class ApiServer:
         self._pods: dict[str, _Known] = {}
         self._uids: dict[tuple[str, str], str] = {}
         self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
-        self._classes: dict[str, tuple[int, bool]] = {}  # value, and whether it is the default
+        self._priorities, self._volumes = Priorities(), VolumeController()
+        self._claim_events: list[Event] = []  # of this instant's pods
         self._deferred: list[Record] = []
         self._jobs: dict[str, Json] = {}  # as recorded, by workload
         self._job_failures: Counter[str] = Counter()  # that our evictions add
@@ -50,11 +53,11 @@ class ApiServer:
             return self._pod_event(record, now=0)
         try:
             name = object_name(mapping(record.item.get("metadata"), "metadata"))
-            if record.item["kind"] in WORKLOAD_KINDS:
-                return self._workload_event(record)
+            if record.item["kind"] in OBJECT_KINDS:
+                return self._object_event(record)
             if record.item["kind"] != "PriorityClass":
                 return self._row_event(record, name)
-            self._note_class(record, name)
+            self._priorities.note(name, None if record.type == "DELETED" else record.item)
         except Invalid as error:
             self._complain(record, str(error))
         return None
@@ -65,6 +68,11 @@ class ApiServer:
             # In slices, so that a large instant is not held twice over.
             batch, deferred[:1024] = deferred[:1024], []
             yield from filter(None, (self._pod_event(record, now) for record in batch))
+        claim_events, self._claim_events = self._claim_events, []
+        yield from claim_events
+
+    def bind_volumes(self, reserve: Decision) -> Iterator[Event]:
+        return self._volumes.bind(reserve)
 
     def end_evicted(self, pod: Pod, now: int) -> Iterator[Event]:
         """Its controller makes it again, under the same name. The log's later events are about that one."""
@@ -75,31 +83,35 @@ class ApiServer:
             ours=True, created=format_time(now), replacement=uid
         )
         yield PodEnded(pod.uid, "deleted")
+        yield from self._volumes.end_claims(pod.uid)
         if uid:
             self._originals[uid] = recorded
-            yield read_pod(self._as_seen(orjson.loads(pod.source) | {"status": {"phase": "Pending"}}, uid, known))
+            successor = read_pod(self._as_seen(orjson.loads(pod.source) | {"status": {"phase": "Pending"}}, uid, known))
+            yield successor
+            yield from self._volumes.make_claims(successor)
         if pod.workload in self._jobs:
             self._job_failures[pod.workload] += 1
             yield self._job(pod.workload)
 
-    def _workload_event(self, record: Record) -> Event:
-        event = workload_event(record.item, record.type == "DELETED")
-        if isinstance(event, WorkloadObject) and event.fault:
-            self._complain(record, f"{event.fault}; its pods are not moved")
+    def _object_event(self, record: Record) -> Event:
+        event = object_event(record.item, record.type == "DELETED")
+        if isinstance(event, Stored) and event.fault:
+            self._complain(record, complaint_about(event))
+        self._volumes.note(event)
         if record.item["kind"] != "Job":
             return event
         workload = workload_of(record.item)
-        if isinstance(event, WorkloadObject) and not event.fault:
+        if isinstance(event, Stored) and not event.fault:
             self._jobs[workload] = record.item
             return self._job(workload) if self._job_failures[workload] else event
         self._jobs.pop(workload, None)
         del self._job_failures[workload]
         return event
 
-    def _job(self, workload: str) -> WorkloadObject:
+    def _job(self, workload: str) -> Stored:
         item = self._jobs[workload]
         failed = (as_integer(dig(item, "status", "failed")) or 0) + self._job_failures[workload]
-        return read_workload_object(item | {"status": {"failed": failed}})
+        return read_object(item | {"status": {"failed": failed}})
 
     def _row_event(self, record: Record, name: str) -> NodeRow:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")
@@ -111,16 +123,6 @@ class ApiServer:
         elif row == NodeRow(name):
             del self._rows[name]
         return row
-
-    def _note_class(self, record: Record, name: str) -> None:
-        if record.type == "DELETED":
-            self._classes.pop(name, None)
-        else:
-            item = record.item
-            self._classes[name] = (
-                integer(item.get("value"), "value"),
-                flag(item.get("globalDefault"), "globalDefault"),
-            )
 
     def _pod_event(self, record: Record, now: int) -> Event | None:
         item = record.item
@@ -135,6 +137,7 @@ class ApiServer:
         current = uid if not earlier or earlier.replacement is None else earlier.replacement
         if end := end_of(current, item, deleted=record.type == "DELETED"):
             self._originals.pop(current, None)
+            self._claim_events += self._volumes.end_claims(current)
             if not name[1] and uid not in self._pods:
                 self._complain(record, "metadata.name is missing")
             if (ended := self._pods.pop(uid, None)) and self._uids.get(ended.name) == uid:
@@ -154,27 +157,25 @@ class ApiServer:
             self._complain(record, pod.fault + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
         if pod.node or not pod.fault:
             self._pods[uid], self._uids[name] = known, uid
+        if pod.mounts and not metadata_text(item, "uid"):
+            self._claim_events += self._volumes.make_claims(pod)
         return pod
 
     def _as_seen(self, item: Json, uid: str, known: _Known) -> Json:
         metadata: Json = {"namespace": known.name[0], "uid": uid}
         if known.replacement or not dig(item, "metadata", "creationTimestamp"):
             metadata["creationTimestamp"] = known.created
-        spec: Json = {"priority": known.priority}
+        spec = known.priority
         if known.ours:
-            spec |= {"schedulerName": self._scheduler_name, "nodeName": None}
+            spec = spec | {"schedulerName": self._scheduler_name, "nodeName": None}
         return item | {"metadata": _with(item.get("metadata"), metadata), "spec": _with(item.get("spec"), spec)}
 
-    def _priority(self, record: Record) -> object:
-        if (given := dig(record.item, "spec", "priority")) is not None:
-            return given
-        wanted = dig(record.item, "spec", "priorityClassName")
-        if not wanted:
-            return min([value for value, is_default in self._classes.values() if is_default] or [0])
-        values = _BUILT_IN_CLASSES | {name: value for name, (value, _) in self._classes.items()}
-        if str(wanted) not in values:
-            self._complain(record, f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")
-        return values.get(str(wanted), 0)
+    def _priority(self, record: Record) -> Json:
+        try:
+            return self._priorities.spec_for(record.item)
+        except Invalid as error:
+            self._complain(record, str(error))
+            return {"priority": 0}
 
     def _complain(self, record: Record, cause: str) -> None:
         item = record.item

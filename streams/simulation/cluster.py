@@ -6,18 +6,18 @@ import orjson
 
 from connectors.kubernetes.changes import Change
 from connectors.logs.records import Record
-from streams.allocation.engine import Event
+from streams.allocation.intake import Event
 from streams.model import names
 from streams.model.decision import Decision
 from streams.model.events import ObjectGone, PodEnded
 from streams.model.fields import Json, dig
 from streams.model.pod import Pod, metadata_text, read_pod
-from streams.model.workloads import WorkloadObject
+from streams.model.stored import Stored
 from streams.simulation.api_server import ApiServer
 from streams.simulation.timeline import EndOfInstant, Report, instants
 from streams.topology.row import NodeRow
 
-_WORKLOADS = "controllers and disruption budgets"
+_OTHERS = "the kinds of the cluster topic"
 
 
 class StandInCluster:
@@ -44,12 +44,14 @@ class StandInCluster:
         for decision in decisions:
             if (pod := self._objects.get(("Pod", decision.uid))) is None:
                 continue
+            events: Iterable[Event] = ()
             if decision.type == "reserve":
+                events = self._api_server.bind_volumes(decision)
                 self._bindings[decision.uid] = decision
                 changes += self._set("Pod", decision.uid, self._bound(pod))
             elif decision.type == "evict" and not decision.dry_run:
                 events = self._api_server.end_evicted(read_pod(pod), self._now)
-                changes += (change for event in events for change in self._changes(event))
+            changes += (change for event in events for change in self._changes(event))
         return changes
 
     def _changes(self, event: Event) -> Iterator[Change]:
@@ -57,13 +59,14 @@ class StandInCluster:
             yield from self._set("Pod", event.uid, self._bound(orjson.loads(event.source)))
         elif isinstance(event, PodEnded) and (pod := self._objects.pop(("Pod", event.uid), None)):
             self._bindings.pop(event.uid, None)
-            yield "DELETED", (pod | {"status": {"phase": "Succeeded"}} if event.reason == "finished" else pod)
-        elif isinstance(event, WorkloadObject):
+            status = {"phase": "Succeeded" if event.succeeded else "Failed"}
+            yield "DELETED", (pod | {"status": status} if event.reason == "finished" else pod)
+        elif isinstance(event, Stored):
             item = orjson.loads(event.source)
             item["metadata"]["uid"] = event.uid
-            yield from self._set(_WORKLOADS, event.uid, item)
+            yield from self._set(_OTHERS, event.uid, item)
         elif isinstance(event, ObjectGone):
-            yield from self._set(_WORKLOADS, event.uid, None)
+            yield from self._set(_OTHERS, event.uid, None)
         elif isinstance(event, NodeRow):
             row = event.to_dict()
             for kind, item in (("Node", row["node"]), ("Device", row["device"])):

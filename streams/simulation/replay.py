@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from connectors.logs.records import Record
-from streams.allocation.engine import Engine, Event
+from streams.allocation.engine import Engine
+from streams.allocation.intake import Event
 from streams.descheduler.review import review
 from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.decision import Decision
@@ -14,9 +15,10 @@ from streams.model.events import PodEnded
 from streams.model.instants import SECOND
 from streams.model.pod import Pod
 from streams.model.policy import Policy
+from streams.model.volumes import Claim
 from streams.simulation.api_server import ApiServer
 from streams.simulation.round_clock import RoundClock
-from streams.simulation.timeline import EndOfInstant, Report, instants, read_ahead
+from streams.simulation.timeline import READ_AHEAD, EndOfInstant, Report, instants
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +58,7 @@ class Replay:
         self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
-        steps = self._steps(logs)
-        # An eviction changes what the log's later events mean.
-        for step in steps if self.engine.policy.descheduler.strategies else read_ahead(steps):
+        for step in self._read_ahead(self._steps(logs)):
             if not isinstance(step, _End):
                 self._apply(step)
                 continue
@@ -72,6 +72,21 @@ class Replay:
         self._round_clock.stop()
         while self._evicted:
             yield self._finish_instant(self._evicted[0][0])
+
+    def _read_ahead(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
+        """Only until a decision could change what the log's later events mean, as evicting or binding a claim does."""
+        policy, priorities, batch = self.engine.policy, set(), []
+        for step in () if policy.descheduler.strategies else steps:
+            batch.append(step)
+            if isinstance(step, Pod) and policy.preemption:
+                priorities.add(step.priority)
+            if len(priorities) > 1 or isinstance(step, Claim):
+                break
+            if len(batch) == READ_AHEAD:
+                yield from batch
+                batch.clear()
+        yield from batch
+        yield from steps
 
     def _steps(self, logs: Sequence[Iterable[Record]]) -> Iterator[Event | _End]:
         count = 0
@@ -113,14 +128,33 @@ class Replay:
 
     def _settle(self, now: int) -> None:
         engine = self.engine
+        while True:
+            self._end_evicted(now)
+            first = len(self._instant.decisions)
+            while engine.busy or ((timer := engine.next_timer) is not None and timer <= now):
+                self._instant.decisions += engine.tick(now)
+            if not self._carry_out(self._instant.decisions[first:], now):
+                return
+
+    def _carry_out(self, decisions: list[Decision], now: int) -> bool:
+        """Whether any of them does more than bind a pod."""
+        weighty = [each for each in decisions if each.volumes or (each.type == "evict" and not each.dry_run)]
+        for decision in weighty:
+            if decision.volumes:
+                for event in self._api_server.bind_volumes(decision):
+                    self._apply(event)
+            else:
+                grace = self.engine.state.entries[decision.uid].pod.tenure.grace_seconds
+                heapq.heappush(self._evicted, (now + grace * SECOND, decision.uid))
+        return bool(weighty)
+
+    def _end_evicted(self, now: int) -> None:
         while self._evicted and self._evicted[0][0] <= now:
-            if entry := engine.state.entries.get(heapq.heappop(self._evicted)[1]):
+            if entry := self.engine.state.entries.get(heapq.heappop(self._evicted)[1]):
                 for event in self._api_server.end_evicted(entry.pod, now):
                     self._apply(event)
                     if isinstance(event, Pod):
                         self._instant.replacements.append(event.uid)
-        while engine.busy or ((timer := engine.next_timer) is not None and timer <= now):
-            self._instant.decisions += engine.tick(now)
 
     def _deschedule(self, now: int) -> None:
         result = run_round(self.engine, now)
@@ -128,10 +162,7 @@ class Replay:
         proposal = result.proposal(self.engine)
         evictions = review(self.engine, proposal, now) if proposal else []
         self._instant.decisions += evictions
-        real = [self.engine.state.entries[each.uid].pod for each in evictions if not each.dry_run]
-        for pod in real:
-            heapq.heappush(self._evicted, (now + pod.tenure.grace_seconds * SECOND, pod.uid))
-        self._round_clock.rest_until(now if real else result.wake_at)
+        self._round_clock.rest_until(now if self._carry_out(evictions, now) else result.wake_at)
         self._settle(now)
 
     def _overlap(self, uid: str) -> Overlap | None:

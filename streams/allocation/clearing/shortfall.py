@@ -67,6 +67,15 @@ class Shortfall:
         return most
 
 
+def could_relieve(resident: Resident, room: Room, demand: Demand) -> bool:
+    """Whether its leaving might bring the node any nearer to taking the demand."""
+    frees = resident.pod.shape.demand
+    if resident.holdings or resident.fences() or frees.devices or (frees.ports and demand.ports):
+        return True
+    short = {name for name, amount in demand.totals if room.used.get(name, 0) + amount > room.allocatable.get(name, 0)}
+    return not short.isdisjoint(name for name, _ in frees.totals)
+
+
 def gpu_percent_asked(demand: Demand) -> int:
     """0 for a request in bytes, whose share depends on the GPU."""
     gpu = demand.devices.gpu if demand.devices else None

@@ -1,0 +1,77 @@
+"""Words what keeps a gang from starting."""
+
+from collections import Counter
+
+from streams.allocation import causes
+from streams.allocation.gangs.network import Gathering, ranked
+from streams.allocation.gangs.planner import Planner, most_in_one_domain
+from streams.allocation.gangs.roster import Gang
+from streams.allocation.gangs.seating import largest_first, seat_in_turn
+from streams.allocation.gangs.teams import teams_of
+from streams.allocation.party import Party
+from streams.allocation.refusal import Refusal, lowered, some_of
+from streams.allocation.trial import Trial
+from streams.model.instants import format_time
+from streams.model.pod import Pod
+
+
+def gang_objection(party: Party, gathering: Gathering | str | None, planner: Planner) -> tuple[str, str] | None:
+    """The cause and the message, if no room would let it start."""
+    if party.objection:
+        return party.objection
+    if isinstance(gathering, str):
+        return causes.INVALID_GANG, f"{party.title} cannot start, since {gathering}."
+    if _team(party, gathering, planner):
+        return None
+    for pod in party.pods:
+        if objection := planner.fitter.objection(pod):
+            return objection[0], f"{party.title} waits for its member {pod.full_name}: {lowered(objection[1])}"
+    assert gathering, "only a multiple can leave enough members without a team"
+    waiting = len(ranked(party.pods))
+    why = f"podCountMultiple needs a multiple of {gathering.step} members, and its {waiting} cannot make one"
+    return causes.GANG_MULTIPLE, f"{party.title} cannot start, since {why}."
+
+
+def no_room_for(party: Party, gathering: Gathering | None, planner: Planner) -> Refusal:
+    """For a party that has no objection, and that the planner has just refused."""
+    fitter, team = planner.fitter, _team(party, gathering, planner)
+    everywhere = ~fitter.table.mask(())
+    order, counts = largest_first(team), Counter(pod.shape for pod in team)
+    for shape, pod in {pod.shape: pod for pod in reversed(order)}.items():
+        if (most := most_in_one_domain(None, planner.seats.at_most, shape)) < counts[shape]:
+            lack = f"needs room for {counts[shape]} like {pod.full_name} at once, and there is room for at most {most}"
+            return _within(f"{party.title} {lack}", fitter.refusal(pod, [(causes.GANG_ROOM, everywhere)]))
+    main = order[0]
+    if not gathering or most_in_one_domain(gathering, planner.seats.at_most, main.shape) >= counts[main.shape]:
+        with Trial(fitter.state.ledger) as trial:
+            if (seated := len(seat_in_turn(order, fitter.place, trial))) < len(order):
+                limits = fitter.limits(stuck := order[seated])
+                lack = f"has room for {seated} of the {len(order)} that it needs, but then not for {stuck.full_name}"
+                return _within(f"{party.title} {lack}", fitter.refusal(stuck, limits.refused if limits else []))
+    assert gathering, "without one, the planner seats them just so"
+    layer, domains = gathering.network.layers[gathering.ceiling], gathering.levels[gathering.ceiling]
+    room = gathering.room(planner.seats.at_most(main.shape))[gathering.ceiling]
+    lack = f"needs room for {len(ranked(team))}"
+    lack += f" in multiples (podCountMultiple) of {gathering.step}" if gathering.step > 1 else ""
+    if gathering.ceiling and room.any():
+        lack += f" in one {layer}, and the roomiest, {domains.names[room.argmax()][-1]}, takes at most {room.max()}"
+    elif gathering.ceiling:
+        lack += f" in one {layer}"
+    return _within(f"{party.title} {lack}", fitter.refusal(main, [(causes.ungathered(layer), everywhere)]))
+
+
+def overdue(gang: Gang, since: int, nodes: int, why: str) -> Refusal:
+    bound = sorted(gang.members[uid].full_name for uid in gang.placed - gang.failing)
+    state = f"{len(bound)} of {gang.settings.minimum} members" + (f" ({some_of(bound)})" if bound else "")
+    message = f"The gang {gang.name} has had only {state} since {format_time(since)}, which is past its waiting time"
+    return Refusal(f"{message}: {lowered(why)}", {causes.GANG_OVERDUE: nodes})
+
+
+def _team(party: Party, gathering: Gathering | None, planner: Planner) -> list[Pod]:
+    """The members that it would start if room were no object."""
+    able = [pod for pod in party.pods if not planner.fitter.objection(pod)]
+    return next(teams_of(party, able, lambda _: len(able), gathering.step if gathering else 1, in_full=False), [])
+
+
+def _within(lead: str, refusal: Refusal) -> Refusal:
+    return refusal._replace(message=f"{lead}; {lowered(refusal.message)}")

@@ -1,0 +1,1 @@
+"""What rules out a node that has room: other pods, and volumes."""

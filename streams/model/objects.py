@@ -1,0 +1,61 @@
+"""Reads every kind but pods, Nodes and Devices."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streams.model import gang, network, relations, reservation, volumes, workloads
+from streams.model.fields import Invalid, Json, frozen
+from streams.model.pod import metadata_text, workload_name
+from streams.model.stored import Stored
+
+
+class _Kind(NamedTuple):
+    type: type[Stored]
+    read: Callable[[Json], Json]  # gives the type's own fields
+    if_unreadable: str
+
+
+_UNUSABLE = "pods that need it wait"
+_UNMOVED = "its pods are not moved"
+_KINDS = {
+    **dict.fromkeys(workloads.CONTROLLER_KINDS, _Kind(workloads.Controller, workloads.controller_fields, _UNMOVED)),
+    workloads.BUDGET_KIND: _Kind(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
+    "Namespace": _Kind(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
+    "PodGroup": _Kind(gang.PodGroup, gang.pod_group_fields, "its gang waits"),
+    "ClusterNetworkTopology": _Kind(network.NetworkTopology, network.topology_fields, _UNUSABLE),
+    "Reservation": _Kind(reservation.Reservation, reservation.reservation_fields, "its node takes no more pods"),
+    volumes.CLAIM_KIND: _Kind(volumes.Claim, volumes.claim_fields, _UNUSABLE),
+    volumes.VOLUME_KIND: _Kind(volumes.Volume, volumes.volume_fields, _UNUSABLE),
+    "StorageClass": _Kind(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
+}
+OBJECT_KINDS = tuple(_KINDS)
+
+
+def uid_of(item: Json) -> str:
+    """A manifest has none, and is known by its name."""
+    return metadata_text(item, "uid") or workload_of(item)
+
+
+def workload_of(item: Json) -> str:
+    return workload_name(_namespace(item), item["kind"], metadata_text(item, "name"))
+
+
+def read_object(item: Json) -> Stored:
+    """Never raises: one that cannot be read still protects its pods, or keeps them waiting."""
+    kind = _KINDS[item["kind"]]
+    try:
+        own = kind.read(item)
+    except Invalid as error:
+        own = {"fault": str(error)}
+    name = metadata_text(item, "name")
+    return kind.type(
+        uid=uid_of(item), kind=item["kind"], namespace=_namespace(item), name=name, source=frozen(item), **own
+    )
+
+
+def complaint_about(item: Stored) -> str:
+    return f"{item.fault}; {_KINDS[item.kind].if_unreadable}"
+
+
+def _namespace(item: Json) -> str:
+    return metadata_text(item, "namespace") or "default"

@@ -1,0 +1,32 @@
+"""Koordinator's Reservation: room that its scheduler has set aside on a node."""
+
+from dataclasses import dataclass, replace
+
+from streams.model.fields import Json, dig
+from streams.model.pod import Pod, metadata_text, read_pod
+from streams.model.stored import Stored
+
+_ENDED = ("Succeeded", "Failed")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reservation(Stored):
+    stand_in: Pod | None = None  # a pod that takes the same room; None unless it has room on a node
+
+
+def reservation_fields(item: Json) -> Json:
+    node, name = dig(item, "status", "nodeName"), metadata_text(item, "name")
+    if not node or dig(item, "status", "phase") in _ENDED:
+        return {}
+    spec = dig(item, "spec", "template", "spec")
+    metadata = {"uid": f"Reservation {name}", "namespace": "Reservation", "name": name}
+    metadata["annotations"] = dig(item, "metadata", "annotations")
+    pod = read_pod({"metadata": metadata, "spec": (spec if isinstance(spec, dict) else {}) | {"nodeName": node}})
+    # Koordinator may have resized it, and then its status is right.
+    if allocatable := dig(item, "status", "allocatable"):
+        resized = read_pod({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": allocatable}}]}})
+        demand = resized.shape.demand._replace(ports=pod.shape.demand.ports)
+        pod = replace(pod, shape=pod.shape._replace(demand=demand), fault=pod.fault or resized.fault)
+    elif not isinstance(spec, dict):
+        pod = replace(pod, fault="it has neither spec.template.spec nor status.allocatable")
+    return {"stand_in": replace(pod, relations=None, mounts=(), gang=None, reservation=""), "fault": pod.fault}
