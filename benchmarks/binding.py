@@ -103,7 +103,7 @@ async def measure(kube, start):
 
 def sitting(scheduler):
     with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name)) as kube, scheduler(kube) as start:
-        kube.define_devices()
+        kube.define_kinds()
         room = {"cpu": 128, "memory": "1Ti", GPU: 8, CORE: 800, RATIO: 800, RDMA: 800}
         for make in (lambda name: node(name, room=room), lambda name: device(name, vfs=4)):
             kube.create(*(make(f"node-{number}") for number in range(NODES)))

@@ -27,7 +27,7 @@ def seconds_to_bind(kube, name):
 
 
 def measure(kube, stack, nodes):
-    kube.define_devices()
+    kube.define_kinds()
     kube.create(*(item for number in range(nodes) for item in server(f"n{number}")))
     kube.create(*(pod(f"p{number}", {GPU: 2}) for number in range(3 * nodes)))
     leader = stack.run(kube.admin_kubeconfig).ready()

@@ -14,7 +14,6 @@ from streams.allocation.refusal import Refusal
 from streams.allocation.rows import take_changed_rows
 from streams.model.policy import Policy
 from streams.model.quantity import amount
-from streams.simulation.api_server import ApiServer
 from streams.simulation.replay import Replay
 from tests.objects import CORE, MEMORY, RATIO, RDMA, json_lines
 from tests.scenario import record
@@ -37,6 +36,40 @@ def run(instants, policy):
 
 def decisions_of(instants, policy):
     return [decision for _, instant in run(instants, policy) for decision in instant.decisions]
+
+
+class Restarting:
+    """An engine that is stopped after each event and each step of a tick, and restored from its saved rows."""
+
+    def __init__(self, policy):
+        self._engine, self._saved, self._rng = Engine(policy), {}, Random(0)
+
+    def __getattr__(self, name):
+        return getattr(self._engine, name)
+
+    def apply(self, event):
+        self._engine.apply(event)
+        self._restart()
+
+    def tick(self, now):
+        decisions = self._engine.tick(now, limit=1)
+        self._restart()
+        return decisions
+
+    def _restart(self):
+        self._saved |= {key: json.dumps(row) for key, row in take_changed_rows(self.state).items()}
+        keys = self._rng.sample(list(self._saved), len(self._saved))
+        self._engine = Engine(self.policy, {key: row for key in keys if (row := json.loads(self._saved[key]))})
+
+
+def decisions_with_restarts(instants, policy):
+    replay = Replay(policy, pytest.fail)
+    replay.engine = Restarting(policy)
+    return [
+        each
+        for instant in replay.run([[record(each) for events in instants for each in events]])
+        for each in instant.decisions
+    ]
 
 
 def claims(decision):
@@ -97,27 +130,9 @@ def test_the_well_planned_label_changes_no_decision(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_engine_restored_at_any_point_decides_as_one_that_never_stopped(seed):
-    """It is stopped between the events of an instant, and after each single decision of a tick."""
     policy, instants = policy_for(seed), random_instants(seed, length=25)
-    api_server, engine = ApiServer("topostream", pytest.fail), Engine(policy)
-    saved, decisions = {}, []
 
-    def restarted():
-        for key, row in take_changed_rows(engine.state).items():
-            saved[key] = json.dumps(row)
-        keys = Random(len(decisions)).sample(list(saved), len(saved))
-        return Engine(policy, {key: json.loads(saved[key]) for key in keys if saved[key] != "null"})
-
-    for events, (_, instant) in zip(filter(None, instants), run(instants, policy), strict=True):
-        accepted = [api_server.accept(record(each)) for each in events]
-        for each in [*filter(None, accepted), *api_server.end_instant(instant.time)]:
-            engine.apply(each)
-            engine = restarted()
-        while engine.busy:
-            decisions += engine.tick(instant.time, limit=1)
-            engine = restarted()
-
-    assert decisions == decisions_of(instants, policy)
+    assert decisions_with_restarts(instants, policy) == decisions_of(instants, policy)
 
 
 def test_pythonhashseed_changes_nothing(tmp_path):

@@ -90,6 +90,13 @@ def test_a_gang_shares_a_claim_that_many_nodes_can_mount():
     assert len(set(placed(Cluster(*NODES, *objects, *members).opening).values())) == 3
 
 
+def test_a_gang_that_shares_a_claim_takes_the_volume_whose_nodes_hold_it():
+    objects = storage_class(), claim("data"), volume("near", "a"), volume("wide", "bc")
+    members = gang("job", 2, {"cpu": 40}, volumes=mounting("data"))
+
+    assert sorted(placed(Cluster(*NODES, *objects, *members).opening).values()) == ["b", "c"]
+
+
 def test_a_read_write_once_pod_claim_has_one_user():
     holder = running("holder", volumes=mounting("data"))
     cluster = Cluster(node(), claim("data", volume="v", mode="ReadWriteOncePod"), volume("v", of="data"), holder, USER)

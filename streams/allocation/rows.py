@@ -64,6 +64,9 @@ def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
     state.changed_keys.clear()
+    # Loading marks every gang. If any was marked before, looking at them all has the same effect.
+    if not (rows.get(ENGINE_KEY) or {}).get("gangs_changed"):
+        state.gangs.changed.clear()
 
 
 def _row(state: State, key: str) -> Json | None:
@@ -115,6 +118,7 @@ def _row(state: State, key: str) -> Json | None:
             **counts,
             "retry": saved,
             "stirred": state.holds_stirred,
+            "gangs_changed": bool(state.gangs.changed),
             "patience": state.patience._asdict(),
         }
     return None

@@ -71,7 +71,7 @@ class Starvation:
             return self._clearer.clear(party, Terms(state, party))
 
     def _review(self, held: list[Earmark], now: int) -> None:
-        """The hold moves only to room that is closer to free, so the wait cannot start again and again."""
+        """The hold moves only to room with at most half as much in its way, since each move starts the wait again."""
         state, held = self._state, sorted(held, key=lambda each: each.order)
         # Where gangs do not all list each other, the party is that of one which lists the rest.
         gangs = {each.pod.gang and each.pod.gang.name: each.pod.uid for each in held}
@@ -82,7 +82,7 @@ class Starvation:
             sound = not self._answers.objection(party) and self._answers.will_be_free(party, held)
         residents = state.ledger.residents
         left = Terms(state, party).cost(residents[uid] for each in held for uid in each.blockers if uid in residents)
-        if not sound or (clearing and clearing.cost < left):
+        if not sound or (clearing and clearing.cost < left and 2 * clearing.cost.gpu_percent <= left.gpu_percent):
             self._release(held)
             if clearing:
                 self._hold(clearing, now)

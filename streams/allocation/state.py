@@ -111,6 +111,8 @@ class State:
         self.ledger.discard(earmark_uid(uid))
         self.earmarks[uid] = earmark
         self.ledger.add(earmark.resident())
+        if earmark.pod.gang:
+            self.gangs.changed.add(earmark.pod.gang.name)
         self.changed_keys.add(f"earmark/{uid}")
         self._file_again(uid)
 

@@ -65,7 +65,6 @@ class StateMirror:
     def load(self, rows: Rows) -> None:
         """It touches only the engine, so it may run in a thread. Raises Invalid."""
         load_rows(self.engine.state, {key: _parsed(row) for key, row in rows.items()})
-        self.engine.state.gangs.changed.clear()  # This engine never ticks.
 
 
 def _parsed(row: bytes | None) -> Json | None:

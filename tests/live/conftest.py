@@ -36,7 +36,7 @@ def kafka(tmp_path_factory):
 def control_plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
         plane.kubectl("apply", "-f", ROOT / "config/manifests/rbac.yaml")
-        plane.define_devices()
+        plane.define_kinds()
         yield plane
 
 

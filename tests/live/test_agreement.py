@@ -1,11 +1,28 @@
-"""Replay's node rules and defaults, against the real kube-scheduler and API server."""
+"""Which pods can be placed, against the real kube-scheduler and API server."""
 
 import json
+import os
 from random import Random
 
+import pytest
+
 import topostream
+from streams.allocation.causes import (
+    CLAIM_IN_USE,
+    CLAIM_NOT_READY,
+    NO_VOLUME,
+    POD_AFFINITY,
+    POD_ANTI_AFFINITY,
+    REPELLED,
+    SPREAD_LABEL,
+    SPREAD_SKEW,
+    VOLUME_AFFINITY,
+    VOLUME_ZONE,
+)
+from streams.model.volumes import SELECTED_NODE
+from tests.live.related_cases import LAB, NODES, affinity_case, spread_case, volume_case
 from tests.objects import REQUIRED, changed, container, json_lines, node, pod
-from tests.servers.processes import BIN, Process
+from tests.servers.control_plane import PATHS
 
 CASES = 300
 
@@ -66,31 +83,66 @@ def random_case(rng, name):
     return host, resident, changed(wanting, "spec.schedulerName", "default-scheduler")
 
 
-def test_we_agree_on_which_pods_can_be_placed(kube, tmp_path):
-    rng = Random(1)
-    manifests = [item for number in range(CASES) for item in random_case(rng, f"case-{number}")]
-    (tmp_path / "manifests").write_text(json_lines(*manifests))
-    ours = []
-    topostream.replay(tmp_path / "manifests", strict=True, on_decision=ours.append)
-    kube.create(*manifests)
-    settings = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    settings["clientConnection"] = {"kubeconfig": str(kube.admin_kubeconfig), "qps": 1000, "burst": 1000}
-    (tmp_path / "settings").write_text(json.dumps(settings | {"leaderElection": {"leaderElect": False}}))
+def our_verdicts(path, content):
+    path.write_text(content)
+    decisions = []
+    topostream.replay(path, strict=True, on_decision=decisions.append)
+    return {each.pod.removeprefix("default/"): each for each in decisions}
+
+
+def their_verdicts(kube, count):
+    """A pod whose claims are being bound counts as placed, since no controller runs to finish that."""
 
     def verdicts():
-        pods = (item for name, item in kube.pods().items() if name.startswith("case-"))
-        found = {
-            item["metadata"]["name"]: "nodeName" in item["spec"] for item in pods if item["status"].get("conditions")
-        }
-        return len(found) == CASES and found
+        claims, volumes = kube.objects("PersistentVolumeClaim").items(), kube.objects("PersistentVolume").values()
+        chosen = [name for name, item in claims if SELECTED_NODE in item["metadata"].get("annotations", {})]
+        chosen += [item["spec"]["claimRef"]["name"] for item in volumes if "uid" in item["spec"].get("claimRef", {})]
+        pods = kube.pods().items()
+        found = {name: "nodeName" in item["spec"] for name, item in pods if item["status"].get("conditions")}
+        found |= {name.partition(".")[0]: True for name in chosen}
+        found = {name: verdict for name, verdict in found.items() if name.startswith("case-")}
+        return len(found) == count and found
 
-    scheduler = Process(
-        [BIN / "kube-scheduler", "--config", tmp_path / "settings", "--secure-port=0"], tmp_path / "log"
-    )
-    try:
-        theirs = scheduler.until(verdicts, "every pod has a verdict")
-    finally:
-        scheduler.kill()
+    with kube.running("kube-scheduler") as scheduler:
+        return scheduler.until(verdicts, "every pod has a verdict")
 
-    assert {each.pod.removeprefix("default/"): each.type == "reserve" for each in ours} == theirs
+
+def test_we_agree_on_node_rules(kube, tmp_path):
+    rng = Random(1)
+    manifests = [item for number in range(CASES) for item in random_case(rng, f"case-{number}")]
+    ours = our_verdicts(tmp_path / "manifests", json_lines(*manifests))
+    kube.create(*manifests)
+    theirs = their_verdicts(kube, CASES)
+
+    assert {name: each.type == "reserve" for name, each in ours.items()} == theirs
     assert CASES / 4 < sum(theirs.values()) < 3 * CASES / 4
+
+
+@pytest.mark.parametrize(
+    ("case", "causes"),
+    [
+        (affinity_case, {POD_AFFINITY, POD_ANTI_AFFINITY, REPELLED}),
+        (spread_case, {SPREAD_LABEL, SPREAD_SKEW}),
+        (volume_case, {CLAIM_IN_USE, CLAIM_NOT_READY, NO_VOLUME, VOLUME_AFFINITY, VOLUME_ZONE}),
+    ],
+)
+def test_we_agree_on_affinity_spread_and_volumes(kube, tmp_path, case, causes):
+    """Both on the manifests, and on what the API server makes of them."""
+    rng = Random(int(os.environ.get("SEED", "1")))
+    manifests = [*NODES, *(item for number in range(CASES) for item in case(rng, f"case-{number}"))]
+    ours = our_verdicts(tmp_path / "manifests", json_lines(LAB, *manifests))
+    (tmp_path / "lab").write_text(json.dumps(changed(LAB, "metadata.uid", None)))
+    kube.kubectl("apply", "-f", tmp_path / "lab")
+    try:
+        kube.create(*manifests)
+        for item in (each for each in manifests if each["kind"] == "PersistentVolume"):
+            kube.call("PATCH", f"{PATHS[item['kind']]}/{item['metadata']['name']}/status", {"status": item["status"]})
+        dump = kube.kubectl("get", "nodes,namespaces,pods,pvc,pv,storageclasses", "-A", "-o", "json")
+        theirs = their_verdicts(kube, CASES)
+    finally:
+        kube.call("DELETE", "/api/v1/namespaces/lab/pods?gracePeriodSeconds=0")
+
+    for verdicts in ours, our_verdicts(tmp_path / "dump", dump):
+        assert {name: each.type == "reserve" for name, each in verdicts.items()} == theirs
+    assert CASES / 5 < sum(theirs.values()) < 4 * CASES / 5
+    assert causes <= {cause for each in ours.values() for cause in each.rejections or ()}

@@ -60,7 +60,7 @@ def test_a_replacement_of_the_same_name_after_the_victim_ends(stack, kube, start
     worker = start()
 
     evicted(kube, "x")
-    kube.create(pod("thief", {GPU: 1}, priorityClassName="system-cluster-critical"))
+    kube.create(pod("thief", {GPU: 1}))
     eventually(lambda: any(line.startswith("thief waits") for line in stack.transcript()), "thief to be refused")
     assert worker.metrics()["holds"] == 2
     eventually(lambda: "so that default/big can start" in kube.kubectl("describe", "pod", "x"), "the Event")

@@ -121,7 +121,7 @@ def test_without_the_device_crd_node_totals_serve_until_it_appears(stack, kube, 
         worker = stack.run(kubeconfig).ready()
         assert bound(kube, "early") == "a"
     finally:
-        kube.define_devices()
+        kube.define_kinds()
 
     kube.create(*server("b"), pod("late", {GPU: 1, RDMA: 100}, JOINT))
 
@@ -193,7 +193,8 @@ def test_a_cluster_is_recorded_with_read_only_rights_and_replays(stack, kube):
     reader, out = kube.kubeconfig("recorder", {"token": kube.token_of("recorder")}), stack.folder / "day.jsonl"
     kube.create(*server("a", "gg"), running("old", gpus=[0]))
     recorder = stack.spawn("record", "--kubeconfig", reader, "--out", out)
-    recorder.says("recorded 3 objects")
+    present = 3 + len(kube.call("GET", "/api/v1/namespaces")["items"])
+    recorder.says(f"recorded {present} objects")
 
     kube.create(pod("x", containers=[container({GPU: 2}, env=[{"name": "TOKEN", "value": SECRET}])]))
     eventually(lambda: '"name":"x"' in out.read_text())
@@ -204,7 +205,7 @@ def test_a_cluster_is_recorded_with_read_only_rights_and_replays(stack, kube):
     assert SECRET not in out.read_text()
     replayed = stack.command("replay", out, "--strict", "--out", "-").stdout.splitlines()
     assert [json.loads(line)["type"] for line in replayed] == ["unschedulable", "reserve"]
-    assert stack.command("record", "--kubeconfig", reader, "--out", "-", "--seconds", "0").stdout.count("\n") == 3
+    assert stack.command("record", "--kubeconfig", reader, "--out", "-", "--seconds", "0").stdout.count("\n") == present
 
     refused = stack.command("run", "--kubeconfig", reader)
     assert refused.returncode == 2

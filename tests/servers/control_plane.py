@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from tests.servers.processes import BIN, LOOPBACK, ROOT, Process, eventually, free_ports, make_certificate
 
@@ -18,6 +18,11 @@ PATHS = {
     "Pod": "/api/v1/namespaces/default/pods",
     "ReplicaSet": "/apis/apps/v1/namespaces/default/replicasets",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
+    "PodGroup": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/podgroups",
+    "ClusterNetworkTopology": "/apis/scheduling.koordinator.sh/v1alpha1/clusternetworktopologies",
+    "PersistentVolumeClaim": "/api/v1/namespaces/default/persistentvolumeclaims",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
 }
 
 
@@ -71,7 +76,7 @@ class ControlPlane:
             "service-account-issuer": "topostream-tests",
             "service-account-key-file": self._key,
             "service-account-signing-key-file": self._key,
-            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
         }
         self._api_server = self._start("kube-apiserver", flags)
         self._api_server.until(
@@ -112,9 +117,21 @@ class ControlPlane:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    def define_devices(self):
-        self.kubectl("apply", "-f", DEVICE_CRD)
-        eventually(lambda: self.answers(PATHS["Device"]), "the Device CRD")
+    def define_kinds(self):
+        self.kubectl("apply", "-f", DEVICE_CRD.parent)
+        eventually(lambda: all(map(self.answers, PATHS.values())), "the CRDs")
+
+    @contextmanager
+    def running(self, program, *flags):
+        """Another of Kubernetes' programs, with no port of its own."""
+        command = [BIN / program, "--secure-port=0", "--leader-elect=false", "--kubeconfig", self.admin_kubeconfig]
+        process = Process(
+            [*command, "--kube-api-qps=1000", "--kube-api-burst=1000", *flags], self.folder / f"{program}.log"
+        )
+        try:
+            yield process
+        finally:
+            process.kill()
 
     def call(self, method, path, body=None):
         patch = "application/merge-patch+json"
@@ -142,15 +159,22 @@ class ControlPlane:
 
     def create(self, *items):
         """The server gives each its own UID."""
-        bodies = [item | {"metadata": item["metadata"] | {"uid": None}} for item in items]
+
+        def post(item):
+            path = PATHS[item["kind"]].replace("/default/", f"/{item['metadata'].get('namespace')}/")
+            return self.call("POST", path, item | {"metadata": item["metadata"] | {"uid": None}})
+
         with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(lambda body: self.call("POST", PATHS[body["kind"]], body), bodies))
+            return list(pool.map(post, items))
 
     def delete(self, kind, name=""):
         self.call("DELETE", f"{PATHS[kind]}/{name}".rstrip("/") + "?gracePeriodSeconds=0")
 
     def pods(self):
-        return {item["metadata"]["name"]: item for item in self.call("GET", PATHS["Pod"])["items"]}
+        return self.objects("Pod")
+
+    def objects(self, kind):
+        return {item["metadata"]["name"]: item for item in self.call("GET", PATHS[kind])["items"]}
 
     def _start(self, program, flags):
         arguments = [f"--{name}={value}" for name, value in flags.items()]

@@ -17,6 +17,7 @@ class FaultyProxy:
         self.expiring_pod_watches = False  # what was held is lost, and the watch is answered 410
         self.bind_replies_to_lose = 0
         self.swallowing_binds = False
+        self.most_binds = float("inf")  # later ones get no answer
         self.binds = []  # the path and body of each
         self.holding_evictions = False
         self.evictions = 0
@@ -50,6 +51,8 @@ class FaultyProxy:
         body, is_bind = await request.read(), request.path.endswith("/binding")
         if is_bind:
             self.binds.append((request.path, body))
+            if len(self.binds) > self.most_binds:
+                await asyncio.Event().wait()
             if self.swallowing_binds:
                 return self._hang_up(request)
         if request.path.endswith("/eviction"):

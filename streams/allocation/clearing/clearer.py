@@ -1,7 +1,7 @@
 """Chooses the nodes to clear for a party, and the pods to clear them of. It changes no state."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from streams.allocation.account import Resident
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.clearing.node_search import Found, NodeSearch
 from streams.allocation.clearing.prospects import GPU_PERCENT, PODS, PRIORITY, SEATS, Prospects
+from streams.allocation.clearing.sparing import Sparing
 from streams.allocation.clearing.terms import Cost, Terms
 from streams.allocation.domains import Domains
 from streams.allocation.earmark import Earmark, Purpose
 from streams.allocation.gangs.network import Gathering, ranked
 from streams.allocation.gangs.planner import Planner
-from streams.allocation.gangs.seating import largest_first, seat_again, seat_in_turn
-from streams.allocation.grant import Grant, resident_of
+from streams.allocation.gangs.seating import largest_first, seat_in_turn
+from streams.allocation.grant import Grant
 from streams.allocation.party import Party, Seat
 from streams.allocation.trial import Trial
 from streams.model.pod import Pod, Shape
@@ -110,7 +111,7 @@ class Clearer:
         victims, terms.spent = terms.spent, []
         if len(seats) < len(team) or (shares and not shares.are_whole()):
             return None
-        return self._least_of(seats, victims, gone, terms)
+        return _least_of(Sparing(self._planner, party, gathering, seats), victims, gone, terms)
 
     def _cheapest(self, pod: Pod, terms: Terms, among: Mask | None, most: int) -> Found | None:
         limits, best, searched = self._fitter.limits(pod), None, 0
@@ -134,43 +135,16 @@ class Clearer:
             self.hindered |= search.hindered
         return best
 
-    def _least_of(
-        self, seats: list[Seat], victims: list[Resident], gone: list[Resident], terms: Terms
-    ) -> Clearing | None:
-        """Spares each pod or gang without which the seats are still there, from the dearest."""
-        if (units := terms.units(victims)) is None:
-            return None
-        units.sort(key=lambda unit: (terms.breaches(unit), terms.cost(unit)), reverse=True)
-        limited = any(self._fitter.limits(pod) for pod, _ in seats) or any(
-            each.pod.relations for each in (*victims, *gone)
-        )
-        by_node = defaultdict(list)
-        for seat in seats:
-            by_node[seat.grant.node].append(seat)
-        needed: set[str] = set()
-        with Trial(self._ledger) as trial:
-            trial.lift(each.pod.uid for each in (*victims, *gone))
-            for unit in (*units, *([each] for each in sorted(gone, key=lambda each: not each.held))):
-                for each in unit:
-                    trial.add(each)
-                fits = all(
-                    self._has_room(node, by_node[node]) for node in {each.node for each in unit} & by_node.keys()
-                )
-                if not fits or (limited and not seat_again(seats, self._fitter)):
-                    needed.update(each.pod.uid for each in unit)
-                    trial.lift(each.pod.uid for each in unit)
-            if not (final := seat_again(seats, self._fitter)):
-                return None
-        victims, gone = ([each for each in listed if each.pod.uid in needed] for listed in (victims, gone))
-        return Clearing(terms.cost(victims)._replace(breaches=terms.breaches(victims)), final, victims, gone)
 
-    def _has_room(self, node: str, seats: Sequence[Seat]) -> bool:
-        account = self._ledger.accounts[node].without(())
-        for pod, _ in seats:
-            if not (grant := self._fitter.placer.grant_in(account, pod.shape)):
-                return False
-            account.add(resident_of(pod, grant))
-        return True
+def _least_of(sparing: Sparing, victims: list[Resident], gone: list[Resident], terms: Terms) -> Clearing | None:
+    if (units := terms.units(victims)) is None:
+        return None
+    units.sort(key=lambda unit: (terms.breaches(unit), terms.cost(unit)), reverse=True)
+    if not (found := sparing.needed([*units, *([each] for each in sorted(gone, key=lambda each: not each.held))])):
+        return None
+    seats, needed = found
+    victims, gone = ([each for each in listed if each.pod.uid in needed] for listed in (victims, gone))
+    return Clearing(terms.cost(victims)._replace(breaches=terms.breaches(victims)), seats, victims, gone)
 
 
 def earmarks_for(clearing: Clearing, purpose: Purpose, now: int, until: int | None = None) -> Iterator[Earmark]:

@@ -15,6 +15,7 @@ from streams.allocation.gangs.network import Gathering, ranked
 from streams.allocation.gangs.seating import Shares, largest_first, seat_in_turn
 from streams.allocation.gangs.seats import Seats
 from streams.allocation.gangs.teams import teams_of
+from streams.allocation.limits import both
 from streams.allocation.party import Party, Seat
 from streams.allocation.trial import Trial
 from streams.model.pod import Pod, Shape
@@ -166,7 +167,10 @@ class Planner:
             follows = bool(stuck.relations and stuck.relations.affinity)
             changed = sorted(order, key=lambda pod: _are_alike(pod, stuck) == follows)
             if changed == order:
-                break
+                if not (seats and stuck.mounts):
+                    break
+                # The first member may have tied a claim that they share to a place that is too small.
+                region = both(region, ~self._table.named([seats[0].grant.node]))
             order = changed
         return None
 

@@ -64,7 +64,7 @@ class Roster:
     def __init__(self, catalog: Catalog) -> None:
         self.histories: dict[str, History] = {}
         self.timers: dict[str, int] = {}  # the histories that are due
-        self.changed: set[str] = set()  # names; a restored engine looks at every gang, to the same effect
+        self.changed: set[str] = set()  # names
         self._catalog = catalog
         self._gangs: dict[str, Gang] = {}
 
