@@ -19,6 +19,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.packing "$(OPENB)" --plot build/packing.svg
 	$(BIN)/python -m benchmarks.waits
 	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
+	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned
 	$(BIN)/python -m benchmarks.match_first
 	tests/servers/fetch

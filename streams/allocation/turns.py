@@ -7,6 +7,7 @@ from streams.allocation.entry import Entry
 from streams.allocation.fitter import Fitter
 from streams.allocation.gangs.reasons import overdue
 from streams.allocation.gangs.upkeep import Upkeep
+from streams.allocation.gates import objection_before_devices
 from streams.allocation.party import Party, Seat, party_of
 from streams.allocation.preemption import Preemption
 from streams.allocation.recorder import Recorder
@@ -79,7 +80,7 @@ class Turns:
                 return False
             return not self._answers.objection(party) and self._answers.is_short_by_count(party)
         if not state.queue.is_sieved(entry.pod.uid):
-            return False
+            return self._starves_as_before(entry) and not self._preemption.outranks_any(party)
         if any(map(causes.is_the_pods_own, told)):
             return True
         found = self._fitter.placer.causes_on(entry.pod.shape, state.queue.retry.nodes)
@@ -90,6 +91,18 @@ class Turns:
             return True
         return not self._fitter.objection(entry.pod) and not any(
             self._preemption.find(party, now, self._fitter.table.named(nodes))
+        )
+
+    def _starves_as_before(self, entry: Entry) -> bool:
+        """Its held room has not changed, and the nodes that have are short of what it was told."""
+        state, shape, nodes = self._state, entry.pod.shape, self._state.queue.retry.nodes
+        earmark, placer = state.earmarks.get(entry.pod.uid), self._fitter.placer
+        if not earmark or earmark.purpose != "starving" or earmark.grant.node in nodes or entry.restless:
+            return False
+        return all(
+            (objection_before_devices(each.room, shape.demand) or placer.device_objection(each, shape.demand.devices))
+            in (entry.causes or ())
+            for each in (state.ledger.accounts[node] for node in nodes if placer.admits(shape, node))
         )
 
     def _may_preempt(self, party: Party, refusal: Refusal, now: int) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.allocation.account import Resident
+from streams.allocation.account import Account, Resident
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.clearing.node_search import Found, NodeSearch
 from streams.allocation.clearing.prospects import GPU_PERCENT, PODS, PRIORITY, SEATS, Prospects
@@ -126,14 +126,22 @@ class Clearer:
             if reach is not None and not reach[slot]:
                 self.hindered = True
                 continue
-            search = NodeSearch(self._table.accounts[slot], pod, terms, self._fitter, bool(limits and limits.refused))
-            if limits and limits.allowed is not None and not limits.allowed[slot] and not search.has_a_culprit():
-                self.hindered = True
-            elif found := search.run():
+            barred = limits is not None and limits.allowed is not None and not limits.allowed[slot]
+            if found := self._search(self._table.accounts[slot], pod, terms, barred):
                 searched += 1
                 best = found if not best or found[:2] < best[:2] else best
-            self.hindered |= search.hindered
         return best
+
+    def _search(self, account: Account, pod: Pod, terms: Terms, barred: bool) -> Found | None:
+        """`barred` says that the pod's limits refuse the node as it is. Otherwise only an affinity could come to."""
+        limited = barred or bool(pod.relations and pod.relations.affinity)
+        search = NodeSearch(account, pod, terms, self._fitter, limited)
+        if barred and not search.has_a_culprit():
+            self.hindered = True
+            return None
+        found = search.run()
+        self.hindered |= search.hindered
+        return found
 
 
 def _least_of(sparing: Sparing, victims: list[Resident], gone: list[Resident], terms: Terms) -> Clearing | None:
