@@ -1,4 +1,4 @@
-"""Writes node.yaml, fragmented.yaml and day.jsonl, all synthetic.
+"""Writes node.yaml, fabric.yaml, fragmented.yaml and day.jsonl, all synthetic.
 
 usage: python examples/make_examples.py [FOLDER]
 """
@@ -118,9 +118,28 @@ def fragmented():
     yield pod("train", 8, {"creationTimestamp": "2026-01-01T09:00:00Z"})
 
 
+def fabric():
+    """A block of one node and a block of two."""
+    layers = [
+        {"topologyLayer": "BlockLayer", "labelKey": ["example.com/block"]},
+        {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "BlockLayer"},
+    ]
+    yield {
+        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+        "kind": "ClusterNetworkTopology",
+        "metadata": {"name": "default"},
+        "spec": {"networkTopologySpec": layers},
+    }
+    for number, block in enumerate("abb", 1):
+        node, device = server(f"node-{number}")
+        node["metadata"]["labels"]["example.com/block"] = block
+        yield from (node, device)
+
+
 def write(folder):
     for name, about, items in (
         ("node.yaml", "2 NUMA nodes x 2 PCIe groups x (2 GPUs + 2 NICs).", server("node-1")),
+        ("fabric.yaml", fabric.__doc__, fabric()),
         ("fragmented.yaml", fragmented.__doc__, fragmented()),
     ):
         documents = yaml.safe_dump_all(items, sort_keys=False, default_flow_style=None, width=120)

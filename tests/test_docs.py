@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from streams.allocation import causes
 from streams.model.policy import DeschedulerPolicy
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +22,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/descheduling.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/descheduling.md", "docs/gangs.md"])
 def test_the_output_shown_is_real(page):
     command, _, output = block(page, "console").partition("\n")
 
@@ -36,6 +37,13 @@ def test_the_python_example():
 def test_each_descheduler_key_is_explained_and_listed(key):
     assert f"`{key}" in (ROOT / "docs/descheduling.md").read_text()
     assert f"  {key}:" in (ROOT / "config/policies/default.yaml").read_text()
+
+
+def test_each_fixed_cause_is_explained():
+    fixed = [value for name, value in vars(causes).items() if name.isupper() and isinstance(value, str)]
+
+    assert fixed
+    assert [cause for cause in fixed if f"`{cause}" not in (ROOT / "docs/decisions.md").read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

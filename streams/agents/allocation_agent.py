@@ -1,5 +1,6 @@
 """Runs the engine on the stream, with one Kafka transaction for each batch."""
 
+import asyncio
 import time
 from collections import Counter
 from dataclasses import asdict
@@ -46,8 +47,8 @@ class AllocationAgent:
                 while True:
                     due = allocator.next_step()
                     batch = await inbox.take(None if due is None else max(0, due - now()) / SECOND)
-                    # 3. Decide, in memory only.
-                    transaction = allocator.step(batch, now())
+                    # 3. Decide, in memory only. A large gang may take seconds, and heartbeats must go on.
+                    transaction = await asyncio.to_thread(allocator.step, batch, now())
                     # 4. Commit journal, decisions, state and checkpoint as one.
                     await writer.commit(transaction.records)
                     if allocator.ready:

@@ -1,5 +1,6 @@
 """Has a plan's pods evicted: all of them, or as few as can be."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from streams.agents.clock import now, now_text
 from streams.binding.orders import Order
 from streams.model.decision import Decision
 from streams.model.pod import has_finished
+
+_PREEMPTED_AT_ONCE = 32  # or the victims of a large gang would outlast the deadline
 
 
 class Stay(NamedTuple):
@@ -27,13 +30,17 @@ class Evictor:
 
         Kubernetes cannot evict several pods as one, so the API server is first asked if it would evict each.
         """
+        preempts = plan[0].decision.reason == "preempt"
+        width = _PREEMPTED_AT_ONCE if preempts else 1
         # A preempted pod is marked before it is deleted, and one that stays should not be.
-        for dry_run in (True, False) if len(plan) > 1 or plan[0].decision.reason == "preempt" else (False,):
-            for done, order in enumerate(plan):
-                if refusal := await self._evict(order, dry_run):
-                    staying = (each.decision.uid for each in plan[0 if dry_run else done :])
-                    because = Stay(f"{order.decision.pod}, of the same plan, was not evicted")
-                    return dict.fromkeys(staying, because) | {order.decision.uid: refusal}
+        for dry_run in (True, False) if len(plan) > 1 or preempts else (False,):
+            for first in range(0, len(plan), width):
+                some = plan[first : first + width]
+                answers = zip(some, await asyncio.gather(*(self._evict(each, dry_run) for each in some)), strict=True)
+                if refused := [(order.decision, stay) for order, stay in answers if stay]:
+                    staying = (each.decision.uid for each in plan[0 if dry_run else first + width :])
+                    because = Stay(f"{refused[0][0].pod}, of the same plan, was not evicted")
+                    return dict.fromkeys(staying, because) | {decision.uid: stay for decision, stay in refused}
         return {}
 
     async def is_leaving(self, order: Order) -> bool:

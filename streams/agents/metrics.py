@@ -44,10 +44,10 @@ class Status(Collector):
         if self.engine:
             pending = self.engine.state.count_waiting()
             yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
-            state = self.engine.state
-            held = sum(bool(hold.grant) for hold in state.holds.values()) + len(state.earmarks)
+            state = self.engine.state  # It may be deciding in another thread, hence the copies.
+            held = sum(bool(hold.grant) for hold in list(state.holds.values())) + len(state.earmarks)
             yield GaugeMetricFamily("topostream_holds", "Pods for which room is held", held)
-            overdue = sum(history.overdue for history in state.gangs.histories.values())
+            overdue = sum(history.overdue for history in list(state.gangs.histories.values()))
             yield GaugeMetricFamily("topostream_overdue_gangs", "Gangs half bound past their waiting time", overdue)
             badly_planned = GaugeMetricFamily(
                 "topostream_secondary_device_not_well_planned",

@@ -53,7 +53,7 @@ class Intake:
             if not row.device or row.device.well_planned != "true":
                 self._placer.broke_promise.discard(row.name)
             state.queue.note_room(row.name, review=True)
-            state.patience = state.patience._replace(reviewed_at=None)
+            state.patience = state.patience._replace(nodes_changed=True)
 
     def _object_changed(self, uid: str, item: Stored | None) -> None:
         state, old = self._state, self._state.catalog.objects.get(uid)

@@ -50,7 +50,7 @@ class Ledger:
 
     def nodes(self) -> Iterator[Account]:
         """The accounts whose Node exists."""
-        return (account for account in self.accounts.values() if account.row.node)
+        return (account for account in list(self.accounts.values()) if account.row.node)
 
     def take_changed(self) -> set[str]:
         """The names of the nodes that changed since the last call."""

@@ -33,10 +33,11 @@ class Starvation:
             self._release(held)
             return
         reviewed_at = state.patience.reviewed_at
-        if reviewed_at is None or now - reviewed_at >= self._hold_after:
-            state.patience = Patience(None, now)
+        is_due = reviewed_at is None or now - reviewed_at >= self._hold_after
+        if is_due or state.patience.nodes_changed:
+            state.patience = Patience(None, now if is_due else reviewed_at)
             if held:
-                self._review(held, now)
+                self._review(held, now, may_move=is_due)
         if not self._held():
             self._hold_for_the_oldest(now - self._hold_after, now)
 
@@ -70,17 +71,18 @@ class Starvation:
             trial.lift(earmark_uid(each.pod.uid) for each in own)
             return self._clearer.clear(party, Terms(state, party))
 
-    def _review(self, held: list[Earmark], now: int) -> None:
+    def _review(self, held: list[Earmark], now: int, may_move: bool) -> None:
         """The hold moves only to room with at most half as much in its way, since each move starts the wait again."""
         state, held = self._state, sorted(held, key=lambda each: each.order)
         # Where gangs do not all list each other, the party is that of one which lists the rest.
         gangs = {each.pod.gang and each.pod.gang.name: each.pod.uid for each in held}
         party = max((party_of(state.entries[uid], state) for uid in gangs.values()), key=lambda party: len(party.pods))
-        clearing = self._closest(party)
         with Trial(state.ledger) as trial:
             trial.lift(earmark_uid(each.pod.uid) for each in party.earmarks(state))
             sound = not self._answers.objection(party) and self._answers.will_be_free(party, held)
-        residents = state.ledger.residents
+        if sound and not may_move:
+            return
+        clearing, residents = self._closest(party), state.ledger.residents
         left = Terms(state, party).cost(residents[uid] for each in held for uid in each.blockers if uid in residents)
         if not sound or (clearing and clearing.cost < left and 2 * clearing.cost.gpu_percent <= left.gpu_percent):
             self._release(held)

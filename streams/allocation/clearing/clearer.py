@@ -91,7 +91,7 @@ class Clearer:
     ) -> Clearing | None:
         order, ledger = largest_first(team), self._ledger
         gone: list[Resident] = []
-        terms.spent = []
+        victims: list[Resident] = []
 
         def find(pod: Pod, among: Mask | None) -> Grant | None:
             if party.needs is not None and (grant := self._fitter.place(pod, among)):
@@ -100,7 +100,8 @@ class Clearer:
                 return None
             free = [ledger.residents[uid] for uid in sorted(terms.gone.get(found.node, ())) if uid in ledger.residents]
             gone.extend(free)
-            terms.spent += found.victims
+            victims.extend(found.victims)
+            terms.spend(found.victims)
             trial.lift(each.pod.uid for each in (*free, *found.victims))
             return self._fitter.place_on(pod, found.node)
 
@@ -108,7 +109,7 @@ class Clearer:
         shares = self._planner.shares(party, team, gathering, seats_left if region is None else seats_left * region)
         with Trial(ledger) as trial:
             seats = seat_in_turn(order, find, trial, region, shares)
-        victims, terms.spent = terms.spent, []
+        terms.start_over()
         if len(seats) < len(team) or (shares and not shares.are_whole()):
             return None
         return _least_of(Sparing(self._planner, party, gathering, seats), victims, gone, terms)
@@ -118,10 +119,10 @@ class Clearer:
         reach = limits.within_reach() if limits else None
         for slot, row in self._by_promise(pod.shape, terms, among):
             if best:
-                promise, cost = (terms.breaches(()), *row[:SEATS]), best.cost[:4]
+                promise, cost = (0, *row[:SEATS]), best.cost[:4]
                 enough = terms.most_ties if promise == cost else terms.most_nodes
                 # No budget is breached for want of looking further.
-                if promise > cost or (searched >= min(most, enough) and cost[0] == promise[0]):
+                if promise > cost or (searched >= min(most, enough) and not best.cost.breaches):
                     break
             if reach is not None and not reach[slot]:
                 self.hindered = True

@@ -39,8 +39,6 @@ class Terms:
     def __init__(self, state: State, party: Party) -> None:
         self.state = state
         self.gone: dict[str, frozenset[str]] = {}  # by node: the UIDs of residents that cost nothing
-        self.spent: list[Resident] = []  # victims that earlier members of the party have cost
-        self._party = {pod.uid for pod in party.pods}  # some may have been seated on trial
         self._own_gangs = frozenset(
             pod.gang.name for pod in party.pods if pod.gang and state.gangs[pod.gang.name].placed
         )
@@ -53,11 +51,12 @@ class Terms:
     def could_go(self, resident: Resident) -> bool:
         """By what the resident itself is."""
         pod = resident.pod
-        is_own = pod.gang is not None and pod.gang.name in self._own_gangs
+        # One that still waits has been seated on trial.
+        is_own = pod.gang is not None and (pod.gang.name in self._own_gangs or pod.uid in self.state.queue)
         return not (resident.held or is_own or pod.tenure.static or pod.reservation or self._stays(resident))
 
     def may_go(self, resident: Resident) -> bool:
-        return self.could_go(resident) and resident.pod.uid not in self._party
+        return self.could_go(resident)
 
     def price(self, resident: Resident) -> Price:
         return Price(gpu_percent=resident.gpu_percent())
@@ -76,6 +75,12 @@ class Terms:
     def breaches(self, residents: Iterable[Resident]) -> int:
         return 0
 
+    def spend(self, victims: Iterable[Resident]) -> None:
+        """These count against the budgets from now on, as what an earlier member of the party has cost."""
+
+    def start_over(self) -> None:
+        """Forgets what was spent."""
+
     def _stays(self, resident: Resident) -> bool:
         return resident.pod.tenure.controller_kind == "DaemonSet"
 
@@ -93,6 +98,7 @@ class Eviction(Terms):
         self.gone = {node: frozenset(uids) for node, uids in by_node.items()}
         self._below, self._now = party.priority if evicts else NO_PRIORITY, now
         self._disruptions = Disruptions(state)
+        self._spent: Counter[tuple[str, int]] = Counter()
         self._draws: dict[str, list[tuple[str, int]]] = {}  # by UID: each budget's UID, and what it allows
 
     @property
@@ -129,8 +135,15 @@ class Eviction(Terms):
         return found
 
     def breaches(self, residents: Iterable[Resident]) -> int:
-        drawn = Counter(draw for each in (*self.spent, *residents) for draw in self._drawn_on(each))
-        return sum(max(0, count - max(0, allowed)) for (_, allowed), count in drawn.items())
+        """Those that these add."""
+        drawn = Counter(draw for each in residents for draw in self._drawn_on(each))
+        return sum(max(0, count - max(0, draw[1] - self._spent[draw])) for draw, count in drawn.items())
+
+    def spend(self, victims: Iterable[Resident]) -> None:
+        self._spent.update(draw for each in victims for draw in self._drawn_on(each))
+
+    def start_over(self) -> None:
+        self._spent.clear()
 
     def _drawn_on(self, resident: Resident) -> list[tuple[str, int]]:
         pod, disruptions = resident.pod, self._disruptions
