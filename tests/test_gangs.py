@@ -9,15 +9,17 @@ from tests.jobs import (
     POD_GROUP,
     ZONE,
     away_from,
+    fabric,
     gang,
     gang_settings,
+    gathered,
     near,
     pod_group,
     running_member,
     successor,
     term,
 )
-from tests.objects import GPU, PERCENT, RDMA, VF, changed, device, node, pod, server
+from tests.objects import GPU, PERCENT, RDMA, VF, changed, device, node, owned, pod, running, server
 from tests.pipeline import Pipeline
 from tests.scenario import Cluster, placed
 from tests.test_descheduler_holds import fail_bind
@@ -168,6 +170,42 @@ class TestGroups:
         assert not placed(cluster.opening)
         assert len(placed(cluster.add(*server("c", "g")))) == 3
 
+    @pytest.mark.parametrize("more", [{}, gathered()])
+    @pytest.mark.parametrize("in_the_way", [[], [running("x", "a", gpus=[0]), running("y", "b", gpus=[0])]])
+    def test_one_gangs_spare_member_does_not_take_the_others_room(self, more, in_the_way):
+        options = {"settings": self.BOTH | more, "priority": 5}
+        cluster = Cluster(*fabric("ab"), *in_the_way)
+        lines = cluster.add(*gang("master", 2, minimum=1, **options), *gang("worker", 1, **options))
+
+        assert sorted(placed(lines + cluster.wait(30))) == ["master-0", "worker-0"]
+
+    def test_a_lost_master_is_repaired_while_its_workers_run(self):
+        (master,), workers = gang("master", 1, settings=self.BOTH), gang("worker", 2, settings=self.BOTH)
+        cluster = Cluster(*servers("abc"), master, *workers, pod("rival", {GPU: 1}))
+
+        assert list(placed(cluster.delete(master) + cluster.add(successor(master)))) == ["master-0"]
+        assert not placed(cluster.delete(successor(master)))
+        assert list(placed(cluster.delete(*workers))) == ["rival"]
+        assert not cluster.engine.state.earmarks
+        assert not cluster.engine.state.gangs.histories
+
+    def test_a_worker_does_not_preempt_its_master(self):
+        workers = gang("worker", 2, settings=self.BOTH, priority=5)
+        cluster = Cluster(*servers("abc"), *gang("master", 1, settings=self.BOTH), *workers)
+        cluster.instant(("DELETED", workers[1]), ("DELETED", node("c")))
+
+        assert cluster.add(successor(workers[1])) == ["worker-1 waits: too few free gpu devices"]
+
+    def test_the_reason_names_a_master_that_cannot_join_its_workers(self):
+        master = gang("master", 1, {}, settings=self.BOTH, nodeSelector={"role": "cpu"})
+        workers = gang("worker", 2, settings=self.BOTH | gathered())
+        cluster = Cluster(*fabric("ab"), node("z", labels={"role": "cpu"}), *master, *workers)
+
+        assert (
+            "in the BlockLayer ab for 2 of the 3 that it needs, but then not for default/master-0"
+            in cluster.last.message
+        )
+
 
 @pytest.mark.parametrize(
     ("policy", "one_more", "one_of_two_lost"),
@@ -196,6 +234,53 @@ class TestRepair:
 
         assert cluster.delete(members[1]) == ["job-1 leaves b: deleted"]
         assert cluster.add(successor(members[1])) == ["job-1 -> b gpu 0"]
+
+    def test_two_replacements_on_one_node_each_find_their_room(self):
+        members = gang("job", 4)
+        cluster = Cluster(*server("a", "gggg"), *members, pod("rival", {GPU: 1}))
+        cluster.delete(*members[:2])
+
+        assert list(placed(cluster.add(successor(members[0])) + cluster.add(successor(members[1])))) == [
+            "job-0",
+            "job-1",
+        ]
+
+    def test_a_new_launcher_does_not_use_up_a_workers_room(self):
+        workers, launcher = gang("job", 2, minimum=3), pod("launcher", {"cpu": 1}, gang_settings(3, name="job"))
+        cluster = Cluster(*servers("ab"), *workers, launcher, pod("rival", {GPU: 1}))
+        assert placed(cluster.opening) == {"job-0": "a", "job-1": "b", "launcher": "a"}
+        cluster.instant(("DELETED", workers[1]), ("DELETED", launcher), ("MODIFIED", node("a", unschedulable=True)))
+
+        assert placed(cluster.add(successor(launcher)) + cluster.add(successor(workers[1]))) == {
+            "launcher": "b",
+            "job-1": "b",
+        }
+
+    def test_it_goes_before_a_starving_gang_that_waits_for_its_end(self):
+        members = gang("job", 2)
+        cluster = Cluster(*servers("ab"), *members, *gang("next", 2))
+        cluster.wait(700)
+        cluster.delete(members[1])
+
+        assert list(placed(cluster.add(successor(members[1])))) == ["job-1"]
+        assert sorted(cluster.engine.state.earmarks) == ["uid-next-0", "uid-next-1"]
+
+    def test_a_starving_spare_member_takes_the_place_of_a_lost_one(self):
+        members = gang("job", 3, minimum=2)
+        cluster = Cluster(*servers("abc"), running("x", gpus=[0]), *members)
+        cluster.wait(700)
+        cluster.modify(changed(members[0], "metadata.deletionTimestamp", "2026-01-01T00:12:12Z"))
+
+        assert list(placed(cluster.delete(members[0]))) == ["job-2"]
+
+    @pytest.mark.parametrize(("owner", "goes_alone"), [("first", True), ("second", False), (None, False)])
+    def test_after_all_have_succeeded_only_the_same_job_goes_on(self, owner, goes_alone):
+        *members, last = gang("job", 3, {}, minimum=2)
+        members = [owned(each, "first", "Job") for each in members]
+        cluster = Cluster(node(), *members)
+        cluster.modify(*(changed(each, "status.phase", "Succeeded") for each in members))
+
+        assert bool(placed(cluster.add(owned(last, owner, "Job") if owner else last))) == goes_alone
 
     def test_room_that_no_replacement_claims_is_let_go(self):
         members = gang("job", 2)

@@ -103,6 +103,14 @@ def test_a_replacement_stays_in_its_gangs_block():
     assert nodes_of(cluster.add(node("z", labels={"spine": "s0", "block": "ab"}), device("z", "g"))) == "z"
 
 
+def test_the_replacements_of_a_whole_multiple_go_where_it_fits():
+    members = gang("job", 4, settings=gathered(BLOCK, "PreferGather", podCountMultiple=2))
+    cluster = Cluster(*fabric("ab cd e fg"), *members)
+    cluster.delete(node("c"), node("d"), *members[2:])
+
+    assert nodes_of(cluster.add(*map(successor, members[2:]))) == "fg"
+
+
 def test_a_tie_goes_to_the_block_with_its_peers():
     peers = gathered() | {"scheduling.koordinator.sh/network-topology-selector": "team"}
     first = gang("one", 1, settings=peers, nodeSelector={"block": "cdef"})

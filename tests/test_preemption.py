@@ -6,6 +6,7 @@ import pytest
 
 from connectors.kafka.messages import OUTCOMES
 from tests.jobs import away_from, fabric, gang, gathered, near, running_member, term, thing
+from tests.moves import blocked_by, descheduled, in_the_way
 from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, budget, changed, node, pod, replica, running, server
 from tests.pipeline import Pipeline
 from tests.scenario import Cluster, placed, preempted
@@ -163,6 +164,12 @@ class TestWhileTheVictimEnds:
         assert preempted(cluster.add(urgent(name="top", priority=200))) == []
         assert list(placed(cluster.wait(30))) == ["top"]
 
+    def test_room_that_the_descheduler_made_for_a_lower_priority_is_taken_over(self):
+        cluster = descheduled(*blocked_by(in_the_way()))
+        lines = cluster.add(urgent({GPU: 2})) + cluster.wait(100)
+
+        assert (placed(lines), preempted(lines)) == ({"urgent": "a", "x": "b"}, [])
+
     def test_the_room_is_let_go_with_its_preemptor(self):
         cluster = Cluster(*server("a", "gg"), running("low", gpus=[0]), urgent({GPU: 2}), pod("small", {GPU: 1}))
 
@@ -196,6 +203,12 @@ class TestGangs:
         cluster = Cluster(*fabric("abc"), *self.members(2))
 
         assert preempted(cluster.add(*gang("top", 2, priority=9))) == ["job-0", "job-1", "job-2"]
+
+    def test_one_large_spare_member_may_make_room_for_two(self):
+        pods = [running_member("job", rank, "abc"[rank], 2, gpus=gpus) for rank, gpus in enumerate([[0], [0, 1], [0]])]
+        cluster = Cluster(*fabric("ac"), *server("b", "gg"), *pods)
+
+        assert preempted(cluster.add(*gang("top", 2, priority=9))) == ["job-1"]
 
     def test_a_single_pod_goes_before_a_whole_gang(self):
         assert victims(urgent(), *fabric("abcd"), *self.members(3), running("single", "d", gpus=[0])) == ["single"]

@@ -103,6 +103,18 @@ def test_the_hold_moves_off_a_node_that_is_cordoned():
     assert held(cluster) == {"big": "b"}
 
 
+@pytest.mark.parametrize(("ended", "then"), [(1, "a"), (2, "b")])
+def test_the_hold_moves_only_to_room_that_is_much_closer_to_free(ended, then):
+    pods = [running(f"{name}{minor}", name, gpus=[minor]) for name in "ba" for minor in range(4)]
+    cluster = Cluster(*fabric("ab", "gggg"), *pods, pod("big", {GPU: 4}))
+    cluster.wait(601)
+    cluster.delete(*pods[:ended])
+    cluster.wait(3000)
+
+    assert held(cluster) == {"big": then}
+    assert cluster.engine.next_timer is None
+
+
 def test_a_higher_priority_is_not_kept_out():
     cluster = Cluster(*server("a", "gg"), X, BIG)
     cluster.wait(600)

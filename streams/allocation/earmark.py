@@ -31,6 +31,7 @@ class Patience(NamedTuple):
     passed_over: int | None = None  # those that have waited since then or longer could fit nowhere
     reviewed_at: int | None = None  # when they, and the room that is held, were last looked at again
     nodes_changed: bool = False  # since then
+    eventful: bool = False  # anything may have
 
 
 def earmark_uid(uid: str) -> str:

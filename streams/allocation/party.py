@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from streams.allocation import causes
 from streams.allocation.earmark import Earmark
-from streams.allocation.entry import Entry
+from streams.allocation.entry import Entry, Role
 from streams.allocation.gangs.anchor import rules_of
 from streams.allocation.gangs.network import step_of
 from streams.allocation.gangs.roster import Gang
@@ -27,6 +27,7 @@ class Party(NamedTuple):
     peers: str = ""
     placed: tuple[Gang, ...] = ()  # the gangs whose placed members it joins
     objection: tuple[str, str] | None = None  # the cause and the message, if no room would let it start
+    repairs: bool = False  # a gang that is half bound
 
     @property
     def priority(self) -> int:
@@ -49,7 +50,7 @@ class Party(NamedTuple):
 
 def party_of(entry: Entry, state: State) -> Party:
     if not (entry.pod.gang and entry.role.together):
-        return Party([entry.pod])
+        return Party([entry.pod], repairs=entry.role is Role.REPAIR_ALONE)
     own = state.gangs[entry.pod.gang.name]
     group = state.gangs.group_of(own.name)
     afresh = not own.placed or own.settings.match_policy == ONLY_WAITING
@@ -66,7 +67,7 @@ def party_of(entry: Entry, state: State) -> Party:
         )
     joins = () if own.settings.match_policy == ONLY_WAITING else tuple(gang for gang in group if gang.placed)
     peers = next(filter(None, (gang.settings.peers for gang in group)), "")
-    return Party(pods, needs, rules_of(group), peers, joins, objection)
+    return Party(pods, needs, rules_of(group), peers, joins, objection, entry.role.repairs)
 
 
 def _has_yet_to_start(gang: Gang, waiting: list[Pod], state: State) -> bool:

@@ -8,7 +8,7 @@ from streams.allocation.clearing.clearer import Clearer, Clearing, earmarks_for
 from streams.allocation.clearing.terms import Eviction
 from streams.allocation.earmark import Earmark, earmark_uid
 from streams.allocation.party import Party
-from streams.allocation.plan import Hold
+from streams.allocation.plan import Hold, held_uid
 from streams.allocation.room import Room
 from streams.allocation.state import State
 from streams.allocation.trial import Trial
@@ -25,6 +25,8 @@ class Preemption:
         self._patience = microseconds(policy.descheduler.move_timeout)
 
     def outranks_any(self, party: Party) -> bool:
+        if party.repairs and any(each.purpose == "starving" for each in self._state.earmarks.values()):
+            return True
         return self._has_any_below(party.priority)
 
     def outranked_among(self, nodes: Iterable[str], priority: int) -> list[str]:
@@ -45,8 +47,9 @@ class Preemption:
         state, priority, own = self._state, party.priority, party.earmarks(self._state)
         evicts = self._enabled and all(pod.shape.preempts for pod in party.pods)
         mine = {each.pod.uid for each in own}
-        lower = (each for uid, each in state.earmarks.items() if each.pod.priority < priority and uid not in mine)
-        yielding = [each.resident() for each in lower if evicts or each.purpose != "repair"]
+        others = (each for uid, each in state.earmarks.items() if uid not in mine)
+        yielding = [each.resident() for each in others if _yields(each, party, evicts)]
+        yielding += (state.ledger.residents[held_uid(each.pod.uid)] for each in self._cleared_for(priority) if evicts)
         with Trial(state.ledger) as trial:
             trial.lift(map(earmark_uid, mine))
             gone = (*yielding, *self._leaving(priority, now)) if evicts else yielding
@@ -57,6 +60,10 @@ class Preemption:
         state, displaced = self._state, {each.pod.uid for each in clearing.gone}
         for earmark in [each for uid, each in state.earmarks.items() if earmark_uid(uid) in displaced]:
             self.give_up(earmark)
+        for hold in self._cleared_for(party.priority):
+            if hold.grant and held_uid(hold.pod.uid) in displaced:
+                state.drop_hold(hold.pod.uid)
+                state.queue.note_room(hold.grant.node, review=False)
         for earmark in party.earmarks(state):
             # A gang's other repairs keep their room, unless this one has been given it.
             if earmark.purpose != "repair" or any(earmark.grant.node == grant.node for _, grant in clearing.seats):
@@ -105,7 +112,14 @@ class Preemption:
         state = self._state
         if self._enabled and min(state.ledger.priorities, default=priority) < priority:
             return True
+        if state.holds and self._enabled and self._cleared_for(priority):
+            return True
         return any(each.pod.priority < priority for each in state.earmarks.values())
+
+    def _cleared_for(self, priority: int) -> list[Hold]:
+        """The room that the descheduler has made for pods below this priority, which would only be preempted."""
+        holds = self._state.holds.values()
+        return [each for each in holds if each.grant and not each.source and each.pod.priority < priority]
 
     def _below(self, account: Account, priority: int) -> list[Resident]:
         return [
@@ -121,3 +135,10 @@ class Preemption:
             left = resident.pod.tenure.ends_at - now
             if -self._patience < left and (left <= self._patience or resident.pod.priority < priority):
                 yield resident
+
+
+def _yields(earmark: Earmark, party: Party, evicts: bool) -> bool:
+    """A starving pod may be waiting for the very gang that needs repair, so it must let that go first."""
+    if party.repairs and earmark.purpose == "starving":
+        return True
+    return earmark.pod.priority < party.priority and (evicts or earmark.purpose != "repair")

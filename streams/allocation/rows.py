@@ -98,7 +98,8 @@ def _row(state: State, key: str) -> Json | None:
     if table == "shield" and name in state.shields:
         return {"until": state.shields[name]}
     if table == "gang" and name in state.gangs.histories:
-        return state.gangs.histories[name]._asdict()
+        history = state.gangs.histories[name]
+        return history._asdict() | {"partners": list(history.partners)}
     if table == "object" and (item := state.catalog.objects.get(name)):
         return {"object": orjson.loads(item.source)}
     if table == "eviction" and name in state.last_evictions:
@@ -148,7 +149,7 @@ def _load_row(state: State, key: str, row: Json) -> None:
     elif table == "shield":
         state.set_shield(name, row["until"])
     elif table == "gang":
-        state.set_history(name, History(**row))
+        state.set_history(name, History(**row)._replace(partners=tuple(row["partners"])))
     elif table == "object":
         state.set_object(read_object(row["object"]))
     elif table == "eviction":

@@ -18,9 +18,13 @@ class Starvation:
 
     @property
     def next_timer(self) -> int | None:
-        if self._hold_after is None or not self._state.queue or self._held():
+        if self._hold_after is None or not self._state.queue:
             return None
-        oldest = next(self._state.queue.oldest_after(self._state.patience.passed_over), None)
+        patience = self._state.patience
+        if self._held():
+            # A review that could only repeat the last is left out, so that a quiet month costs nothing.
+            return (patience.reviewed_at or 0) + self._hold_after if patience.eventful else None
+        oldest = next(self._state.queue.oldest_after(patience.passed_over), None)
         return oldest[0] + self._hold_after if oldest else None
 
     def step(self, now: int) -> None:
@@ -38,6 +42,8 @@ class Starvation:
             state.patience = Patience(None, now if is_due else reviewed_at)
             if held:
                 self._review(held, now, may_move=is_due)
+        if not state.patience.eventful and state.patience.reviewed_at != now:
+            state.patience = state.patience._replace(eventful=True)
         if not self._held():
             self._hold_for_the_oldest(now - self._hold_after, now)
 
@@ -92,6 +98,8 @@ class Starvation:
     def _hold(self, clearing: Clearing, now: int) -> None:
         for earmark in earmarks_for(clearing, "starving", now):
             self._state.set_earmark(earmark)
+        if not clearing.victims:  # The planner had missed this way to seat a gang.
+            self._state.queue.stir()
 
     def _release(self, held: list[Earmark]) -> None:
         for earmark in held:

@@ -40,6 +40,7 @@ class Turns:
         if party.needs is not None:
             # The other gangs of its group have turns of their own.
             pods = [pod for pod in pods if pod.gang and entry.pod.gang and pod.gang.name == entry.pod.gang.name]
+        if party.needs is not None or causes.HELD_ROOM in answer.rejections:
             restless |= any(pod.relations for pod in party.pods)
         return decisions + self._recorder.refuse(pods, self.worded(entry.pod, party, answer), restless)
 
@@ -62,7 +63,7 @@ class Turns:
 
     def _overdue(self, name: str, why: str) -> Refusal | None:
         history, gang = self._state.gangs.history(name), self._state.gangs[name]
-        if not history.overdue or history.short_since is None or not gang.placed:
+        if not history.overdue or history.short_since is None or not (gang.placed or history.started):
             return None
         self._fitter.table.catch_up()
         return overdue(gang, history.short_since, len(self._fitter.table.slots), why)
@@ -97,7 +98,9 @@ class Turns:
         """Its held room has not changed, and the nodes that have are short of what it was told."""
         state, shape, nodes = self._state, entry.pod.shape, self._state.queue.retry.nodes
         earmark, placer = state.earmarks.get(entry.pod.uid), self._fitter.placer
-        if not earmark or earmark.purpose != "starving" or earmark.grant.node in nodes or entry.restless:
+        if not earmark or earmark.purpose != "starving" or earmark.grant.node in nodes:
+            return False
+        if entry.restless or entry.pod.gang:
             return False
         return all(
             (objection_before_devices(each.room, shape.demand) or placer.device_objection(each, shape.demand.devices))

@@ -17,6 +17,7 @@ _NOTHING: frozenset[str] = frozenset()
 class Tenure(NamedTuple):
     controller_kind: str = ""  # with its API group, unless that is one of Kubernetes' own
     controller_name: str = ""
+    controller_uid: str = ""
     started: int = 0
     ready: bool = True  # until a kubelet says otherwise, since replay has none
     grace_seconds: int = _DEFAULT_GRACE_SECONDS
@@ -60,10 +61,11 @@ def _allows_ready(condition: Json) -> bool:
     return condition.get("type") != "Ready" or str(condition.get("status")).lower() == "true"
 
 
-def _controller(metadata: Json) -> tuple[str, str]:
+def _controller(metadata: Json) -> tuple[str, str, str]:
     for owner in mappings(metadata.get("ownerReferences"), "metadata.ownerReferences"):
         if flag(owner.get("controller"), "an owner's controller"):
             kind = text(owner.get("kind"), "an owner's kind")
             group = text(owner.get("apiVersion"), "an owner's apiVersion").rpartition("/")[0]
-            return f"{kind}.{group}" if "." in group else kind, text(owner.get("name"), "an owner's name")
-    return "", ""
+            name, uid = (text(owner.get(key), f"an owner's {key}") for key in ("name", "uid"))
+            return f"{kind}.{group}" if "." in group else kind, name, uid
+    return "", "", ""

@@ -22,20 +22,32 @@ class Sparing:
 
     def needed(self, units: Sequence[Sequence[Resident]]) -> tuple[list[Seat], set[str]] | None:
         """The seats, and the UIDs that must go. The units are tried in order, so the dearest should come first."""
-        fitter, needed = self._fitter, set[str]()
-        residents = [each for unit in units for each in unit]
+        fitter, residents = self._fitter, [each for unit in units for each in unit]
         limited = any(fitter.limits(pod) for pod, _ in self._seats) or any(each.pod.relations for each in residents)
         with Trial(self._ledger) as trial:
+
+            def spare(some: Sequence[Resident]) -> bool:
+                for each in some:
+                    trial.add(each)
+                fits = all(map(self._has_room, {each.node for each in some} & self._by_node.keys()))
+                if (fits and (not limited or seat_again(self._seats, fitter))) or self._reseat():
+                    return True
+                trial.lift(each.pod.uid for each in some)
+                return False
+
             trial.lift(each.pod.uid for each in residents)
             for unit in units:
-                for each in unit:
-                    trial.add(each)
-                fits = all(map(self._has_room, {each.node for each in unit} & self._by_node.keys()))
-                if not (fits and (not limited or seat_again(self._seats, fitter))) and not self._reseat():
-                    needed.update(each.pod.uid for each in unit)
-                    trial.lift(each.pod.uid for each in unit)
+                # A gang that was to go whole may yet keep its minimum.
+                if not spare(unit) and len(unit) > (minimum := self._minimum_of(unit[0])):
+                    staying = [each for each in sorted(unit, key=Resident.gpu_percent) if spare([each])]
+                    trial.lift(each.pod.uid for each in (staying if len(staying) < minimum else ()))
             seats = seat_again(self._seats, fitter)
+            needed = {each.pod.uid for each in residents} - self._ledger.residents.keys()
         return (seats, needed) if seats else None
+
+    def _minimum_of(self, resident: Resident) -> int:
+        gang = resident.pod.gang
+        return self._fitter.state.gangs[gang.name].settings.minimum if gang else 1
 
     def _use(self, seats: list[Seat]) -> None:
         self._seats, self._by_node = seats, defaultdict(list)

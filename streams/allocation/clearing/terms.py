@@ -39,9 +39,8 @@ class Terms:
     def __init__(self, state: State, party: Party) -> None:
         self.state = state
         self.gone: dict[str, frozenset[str]] = {}  # by node: the UIDs of residents that cost nothing
-        self._own_gangs = frozenset(
-            pod.gang.name for pod in party.pods if pod.gang and state.gangs[pod.gang.name].placed
-        )
+        gangs = {pod.gang.name for pod in party.pods if pod.gang}
+        self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
 
     @property
     def key(self) -> Hashable:

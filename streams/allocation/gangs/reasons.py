@@ -41,23 +41,30 @@ def no_room_for(party: Party, gathering: Gathering | None, planner: Planner) -> 
         if (most := most_in_one_domain(None, planner.seats.at_most, shape)) < counts[shape]:
             lack = f"needs room for {counts[shape]} like {pod.full_name} at once, and there is room for at most {most}"
             return _within(f"{party.title} {lack}", fitter.refusal(pod, [(causes.GANG_ROOM, everywhere)]))
-    main = order[0]
-    if not gathering or most_in_one_domain(gathering, planner.seats.at_most, main.shape) >= counts[main.shape]:
-        with Trial(fitter.state.ledger) as trial:
-            if (seated := len(seat_in_turn(order, fitter.place, trial))) < len(order):
-                limits = fitter.limits(stuck := order[seated])
-                lack = f"has room for {seated} of the {len(order)} that it needs, but then not for {stuck.full_name}"
-                return _within(f"{party.title} {lack}", fitter.refusal(stuck, limits.refused if limits else []))
-    assert gathering, "without one, the planner seats them just so"
-    layer, domains = gathering.network.layers[gathering.ceiling], gathering.levels[gathering.ceiling]
-    room = gathering.room(planner.seats.at_most(main.shape))[gathering.ceiling]
-    lack = f"needs room for {len(ranked(team))}"
-    lack += f" in multiples (podCountMultiple) of {gathering.step}" if gathering.step > 1 else ""
-    if gathering.ceiling and room.any():
-        lack += f" in one {layer}, and the roomiest, {domains.names[room.argmax()][-1]}, takes at most {room.max()}"
-    elif gathering.ceiling:
-        lack += f" in one {layer}"
-    return _within(f"{party.title} {lack}", fitter.refusal(main, [(causes.ungathered(layer), everywhere)]))
+    main, cause, region, where = order[0], causes.GANG_ROOM, None, ""
+    if gathering:
+        layer, domains = gathering.network.layers[gathering.ceiling], gathering.levels[gathering.ceiling]
+        room, cause = gathering.room(planner.seats.at_most(main.shape))[gathering.ceiling], causes.ungathered(layer)
+        roomiest = domains.names[room.argmax()][-1] if gathering.ceiling and room.any() else ""
+        if room.max() < counts[main.shape]:
+            lack = f"needs room for {counts[main.shape]}{_in_multiples(gathering)}"
+            lack += f" in one {layer}" if gathering.ceiling else ""
+            lack += f", and the roomiest, {roomiest}, takes at most {room.max()}" if roomiest else ""
+            return _within(f"{party.title} {lack}", fitter.refusal(main, [(cause, everywhere)]))
+        if roomiest and not party.placed:
+            region, where = domains.of_slot == room.argmax(), f" in the {layer} {roomiest}"
+    with Trial(fitter.state.ledger) as trial:
+        if (seated := len(seat_in_turn(order, fitter.place, trial, region))) < len(order):
+            limits = fitter.limits(stuck := order[seated])
+            lack = f"has room{where} for {seated} of the {len(order)} that it needs, but then not for {stuck.full_name}"
+            refused = [*(limits.refused if limits else ()), (cause, everywhere)]
+            return _within(f"{party.title} {lack}", fitter.refusal(stuck, refused))
+    lack = f"has room for its {len(order)} members, but found no way to seat them{_in_multiples(gathering)}"
+    return _within(f"{party.title} {lack}", fitter.refusal(main, [(cause, everywhere)]))
+
+
+def _in_multiples(gathering: Gathering | None) -> str:
+    return f" in multiples (podCountMultiple) of {gathering.step}" if gathering and gathering.step > 1 else ""
 
 
 def overdue(gang: Gang, since: int, nodes: int, why: str) -> Refusal:

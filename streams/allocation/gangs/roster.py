@@ -15,6 +15,8 @@ class History(NamedTuple):
     short_since: int | None = None  # it has been half bound since then
     overdue: bool = False  # and that has outlasted its waiting time
     due: int | None = None  # when it is to be looked at, even if nothing changes
+    owner: str = ""  # the UID of the controller of a member that has succeeded
+    partners: tuple[str, ...] = ()  # the gangs that it has started with
 
 
 class Gang:

@@ -17,11 +17,7 @@ def teams_of(
 
     With `in_full` the first has all that may fit. Then come the first by priority and rank, and then the smallest.
     """
-    room = {shape: most(shape) for shape in dict.fromkeys(pod.shape for pod in able)}
-    usable = []
-    for pod in sorted(able, key=lambda pod: -pod.priority):
-        room[pod.shape] -= 1
-        usable += [pod] if room[pod.shape] >= 0 else []
+    usable = _within_room(party, sorted(able, key=lambda pod: -pod.priority), most)
     if len(usable) < sum((party.needs or {}).values()):
         return
     tried: list[set[str]] = []
@@ -30,6 +26,20 @@ def teams_of(
         if (chosen := _choose(party, order, step, everyone)) and chosen not in tried:
             tried.append(chosen)
             yield [pod for pod in party.pods if pod.uid in chosen]
+
+
+def _within_room(party: Party, order: list[Pod], most: Callable[[Shape], int]) -> list[Pod]:
+    """Every gang's minimum is counted before any gang's spare members."""
+    room = {shape: most(shape) for shape in dict.fromkeys(pod.shape for pod in order)}
+    short, kept = Counter(party.needs), set()
+    for spares_too in False, True:
+        for pod in order:
+            assert pod.gang
+            if room[pod.shape] > 0 and pod.uid not in kept and (spares_too or short[pod.gang.name] > 0):
+                room[pod.shape] -= 1
+                short[pod.gang.name] -= 1
+                kept.add(pod.uid)
+    return [pod for pod in order if pod.uid in kept]
 
 
 def _choose(party: Party, order: list[Pod], step: int, everyone: bool) -> set[str] | None:
