@@ -12,6 +12,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.jobs import POD_GROUP, pod_group
 from tests.objects import (
     GPU,
     PARTITIONS,
@@ -75,6 +76,11 @@ BAD_DOCUMENTS = {
     "limits beside resources": ("kind: Pod\nspec:\n  containers:\n  - resources:\n    limits: {}", 1, "indentation"),
     "spec under metadata": ("kind: Pod\nmetadata:\n  name: x\n  spec: {}", 1, "indentation"),
     "misspelt field": ("kind: Pod\nspec: {nodeselector: {}}", 1, "must be spelled nodeSelector"),
+    "misplaced affinity": ("kind: Pod\nspec: {podAntiAffinity: {}}", 1, "does not belong directly under spec"),
+    "shortened key": ("kind: Pod\nspec: {affinity: {podAffinity: {required: []}}}", 1, "requiredDuringScheduling"),
+    "volumes in a container": ("kind: Pod\nspec: {containers: [{volumes: []}]}", 1, "directly under containers"),
+    "misspelt minimum": ("kind: PodGroup\nspec: {minMembers: 2}", 1, "must be spelled minMember"),
+    "missing level": ("kind: PersistentVolume\nspec: {nodeAffinity: {nodeSelectorTerms: []}}", 1, "under nodeAffinity"),
     "deep": ("kind: " + "[" * 200_000, 1, "limit of 200 levels"),
     "deep by aliases": ("a: &a " + "[" * 150 + "]" * 150 + "\nb: " + "[" * 150 + "*a" + "]" * 150, 2, "limit of 200"),
     "large": ("kind: " + "x" * 9 * 2**20, 1, "limit of 8 MiB"),
@@ -266,3 +272,21 @@ def test_damaged_text_ends_in_a_summary_or_a_clear_error(replayed, text, start, 
     with contextlib.suppress(InputError):
         _, summary = replayed(damaged)
         assert summary.events + summary.problem_count + sum(summary.skipped.values()) >= len(RICH_LOG) - 2
+
+
+@pytest.mark.parametrize(
+    ("uids", "second_name", "starts", "warning"),
+    [
+        ((None, None), "job", True, "same name"),
+        (("dumped", None), "job", True, "same name"),
+        ((None, "dumped"), "job", True, None),
+        (("copied", "copied"), "other", False, "its UID is that of the PodGroup default/job"),
+    ],
+)
+def test_two_objects_of_one_name_or_uid(uids, second_name, starts, warning, replayed):
+    groups = pod_group("job", 2), pod_group(second_name, 1)
+    items = (changed(group, "metadata.uid", uid) for group, uid in zip(groups, uids, strict=True))
+    lines, summary = replayed(NODE + json_lines(*items, pod("x", labels={POD_GROUP: "job"})))
+
+    assert (lines == ["x -> a"]) == starts
+    assert warning in only_problem(summary).cause if warning else not summary.problems

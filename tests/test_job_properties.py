@@ -115,6 +115,31 @@ def test_nobody_is_evicted_in_vain(seed):
     assert evictions
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_amid_churn_each_preemptor_starts_when_its_victims_have_ended(seed):
+    """Unless its job ends first, or a pod that it must be near or be spread against does."""
+    instants = job_instants(seed, priorities=(0, 0, 9), tied=0.5, upsets=0)
+    pods, due, ended = objects_by_name(instants, "Pod"), {}, set()
+
+    def job_of(name):
+        return name.partition("-")[0].removesuffix("m")
+
+    for events, (_, instant) in with_their_events(instants):
+        endings = [each["object"]["metadata"] for each in events if each["type"] in ("MODIFIED", "DELETED")]
+        ended |= {job_of(f"default/{each['name']}") for each in endings}
+        for decision in instant.decisions:
+            if decision.type == "evict":
+                due[job_of(decision.for_pod)] = instant.time + 30 * SECOND, pods[decision.for_pod]
+            elif decision.type == "reserve":
+                due.pop(job_of(decision.pod), None)
+        for job, (deadline, item) in list(due.items()):
+            depends = "podAffinity" in item["spec"].get("affinity", {}) or "topologySpreadConstraints" in item["spec"]
+            if job in ended or (depends and endings):
+                del due[job]
+            else:
+                assert instant.time < deadline, job
+
+
 def fits_without(rows, uids, job):
     engine = Engine(Policy(preemption=False), json.loads(rows))
     for event in (*(PodEnded(uid, "finished", True) for uid in uids), *map(read_pod, job)):

@@ -5,9 +5,23 @@ import json
 import pytest
 
 from connectors.kafka.messages import OUTCOMES
-from tests.jobs import away_from, fabric, gang, gathered, near, running_member, term, thing
+from tests.jobs import ZONE, away_from, fabric, gang, gathered, near, running_member, spread, term, thing
 from tests.moves import blocked_by, descheduled, in_the_way
-from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, budget, changed, node, pod, replica, running, server
+from tests.objects import (
+    GPU,
+    PERCENT,
+    RDMA,
+    SAME_PCIE,
+    VF,
+    budget,
+    changed,
+    device,
+    node,
+    pod,
+    replica,
+    running,
+    server,
+)
 from tests.pipeline import Pipeline
 from tests.scenario import Cluster, placed, preempted
 
@@ -65,6 +79,7 @@ def test_a_manifest_gets_its_preemption_policy_from_its_class():
     cluster = Cluster(*server("a", "g"), running("low", gpus=[0]), *classes)
 
     assert preempted(cluster.add(pod("x", {GPU: 1}, priorityClassName="Never"))) == []
+    assert preempted(cluster.add(pod("w", {GPU: 1}, priorityClassName="Never", priority=9))) == []
     assert preempted(cluster.add(pod("y", {GPU: 1}, priorityClassName="PreemptLowerPriority"))) == ["low"]
 
 
@@ -169,6 +184,21 @@ class TestWhileTheVictimEnds:
         lines = cluster.add(urgent({GPU: 2})) + cluster.wait(100)
 
         assert (placed(lines), preempted(lines)) == ({"urgent": "a", "x": "b"}, [])
+
+    def test_the_victims_replacement_may_not_break_the_preemptors_spread(self):
+        zones = {"a": ("1", "g"), "b": ("2", "gg"), "c": ("2", "g")}
+        nodes = [
+            each
+            for name, (zone, layout) in zones.items()
+            for each in (node(name, labels={ZONE: zone}), device(name, layout))
+        ]
+        web = {"labels": {"app": "web"}}
+        cluster = Cluster(*nodes, running("other", gpus=[0], priority=500), replica("low", "b", gpus=[0], **web))
+        cluster.add(urgent({GPU: 2}, topologySpreadConstraints=[spread("web")], **web))
+
+        assert not placed(cluster.add(pod("low-2", {GPU: 1}, **web)))
+        assert "topology spread of a pod with held room" in cluster.last.rejections
+        assert placed(cluster.wait(30))["urgent"] == "b"
 
     def test_the_room_is_let_go_with_its_preemptor(self):
         cluster = Cluster(*server("a", "gg"), running("low", gpus=[0]), urgent({GPU: 2}), pod("small", {GPU: 1}))

@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from tests.jobs import HOST, ZONE, away_from, near, rather, spread, term, thing
-from tests.objects import changed, node, pod, running
+from tests.moves import descheduled, moves
+from tests.objects import GPU, changed, device, node, pod, replica, running
 from tests.scenario import Cluster, outcome, placed
 
 NODES = [*(node(name, labels={ZONE: zone}) for name, zone in zip("abc", "112", strict=True)), node("d")]
@@ -130,6 +131,19 @@ class TestSpread:
         ending = changed(app("web1", "a"), "metadata.deletionTimestamp", "2026-01-01T00:00:30Z")
 
         assert allowed(app("web", topologySpreadConstraints=[spread("web")]), ending) == "abc"
+
+    def test_no_pod_is_moved_to_where_it_would_be_in_the_way_again(self):
+        web = {"labels": {"app": "web"}}
+        nodes = [
+            each
+            for name, zone in zip("abc", "122", strict=True)
+            for each in (node(name, labels={ZONE: zone}), device(name, "g"))
+        ]
+        waiter = pod("web-1", {GPU: 1}, topologySpreadConstraints=[spread("web")], **web)
+
+        assert (
+            moves(descheduled(*nodes, running("other", gpus=[0]), replica("web-0", "b", gpus=[0], **web), waiter)) == []
+        )
 
     def test_a_burst_stays_even(self):
         pods = (app(f"web{number}", topologySpreadConstraints=[spread("web", HOST)]) for number in range(12))

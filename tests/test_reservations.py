@@ -28,6 +28,7 @@ def test_its_devices_and_totals_are_taken_until_it_ends():
         "y waits: too few free gpu devices",
         "z waits: insufficient cpu",
     ]
+    assert "free room on a is held for Reservation/kept" in cluster.last.message
     assert cluster.modify(reservation("kept", PAIR, "Failed")) == ["y -> a gpu 0", "z -> a"]
 
 
@@ -62,7 +63,13 @@ def test_one_that_cannot_be_read_closes_its_node():
     cluster = Cluster(node(), changed(KEPT, "status.allocatable", {"cpu": "lots"}), pod("x"))
 
     assert cluster.opening == ["x waits: node fenced"]
-    assert "its node takes no more pods" in str(cluster.problems[0])
+    assert "takes no more pods" in str(cluster.problems[0])
+
+
+def test_an_event_without_a_uid_means_the_one_of_that_name():
+    cluster = Cluster(*server("a", "gg"), KEPT, pod("x", {GPU: 1}))
+
+    assert cluster.delete(changed(KEPT, "metadata.uid", None)) == ["x -> a gpu 0"]
 
 
 def test_the_binder_refuses_a_grant_on_its_devices():

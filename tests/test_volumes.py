@@ -3,6 +3,7 @@
 import pytest
 
 from tests.jobs import ZONE, claim, gang, mounting, storage_class, volume
+from tests.moves import blocked_by, descheduled, in_the_way, moves
 from tests.objects import changed, node, owned, pod, running
 from tests.scenario import Cluster, placed
 from tests.test_relations import NODES, allowed
@@ -10,6 +11,14 @@ from tests.test_relations import NODES, allowed
 USER = pod("x", volumes=mounting("data"))
 CLOUD = storage_class("cloud", "example.com/disks", zones="2")
 SCRATCH = [{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": claim("", "cloud")["spec"]}}}]
+BY_NAME = {
+    "required": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}]}
+}
+
+
+def typed(item):
+    """As no cluster has seen it."""
+    return item | {"metadata": item["metadata"] | {"uid": None, "annotations": {}}, "status": None}
 
 
 @pytest.mark.parametrize(
@@ -25,6 +34,12 @@ SCRATCH = [{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": claim("
         ([claim("data"), storage_class(), volume("v", "b", of="data"), volume("w", "c")], "b"),
         ([claim("data", mode="ReadWriteMany"), storage_class(), volume("v", "b")], ""),
         ([claim("data", "cloud"), CLOUD], "c"),
+        ([claim("data", volume="v"), changed(volume("v", of="data"), "spec.nodeAffinity", BY_NAME)], "abcd"),
+        ([typed(claim("data", "manual")), typed(volume("v", "b", "manual")), typed(volume("w", "c", "other"))], "b"),
+        ([typed(claim("data", "")), typed(volume("v", "b", "")), typed(volume("w", "c", "", of="data"))], "c"),
+        ([typed(claim("data", volume="v")), typed(volume("v", of="other"))], ""),
+        ([typed(claim("data")), typed(claim("other", volume="v")), storage_class(), typed(volume("v"))], ""),
+        ([typed(claim("data")), storage_class(), typed(volume("v", "b")), typed(volume("w", "c"))], "bc"),
         ([claim("data", None), storage_class("cloud", "example.com/disks", zones="1", default=True)], "ab"),
     ],
 )
@@ -41,6 +56,7 @@ def test_where_a_claim_can_be_served(objects, nodes):
         ([claim("data", volume="v")], "the volume v, which does not exist"),
         ([changed(claim("data", volume="v"), "metadata.deletionTimestamp", "2026-01-01T00:00:00Z")], "being deleted"),
         ([claim("data", size="much")], "cannot be read"),
+        ([claim("data", volume="v"), volume("v") | {"status": "Bound"}], "status must be a mapping"),
     ],
 )
 def test_a_claim_that_is_not_ready_is_named_and_waited_for(objects, why):
@@ -112,6 +128,14 @@ def test_a_recorded_pod_waits_for_the_claim_that_is_made_for_it():
     assert cluster.modify(
         changed(claim("x-tmp", "cloud"), "metadata.ownerReferences", [{"controller": True, "uid": "uid-x"}])
     ) == ["x -> c"]
+
+
+@pytest.mark.parametrize(("volumes", "moved"), [(mounting("x-tmp"), True), (SCRATCH, False)])
+def test_the_descheduler_moves_a_pod_with_a_claim_unless_that_would_end_with_it(volumes, moved):
+    owners = [{"controller": True, "uid": "uid-x"}]
+    objects = changed(claim("x-tmp", volume="v"), "metadata.ownerReferences", owners), volume("v", of="x-tmp")
+
+    assert bool(moves(descheduled(*blocked_by(in_the_way(volumes=volumes), *objects)))) == moved
 
 
 def test_a_manifest_and_its_replacement_get_their_ephemeral_claims():

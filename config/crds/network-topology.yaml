@@ -14,4 +14,16 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          x-kubernetes-preserve-unknown-fields: true
+          properties:
+            spec:
+              type: object
+              properties:
+                networkTopologySpec:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      topologyLayer: {type: string}
+                      parentTopologyLayer: {type: string}
+                      labelKey: {type: array, items: {type: string}}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -1,43 +1,86 @@
 """Finds scheduling fields that are misspelt or wrongly indented in a typed manifest.
 
-kubectl would refuse such a pod. Trimming would drop the field, and the pod would be placed without it.
+kubectl would refuse such an object. Trimming would drop the field, and pods would be placed without it.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-_AT_LEVEL = {
-    "the pod": ("metadata", "spec"),
-    "metadata": ("namespace", "labels", "annotations"),
-    "spec": ("containers", "initContainers", "resources", "nodeName", "nodeSelector", "affinity", "tolerations"),
-    "a container": ("resources",),
-    "resources": ("requests", "limits"),
+_Fields = dict[str, Any]  # each with its own fields; those of a list are its items'
+
+
+def _leaves(*keys: str) -> _Fields:
+    return {key: {} for key in keys}
+
+
+def _object(**fields: _Fields) -> _Fields:
+    return {"metadata": _leaves("namespace", "labels", "annotations"), **fields}
+
+
+_REQUIRED, _PREFERRED = (f"{word}DuringSchedulingIgnoredDuringExecution" for word in ("required", "preferred"))
+_SELECTOR = _leaves("matchLabels", "matchExpressions")
+_NODE_TERM = _leaves("matchExpressions", "matchFields")
+_NODE_SELECTOR = {"nodeSelectorTerms": _NODE_TERM}
+_PODS = {"labelSelector": _SELECTOR} | _leaves("topologyKey", "matchLabelKeys")
+_POD_TERM = _PODS | {"namespaceSelector": _SELECTOR} | _leaves("namespaces", "mismatchLabelKeys")
+_POD_AFFINITY = {_REQUIRED: _POD_TERM, _PREFERRED: {"podAffinityTerm": _POD_TERM}}
+_RESOURCES = {"resources": _leaves("requests", "limits")}
+_STORAGE = _leaves("storageClassName", "accessModes", "volumeMode")
+_POD_SPEC = {
+    **_leaves("nodeName", "nodeSelector", "tolerations", "preemptionPolicy", "priorityClassName"),
+    **_RESOURCES,
+    "containers": _RESOURCES,
+    "initContainers": _RESOURCES,
+    "affinity": {
+        "nodeAffinity": {_REQUIRED: _NODE_SELECTOR, _PREFERRED: {"preference": _NODE_TERM}},
+        "podAffinity": _POD_AFFINITY,
+        "podAntiAffinity": _POD_AFFINITY,
+    },
+    "topologySpreadConstraints": _PODS | _leaves("maxSkew", "minDomains", "whenUnsatisfiable"),
+    "volumes": {"persistentVolumeClaim": _leaves("claimName"), "ephemeral": _leaves("volumeClaimTemplate")},
+}
+_KINDS = {
+    "Pod": _object(spec=_POD_SPEC),
+    "PodGroup": _object(spec=_leaves("minMember", "scheduleTimeoutSeconds")),
+    "ClusterNetworkTopology": _object(
+        spec={"networkTopologySpec": _leaves("topologyLayer", "parentTopologyLayer", "labelKey")}
+    ),
+    "PersistentVolume": _object(
+        spec=_STORAGE | {"capacity": {}, "claimRef": _leaves("namespace"), "nodeAffinity": {"required": _NODE_SELECTOR}}
+    ),
+    "PersistentVolumeClaim": _object(spec=_STORAGE | _RESOURCES | {"volumeName": {}, "selector": _SELECTOR}),
+    "StorageClass": _object(volumeBindingMode={}, allowedTopologies=_leaves("matchLabelExpressions")),
+    "PriorityClass": _object(**_leaves("value", "globalDefault", "preemptionPolicy")),
 }
 
 
 def _loosely(key: str) -> str:
-    return key.lower().replace("_", "").removesuffix("s")
+    loose = key.lower().replace("_", "").removesuffix("s")
+    return next((word for word in ("required", "preferred") if loose.startswith(word)), loose)
 
 
-_INTENDED = {_loosely(key): key for keys in _AT_LEVEL.values() for key in keys}
+def _every_key(fields: _Fields) -> Iterator[str]:
+    for key, inner in fields.items():
+        yield from (key, *_every_key(inner))
 
 
-def slip_in(pod: dict[str, Any]) -> str | None:
-    for level, fields in _levels(pod):
-        for key in fields if isinstance(fields, dict) else ():
-            intended = _INTENDED.get(_loosely(key))
-            if intended and intended not in _AT_LEVEL[level]:
-                return f"{key} does not belong directly under {level}; check its indentation"
-            if intended and key != intended:
-                return f"{key} must be spelled {intended}"
-    return None
+_ANYWHERE = {kind: set(map(_loosely, _every_key(fields))) for kind, fields in _KINDS.items()}
 
 
-def _levels(pod: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    spec = pod.get("spec")
-    yield from (("the pod", pod), ("metadata", pod.get("metadata")), ("spec", spec))
-    for field in ("containers", "initContainers"):
-        containers = spec.get(field) if isinstance(spec, dict) else None
-        for container in containers if isinstance(containers, list) else ():
-            if isinstance(container, dict):
-                yield from (("a container", container), ("resources", container.get("resources")))
+def slip_in(item: dict[str, Any]) -> str | None:
+    kind = item["kind"]
+    return next(_slips(item, _KINDS[kind], "the object", _ANYWHERE[kind]), None) if kind in _KINDS else None
+
+
+def _slips(value: object, fields: _Fields, place: str, known: set[str]) -> Iterator[str]:
+    for given in value if isinstance(value, list) else [value]:
+        for key, inner in given.items() if isinstance(given, dict) else ():
+            if fields.get(key):
+                yield from _slips(inner, fields[key], key, known)
+            elif key not in fields and (loose := _loosely(key)) in known:
+                intended = next((each for each in fields if _loosely(each) == loose), None)
+                yield (
+                    f"{key} must be spelled {intended}"
+                    if intended
+                    else f"{key} does not belong directly under {place}; check its indentation"
+                )

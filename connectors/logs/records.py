@@ -53,9 +53,9 @@ def as_record(file: str, line: int, value: object, list_kind: object = None) -> 
         return Problem(file, line, "the object has no kind")
     item = item if item.get("kind") else item | {"kind": kind}
     if kept := trimmed(item):
-        typed = kind == "Pod" and not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
+        typed = not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
         if typed and (slip := slip_in(item)):
-            return Problem(file, line, f"Pod: {slip}")
+            return Problem(file, line, f"{kind}: {slip}")
         return Record(file, line, event_type, event.get("time"), kept, bare, entry)
     if intended_kind(kind) != kind:
         return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")

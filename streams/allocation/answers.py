@@ -63,14 +63,15 @@ class Answers:
             return f"; room is held for it on {nodes}" + (
                 f", and is free after the end of {blockers}" if blockers else ""
             )
-        shape, mine = party.pods[0].shape, {each.pod.uid for each in own}
-        for uid in sorted(state.earmarks.keys() - mine)[:_MOST_NODES_TRIED]:
-            node = state.earmarks[uid].grant.node
-            account = state.ledger.accounts[node]
-            if self._fitter.placer.admits(shape, node) and self._fitter.placer.grant_in(
-                account.without({earmark_uid(uid)}), shape
-            ):
-                return f"; free room on {node} is held for {state.earmarks[uid].pod.full_name}"
+        shape, placer = party.pods[0].shape, self._fitter.placer
+        others = sorted(state.earmarks.keys() - {each.pod.uid for each in own})[:_MOST_NODES_TRIED]
+        reserved = sorted(each.uid for each in state.ledger.reservations.values())[:_MOST_NODES_TRIED]
+        for uid in (*map(earmark_uid, others), *reserved):
+            held = state.ledger.residents[uid]
+            account = state.ledger.accounts[held.node]
+            fits = placer.admits(shape, held.node) and placer.grant_in(account.without({uid}), shape)
+            if fits and (party.needs is not None or not placer.grant_in(account, shape)):
+                return f"; free room on {held.node} is held for {held.pod.full_name}"
         return ""
 
     def _plainly(self, party: Party) -> list[Seat] | Refusal:

@@ -24,6 +24,7 @@ OUTSIDE_DOMAIN = "outside the gang's network domain"
 OUTSIDE_MULTIPLE = "outside the domain that lacks a member"
 SPREAD_LABEL = "no label for topology spread"
 SPREAD_SKEW = "topology spread not met"
+HELD_SPREAD = "topology spread of a pod with held room"
 POD_AFFINITY = "pod affinity not matched"
 POD_ANTI_AFFINITY = "pod anti-affinity not met"
 REPELLED = "anti-affinity of a placed pod"
@@ -40,7 +41,7 @@ _INCOMPLETE = "gang incomplete"
 
 GANG_ROOM = "room for only part of the gang"
 
-ENDS_WITH_A_POD = frozenset((CLAIM_IN_USE, SPREAD_SKEW, POD_ANTI_AFFINITY, REPELLED))
+ENDS_WITH_A_POD = frozenset((CLAIM_IN_USE, SPREAD_SKEW, HELD_SPREAD, POD_ANTI_AFFINITY, REPELLED))
 _BEYOND_ROOM = frozenset(
     (
         *ENDS_WITH_A_POD,

@@ -13,7 +13,7 @@ from streams.allocation.placer import Placer
 from streams.allocation.refusal import Refusal, no_room, shape_objection, some_of
 from streams.allocation.relations.affinity import affinity_liking, affinity_refusals
 from streams.allocation.relations.neighbours import Neighbours
-from streams.allocation.relations.spread import spread_liking, spread_refusals
+from streams.allocation.relations.spread import held_spread_refusals, spread_liking, spread_refusals
 from streams.allocation.relations.storage import Storage
 from streams.allocation.state import State
 from streams.model.pod import Pod
@@ -68,7 +68,10 @@ class Fitter:
 
     def is_tied(self, pod: Pod) -> bool:
         """Whether it may get another answer than the other pods of its shape."""
-        return bool(pod.relations or pod.mounts or pod.gang or self.neighbours.terms_about(pod))
+        neighbours = self.neighbours
+        return bool(
+            pod.relations or pod.mounts or pod.gang or neighbours.terms_about(pod) or neighbours.held_spreads_over(pod)
+        )
 
     def nodes_within_reach(self, pod: Pod) -> set[str]:
         """Those that would take it if the right pods left, whatever room they have."""
@@ -80,14 +83,15 @@ class Fitter:
     def limits(self, pod: Pod) -> Limits | None:
         neighbours, table = self.neighbours, self.table
         table.catch_up()
-        about_it = neighbours.terms_about(pod)
+        about_it, held_spreads = neighbours.terms_about(pod), neighbours.held_spreads_over(pod)
         anchor = anchor_of(pod, self.state, self.networks) if pod.gang else None
-        if not (about_it or pod.relations or pod.mounts or anchor):
+        if not (about_it or held_spreads or pod.relations or pod.mounts or anchor):
             return None
         admission = self.placer.admission(pod.shape)
         refused, offers = self._storage.survey(pod)
         refused += anchor.refused if anchor else ()
         refused += spread_refusals(pod, admission, neighbours, table)
+        refused += held_spread_refusals(held_spreads, self.placer, neighbours, table)
         refused += affinity_refusals(pod, about_it, neighbours, table)
         likings = affinity_liking(pod, about_it, neighbours, table), spread_liking(pod, admission, neighbours, table)
         return Limits(refused, blended(anchor.closeness if anchor else None, likings, admission.admits), offers)
@@ -133,4 +137,5 @@ class Fitter:
         own: tuple[Term | Spread, ...] = (*pod.relations.affinity, *pod.relations.spread) if pod.relations else ()
         matched = tuple(self.neighbours.is_in(each.pods, pod) for each in own)
         about_it = frozenset(self.neighbours.terms_about(pod))
-        return pod.shape, pod.relations, pod.namespace, pod.mounts, bool(pod.gang), matched, about_it
+        counted_by = frozenset(each for _, each in self.neighbours.held_spreads_over(pod))
+        return pod.shape, pod.relations, pod.namespace, pod.mounts, bool(pod.gang), matched, about_it, counted_by

@@ -18,7 +18,7 @@ class Ledger:
         self.claim_users: dict[str, dict[str, Resident]] = {}  # by NAMESPACE/CLAIM, and then by UID
         self.changed: set[str] = set()  # names of nodes
         self.on_change: Callable[[Resident, int], None] | None = None  # given 1 for an arrival, -1 for a departure
-        self._reservations: dict[str, Pod] = {}  # their stand-ins, by name
+        self.reservations: dict[str, Pod] = {}  # their stand-ins, by name
         self._owners: dict[str, dict[str, Resident]] = {}  # by the name of their Reservation, and then by UID
 
     def set_row(self, row: NodeRow) -> None:
@@ -41,10 +41,10 @@ class Ledger:
         self._count(resident, -1)
 
     def set_reservation(self, name: str, stand_in: Pod | None) -> None:
-        if old := self._reservations.pop(name, None):
+        if old := self.reservations.pop(name, None):
             self.discard(old.uid)
         if stand_in:
-            self._reservations[name] = stand_in
+            self.reservations[name] = stand_in
             owners = [each for each in self._owners.get(name, {}).values() if each.node == stand_in.node]
             self.add(remainder(stand_in, owners))
 
@@ -67,7 +67,7 @@ class Ledger:
             _list(self.claim_users, f"{pod.namespace}/{mount.claim}", resident, sign)
         if pod.reservation and not resident.held:
             _list(self._owners, pod.reservation, resident, sign)
-            self.set_reservation(pod.reservation, self._reservations.get(pod.reservation))
+            self.set_reservation(pod.reservation, self.reservations.get(pod.reservation))
         if self.on_change:
             self.on_change(resident, sign)
 

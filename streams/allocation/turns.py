@@ -46,7 +46,8 @@ class Turns:
 
     def worded(self, pod: Pod, party: Party, refusal: Refusal) -> Refusal:
         """With what the user should know besides the lack of room."""
-        if self._state.earmarks and causes.HELD_ROOM not in refusal.rejections and not self._answers.objection(party):
+        is_any_held = self._state.earmarks or self._state.ledger.reservations
+        if is_any_held and causes.HELD_ROOM not in refusal.rejections and not self._answers.objection(party):
             refusal = refusal._replace(
                 message=f"{refusal.message.removesuffix('.')}{self._answers.about_held_room(party)}."
             )

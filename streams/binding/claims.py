@@ -24,6 +24,8 @@ def next_step(order: Order, name: str, view: View, asked: bool) -> Patch | Wait 
     claim = view.catalog.find(Claim, f"{order.decision.pod.partition('/')[0]}/{name}")
     if not claim or claim.leaving:
         return Wait(f"the claim {name} is gone", in_vain=True)
+    if not view.has_node(order.node):
+        return Wait("the node does not exist", in_vain=True)
     if (chosen := claim.volume if claim.bound else order.volumes[name]) is None:
         if claim.selected_node:
             return Wait(f"no volume was provisioned for the claim {name}")

@@ -11,7 +11,7 @@ from streams.model.fields import Json
 from streams.model.objects import OBJECT_KINDS, read_object
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.model.reservation import Reservation
-from streams.model.selectors import NODE_NAME_LABEL, Selector, selects
+from streams.model.selectors import Selector, selects
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 
@@ -53,9 +53,12 @@ class View:
     def is_bound(self, uid: str) -> bool:
         return uid in self._ledger.residents and uid not in self.pending
 
+    def has_node(self, name: str) -> bool:
+        return name in self._rows and self._rows[name].node is not None
+
     def is_within(self, node: str, terms: tuple[Selector, ...] | None) -> bool:
         row = self._rows.get(node)
-        labels = (row.node.labels if row and row.node else {}) | {NODE_NAME_LABEL: node}
+        labels = row.node.labels if row and row.node else {}
         return terms is None or any(selects(term, labels) for term in terms)
 
     def claim(self, uid: str, node: str, holdings: tuple[Holding, ...]) -> str | None:

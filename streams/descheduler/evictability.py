@@ -43,6 +43,8 @@ class Evictability:
             yield f"its scheduler, {pod.scheduler or 'default-scheduler'}, is not in schedulerNames"
         if pod.gang:
             yield "it is a member of a gang"
+        if any(mount.ephemeral for mount in pod.mounts):
+            yield "its ephemeral volume would end with it, and no other can be held for it"
         if pod.reservation:
             yield "its room belongs to a Reservation"
         if objection := self._fitter.objection(pod):
@@ -79,7 +81,7 @@ class Evictability:
                 yield f"its priority is not below {threshold} (priorityThreshold)"
         if tenure.local_storage and not policy.evict_local_storage_pods and applies("LocalStorage"):
             yield "it has an emptyDir or hostPath volume (evictLocalStoragePods)"
-        if any(not mount.ephemeral for mount in pod.mounts) and policy.ignore_pvc_pods and applies("PVC"):
+        if pod.mounts and policy.ignore_pvc_pods and applies("PVC"):
             yield "it has a volume claim (ignorePvcPods)"
         if tenure.controller_kind and not policy.skip_check_expected_replicas and applies("ExpectedReplicas"):
             yield from self._too_few_replicas(pod)

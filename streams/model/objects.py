@@ -23,7 +23,9 @@ _KINDS = {
     "Namespace": _Kind(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
     "PodGroup": _Kind(gang.PodGroup, gang.pod_group_fields, "its gang waits"),
     "ClusterNetworkTopology": _Kind(network.NetworkTopology, network.topology_fields, _UNUSABLE),
-    "Reservation": _Kind(reservation.Reservation, reservation.reservation_fields, "its node takes no more pods"),
+    "Reservation": _Kind(
+        reservation.Reservation, reservation.reservation_fields, "any node that it names takes no more pods"
+    ),
     volumes.CLAIM_KIND: _Kind(volumes.Claim, volumes.claim_fields, _UNUSABLE),
     volumes.VOLUME_KIND: _Kind(volumes.Volume, volumes.volume_fields, _UNUSABLE),
     "StorageClass": _Kind(volumes.StorageClass, volumes.class_fields, _UNUSABLE),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from streams.model.fields import Json, dig
+from streams.model.fields import Json, dig, mapping, text
 from streams.model.pod import Pod, metadata_text, read_pod
 from streams.model.stored import Stored
 
@@ -15,7 +15,10 @@ class Reservation(Stored):
 
 
 def reservation_fields(item: Json) -> Json:
-    node, name = dig(item, "status", "nodeName"), metadata_text(item, "name")
+    node, name = (
+        text(mapping(item.get("status"), "status").get("nodeName"), "status.nodeName"),
+        metadata_text(item, "name"),
+    )
     if not node or dig(item, "status", "phase") in _ENDED:
         return {}
     spec = dig(item, "spec", "template", "spec")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streams.model.fields import Json, dig, flag, mapping, mappings, one_of, text, text_list, texts
 from streams.model.node_rules import read_node_selector
 from streams.model.quantity import amount
-from streams.model.selectors import Requirement, Selector, read_label_selector, selects
+from streams.model.selectors import NODE_NAME_LABEL, Requirement, Selector, read_label_selector, selects
 from streams.model.stored import Stored
 
 CLAIM_KIND, VOLUME_KIND = "PersistentVolumeClaim", "PersistentVolume"
@@ -122,7 +122,7 @@ def volume_fields(item: Json) -> Json:
     return _terms(item, spec, dig(spec, "capacity", "storage")) | {
         "class_name": annotations.get(_OLD_CLASS, text(spec.get("storageClassName"), "storageClassName")),
         "labels": texts(dig(item, "metadata", "labels"), "metadata.labels"),
-        "nodes": read_node_selector(mapping(spec.get("nodeAffinity"), "spec.nodeAffinity").get("required"), "required"),
+        "nodes": _reach(mapping(spec.get("nodeAffinity"), "spec.nodeAffinity")),
         "claim": f"{namespace}/{name}" if reference else "",
         "claim_uid": uid,
         "available": phase in ("", "Available"),
@@ -158,7 +158,11 @@ def with_claim(claim: Claim) -> Json:
 
 def _parts(item: Json) -> tuple[Json, dict[str, str], str]:
     annotations = texts(dig(item, "metadata", "annotations"), "metadata.annotations")
-    return mapping(item.get("spec"), "spec"), annotations, text(dig(item, "status", "phase"), "status.phase")
+    return (
+        mapping(item.get("spec"), "spec"),
+        annotations,
+        text(mapping(item.get("status"), "status").get("phase"), "status.phase"),
+    )
 
 
 def _terms(item: Json, spec: Json, size: object) -> Json:
@@ -169,6 +173,12 @@ def _terms(item: Json, spec: Json, size: object) -> Json:
         "mode": (text(spec.get("volumeMode"), "spec.volumeMode") or "Filesystem", attributes),
         "leaving": bool(dig(item, "metadata", "deletionTimestamp")),
     }
+
+
+def _reach(affinity: Json) -> tuple[Selector, ...] | None:
+    """Here kube-scheduler and the kubelet pass over `matchFields`."""
+    terms = read_node_selector(affinity.get("required"), "required")
+    return terms and tuple(tuple(each for each in term if each.key != NODE_NAME_LABEL) for term in terms)
 
 
 def _topology_term(term: Json) -> Selector:

@@ -10,17 +10,20 @@ import orjson
 from connectors.logs.records import Record
 from streams.allocation.intake import Event
 from streams.model.decision import Decision
-from streams.model.events import PodEnded, end_of, object_event
+from streams.model.events import ObjectGone, PodEnded, end_of, object_event
 from streams.model.fields import Invalid, Json, as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
 from streams.model.pod import Pod, bound_node, metadata_text, read_pod
 from streams.model.stored import Stored
+from streams.simulation.identities import Identities
 from streams.simulation.priorities import Priorities
 from streams.simulation.timeline import Report
 from streams.simulation.volume_controller import VolumeController
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
+
+_SAME_NAME = "an earlier manifest has the same name; this one replaces it"
 
 
 class _Known(NamedTuple):
@@ -38,8 +41,8 @@ class ApiServer:
         self._pods: dict[str, _Known] = {}
         self._uids: dict[tuple[str, str], str] = {}
         self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
-        self._priorities, self._volumes = Priorities(), VolumeController()
-        self._claim_events: list[Event] = []  # of this instant's pods
+        self._priorities, self._volumes, self._identities = Priorities(), VolumeController(), Identities()
+        self._side_effects: list[Event] = []  # of this instant's events
         self._deferred: list[Record] = []
         self._jobs: dict[str, Json] = {}  # as recorded, by workload
         self._job_failures: Counter[str] = Counter()  # that our evictions add
@@ -68,8 +71,9 @@ class ApiServer:
             # In slices, so that a large instant is not held twice over.
             batch, deferred[:1024] = deferred[:1024], []
             yield from filter(None, (self._pod_event(record, now) for record in batch))
-        claim_events, self._claim_events = self._claim_events, []
-        yield from claim_events
+        side_effects, self._side_effects = self._side_effects, []
+        yield from side_effects
+        yield from self._volumes.settle()
 
     def bind_volumes(self, reserve: Decision) -> Iterator[Event]:
         return self._volumes.bind(reserve)
@@ -89,20 +93,28 @@ class ApiServer:
             successor = read_pod(self._as_seen(orjson.loads(pod.source) | {"status": {"phase": "Pending"}}, uid, known))
             yield successor
             yield from self._volumes.make_claims(successor)
+            yield from self._volumes.settle()
         if pod.workload in self._jobs:
             self._job_failures[pod.workload] += 1
             yield self._job(pod.workload)
 
     def _object_event(self, record: Record) -> Event:
-        event = object_event(record.item, record.type == "DELETED")
+        item, deleted = record.item, record.type == "DELETED"
+        if record.bare and not metadata_text(item, "uid") and self._identities.is_known(item):
+            self._complain(record, _SAME_NAME)
+        uid, replaced = self._identities.resolve(item, deleted)
+        if replaced:
+            self._volumes.note(ObjectGone(replaced))
+            self._side_effects.append(ObjectGone(replaced))
+        event = object_event(item | {"metadata": item["metadata"] | {"uid": uid}}, deleted)
         if isinstance(event, Stored) and event.fault:
             self._complain(record, complaint_about(event))
-        self._volumes.note(event)
+        self._volumes.note(event, is_typed=not (metadata_text(item, "uid") or item.get("status")))
         if record.item["kind"] != "Job":
             return event
         workload = workload_of(record.item)
         if isinstance(event, Stored) and not event.fault:
-            self._jobs[workload] = record.item
+            self._jobs[workload] = orjson.loads(event.source)
             return self._job(workload) if self._job_failures[workload] else event
         self._jobs.pop(workload, None)
         del self._job_failures[workload]
@@ -133,11 +145,11 @@ class ApiServer:
             self._complain(record, f"its UID is that of {'/'.join(earlier.name)}; remove the uid from a copied pod")
             return None
         if earlier and record.bare and not metadata_text(item, "uid"):
-            self._complain(record, "an earlier manifest has the same name; this one replaces it")
+            self._complain(record, _SAME_NAME)
         current = uid if not earlier or earlier.replacement is None else earlier.replacement
         if end := end_of(current, item, deleted=record.type == "DELETED"):
             self._originals.pop(current, None)
-            self._claim_events += self._volumes.end_claims(current)
+            self._side_effects += self._volumes.end_claims(current)
             if not name[1] and uid not in self._pods:
                 self._complain(record, "metadata.name is missing")
             if (ended := self._pods.pop(uid, None)) and self._uids.get(ended.name) == uid:
@@ -158,7 +170,7 @@ class ApiServer:
         if pod.node or not pod.fault:
             self._pods[uid], self._uids[name] = known, uid
         if pod.mounts and not metadata_text(item, "uid"):
-            self._claim_events += self._volumes.make_claims(pod)
+            self._side_effects += self._volumes.make_claims(pod)
         return pod
 
     def _as_seen(self, item: Json, uid: str, known: _Known) -> Json:

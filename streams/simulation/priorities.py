@@ -31,12 +31,19 @@ class Priorities:
 
     def spec_for(self, pod: Json) -> Json:
         """The fields to set in the pod's spec. Raises Invalid if its class is not known."""
-        if (given := dig(pod, "spec", "priority")) is not None:
-            return {"priority": given}
-        if not (wanted := dig(pod, "spec", "priorityClassName")):
+        given, wanted = dig(pod, "spec", "priority"), dig(pod, "spec", "priorityClassName")
+        if wanted:
+            found = self._classes.get(str(wanted)) or _BUILT_IN.get(str(wanted))
+        elif given is None:
             found = min((each for each in self._classes.values() if each.is_default), default=_Class(0))
-        elif str(wanted) in (classes := _BUILT_IN | self._classes):
-            found = classes[str(wanted)]
         else:
-            raise Invalid(f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")
-        return {"priority": found.value} | ({"preemptionPolicy": "Never"} if found.preemption_policy == "Never" else {})
+            found = None
+        if not found:
+            if given is None:
+                raise Invalid(f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")
+            return {"priority": given}
+        spec = {"priority": found.value if given is None else given}
+        # A pod that a cluster has admitted keeps the policy that its class had then.
+        if found.preemption_policy == "Never" and not dig(pod, "spec", "preemptionPolicy"):
+            spec["preemptionPolicy"] = "Never"
+        return spec

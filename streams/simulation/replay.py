@@ -20,6 +20,8 @@ from streams.simulation.api_server import ApiServer
 from streams.simulation.round_clock import RoundClock
 from streams.simulation.timeline import READ_AHEAD, EndOfInstant, Report, instants
 
+_MOST_CASCADES = 100  # a victim's replacement may preempt in its turn
+
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
@@ -70,8 +72,10 @@ class Replay:
     def finish_moves(self) -> Iterator[Instant]:
         """After the log's end, so that each eviction is seen through. No more rounds are run."""
         self._round_clock.stop()
-        while self._evicted:
-            yield self._finish_instant(self._evicted[0][0])
+        for _ in range(_MOST_CASCADES):
+            last = max(self._evicted, default=None)
+            while last and self._evicted and self._evicted[0][0] <= last[0]:
+                yield self._finish_instant(self._evicted[0][0])
 
     def _read_ahead(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
         """Only until a decision could change what the log's later events mean, as evicting or binding a claim does."""

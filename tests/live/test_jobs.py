@@ -3,7 +3,7 @@
 import pytest
 
 from streams.model.volumes import SELECTED_NODE
-from tests.jobs import POD_GROUP, claim, fabric, gathered, mounting, pod_group, storage_class, volume
+from tests.jobs import HOST, POD_GROUP, claim, fabric, gathered, mounting, pod_group, storage_class, volume
 from tests.live.cluster_state import allocation, assert_no_device_granted_twice, bound, count_bound, scheduled_condition
 from tests.live.test_descheduling import evicted, leaving
 from tests.objects import EVEN, GPU, PERCENT, RDMA, SAME_PCIE, budget, hint, node, pod
@@ -121,5 +121,10 @@ def test_claims_are_bound_before_their_pod(stack, kube, kubeconfig):
 
     assert bound(kube, "slow") == "b"
     assert stack.transcript() == ["slow -> a", "x -> b", "slow leaves a: bind-failed", "slow -> b"]
+
+    kube.create(claim("last", "cloud"), pod("lost", volumes=mounting("last"), nodeSelector={HOST: "a"}))
+    stack.decides("lost -> a")
+    kube.delete("Node", "a")
+    stack.decides("lost leaves a: bind-failed")
     assert worker.terminate() == 0
     stack.assert_journal_replays()

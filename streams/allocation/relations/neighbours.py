@@ -13,7 +13,7 @@ from streams.allocation.catalog import Catalog
 from streams.allocation.ledger import Ledger
 from streams.allocation.node_table import NodeTable
 from streams.model.pod import Pod
-from streams.model.relations import Namespace, PodSet, Term
+from streams.model.relations import Namespace, PodSet, Spread, Term
 from streams.model.selector_index import SelectorIndex
 
 _MOST_COUNTS = 1024
@@ -61,12 +61,17 @@ class _Tally:
         return self._by_slot
 
 
+def required_spreads(pod: Pod) -> list[Spread]:
+    return [each for each in pod.relations.spread if each.required] if pod.relations else []
+
+
 class Neighbours:
     """A set is counted from when it is first asked for, so that pods with no relations cost nothing."""
 
     def __init__(self, ledger: Ledger, table: NodeTable, catalog: Catalog) -> None:
         self._ledger, self._table, self._catalog = ledger, table, catalog
         self._owners: dict[Term, _Tally] = {}  # the placed pods that have each term
+        self._held_spreaders: dict[str, Resident] = {}  # by UID
         self._terms: SelectorIndex[Term] = SelectorIndex()
         self._forget_counts()
         for resident in ledger.residents.values():
@@ -91,6 +96,13 @@ class Neighbours:
         if not self._owners:
             return []
         return [term for term in self._terms.likely(pod.labels) if self.is_in(term.pods, pod)]
+
+    def held_spreads_over(self, pod: Pod) -> list[tuple[Resident, Spread]]:
+        """The required spreads, of pods for which room is held, that would count this one. In no order."""
+        if not self._held_spreaders:
+            return []
+        pairs = ((held, each) for held in self._held_spreaders.values() for each in required_spreads(held.pod))
+        return [(held, each) for held, each in pairs if each.pods.selector and self.is_in(each.pods, pod)]
 
     def count_owners(self, term: Term) -> Integers:
         return self._owners[term].by_slot()
@@ -119,6 +131,9 @@ class Neighbours:
                 if self._answers(query, resident):
                     self._counts[query].note(resident, sign)
         if relations := resident.pod.relations:
+            if resident.held and relations.spread:
+                self._held_spreaders.pop(resident.pod.uid, None)
+                self._held_spreaders |= {resident.pod.uid: resident} if sign > 0 else {}
             # As in kube-scheduler, a required affinity draws the pods that it names, with the least weight.
             drawing = (
                 () if resident.held else (*relations.preferred, *(t._replace(weight=1) for t in relations.affinity))

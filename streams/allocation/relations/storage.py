@@ -32,6 +32,13 @@ class Offer(NamedTuple):
         return None if self.chosen[slot] == _PROVISION else self.volumes[self.chosen[slot]].name
 
 
+def class_of(claim: Claim, catalog: Catalog) -> StorageClass | None:
+    if claim.class_name is not None:
+        return catalog.find(StorageClass, claim.class_name)
+    defaults = (each for each in catalog.every(StorageClass) if each.default_since is not None)
+    return max(sorted(defaults, key=lambda each: each.name), key=lambda each: each.default_since or "", default=None)
+
+
 class Storage:
     def __init__(self, ledger: Ledger, table: NodeTable, catalog: Catalog) -> None:
         self._ledger, self._table, self._catalog = ledger, table, catalog
@@ -80,25 +87,17 @@ class Storage:
                 return None
             state = f"cannot be read: {volume.fault}" if volume else "does not exist"
             return f"is bound to the volume {claim.volume}, which {state}"
-        storage_class = self._class_of(claim)
+        storage_class = class_of(claim, self._catalog)
         if claim.class_name and (not storage_class or storage_class.fault):
             state = f"cannot be read: {storage_class.fault}" if storage_class else "does not exist"
             return f"is not bound, and its StorageClass {claim.class_name} {state}"
         return None if storage_class and storage_class.waits_for_consumer and not claim.volume else "is not bound yet"
 
-    def _class_of(self, claim: Claim) -> StorageClass | None:
-        if claim.class_name is not None:
-            return self._catalog.find(StorageClass, claim.class_name)
-        defaults = (each for each in self._catalog.every(StorageClass) if each.default_since is not None)
-        return max(
-            sorted(defaults, key=lambda each: each.name), key=lambda each: each.default_since or "", default=None
-        )
-
     def _users(self, claim: Claim) -> list[Resident]:
         return [user for _, user in sorted(self._ledger.claim_users.get(claim.key, {}).items())]
 
     def _offer(self, pod: Pod, claim: Claim, earlier: list[Offer]) -> tuple[Offer, Mask]:
-        table, storage_class = self._table, self._class_of(claim)
+        table, storage_class = self._table, class_of(claim, self._catalog)
         assert storage_class, "or the pod would have an objection"
         provisions = self._within(storage_class.nodes if storage_class.provisions else ())
         chosen = np.full(len(table.versions), _PROVISION)
