@@ -13,7 +13,7 @@ from streams.allocation.engine import Engine
 from streams.allocation.refusal import Refusal
 from streams.allocation.rows import all_rows
 from streams.model.events import PodEnded
-from streams.model.instants import read_time
+from streams.model.instants import SECOND, read_time
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from tests.job_workloads import demand, job_instants
@@ -115,11 +115,14 @@ def test_nobody_is_evicted_in_vain(seed):
     assert evictions
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_amid_churn_each_preemptor_starts_when_its_victims_have_ended(seed):
+def test_amid_churn_each_preemptor_starts_when_its_victims_have_ended():
     """Unless its job ends first, or a pod that it must be near or be spread against does."""
+    assert sum(map(count_preemptors_that_start, SEEDS)) >= len(SEEDS)
+
+
+def count_preemptors_that_start(seed):
     instants = job_instants(seed, priorities=(0, 0, 9), tied=0.5, upsets=0)
-    pods, due, ended = objects_by_name(instants, "Pod"), {}, set()
+    pods, due, ended, started = objects_by_name(instants, "Pod"), {}, set(), 0
 
     def job_of(name):
         return name.partition("-")[0].removesuffix("m")
@@ -131,13 +134,14 @@ def test_amid_churn_each_preemptor_starts_when_its_victims_have_ended(seed):
             if decision.type == "evict":
                 due[job_of(decision.for_pod)] = instant.time + 30 * SECOND, pods[decision.for_pod]
             elif decision.type == "reserve":
-                due.pop(job_of(decision.pod), None)
+                started += bool(due.pop(job_of(decision.pod), None))
         for job, (deadline, item) in list(due.items()):
             depends = "podAffinity" in item["spec"].get("affinity", {}) or "topologySpreadConstraints" in item["spec"]
             if job in ended or (depends and endings):
                 del due[job]
             else:
-                assert instant.time < deadline, job
+                assert instant.time < deadline, (seed, job)
+    return started
 
 
 def fits_without(rows, uids, job):
