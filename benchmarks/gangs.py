@@ -38,7 +38,8 @@ def cluster_events():
             gpus = rng.sample(range(8), rng.choice([1, 2, 4]))
             items.append(running(f"on-{name}", name, gpus=gpus, share=rng.choice([50, 100])))
     state = Cluster(*items).engine.state
-    return [*(each.row for each in state.ledger.nodes()), *(each.pod for each in state.entries.values())]
+    rows, pods = (each.row for each in state.ledger.nodes()), (each.pod for each in state.entries.values())
+    return [*state.catalog.objects.values(), *rows, *pods]
 
 
 def seconds(cluster, pods):

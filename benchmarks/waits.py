@@ -1,4 +1,4 @@
-"""Waits and alignment under churn: `binpack`, `fragmentation`, and `fragmentation` with `defragment`."""
+"""Waits and alignment under churn: `binpack`, `fragmentation`, and that without holds or with `defragment`."""
 
 import tempfile
 from collections import Counter
@@ -21,6 +21,7 @@ CASES = {
 POLICIES = {
     "binpack": {"packing": "binpack"},
     "fragmentation": {},
+    "- holdAfter": {"hold_after": None},
     "+ defragment": {"descheduler": {"strategies": ["defragment"], "dryRun": False}},
 }
 
@@ -52,7 +53,7 @@ def show(label, days):
     cuts = quantiles((wait for _, wait in waits), n=100)
     print(
         f"  {label:13} wait {fmean(wait for _, wait in waits):5.1f} s ({', '.join(by_size)})",
-        f"p95 {cuts[94]:.0f} p99 {cuts[98]:.0f}",
+        f"p95 {cuts[94]:.0f} p99 {cuts[98]:.0f} longest {max(wait for _, wait in waits):.0f}",
         f"pcie {100 * alignments['pcie'] / alignments.total():.2f}%",
         f"GPU use {fmean(summary.gpus.mean_percent for _, summary in days):.1f}%",
         f"evictions a day {fmean(sum(summary.evictions.values()) for _, summary in days):.0f}",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streams.allocation.clearing.shortfall import gpu_percent_asked
 from streams.allocation.earmark import Earmark, earmark_uid
 from streams.allocation.gangs.planner import Planner
 from streams.allocation.gangs.reasons import gang_objection, no_room_for
@@ -69,6 +70,8 @@ class Answers:
         for uid in (*map(earmark_uid, others), *reserved):
             held = state.ledger.residents[uid]
             account = state.ledger.accounts[held.node]
+            if account.room.gpu_percent - account.gpu_percent_allocated() < gpu_percent_asked(shape.demand):
+                continue
             fits = placer.admits(shape, held.node) and placer.grant_in(account.without({uid}), shape)
             if fits and (party.needs is not None or not placer.grant_in(account, shape)):
                 return f"; free room on {held.node} is held for {held.pod.full_name}"
