@@ -11,10 +11,12 @@ from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from tests.jobs import BLOCK, SPINE, away_from, gang, gathered, network, term
 from tests.objects import GPU, RDMA, SAME_PCIE, VF, device, node, pod, running
-from tests.scenario import Cluster
+from tests.scenario import Cluster, preempted
+from topostream.cli import collect_seldom
 
-NODES, MEMBERS, ROUNDS = 5000, 512, 5
+NODES, MEMBERS, ROUNDS = 5000, 512, 3
 BLOCK_SIZE, SPINE_SIZE = 50, 1000
+NAMES = [f"node-{number:04}" for number in range(NODES)]
 SHAPES = {
     "8 GPUs, VFs": ({GPU: 8, RDMA: 1}, SAME_PCIE | VF),
     "2 GPUs, VF": ({GPU: 2, RDMA: 1}, SAME_PCIE | VF),
@@ -28,12 +30,17 @@ GANGS = {
 }
 
 
+def servers():
+    yield network()
+    for number, name in enumerate(NAMES):
+        yield node(name, labels={"block": f"b{number // BLOCK_SIZE}", "spine": f"s{number // SPINE_SIZE}"})
+        yield device(name, vfs=4)
+
+
 def cluster_events():
     """Three nodes in ten have a pod on some of their GPUs."""
-    rng, items = Random(1), [network()]
-    for number in range(NODES):
-        name, labels = f"node-{number:04}", {"block": f"b{number // BLOCK_SIZE}", "spine": f"s{number // SPINE_SIZE}"}
-        items += node(name, labels=labels), device(name, vfs=4)
+    rng, items = Random(1), list(servers())
+    for name in NAMES:
         if rng.random() < 0.3:
             gpus = rng.sample(range(8), rng.choice([1, 2, 4]))
             items.append(running(f"on-{name}", name, gpus=gpus, share=rng.choice([50, 100])))
@@ -60,7 +67,25 @@ def seconds(cluster, pods):
     return taken
 
 
+def preempting():
+    """Seconds for one pod, and then for a gang within one spine, where four pods fill each node."""
+    pairs = (
+        running(f"{number}-{first}", name, gpus=[first, first + 1])
+        for number, name in enumerate(NAMES)
+        for first in (0, 2, 4, 6)
+    )
+    cluster = Cluster(*servers(), *pairs)
+    for pods in (
+        [pod("one", {GPU: 8}, priority=1)],
+        gang("job", MEMBERS, {GPU: 8}, settings=gathered(SPINE), priority=1),
+    ):
+        started = time.perf_counter()
+        victims = preempted(cluster.add(*pods))
+        print(f"{len(pods)} preempting {len(victims):,}: {time.perf_counter() - started:.2f} s")
+
+
 def main():
+    collect_seldom()
     cluster = cluster_events()
     for shape, (asked, annotations) in SHAPES.items():
         singles = [pod(f"job-{rank}", asked, annotations) for rank in range(MEMBERS)]
@@ -70,6 +95,7 @@ def main():
             alone, together = map(median, zip(*rounds, strict=True))
             ratio = median(planned / single for single, planned in rounds)
             print(f"{shape:12} {name:15} singles {alone:.3f} s, gang {together:.3f} s: {ratio:.2f} times")
+    preempting()
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ class Pipeline:
             self.send(stage)
         self.table.clear()
         self.table.update(self.latest(TOPOLOGY))
-        transaction = self.allocator.step(unread(self.allocator.checkpoint.offsets), self.now)
+        transaction = self.allocator.begin(unread(self.allocator.checkpoint.offsets), self.now)
+        self.allocator.finish(transaction)
         self.send(transaction.records)
         return [transcript(decision) for decision in transaction.decisions]
 

@@ -48,7 +48,11 @@ class AllocationAgent:
                     due = allocator.next_step()
                     batch = await inbox.take(None if due is None else max(0, due - now()) / SECOND)
                     # 3. Decide, in memory only. A large gang may take seconds, and heartbeats must go on.
-                    transaction = await asyncio.to_thread(allocator.step, batch, now())
+                    transaction = allocator.begin(batch, now())
+                    if allocator.engine.state.gangs:
+                        await asyncio.to_thread(allocator.finish, transaction)
+                    else:
+                        allocator.finish(transaction)
                     # 4. Commit journal, decisions, state and checkpoint as one.
                     await writer.commit(transaction.records)
                     if allocator.ready:

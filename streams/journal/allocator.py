@@ -68,7 +68,7 @@ class Allocator:
             return 0
         return (0 if self.engine.busy else self.engine.next_timer) if self.ready else None
 
-    def step(self, batch: Sequence[Incoming], now: int) -> Transaction:
+    def begin(self, batch: Sequence[Incoming], now: int) -> Transaction:
         saved = self.checkpoint
         saved.time = now = max(now, saved.time + 1)
         out = Transaction(format_time(now))
@@ -80,8 +80,13 @@ class Allocator:
                     self._take(out, message)
                 except BadMessage as error:
                     out.records.append(messages.dead_letter(message, str(error), out.time))
+        return out
+
+    def finish(self, out: Transaction) -> None:
+        """Decides, and adds what changed."""
+        saved = self.checkpoint
         if self.ready:
-            saved.caught_up_at = now
+            saved.caught_up_at = saved.time
             self._end_unconfirmed(out)
             self._play(out, entries.TICK, limit=DECISIONS_PER_TICK)
             if self._proposal and not self.engine.busy:
@@ -92,7 +97,6 @@ class Allocator:
         out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
         rows = take_changed_rows(self.engine.state) | {checkpoint.KEY: saved.to_dict()}
         out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
-        return out
 
     def _announce(self, out: Transaction, now: int) -> None:
         """A journal can be replayed from any snapshot, so it outlives the expiry of its head."""

@@ -74,6 +74,9 @@ class Roster:
         """An empty one if it has no member."""
         return self._gangs.get(name) or Gang(name, self._catalog)
 
+    def __bool__(self) -> bool:
+        return bool(self._gangs)
+
     def gangs(self) -> list[Gang]:
         return list(self._gangs.values())
 
