@@ -7,6 +7,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
 	@echo
+	$(BIN)/topostream replay examples/fabric.yaml examples/gang.yaml
+	@echo
 	$(BIN)/topostream replay examples/day.jsonl --rows 8
 	@echo
 	$(BIN)/topostream deschedule examples/fragmented.yaml

@@ -53,7 +53,10 @@ class TestSync:
         pipeline.publish("DELETED", pod("x"))
         pipeline.run()
 
-        assert pipeline.allocator.step(pipeline.topics[PODS][:2], pipeline.now).decisions == []
+        transaction = pipeline.allocator.begin(pipeline.topics[PODS][:2], pipeline.now)
+        pipeline.allocator.finish(transaction)
+
+        assert transaction.decisions == []
 
     def test_a_tombstone_alone_ends_a_pod_or_a_node(self):
         pipeline = started(node(), pod("x"))
