@@ -27,7 +27,7 @@ _SIMULATED = "simulated-"
 
 
 class Simulator:
-    """Each instant is decided before the next is sent, so the choices are those of a replay."""
+    """Each instant is decided before the next is sent, so the choices are a replay's wherever no timer matters."""
 
     def __init__(self, broker: Broker, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
         self._broker, self._logs, self._speed = broker, logs, speed

@@ -51,7 +51,10 @@ def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_setting
     broker = Kafka(tmp_path, **settings | {"log.dirs": tmp_path / "data"})
     broker.port, broker.address = ports["9092"], local("127.0.0.1:9092")
     demo, stack, expected = services["demo"], Stack(broker, "topostream", tmp_path), []
-    topostream.replay(ROOT / "examples/day.jsonl", on_decision=expected.append)
+    # The agents' timers run in real time, and the whole day passes before `holdAfter` does.
+    topostream.replay(
+        ROOT / "examples/day.jsonl", policy=topostream.Policy(hold_after=None), on_decision=expected.append
+    )
     with broker:
         try:
             worker = stack.spawn(*demo["command"], **{key: local(value) for key, value in demo["environment"].items()})
