@@ -48,14 +48,14 @@ async def bind(api: Api, pod: Json, node: str, annotations: dict[str, str]) -> N
 
 async def evict(api: Api, pod: Json, dry_run: bool) -> None:
     """It fails with 409 if another pod has taken the name."""
-    options = {"preconditions": _identity(pod, "uid"), "dryRun": ["All"] if dry_run else []}
+    options = _delete_options(pod, dry_run)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _identity(pod, "namespace", "name")}
     await api.call("POST", _path(pod["metadata"]) + "/eviction", eviction | {"deleteOptions": options})
 
 
 async def preempt(api: Api, pod: Json, dry_run: bool, message: str, time: str) -> None:
     """As in kube-scheduler, a disruption budget is no bar. The condition tells a Job that it is not at fault."""
-    options = {"preconditions": _identity(pod, "uid"), "dryRun": ["All"] if dry_run else []}
+    options = _delete_options(pod, dry_run)
     if not dry_run:
         condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
         condition |= {"message": message, "lastTransitionTime": time}
@@ -88,6 +88,10 @@ async def post_event(api: Api, pod: Json, reason: str, message: str, time: str) 
         "count": 1,
     }
     await api.call("POST", f"/api/v1/namespaces/{quote(involved['namespace'], safe='')}/events", event)
+
+
+def _delete_options(pod: Json, dry_run: bool) -> Json:
+    return {"preconditions": _identity(pod, "uid"), "dryRun": ["All"] if dry_run else []}
 
 
 def _identity(pod: Json, *keys: str) -> Json:

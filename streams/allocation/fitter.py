@@ -16,7 +16,7 @@ from streams.allocation.relations.neighbours import Neighbours
 from streams.allocation.relations.spread import held_spread_refusals, spread_liking, spread_refusals
 from streams.allocation.relations.storage import Storage
 from streams.allocation.state import State
-from streams.model.pod import Pod
+from streams.model.pod import Pod, Shape
 from streams.model.relations import Spread, Term
 
 _MOST_REFUSALS = 4096
@@ -72,6 +72,10 @@ class Fitter:
         return bool(
             pod.relations or pod.mounts or pod.gang or neighbours.terms_about(pod) or neighbours.held_spreads_over(pod)
         )
+
+    def likeness(self, pod: Pod) -> Shape | str:
+        """Waiting pods with equal ones get the same answer, so a search that fails for one fails for all."""
+        return pod.uid if pod.uid in self.state.earmarks or self.is_tied(pod) else pod.shape
 
     def nodes_within_reach(self, pod: Pod) -> set[str]:
         """Those that would take it if the right pods left, whatever room they have."""

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from streams.allocation.account import Account, Resident
+from streams.allocation.catalog import Catalog
 from streams.allocation.reserved import remainder
 from streams.model.pod import Pod
+from streams.model.reservation import Reservation
 from streams.topology.row import NodeRow
 
 
@@ -40,7 +42,11 @@ class Ledger:
         self.terminating.discard(uid)
         self._count(resident, -1)
 
-    def set_reservation(self, name: str, stand_in: Pod | None) -> None:
+    def follow_reservation(self, name: str, catalog: Catalog) -> None:
+        current = catalog.find(Reservation, name)
+        self._set_reservation(name, current.stand_in if current else None)
+
+    def _set_reservation(self, name: str, stand_in: Pod | None) -> None:
         if old := self.reservations.pop(name, None):
             self.discard(old.uid)
         if stand_in:
@@ -67,7 +73,7 @@ class Ledger:
             _list(self.claim_users, f"{pod.namespace}/{mount.claim}", resident, sign)
         if pod.reservation and not resident.held:
             _list(self._owners, pod.reservation, resident, sign)
-            self.set_reservation(pod.reservation, self.reservations.get(pod.reservation))
+            self._set_reservation(pod.reservation, self.reservations.get(pod.reservation))
         if self.on_change:
             self.on_change(resident, sign)
 

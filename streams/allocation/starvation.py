@@ -57,9 +57,7 @@ class Starvation:
             if since > latest:
                 break
             pod = entry.pod
-            likeness: Hashable = pod.uid if self._fitter.is_tied(pod) or pod.uid in state.earmarks else pod.shape
-            if pod.gang and entry.role.together:
-                likeness = pod.gang.name
+            likeness = pod.gang.name if pod.gang and entry.role.together else self._fitter.likeness(pod)
             if likeness not in seen:
                 seen.add(likeness)
                 if clearing := self._closest(party_of(entry, state)):

@@ -162,8 +162,7 @@ class State:
         if isinstance(item, PodGroup):
             self.gangs.changed.add(item.key)
         elif isinstance(item, Reservation):
-            current = self.catalog.find(Reservation, item.key)
-            self.ledger.set_reservation(item.key, current.stand_in if current else None)
+            self.ledger.follow_reservation(item.key, self.catalog)
 
     def set_last_eviction(self, workload: str, time: int) -> None:
         self.last_evictions[workload] = time

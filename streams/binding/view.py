@@ -30,8 +30,7 @@ class View:
             stored = read_object(item)
             self.catalog.discard(stored.uid) if deleted else self.catalog.add(stored)
             if isinstance(stored, Reservation):
-                current = self.catalog.find(Reservation, stored.key)
-                self._ledger.set_reservation(stored.key, current.stand_in if current else None)
+                self._ledger.follow_reservation(stored.key, self.catalog)
         elif item["kind"] != "Pod":
             name = metadata_text(item, "name")
             self._rows[name] = row = joined(self._rows.get(name, NodeRow(name)), item, deleted)

@@ -42,12 +42,13 @@ class Defragment:
         """Takes the waiting pods in the scheduler's order. Gives why each that got no plan did not, by UID."""
         unhelped = {}
         for pod in self._draft.state.queue.pods():
-            if reason := self._draft.why_not_for(pod) or self._hopeless.get(self._likeness(pod)) or self._help(pod):
+            if (
+                reason := self._draft.why_not_for(pod)
+                or self._hopeless.get(self._draft.fitter.likeness(pod))
+                or self._help(pod)
+            ):
                 unhelped[pod.uid] = reason
         return unhelped
-
-    def _likeness(self, pod: Pod) -> Shape | str:
-        return pod.uid if pod.uid in self._draft.state.earmarks or self._draft.fitter.is_tied(pod) else pod.shape
 
     def _help(self, pod: Pod) -> str | None:
         draft = self._draft
@@ -72,7 +73,7 @@ class Defragment:
             return None
         if unsettled:
             found = f"pods are still leaving {some_of(sorted(unsettled))}; on the other nodes, {found}"
-        self._hopeless[self._likeness(pod)] = found
+        self._hopeless[self._draft.fitter.likeness(pod)] = found
         return found
 
     def _would_help(self, leavers: set[str], node: str, pod: Pod) -> bool:

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from connectors.logs.records import Record
@@ -18,7 +19,7 @@ from streams.model.policy import Policy
 from streams.model.volumes import Claim
 from streams.simulation.api_server import ApiServer
 from streams.simulation.round_clock import RoundClock
-from streams.simulation.timeline import READ_AHEAD, EndOfInstant, Report, instants
+from streams.simulation.timeline import EndOfInstant, Report, instants, read_ahead
 
 _MOST_CASCADES = 100  # a victim's replacement may preempt in its turn
 
@@ -60,7 +61,8 @@ class Replay:
         self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
-        for step in self._read_ahead(self._steps(logs)):
+        steps = self._steps(logs)
+        for step in chain(read_ahead(self._before_feedback(steps)), steps):
             if not isinstance(step, _End):
                 self._apply(step)
                 continue
@@ -77,20 +79,15 @@ class Replay:
             while last and self._evicted and self._evicted[0][0] <= last[0]:
                 yield self._finish_instant(self._evicted[0][0])
 
-    def _read_ahead(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
-        """Only until a decision could change what the log's later events mean, as evicting or binding a claim does."""
-        policy, priorities, batch = self.engine.policy, set(), []
+    def _before_feedback(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
+        """Until a decision could change what the log's later events mean, as evicting or binding a claim does."""
+        policy, priorities = self.engine.policy, set()
         for step in () if policy.descheduler.strategies else steps:
-            batch.append(step)
+            yield step
             if isinstance(step, Pod) and policy.preemption:
                 priorities.add(step.priority)
             if len(priorities) > 1 or isinstance(step, Claim):
-                break
-            if len(batch) == READ_AHEAD:
-                yield from batch
-                batch.clear()
-        yield from batch
-        yield from steps
+                return
 
     def _steps(self, logs: Sequence[Iterable[Record]]) -> Iterator[Event | _End]:
         count = 0

@@ -16,8 +16,8 @@ Report = Callable[[Problem], None]
 _Item = TypeVar("_Item")
 
 REORDER_WINDOW = 1000
-READ_AHEAD = 256
 
+_READ_AHEAD = 256
 _BEFORE_ALL = -(2**63)
 
 
@@ -63,7 +63,7 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
 
 def read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """Making many and then using many is quicker than taking turns, as each side's code stays in cache."""
-    while batch := list(islice(items, READ_AHEAD)):
+    while batch := list(islice(items, _READ_AHEAD)):
         yield from batch
 
 
