@@ -18,19 +18,19 @@ class Outage:
 
     def __init__(self, subject: str) -> None:
         self.cause = ""
-        self._subject = subject
+        self.subject = subject
 
     def __str__(self) -> str:
-        return f"{self._subject}: {self.cause}"
+        return f"{self.subject}: {self.cause}"
 
     def failed(self, cause: str) -> None:
         if not self.cause:
-            log.warning("%s: %s; retrying", self._subject, cause)
+            log.warning("%s: %s; retrying", self.subject, cause)
         self.cause = cause
 
     def ended(self) -> None:
         if self.cause:
-            log.info("%s: working again", self._subject)
+            log.info("%s: working again", self.subject)
         self.cause = ""
 
 

@@ -4,30 +4,51 @@ What this module exports is the public Python API. Every other module is interna
 """
 
 from connectors.logs.problems import InputError, Problem
+from streams.inspection.auditor import Finding
+from streams.inspection.explainer import NoSuchPod
+from streams.inspection.explanation import Alternative, Explanation, HeldDevice, Lack, Miss, Placement, Remedy
 from streams.model.decision import Decision
 from streams.model.policy import Policy
-from streams.simulation.replay import Overlap
-from topostream.api import deschedule, replay
+from streams.simulation.instant import Overlap
+from topostream.api import audit, compare, deschedule, explain, replay
+from topostream.auditing import Audit
+from topostream.comparing import Comparison, Outcome, SizeClass
 from topostream.descheduling import Descheduling, MovePlan, PassedOver, PlannedMove
 from topostream.policy_file import load_policy
 from topostream.summary import Fence, GpuUse, Summary, WaitingPod, Waits
 
 __all__ = [
+    "Alternative",
+    "Audit",
+    "Comparison",
     "Decision",
     "Descheduling",
+    "Explanation",
     "Fence",
+    "Finding",
     "GpuUse",
+    "HeldDevice",
     "InputError",
+    "Lack",
+    "Miss",
     "MovePlan",
+    "NoSuchPod",
+    "Outcome",
     "Overlap",
     "PassedOver",
+    "Placement",
     "PlannedMove",
     "Policy",
     "Problem",
+    "Remedy",
+    "SizeClass",
     "Summary",
     "WaitingPod",
     "Waits",
+    "audit",
+    "compare",
     "deschedule",
+    "explain",
     "load_policy",
     "replay",
 ]

@@ -1,26 +1,29 @@
 """The commands that read logs, for programs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from datetime import UTC, datetime
-from itertools import chain, islice
-from typing import get_args
+from datetime import datetime
+from itertools import chain
 
 from connectors.logs.problems import Problem
-from connectors.logs.records import Record
 from connectors.logs.writer import open_lines
-from streams.descheduler.rounds import run_round
-from streams.journal.entries import as_event_log
+from streams.inspection.explanation import Explanation
 from streams.model.decision import Decision
-from streams.model.instants import time_of
-from streams.model.policy import Policy, StrategyName
-from streams.simulation.journal_replay import JournalReplay
-from streams.simulation.replay import Instant, Replay
-from topostream.descheduling import Descheduling, describe_round
-from topostream.inputs import FilePath, Inputs
-from topostream.policy_file import without_effect
+from streams.model.policy import Policy
+from streams.simulation.replay import Replay
+from topostream import runs
+from topostream.auditing import Audit, run_audit
+from topostream.comparing import Comparison, run_comparison
+from topostream.descheduling import Descheduling, plan_round
+from topostream.inputs import FilePath, Inputs, check_paths, paths_of
+from topostream.policy_file import load_policy, without_effect
 from topostream.summary import Summary
+from topostream.text.audit import audit_sections
+from topostream.text.comparison import comparison_sections
+from topostream.text.summary import summary_sections
+from topostream.web.camera import Camera
+from topostream.web.report import ROWS, open_report
 
 
 def replay(
@@ -28,6 +31,7 @@ def replay(
     *,
     policy: Policy | FilePath | None = None,
     out: FilePath | None = None,
+    report: FilePath | None = None,
     strict: bool = False,
     on_decision: Callable[[Decision], object] | None = None,
     on_problem: Callable[[Problem], object] | None = None,
@@ -39,22 +43,32 @@ def replay(
 
     Decisions go to the file `out`, which appears only when complete, and to `on_decision`. A bad
     line or object goes to `on_problem` and the rest is replayed; with `strict` it raises instead.
-    `on_progress` is given the number of bytes of each read.
+    `on_progress` is given the number of bytes of each read. `report` names a page of HTML to write.
 
-    Raises InputError for a log or policy that cannot be used, and OSError if `out` cannot be written.
+    Raises InputError for a log or policy that cannot be used, and OSError if an output cannot be written.
     """
-    inputs = Inputs(logs, policy, out, strict, on_problem, on_progress)
-    tally, policy = inputs.tally, inputs.policy
-    run, instants = _start(inputs.read(), policy, inputs.report)
-    with nullcontext() if out is None else open_lines(os.fspath(out)) as write:
-        for instant in instants:
+    inputs = Inputs(logs, policy, [out, report], strict, on_problem, on_progress)
+    tally, placements = inputs.tally, list[Decision]()
+    run, instants = runs.replayed(inputs)
+    with (
+        open_report(report, inputs.name) as page,
+        nullcontext() if out is None else open_lines(os.fspath(out)) as write,
+    ):
+        camera = page and Camera(run.engine)
+        for instant in chain(instants, run.finish_moves()) if isinstance(run, Replay) else instants:
             tally.add_instant(instant, run.engine)
+            if camera:
+                camera.add(run.engine, instant)
+                placements += [each for each in instant.decisions if each.type == "reserve"][: ROWS - len(placements)]
             for decision in instant.decisions:
                 if write:
                     write(decision.to_json())
                 if on_decision:
                     on_decision(decision)
-    return tally.summary(run, without_effect(policy or Policy()))
+        summary = tally.summary(run, without_effect(inputs.policy or Policy()))
+        if page and camera:
+            page.write("Replay", summary_sections(summary, placements), {"replay": tally.trend}, camera.maps())
+    return summary
 
 
 def deschedule(
@@ -70,33 +84,80 @@ def deschedule(
     A policy with no strategies gets all three. `at` is the time against which pods' ages are measured;
     by default it is the input's own clock. The rest is as for `replay`.
     """
-    inputs = Inputs(logs, policy, None, strict, on_problem)
+    inputs = Inputs(logs, policy, (), strict, on_problem)
     chosen = inputs.policy or Policy()
-    placing = _with_strategies(chosen, ()).model_copy(update={"preemption": False})
-    run, clock = Replay(placing, inputs.report), 0
-    for instant in run.run([as_event_log(log) for log in inputs.read()]):
+    without_moves = chosen.descheduler.model_copy(update={"strategies": ()})
+    run, clock = Replay(chosen.model_copy(update={"preemption": False, "descheduler": without_moves}), inputs.report), 0
+    for instant in run.follow(runs.timeline(inputs)):
         clock = instant.time
-    now = clock if at is None else time_of(at.astimezone(UTC))
-    engine = run.engine
-    engine.policy = _with_strategies(chosen, chosen.descheduler.strategies or get_args(StrategyName))
+    now, engine = clock if at is None else runs.time_at(at), run.engine
+    engine.policy = chosen
     # The dump's pending pods have only just been placed, whenever it was taken.
     for entry in [entry for entry in engine.state.entries.values() if entry.grant and entry.reserved_at == clock]:
         engine.state.set_entry(entry._replace(reserved_at=now))
-    return describe_round(run_round(engine, now, explain=True), engine)
+    return plan_round(engine, now, explain=True)
 
 
-def _with_strategies(policy: Policy, strategies: tuple[StrategyName, ...]) -> Policy:
-    return policy.model_copy(update={"descheduler": policy.descheduler.model_copy(update={"strategies": strategies})})
+def explain(
+    pod: str,
+    logs: FilePath | Iterable[FilePath],
+    *,
+    policy: Policy | FilePath | None = None,
+    at: datetime | None = None,
+    recorded: bool = False,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> Explanation:
+    """Why the pod NAMESPACE/NAME waits, or why it is where it is, at the time `at` or the end of a replay.
+
+    With `recorded`, the log's own bindings are followed instead of our choices. Raises NoSuchPod; the rest is as
+    for `replay`.
+    """
+    inputs = Inputs(logs, policy, (), strict, on_problem, on_progress)
+    run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
+    archive = runs.archived(run, instants, only=pod)
+    return archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
 
 
-def _start(
-    logs: list[Iterator[Record]], policy: Policy | None, report: Callable[[Problem], None]
-) -> tuple[Replay | JournalReplay, Iterator[Instant]]:
-    if len(logs) == 1 and policy is None:
-        head = list(islice(logs[0], 1))
-        logs = [chain(head, logs[0])]
-        if head and head[0].entry:
-            journal = JournalReplay(logs[0], report)
-            return journal, journal.run()
-    run = Replay(policy or Policy(), report)
-    return run, chain(run.run([as_event_log(log) for log in logs]), run.finish_moves())
+def audit(
+    logs: FilePath | Iterable[FilePath],
+    *,
+    at: datetime | None = None,
+    report: FilePath | None = None,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> Audit:
+    """Follows the recorded bindings, whoever made them, until `at` or the end. The rest is as for `replay`."""
+    inputs = Inputs(logs, None, [report], strict, on_problem, on_progress)
+    with open_report(report, inputs.name) as page:
+        result, trend, maps = run_audit(inputs, at, with_maps=bool(page))
+        if page:
+            page.write("Audit", audit_sections(result), {"recorded": trend}, maps)
+    return result
+
+
+def compare(
+    logs: FilePath | Iterable[FilePath],
+    policies: Mapping[str, Policy | FilePath],
+    *,
+    afresh: bool = False,
+    report: FilePath | None = None,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> Comparison:
+    """Replays the logs under each named policy, beside what they record. Each pod keeps its recorded running time.
+
+    With `afresh`, the device pods that are first seen bound are placed anew too. The rest is as for `replay`.
+    """
+    paths = paths_of(logs)
+    check_paths([*paths, *(os.fspath(each) for each in policies.values() if not isinstance(each, Policy))], report)
+    loaded = {name: each if isinstance(each, Policy) else load_policy(each) for name, each in policies.items()}
+    inputs = Inputs(paths, None, (), strict, on_problem, on_progress)
+    with open_report(report, inputs.name) as page, inputs.kept():
+        result, trends, maps = run_comparison(inputs, loaded, afresh, with_maps=bool(page))
+        if page:
+            page.write("Comparison", comparison_sections(result), trends, maps)
+    return result

@@ -1,12 +1,13 @@
 """What one round of the descheduler would do."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 from streams.allocation.engine import Engine
 from streams.allocation.plan import Move
-from streams.descheduler.rounds import Round, RoundCounters
+from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.instants import format_time
+from streams.model.policy import StrategyName
 from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 
@@ -53,8 +54,10 @@ class Descheduling:
         return asdict(self)
 
 
-def describe_round(result: Round, engine: Engine) -> Descheduling:
-    state, counters = engine.state, RoundCounters()
+def plan_round(engine: Engine, now: int, explain: bool) -> Descheduling:
+    """A policy with no strategies gets all three."""
+    strategies = engine.policy.descheduler.strategies or get_args(StrategyName)
+    result, state, counters = run_round(engine, now, explain, strategies), engine.state, RoundCounters()
     result.count_into(counters)
 
     def passed_over(reasons: dict[str, str]) -> tuple[PassedOver, ...]:
@@ -66,7 +69,7 @@ def describe_round(result: Round, engine: Engine) -> Descheduling:
     watched = {pod.workload for pod in moved if pod.tenure.controller_kind in CONTROLLER_KINDS}
     return Descheduling(
         time=format_time(result.time),
-        strategies=engine.policy.descheduler.strategies,
+        strategies=strategies,
         plans=tuple(
             MovePlan(plan.reason, tuple(map(_planned, plan.moves)), plan.start and _planned(plan.start))
             for plan in result.plans

@@ -11,7 +11,7 @@ from connectors.kafka.topics import require_topic
 from streams.binding.orders import read_order
 from streams.model.decision import Decision
 from streams.model.device_text import describe_devices
-from topostream.terminal import printable
+from topostream.text.terminal import printable
 
 
 async def tail(broker: Broker, topic: str, last: int | None, follow: bool, raw: bool) -> None:

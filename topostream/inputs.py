@@ -1,9 +1,15 @@
 """The logs and the policy that a command is given, and what is wrong in them."""
 
 import os
+import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import product
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from connectors.logs.cursor import STANDARD_INPUT
+from connectors.logs.cursor import STANDARD_INPUT, name_of
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record, Skipped
@@ -19,21 +25,40 @@ class Inputs:
         self,
         logs: FilePath | Iterable[FilePath],
         policy: Policy | FilePath | None,
-        out: FilePath | None,
+        outs: Iterable[FilePath | None],
         strict: bool,
         on_problem: Callable[[Problem], object] | None,
         on_progress: Callable[[int], object] | None = None,
     ) -> None:
-        self._paths = paths = [os.fspath(path) for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
-        check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], out)
+        self._paths = paths = paths_of(logs)
+        check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], *outs)
         self.policy = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
         self.tally = Tally()
         self._strict, self._on_problem, self._on_progress = strict, on_problem, on_progress
+        self._copies: dict[str, str] = {}
+        self._told: set[Problem] | None = None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(map(name_of, self._paths))
 
     def read(self) -> list[Iterator[Record]]:
         return [self._records(path) for path in self._paths]
 
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """So that they can be read again. A pipe is saved first, and a problem is told once."""
+        with TemporaryDirectory() as folder:
+            pipes = (path for path in self._paths if path == STANDARD_INPUT or Path(path).is_fifo())
+            self._copies = {path: _copy(path, folder) for path in pipes}
+            self._told = set()
+            yield
+
     def report(self, problem: Problem) -> None:
+        if self._told is not None:
+            if problem in self._told:
+                return
+            self._told.add(problem)
         if self._strict:
             raise InputError(problem)
         self.tally.add_problem(problem)
@@ -41,7 +66,7 @@ class Inputs:
             self._on_problem(problem)
 
     def _records(self, path: str) -> Iterator[Record]:
-        for result in read_log(path, self._on_progress):
+        for result in read_log(self._copies.get(path, path), self._on_progress, name_of(path)):
             if isinstance(result, Problem):
                 self.report(result)
             elif isinstance(result, Skipped):
@@ -50,9 +75,24 @@ class Inputs:
                 yield result
 
 
-def check_paths(inputs: list[str], out: FilePath | None) -> None:
+def _copy(path: str, folder: str) -> str:
+    with ExitStack() as stack:
+        source = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
+        copy = stack.enter_context(NamedTemporaryFile(dir=folder, delete=False))
+        shutil.copyfileobj(source, copy)
+    return copy.name
+
+
+def paths_of(logs: FilePath | Iterable[FilePath]) -> list[str]:
+    return [os.fspath(path) for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
+
+
+def check_paths(inputs: list[str], *outs: FilePath | None) -> None:
     if inputs.count(STANDARD_INPUT) > 1:
         raise InputError(Problem("<stdin>", None, "standard input can be read only once"))
-    for path in inputs:
-        if out is not None and os.path.isfile(out) and os.path.isfile(path) and os.path.samefile(path, out):
+    written = [os.fspath(out) for out in outs if out is not None]
+    if len(set(map(os.path.realpath, written))) < len(written):
+        raise InputError(Problem(written[0], None, "it is given for two outputs"))
+    for path, out in product(inputs, written):
+        if os.path.isfile(out) and os.path.isfile(path) and os.path.samefile(path, out):
             raise InputError(Problem(path, None, "it is both input and output, and would be overwritten"))

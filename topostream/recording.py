@@ -1,4 +1,4 @@
-"""`topostream record`: the journal from Kafka, or a cluster straight to an event log."""
+"""Fetches what the commands that read logs work on: the journal or the state from Kafka, or a cluster's events."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from contextlib import aclosing, suppress
 import orjson
 
 from connectors.kafka.broker import Broker
-from connectors.kafka.messages import JOURNAL, BadMessage, json_object
-from connectors.kafka.reading import open_reader, spans_of
+from connectors.kafka.messages import JOURNAL, STATE, BadMessage, json_object
+from connectors.kafka.reading import Reader, open_reader, spans_of
 from connectors.kafka.topics import require_topic
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import open_api
@@ -18,15 +18,22 @@ from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
+from streams.allocation.engine import Engine
+from streams.journal.allocator import SNAPSHOT_INTERVAL
 from streams.journal.entries import SNAPSHOT
+from streams.journal.state_mirror import StateView
+from streams.model.fields import Invalid
+from streams.model.instants import SECOND, read_time
 
 
-async def record_journal(broker: Broker, out: str) -> None:
-    """From its oldest snapshot to its present end."""
+async def record_journal(broker: Broker, out: str, since: int | None = None) -> int:
+    """To its present end, from the last snapshot before `since`, or else from its oldest. Gives how many entries."""
     await broker.reach()
     await require_topic(broker, JOURNAL)
     span, saved = (await spans_of(broker, [JOURNAL], committed=True))[JOURNAL], 0
     async with open_reader(broker, JOURNAL) as reader, broker.watched():
+        if since is not None:
+            reader.seek(await _snapshot_before(since, reader, span))
         with open_lines(out) as write:
             async for message in reader.until(span.stop):
                 try:
@@ -41,7 +48,41 @@ async def record_journal(broker: Broker, out: str) -> None:
                     saved += 1
             if not saved:
                 raise Misconfigured(f"{broker.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
-    log.info("saved %d journal entries to %s", saved, out)
+    return saved
+
+
+async def _snapshot_before(time: int, reader: Reader, span: range) -> int:
+    """One is within an interval, unless the pipeline was stopped then."""
+    for start in (time - SNAPSHOT_INTERVAL - 60 * SECOND, 0):
+        found = None
+        if not await reader.seek_time(start / SECOND):
+            continue
+        async with aclosing(reader.until(span.stop)) as records:
+            async for message in records:
+                if message.timestamp > time / SECOND + 60:
+                    break
+                with suppress(BadMessage, Invalid):
+                    entry = json_object(message, MAX_DEPTH) if SNAPSHOT.encode() in (message.value or b"") else {}
+                    if entry.get("type") == SNAPSHOT and read_time(entry.get("time"), "time") <= time:
+                        found = message.offset
+        if found is not None:
+            return found
+    return span.start
+
+
+async def read_state(broker: Broker) -> Engine:
+    """The allocation agent's engine, as of its last commit."""
+    await broker.reach()
+    await require_topic(broker, STATE)
+    span, view = (await spans_of(broker, [STATE], committed=True))[STATE], StateView()
+    async with open_reader(broker, STATE) as reader, broker.watched():
+        async for message in reader.until(span.stop):
+            view.take([message])
+    try:
+        view.load(view.take_rows())
+    except Invalid as error:
+        raise Misconfigured(f"the topic {broker.name(STATE)} cannot be used: {error}") from None
+    return view.engine
 
 
 async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:

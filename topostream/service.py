@@ -5,11 +5,13 @@ import logging
 import signal
 import time
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from connectors.kafka.broker import NOT_AUTHORIZED
 from connectors.trouble import Misconfigured, first_cause, log
-from topostream.terminal import printable
+from topostream.text.terminal import printable
+
+_Result = TypeVar("_Result")
 
 
 class _Lines(logging.Formatter):
@@ -19,8 +21,8 @@ class _Lines(logging.Formatter):
         return f"{stamp}.{int(record.msecs):03}Z {record.levelname.lower():7} {source}{printable(record.message)}"
 
 
-def serve(command: Coroutine[Any, Any, None], verbose: bool = False) -> None:
-    """Returns when the command ends, or has tidied up after SIGTERM or SIGINT."""
+def serve(command: Coroutine[Any, Any, _Result], verbose: bool = False) -> _Result | None:
+    """Returns when the command ends; or None when it has tidied up after SIGTERM or SIGINT."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Lines())
     # The libraries report each retry. Their debug level is never on, since it prints whole requests.
@@ -28,7 +30,7 @@ def serve(command: Coroutine[Any, Any, None], verbose: bool = False) -> None:
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
     try:
-        asyncio.run(_until_signalled(command))
+        return asyncio.run(_until_signalled(command))
     except Exception as group:
         error = first_cause(group)
         if isinstance(error, NOT_AUTHORIZED):
@@ -36,10 +38,9 @@ def serve(command: Coroutine[Any, Any, None], verbose: bool = False) -> None:
         raise error from None
 
 
-async def _until_signalled(command: Coroutine[Any, Any, None]) -> None:
+async def _until_signalled(command: Coroutine[Any, Any, _Result]) -> _Result | None:
     task = asyncio.create_task(command)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     await asyncio.wait([task])
-    if not task.cancelled():
-        task.result()
+    return None if task.cancelled() else task.result()

@@ -1,10 +1,14 @@
 """What a replay came to."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from connectors.logs.problems import Problem
-from streams.simulation.replay import Overlap
+from streams.model.instants import SECOND
+from streams.simulation.instant import Overlap
 
 MOST_LISTED = 1000
 
@@ -44,6 +48,12 @@ class Waits:
     p50_seconds: float
     p95_seconds: float
     max_seconds: float
+
+
+def waits_of(lengths: Sequence[int]) -> Waits:
+    seconds = np.array(lengths or [0]) / SECOND
+    ranks = np.percentile(seconds, [50, 95, 100], method="inverted_cdf")
+    return Waits(int(np.count_nonzero(seconds)), *(round(float(each), 3) for each in (seconds.mean(), *ranks)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,23 +4,24 @@ from array import array
 from collections import Counter
 from dataclasses import asdict
 
-import numpy as np
-
 from connectors.logs.problems import Problem
 from streams.allocation.engine import Engine
 from streams.allocation.refusal import Refusal
 from streams.allocation.search.alignment import Alignment
-from streams.model.instants import SECOND, format_time
+from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
+from streams.model.instants import format_time
+from streams.simulation.instant import Instant, Overlap
 from streams.simulation.journal_replay import JournalReplay
-from streams.simulation.replay import Instant, Overlap, Replay
-from topostream.summary import MOST_LISTED, Fence, GpuUse, Summary, WaitingPod, Waits
+from streams.simulation.replay import Replay
+from topostream.summary import MOST_LISTED, Fence, GpuUse, Summary, WaitingPod, waits_of
 
 
 class Tally:
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()
-        self._events = self._ended_waiting = self._problem_count = self._overlap_count = 0
-        self._problems: list[Problem] = []
+        self.trend = Trend()
+        self.problems: list[Problem] = []
+        self.problem_count = self._events = self._ended_waiting = self._overlap_count = 0
         self._overlaps: list[Overlap] = []
         self._decisions: Counter[str] = Counter()
         self._alignment: Counter[str] = Counter()
@@ -28,14 +29,12 @@ class Tally:
         self._replacements: set[str] = set()  # until they are placed
         self._waiting_since: dict[str, int] = {}
         self._waits = array("q")
-        self._span: tuple[int, int] | None = None
-        self._gpu_used = self._gpu_total = self._gpu_used_time = self._gpu_total_time = 0
         self._peak_percent = 0.0
 
     def add_problem(self, problem: Problem) -> None:
-        self._problem_count += 1
-        if len(self._problems) < MOST_LISTED:
-            self._problems.append(problem)
+        self.problem_count += 1
+        if len(self.problems) < MOST_LISTED:
+            self.problems.append(problem)
 
     def add_instant(self, instant: Instant, engine: Engine) -> None:
         self._events += instant.events
@@ -60,18 +59,15 @@ class Tally:
                 if decision.alignment:
                     self._alignment[decision.alignment] += 1
 
-        start, previous = self._span or (instant.time, instant.time)
-        self._span = start, instant.time
-        self._gpu_used_time += self._gpu_used * (instant.time - previous)
-        self._gpu_total_time += self._gpu_total * (instant.time - previous)
-        self._gpu_used, self._gpu_total = engine.gpu_percent()
-        self._peak_percent = max(self._peak_percent, _percent(self._gpu_used, self._gpu_total))
+        self.trend.add(instant.time, figures := figures_of(engine))
+        self._peak_percent = max(self._peak_percent, percent(figures[GPU_USED], figures[GPU_TOTAL]))
 
     def summary(self, run: Replay | JournalReplay, policy_without_effect: tuple[str, ...]) -> Summary:
         engine, state = run.engine, run.engine.state
         counters = asdict(engine.counters) | asdict(run.round_counters)  # before the explanations below add to them
         waiting = [entry.pod for entry in state.waiting()]
         pods = [entry.pod for entry in state.entries.values()]
+        span = self.trend.span
         levels = (level.name.lower() for level in Alignment)
         fences = (
             (account.row.name, kind, pod.full_name)
@@ -81,12 +77,10 @@ class Tally:
         return Summary(
             journal=isinstance(run, JournalReplay),
             events=self._events,
-            start=self._span and format_time(self._span[0]),
-            end=self._span and format_time(self._span[1]),
+            start=span and format_time(span[0]),
+            end=span and format_time(span[1]),
             nodes=sum(1 for _ in state.ledger.nodes()),
-            gpu_nodes_without_device=sum(
-                not account.room.devices and account.room.gpu_percent > 0 for account in state.ledger.nodes()
-            ),
+            gpu_nodes_without_device=state.ledger.count_gpu_nodes_without_device(),
             placed=self._decisions["reserve"],
             waiting=len(waiting),
             ended_waiting=self._ended_waiting,
@@ -97,7 +91,7 @@ class Tally:
             dry_run_evictions=dict(sorted(self._evictions[True].items())),
             gpus=self._gpu_use(),
             alignment={level: self._alignment[level] for level in levels if self._alignment[level]},
-            waits=self._wait_figures(),
+            waits=waits_of(self._waits),
             waiting_pods=tuple(
                 WaitingPod(pod.full_name, pod.uid, *answer)
                 for pod in waiting
@@ -107,22 +101,14 @@ class Tally:
             overlap_count=self._overlap_count,
             overlaps=tuple(self._overlaps),
             skipped=dict(sorted(self.skipped.items())),
-            problem_count=self._problem_count,
-            problems=tuple(self._problems),
+            problem_count=self.problem_count,
+            problems=tuple(self.problems),
             policy_without_effect=policy_without_effect,
             counters=counters,
         )
 
     def _gpu_use(self) -> GpuUse:
-        at_end = _percent(self._gpu_used, self._gpu_total)
-        mean = _percent(self._gpu_used_time, self._gpu_total_time) if self._gpu_total_time else at_end
-        return GpuUse(self._gpu_total // 100, self._gpu_used / 100, at_end, mean, self._peak_percent)
-
-    def _wait_figures(self) -> Waits:
-        seconds = np.array(self._waits or [0]) / SECOND
-        ranks = np.percentile(seconds, [50, 95, 100], method="inverted_cdf")
-        return Waits(int(np.count_nonzero(seconds)), *(round(float(each), 3) for each in (seconds.mean(), *ranks)))
-
-
-def _percent(part: int, whole: int) -> float:
-    return round(100 * part / whole, 2) if whole else 0.0
+        trend = self.trend
+        used, total = (trend.latest[GPU_USED], trend.latest[GPU_TOTAL]) if trend.latest else (0, 0)
+        mean = percent(trend.mean(GPU_USED), trend.mean(GPU_TOTAL))
+        return GpuUse(total // 100, used / 100, percent(used, total), mean, self._peak_percent)

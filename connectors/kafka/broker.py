@@ -75,6 +75,11 @@ class Broker:
             await backoff.pause()
         self.outage.ended()
 
+    async def reach_once(self) -> None:
+        """For a command that someone is waiting on."""
+        if cause := await self._probe():
+            raise Misconfigured(f"{self.outage.subject} is unreachable ({cause})")
+
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
         """Clients retry in silence, so this is what tells the operator of an outage."""

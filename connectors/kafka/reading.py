@@ -1,7 +1,7 @@
 """Reads a topic outside any consumer group's assignment, and only what is committed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -29,6 +29,15 @@ class Reader:
     async def position(self) -> int:
         return int(await self._consumer.position(self._partition))
 
+    async def seek_time(self, seconds: float) -> bool:
+        """To the first record that was written then or later. False if there is none."""
+        found = (await self._consumer.offsets_for_times({self._partition: max(0, int(seconds * 1000))}))[
+            self._partition
+        ]
+        if found:
+            self.seek(found.offset)
+        return bool(found)
+
     def behind(self, offset: int) -> int:
         """As of the last fetch."""
         return max(0, int(self._consumer.last_stable_offset(self._partition) or 0) - offset)
@@ -42,7 +51,7 @@ class Reader:
         records = found.get(self._partition, ())
         return [incoming(self._topic, each.offset, each.key, each.value, each.timestamp / 1000) for each in records]
 
-    async def until(self, end: int) -> AsyncIterator[Incoming]:
+    async def until(self, end: int) -> AsyncGenerator[Incoming, None]:
         """Goes by position, since the last offset may hold a transaction's marker and no record."""
         while await self.position() < end:
             for message in await self.batch(wait_ms=20):

@@ -79,6 +79,16 @@ def _readiness(conditions: Any) -> Any:
     return [{"type": "Ready", "status": each.get("status")} for each in ready]
 
 
+def _pod_conditions(conditions: Any) -> Any:
+    """A disruption changes no decision either, but a comparison counts it."""
+    listed = conditions if isinstance(conditions, list) else ()
+    marks = [each for each in listed if isinstance(each, dict) and each.get("type") == "DisruptionTarget"]
+    kept = [
+        {"type": "DisruptionTarget", "reason": each.get("reason")} for each in marks if each.get("status") == "True"
+    ]
+    return _readiness(conditions) + kept if kept else _readiness(conditions)
+
+
 _METADATA = _fields(
     "name",
     "namespace",
@@ -118,7 +128,7 @@ _POD_SPEC = _fields(
 _POD_STATUS = _fields(
     "phase",
     "startTime",
-    conditions=_readiness,
+    conditions=_pod_conditions,
     containerStatuses=_CONTAINER_STATUSES,
     initContainerStatuses=_CONTAINER_STATUSES,
 )

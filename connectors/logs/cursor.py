@@ -99,10 +99,14 @@ class _Counting(io.RawIOBase):
         return count
 
 
+def name_of(path: str) -> str:
+    return "<stdin>" if path == STANDARD_INPUT else path
+
+
 @contextmanager
-def open_cursor(path: str, on_read: OnRead = None) -> Iterator[Cursor]:
+def open_cursor(path: str, on_read: OnRead = None, name: str = "") -> Iterator[Cursor]:
     """Opens a file, gzipped or not, or standard input. `on_read` is told of the bytes taken from it."""
-    name = "<stdin>" if path == STANDARD_INPUT else path
+    name = name or name_of(path)
     cursor = None
     try:
         with ExitStack() as stack:

@@ -16,9 +16,9 @@ _YAML_SEPARATOR = re.compile(r"^--- *(#.*)?$", re.MULTILINE)
 _JSON_SEQUENCE = re.compile(r'\}\s*^\{\s*"', re.MULTILINE)
 
 
-def read_log(path: str, on_read: OnRead = None) -> Generator[Record | Skipped | Problem, None, None]:
-    """Raises InputError if the file cannot be read, or if nothing in it can."""
-    with open_cursor(path, on_read) as cursor:
+def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Record | Skipped | Problem, None, None]:
+    """Raises InputError if the file cannot be read, or if nothing in it can. `name` is for a file that is a copy."""
+    with open_cursor(path, on_read, name) as cursor:
         if not cursor.peek(_HEAD).strip() and not cursor.skip_space():
             raise InputError(Problem(cursor.name, None, "the file is empty"))
         results = (each if isinstance(each, Problem) else as_record(cursor.name, *each) for each in _values(cursor))

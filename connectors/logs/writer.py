@@ -49,5 +49,9 @@ def _opened(path: str, as_it_goes: bool) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, partial)
             partial.replace(target)
+        except OSError as error:
+            if error.filename in (None, str(partial)):
+                error.filename = path
+            raise
         finally:
             partial.unlink(missing_ok=True)

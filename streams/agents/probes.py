@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from connectors.trouble import Misconfigured, log
+from connectors.trouble import log
+from streams.agents.listening import listening
 from streams.agents.metrics import Metrics
 
-_DEFAULT_HOST, _DEFAULT_PORT = "127.0.0.1", 9464
+_DEFAULT_PORT = 9464
 
 
 @asynccontextmanager
@@ -28,24 +29,6 @@ async def serve_probes(listen: str | None, metrics: Metrics, unready: Callable[[
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await _listen(runner, listen)
-        log.info("serving /healthz, /readyz and /metrics at %s:%d", *runner.addresses[0][:2])
+    async with listening(app, listen, _DEFAULT_PORT, "--listen") as address:
+        log.info("serving /healthz, /readyz and /metrics at %s", address)
         yield
-    finally:
-        await runner.cleanup()
-
-
-async def _listen(runner: web.AppRunner, listen: str | None) -> None:
-    host, _, port = (listen or str(_DEFAULT_PORT)).rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
-        raise Misconfigured("--listen must be HOST:PORT or PORT")
-    try:
-        await web.TCPSite(runner, host.strip("[]") or _DEFAULT_HOST, int(port)).start()
-    except OSError as error:
-        if listen:
-            raise Misconfigured(f"cannot listen on {listen}: {error.strerror}") from None
-        # Another worker on this machine has the default port.
-        await web.TCPSite(runner, _DEFAULT_HOST, 0).start()

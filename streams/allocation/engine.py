@@ -47,14 +47,14 @@ class Engine:
         self.placer = Placer(self._table, policy.packing, state.learner)
         self.counters = self.placer.counters
         self.fitter = Fitter(state, self._table, self.placer)
-        planner = Planner(self.fitter)
-        clearer = Clearer(planner)
-        self._answers, self._holds, self._upkeep = Answers(planner), Holds(self.fitter), Upkeep(state)
+        self.planner = Planner(self.fitter)
+        self.clearer = clearer = Clearer(self.planner)
+        self.answers, self._holds, self._upkeep = Answers(self.planner), Holds(self.fitter), Upkeep(state)
         self._recorder = Recorder(state, microseconds(policy.descheduler.move_timeout))
         self._preemption = Preemption(state, clearer, policy)
         hold_after = None if policy.hold_after is None else microseconds(policy.hold_after)
-        self._starvation = Starvation(self.fitter, self._answers, clearer, hold_after)
-        self._turns = Turns(self.fitter, self._answers, self._preemption, self._upkeep, self._recorder)
+        self._starvation = Starvation(self.fitter, self.answers, clearer, hold_after)
+        self._turns = Turns(self.fitter, self.answers, self._preemption, self._upkeep, self._recorder)
         self._sieve_for = partial(Sieve, self._table, self.placer, self._preemption.cleared)
         self.apply = Intake(state, self.placer, self._holds, self._preemption, self._upkeep).apply
 
@@ -78,18 +78,24 @@ class Engine:
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
         """It stops once it has `limit` decisions, but never within a gang or a plan. The rest wait for the next."""
-        self._recorder.set_time(now)
-        self._run_timers(now)
-        if self.state.learner.due:
-            table = self._table
-            table.catch_up()
-            self.state.revise_mix(len(table.slots), table.gpu_percent // 100, table.capacity.commonest_gpu_memory())
+        self._begin(now)
         decisions: list[Decision] = []
         for step in self._decide(now, limit):
             decisions += step
             if len(decisions) >= limit:
                 break
         return decisions
+
+    def observe(self, now: int) -> None:
+        """In place of a tick, where another scheduler decides. It follows the gangs and the mix, and holds no room."""
+        state = self.state
+        self._begin(now)
+        for uid in list(state.earmarks):
+            state.drop_earmark(uid)
+        while state.gangs.changed:
+            for name in sorted(state.gangs.changed):
+                self._upkeep.review(name, now)
+                state.gangs.changed.discard(name)
 
     def evict(self, plan: Plan, now: int, dry_run: bool) -> list[Decision]:
         """Holds the plan's room, unless it is a dry run. The plan must have been checked against this very state."""
@@ -107,9 +113,9 @@ class Engine:
     def try_pod(self, pod: Pod) -> Grant | Refusal:
         """Where the pod would go now, or why it would wait; a waiting member goes with its gang. Changes no state."""
         if pod.uid not in self.state.queue:
-            return self.fitter.answer(pod)
+            return self._holds.answer_to(pod) or self.fitter.answer(pod)
         party = party_of(self.state.entries[pod.uid], self.state)
-        if isinstance(answer := self._answers.to(party), Refusal):
+        if isinstance(answer := self.answers.to(party), Refusal):
             return self._turns.worded(pod, party, answer)
         return next((grant for member, grant in answer if member.uid == pod.uid), None) or self.fitter.answer(pod)
 
@@ -118,10 +124,23 @@ class Engine:
         self._table.catch_up()
         return self._table.gpu_percent_allocated, self._table.gpu_percent
 
+    def free_gpu_nodes(self) -> int:
+        """Those with GPUs, of which no pod has any."""
+        self._table.catch_up()
+        return self._table.free_gpu_nodes
+
     def not_well_planned(self) -> set[str]:
         """The nodes whose label says so, or whose promise this engine has found broken."""
         labels = {each.row.name: each.row.device.well_planned for each in self.state.ledger.nodes() if each.row.device}
         return {name for name, label in labels.items() if label == "false"} | self.placer.broke_promise
+
+    def _begin(self, now: int) -> None:
+        self._recorder.set_time(now)
+        self._run_timers(now)
+        if self.state.learner.due:
+            table = self._table
+            table.catch_up()
+            self.state.revise_mix(len(table.slots), table.gpu_percent // 100, table.capacity.commonest_gpu_memory())
 
     def _run_timers(self, now: int) -> None:
         state = self.state

@@ -64,6 +64,11 @@ class Holds:
             if answer := self._advance(state.holds[first]):
                 yield answer
 
+    def answer_to(self, pod: Pod) -> Grant | Refusal | None:
+        """For a claimant; None for any other pod. It changes nothing."""
+        hold = self._state.hold_claimed_by(pod.uid)
+        return self._answer(pod, hold.pod.uid, hold.grant) if hold and hold.grant else None
+
     def _advance(self, hold: Hold) -> tuple[Entry, Grant | Refusal] | None:
         state = self._state
         claimant = self._claimant(hold)

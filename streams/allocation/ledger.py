@@ -58,6 +58,9 @@ class Ledger:
         """The accounts whose Node exists."""
         return (account for account in list(self.accounts.values()) if account.row.node)
 
+    def count_gpu_nodes_without_device(self) -> int:
+        return sum(not account.room.devices and account.room.gpu_percent > 0 for account in self.nodes())
+
     def take_changed(self) -> set[str]:
         """The names of the nodes that changed since the last call."""
         changed, self.changed = self.changed, set()

@@ -27,6 +27,7 @@ class NodeTable:
         self.unreadable: set[int] = set()
         self.gpu_percent = 0
         self.gpu_percent_allocated = 0
+        self.free_gpu_nodes = 0
         self.generation = 0  # goes up when nodes, labels or taints change
         self._by_label: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         self._nodes: dict[int, Node] = {}
@@ -100,6 +101,8 @@ class NodeTable:
     def _tally(self, total: int, allocated: int, sign: int) -> None:
         self.gpu_percent += sign * total
         self.gpu_percent_allocated += sign * allocated
+        if total and not allocated:
+            self.free_gpu_nodes += sign
 
     def _occupy(self, name: str, node: Node) -> int:
         if not self._vacant:

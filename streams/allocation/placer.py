@@ -17,6 +17,7 @@ from streams.allocation.packing.fragmentation import Fragmentation
 from streams.allocation.packing.mix import Learner, Mix
 from streams.allocation.packing.scores import PACKING_BITS, Binpack, Packing, Spread
 from streams.allocation.room import DeviceState
+from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.candidates import Taste
 from streams.allocation.search.search import Choice, Search
 from streams.model.device_request import DeviceRequest
@@ -95,6 +96,12 @@ class Placer:
             self._choices(state, request), Choice
         )
 
+    def in_truth(self, state: DeviceState, request: DeviceRequest) -> Alignment | str:
+        """What the reserve stage finds, whatever a well-planned label says: an alignment, or a cause."""
+        self._catch_up()
+        choice = self._choices(state, request)
+        return choice if isinstance(choice, str) else choice.alignment
+
     def totals_free(self, demand: Demand) -> Iterator[tuple[Integers, int]]:
         """For each total, what each slot has free and what is asked."""
         return ((self._table.capacity.measured(each.measure), each.least) for each in gates_of(demand, False))
@@ -115,7 +122,7 @@ class Placer:
     def rejections(self, shape: Shape, refused: Sequence[tuple[str, Mask]]) -> dict[str, int]:
         """Nodes counted by cause, commonest first. Each node that has room must be among the `refused`."""
         counts: dict[str, int] = {}
-        for cause, nodes in self._refusals(shape, None, refused):
+        for cause, nodes in self.refusals(shape, None, refused):
             if count := int(np.count_nonzero(nodes)):
                 counts[cause] = counts.get(cause, 0) + count
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
@@ -124,17 +131,17 @@ class Placer:
         """Why these nodes refuse the shape, or None if one of them has room."""
         self._catch_up()
         among = self._table.named(nodes)
-        counts = [(cause, np.count_nonzero(refused)) for cause, refused in self._refusals(shape, among)]
+        counts = [(cause, np.count_nonzero(refused)) for cause, refused in self.refusals(shape, among)]
         if sum(count for _, count in counts) < np.count_nonzero(among):
             return None
         return {cause for cause, count in counts if count}
 
     def nodes_refusing(self, shape: Shape, cause: str) -> list[str]:
         """By name. For a shape that `place` has just refused."""
-        slots = (slot for each, nodes in self._refusals(shape) if each == cause for slot in nodes.nonzero()[0].tolist())
+        slots = (slot for each, nodes in self.refusals(shape) if each == cause for slot in nodes.nonzero()[0].tolist())
         return sorted(self._table.accounts[slot].row.name for slot in slots)
 
-    def _refusals(
+    def refusals(
         self, shape: Shape, among: Mask | None = None, refused: Sequence[tuple[str, Mask]] = ()
     ) -> list[tuple[str, Mask]]:
         """Each node that refuses the shape, under its first cause."""

@@ -32,6 +32,8 @@ class Recorder:
 
     def reserve(self, entry: Entry, grant: Grant) -> Decision:
         state, pod, held_until = self._state, entry.pod, entry.held_until
+        if state.before_reserve:
+            state.before_reserve(entry, self.next_id())
         if (earmark := state.earmarks.get(pod.uid)) and earmark.purpose != "repair":
             state.release_earmark(pod.uid)
             held_until = earmark.until or held_until

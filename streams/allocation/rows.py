@@ -28,12 +28,14 @@ ENGINE_KEY = "engine"
 
 def take_changed_rows(state: State) -> dict[str, Json | None]:
     """The rows that changed since the last call. None deletes a row."""
-    rows = {key: _row(state, key) for key in (*sorted(state.changed_keys), ENGINE_KEY)}
-    state.changed_keys.clear()
-    return rows
+    return {key: row_of(state, key) for key in (*sorted(state.take_changed_keys()), ENGINE_KEY)}
 
 
 def all_rows(state: State) -> dict[str, Json]:
+    return {key: row for key in all_keys(state) if (row := row_of(state, key))}
+
+
+def all_keys(state: State) -> list[str]:
     tables: dict[str, Iterable[str]] = {
         "node": state.ledger.accounts,
         "pod": state.entries,
@@ -46,14 +48,21 @@ def all_rows(state: State) -> dict[str, Json]:
         "eviction": state.last_evictions,
         "kind": state.learner.weights,
     }
-    keys = [ENGINE_KEY, "rounds", "mix", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
-    return {key: row for key in keys if (row := _row(state, key))}
+    return [ENGINE_KEY, "rounds", "mix", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
 
 
 def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
     """All the rows of a state, or those that have changed. Raises Invalid if they cannot be read."""
     if rows and (version := (rows.get(ENGINE_KEY) or {}).get("v")) != FORMAT_VERSION:
         raise Invalid(f"the saved state has format {version}; this release reads format {FORMAT_VERSION}")
+    apply_rows(state, rows)
+    # Loading marks every gang. If any was marked before, looking at them all has the same effect.
+    if not (rows.get(ENGINE_KEY) or {}).get("gangs_changed"):
+        state.gangs.changed.clear()
+
+
+def apply_rows(state: State, rows: Mapping[str, Json | None]) -> None:
+    """For rows of this release's format."""
     # Old holds go first, since dropping one puts its claimant back in the queue.
     for key in rows:
         if key.startswith("hold/"):
@@ -64,12 +73,9 @@ def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
     state.changed_keys.clear()
-    # Loading marks every gang. If any was marked before, looking at them all has the same effect.
-    if not (rows.get(ENGINE_KEY) or {}).get("gangs_changed"):
-        state.gangs.changed.clear()
 
 
-def _row(state: State, key: str) -> Json | None:
+def row_of(state: State, key: str) -> Json | None:
     table, _, name = key.partition("/")
     if table == "node" and (account := state.ledger.accounts.get(name)) and account.row.node:
         return account.row.to_dict()

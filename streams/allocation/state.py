@@ -1,6 +1,6 @@
 """The engine's state."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from streams.allocation.catalog import Catalog
 from streams.allocation.earmark import Earmark, Patience, earmark_uid
@@ -38,6 +38,8 @@ class State:
         self.rounds = Rounds()
         self.decisions_made = 0
         self.changed_keys: set[str] = set()  # of rows
+        # Given the pod and the decision's id, for one who wants to see what a choice was made on.
+        self.before_reserve: Callable[[Entry, str], None] | None = None
         self._claimants: set[str] = set()  # they wait for their holds, and not in the queue
         self._scheduler_names = scheduler_names
 
@@ -195,6 +197,13 @@ class State:
 
     def is_victim(self, uid: str) -> bool:
         return uid in self.holds and bool(self.holds[uid].source)
+
+    def hold_claimed_by(self, uid: str) -> Hold | None:
+        return next((hold for hold in self.holds.values() if hold.claimant == uid), None)
+
+    def take_changed_keys(self) -> set[str]:
+        changed, self.changed_keys = self.changed_keys, set()
+        return changed
 
     def is_available(self, pod: Pod) -> bool:
         leaving = pod.terminating or self.is_victim(pod.uid)

@@ -38,11 +38,16 @@ class Round(NamedTuple):
         return None if tuple(plan.fingerprint() for plan in plans) == known else Proposal(self.time, plans)
 
 
-def run_round(engine: Engine, now: int, explain: bool = False) -> Round:
-    """Changes nothing."""
-    matches = match(engine.state.ledger.residents.values(), engine.state, engine.policy.descheduler)
+def run_round(engine: Engine, now: int, explain: bool = False, strategies: tuple[StrategyName, ...] = ()) -> Round:
+    """Changes nothing. `strategies` take the place of the policy's."""
     with Draft(engine, now) as draft:
-        return plan_for(matches, draft, explain)
+        return plan_for(matches_for(engine, strategies), draft, explain)
+
+
+def matches_for(engine: Engine, strategies: tuple[StrategyName, ...] = ()) -> Matches:
+    policy = engine.policy.descheduler
+    policy = policy.model_copy(update={"strategies": strategies}) if strategies else policy
+    return match(engine.state.ledger.residents.values(), engine.state, policy)
 
 
 def plan_for(matches: Matches, draft: Draft, explain: bool = False) -> Round:

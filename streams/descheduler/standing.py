@@ -20,6 +20,12 @@ def alignment_of(units: list[Unit]) -> Alignment:
     return max(levels, default=Alignment.UNKNOWN)
 
 
+def alignment_name(resident: Resident, units: list[Unit]) -> str | None:
+    """As its grant would give it: None for a pod without both GPUs and NICs."""
+    kinds = {holding.kind for holding in resident.holdings}
+    return alignment_of(units).name.lower() if names.GPU in kinds and len(kinds) > 1 else None
+
+
 def _between(gpus: list[Unit], nics: list[Unit]) -> Alignment:
     groups, numas = {gpu.pcie for gpu in gpus}, {gpu.numa for gpu in gpus}
     if None not in groups and groups == {nic.pcie for nic in nics}:

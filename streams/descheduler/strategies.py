@@ -45,12 +45,13 @@ class Defragment:
             if (
                 reason := self._draft.why_not_for(pod)
                 or self._hopeless.get(self._draft.fitter.likeness(pod))
-                or self._help(pod)
+                or self.help(pod)
             ):
                 unhelped[pod.uid] = reason
         return unhelped
 
-    def _help(self, pod: Pod) -> str | None:
+    def help(self, pod: Pod) -> str | None:
+        """Adds a plan that starts the pod, or says why there is none."""
         draft = self._draft
         if len(draft.moved) >= draft.policy.max_evictions_per_round:
             return "the round's evictions are used up (maxEvictionsPerRound)"

@@ -12,7 +12,7 @@ from streams.allocation.engine import DECISIONS_PER_TICK, Engine
 from streams.allocation.rows import all_rows, take_changed_rows
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import checkpoint, entries
-from streams.journal.checkpoint import Checkpoint
+from streams.journal.checkpoint import POLICY_KEY, Checkpoint
 from streams.journal.player import OUTCOME_FIELDS, Player
 from streams.model.decision import Decision
 from streams.model.fields import Invalid, Json, dig
@@ -36,6 +36,7 @@ class Allocator:
     ) -> None:
         """`state` is the state topic, and `spans` the offsets that each input topic holds at start-up."""
         self.checkpoint = saved = Checkpoint(**state.pop(checkpoint.KEY, {}))
+        state.pop(POLICY_KEY, None)
         self._player = Player(policy, state)
         self._ends = {topic: span.stop for topic, span in spans.items()}
         self._announced = False
@@ -112,6 +113,8 @@ class Allocator:
             self.checkpoint.snapshot_at = now
         else:
             self._play(out, entries.POLICY, policy=policy)
+        # For those who follow the state, and must ask its engine as this one would be asked.
+        out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": policy})))
         self._announced = True
 
     def _play(self, out: Transaction, entry_type: str, **fields: object) -> None:

@@ -6,6 +6,7 @@ from connectors.kafka.messages import TOPIC_OF_KIND, Mark
 from streams.model.fields import Json
 
 KEY = "checkpoint"
+POLICY_KEY = "policy"  # another row that is the agent's, and not the engine's
 
 
 @dataclass(slots=True)

@@ -40,7 +40,10 @@ class Player:
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
-                self.engine = Engine(policy, all_rows(self.engine.state))
+                before = self.engine.state
+                self.engine = Engine(policy, all_rows(before))
+                self.engine.state.changed_keys |= before.changed_keys
+                self.engine.state.before_reserve = before.before_reserve
         elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
             raise Invalid(f"a journal has no entries of type {shown(record.type)}")
         return []

@@ -19,6 +19,10 @@ def time_of(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
+def moment_of(time: int) -> datetime:
+    return _EPOCH + time * _MICROSECOND
+
+
 def read_moment(value: object, field: str) -> datetime:
     try:
         moment = datetime.fromisoformat(value.strip().upper() if isinstance(value, str) else "")

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from streams.model import names
-from streams.model.fields import Invalid, Json, as_integer, flag, integer, mappings, text
+from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mappings, text
 from streams.model.instants import read_time
 
 NEVER_EVICT = 2**31 - 1
 
 _DEFAULT_GRACE_SECONDS = 30
 _LONGEST_GRACE_SECONDS = 365 * 86_400
+_EVICTIONS = ("PreemptionByScheduler", "EvictionByEvictionAPI")
 _NOTHING: frozenset[str] = frozenset()
 
 
@@ -35,6 +36,14 @@ def read_tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[s
         return _tenure(metadata, spec, status, annotations)
     except Invalid as error:
         return Tenure(fault=str(error))
+
+
+def was_evicted(item: Json) -> bool:
+    """By a scheduler's preemption or through the Eviction API, as the API server marks it."""
+    conditions = dig(item, "status", "conditions")
+    return isinstance(conditions, list) and any(
+        dig(each, "type") == "DisruptionTarget" and dig(each, "reason") in _EVICTIONS for each in conditions
+    )
 
 
 def _tenure(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Tenure:

@@ -35,8 +35,8 @@ class _Known(NamedTuple):
 
 
 class ApiServer:
-    def __init__(self, scheduler_name: str, report: Report) -> None:
-        self._scheduler_name, self._report = scheduler_name, report
+    def __init__(self, scheduler_name: str, report: Report, keeps_bindings: bool = False) -> None:
+        self._scheduler_name, self._report, self._keeps_bindings = scheduler_name, report, keeps_bindings
         self._rows: dict[str, NodeRow] = {}
         self._pods: dict[str, _Known] = {}
         self._uids: dict[tuple[str, str], str] = {}
@@ -78,11 +78,15 @@ class ApiServer:
     def bind_volumes(self, reserve: Decision) -> Iterator[Event]:
         return self._volumes.bind(reserve)
 
+    def recorded_uid(self, uid: str) -> str:
+        """The pod's own, or if it replaces an evicted one, that of the log's pod."""
+        return self._originals.get(uid, uid)
+
     def end_evicted(self, pod: Pod, now: int) -> Iterator[Event]:
         """Its controller makes it again, under the same name. The log's later events are about that one."""
         recorded = self._originals.pop(pod.uid, pod.uid)
         comes_back = pod.tenure.controller_kind and not pod.terminating
-        uid = _stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
+        uid = stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
         known = self._pods[recorded] = self._pods[recorded]._replace(
             ours=True, created=format_time(now), replacement=uid
         )
@@ -139,7 +143,7 @@ class ApiServer:
     def _pod_event(self, record: Record, now: int) -> Event | None:
         item = record.item
         name = metadata_text(item, "namespace") or "default", metadata_text(item, "name")
-        uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or _stable_uid(*name)
+        uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or stable_uid(*name)
         earlier = self._pods.get(uid)
         if earlier and name[1] and name[1] != earlier.name[1]:
             self._complain(record, f"its UID is that of {'/'.join(earlier.name)}; remove the uid from a copied pod")
@@ -178,7 +182,7 @@ class ApiServer:
         if known.replacement or not dig(item, "metadata", "creationTimestamp"):
             metadata["creationTimestamp"] = known.created
         spec = known.priority
-        if known.ours:
+        if known.ours and not (self._keeps_bindings and bound_node(item)):
             spec = spec | {"schedulerName": self._scheduler_name, "nodeName": None}
         return item | {"metadata": _with(item.get("metadata"), metadata), "spec": _with(item.get("spec"), spec)}
 
@@ -206,5 +210,5 @@ def _with(section: object, values: Json) -> object:
     return (section or {}) | values if section is None or isinstance(section, dict) else section
 
 
-def _stable_uid(namespace: str, name: str) -> str:
+def stable_uid(namespace: str, name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"topostream:pod/{namespace}/{name}"))

@@ -11,13 +11,14 @@ from streams.journal.player import Player, recorded_policy
 from streams.model.fields import Invalid, Json, integer, mapping, text
 from streams.model.instants import read_time
 from streams.model.pod import metadata_text
-from streams.simulation.replay import Instant
+from streams.simulation.instant import Instant
 from streams.simulation.timeline import Report
 
 
 class JournalReplay:
-    def __init__(self, records: Iterable[Record], report: Report) -> None:
-        self._records, self._report = map(_of_our_format, records), report
+    def __init__(self, records: Iterable[Record], report: Report, until: int | None = None) -> None:
+        self._records, self._report, self._until = map(_of_our_format, records), report, until
+        self.start = 0  # the time of its first snapshot
         self._player = self._from_first_snapshot()
         self.round_counters = RoundCounters()  # They stay at 0, since a journal holds each round's outcome.
 
@@ -29,6 +30,8 @@ class JournalReplay:
         instant = Instant()
         for record in self._records:
             try:
+                if self._until is not None and read_time(record.time, "time") > self._until:
+                    return
                 decisions = self._player.play(record)
             except Invalid as error:
                 self._report(record.problem(str(error)))
@@ -40,7 +43,7 @@ class JournalReplay:
                     instant.ended.append(uid)
             elif record.type in (entries.TICK, entries.PROPOSAL):
                 instant.time, instant.decisions = read_time(record.time, "time"), decisions
-                self.engine.state.changed_keys.clear()
+                instant.changed = self.engine.state.take_changed_keys()
                 yield instant
                 instant = Instant()
 
@@ -54,6 +57,7 @@ class JournalReplay:
             if record is not first:
                 self._report(first.problem(f"the journal's head is missing; it is replayed from line {record.line}"))
             try:
+                self.start = read_time(record.time, "time")
                 return Player(recorded_policy(record.entry or {}), self._rows(record.entry or {}))
             except Invalid as error:
                 raise InputError(record.problem(str(error))) from None

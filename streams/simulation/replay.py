@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,29 +17,12 @@ from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.model.volumes import Claim
 from streams.simulation.api_server import ApiServer
+from streams.simulation.instant import Instant, Overlap
 from streams.simulation.round_clock import RoundClock
-from streams.simulation.timeline import EndOfInstant, Report, instants, read_ahead
+from streams.simulation.running_times import Runners
+from streams.simulation.timeline import EndOfInstant, Report, Step, instants, read_ahead
 
 _MOST_CASCADES = 100  # a victim's replacement may preempt in its turn
-
-
-@dataclass(frozen=True, slots=True)
-class Overlap:
-    """A pod that was first seen bound, on room that we had given to others. All of them count."""
-
-    node: str
-    pod: str
-    ours: tuple[str, ...]
-
-
-@dataclass(slots=True)
-class Instant:
-    time: int = 0
-    events: int = 0
-    decisions: list[Decision] = field(default_factory=list)
-    ended: list[str] = field(default_factory=list)  # UIDs
-    overlaps: list[Overlap] = field(default_factory=list)
-    replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
 
 
 class _End(NamedTuple):
@@ -50,9 +32,10 @@ class _End(NamedTuple):
 
 
 class Replay:
-    def __init__(self, policy: Policy, report: Report) -> None:
+    def __init__(self, policy: Policy, report: Report, runners: Runners | None = None) -> None:
+        """With `runners`, pods end when those say, and not when the log does."""
         self.engine = Engine(policy)
-        self._report = report
+        self._report, self._runners = report, runners
         self._api_server = ApiServer(policy.scheduler_names[0], report)
         self._instant = Instant()
         self._arrived_bound: set[str] = set()
@@ -61,7 +44,10 @@ class Replay:
         self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
-        steps = self._steps(logs)
+        return self.follow(instants(logs, self._report))
+
+    def follow(self, timeline: Iterable[Step]) -> Iterator[Instant]:
+        steps = self._steps(self._runners.without_ends(timeline) if self._runners else timeline)
         for step in chain(read_ahead(self._before_feedback(steps)), steps):
             if not isinstance(step, _End):
                 self._apply(step)
@@ -82,16 +68,16 @@ class Replay:
     def _before_feedback(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
         """Until a decision could change what the log's later events mean, as evicting or binding a claim does."""
         policy, priorities = self.engine.policy, set()
-        for step in () if policy.descheduler.strategies else steps:
+        for step in () if policy.descheduler.strategies or self._runners else steps:
             yield step
             if isinstance(step, Pod) and policy.preemption:
                 priorities.add(step.priority)
             if len(priorities) > 1 or isinstance(step, Claim):
                 return
 
-    def _steps(self, logs: Sequence[Iterable[Record]]) -> Iterator[Event | _End]:
+    def _steps(self, timeline: Iterable[Step]) -> Iterator[Event | _End]:
         count = 0
-        for step in instants(logs, self._report):
+        for step in timeline:
             if isinstance(step, EndOfInstant):
                 yield from self._api_server.end_instant(step.time)
                 yield _End(*step, count)
@@ -103,7 +89,7 @@ class Replay:
 
     def _next_timer(self) -> int | None:
         timers = self.engine.next_timer, self._round_clock.due, self._evicted[0][0] if self._evicted else None
-        running = [timer for timer in timers if timer is not None]
+        running = [timer for timer in (*timers, self._runners.due if self._runners else None) if timer is not None]
         return min(running) if running else None
 
     def _apply(self, event: Event) -> None:
@@ -123,19 +109,37 @@ class Replay:
         self._settle(now)
         if self._round_clock.rings(now):
             self._deschedule(now)
-        self.engine.state.changed_keys.clear()
+        instant.changed = self.engine.state.take_changed_keys()
         self._instant = Instant()
         return instant
 
     def _settle(self, now: int) -> None:
         engine = self.engine
         while True:
+            if self._runners:
+                self._end_finished(self._runners, now)
             self._end_evicted(now)
             first = len(self._instant.decisions)
             while engine.busy or ((timer := engine.next_timer) is not None and timer <= now):
                 self._instant.decisions += engine.tick(now)
-            if not self._carry_out(self._instant.decisions[first:], now):
+            decisions = self._instant.decisions[first:]
+            has_effects = self._carry_out(decisions, now)
+            if not (self._run(decisions, now) or has_effects):
                 return
+
+    def _run(self, decisions: list[Decision], now: int) -> bool:
+        """Starts the running time of each pod that was placed. Whether any is over already."""
+        if not (runners := self._runners):
+            return False
+        for decision in decisions:
+            if decision.type == "reserve":
+                runners.start(self._api_server.recorded_uid(decision.uid), now)
+        return runners.due is not None and runners.due <= now
+
+    def _end_finished(self, runners: Runners, now: int) -> None:
+        for record in runners.take_ends(now):
+            for event in filter(None, (self._api_server.accept(record), *self._api_server.end_instant(now))):
+                self._apply(event)
 
     def _carry_out(self, decisions: list[Decision], now: int) -> bool:
         """Whether any of them does more than bind a pod."""
@@ -152,6 +156,8 @@ class Replay:
     def _end_evicted(self, now: int) -> None:
         while self._evicted and self._evicted[0][0] <= now:
             if entry := self.engine.state.entries.get(heapq.heappop(self._evicted)[1]):
+                if self._runners:
+                    self._runners.pause(self._api_server.recorded_uid(entry.pod.uid), now)
                 for event in self._api_server.end_evicted(entry.pod, now):
                     self._apply(event)
                     if isinstance(event, Pod):

@@ -26,6 +26,9 @@ class EndOfInstant(NamedTuple):
     following: int | None = None  # the time of the next instant, if its first event has one
 
 
+Step = Record | EndOfInstant
+
+
 class _Placed(NamedTuple):
     order: int  # where it falls among the records of other files
     time: int | None
@@ -33,7 +36,7 @@ class _Placed(NamedTuple):
     record: Record
 
 
-def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Record | EndOfInstant]:
+def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Step]:
     """Every record but TICKs, with a mark after each instant. Time never goes back."""
     merged = heapq.merge(*(read_ahead(_place(log, report)) for log in logs), key=lambda placed: placed.order)
     clock: int | None = None  # of the open instant
@@ -59,6 +62,31 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Recor
             yield record
     if is_open:
         yield EndOfInstant(clock or 0)
+
+
+def up_to(steps: Iterable[Step], time: int) -> Iterator[Step]:
+    """The instants until then, and a last one at that very time. Raises Invalid if the first is later."""
+    records: list[Record] = []
+    latest = None
+    for step in steps:
+        if not isinstance(step, EndOfInstant):
+            records.append(step)  # Without times of their own, theirs is known only at the end.
+            continue
+        if step.time > time:
+            if latest is None:
+                raise Invalid(starts_later(step.time, time))
+            break
+        yield from records
+        records, latest = [], step
+        yield step if step.following is None else step._replace(following=min(step.following, time))
+    if latest and latest.time < time:
+        if latest.following is None:
+            yield EndOfInstant(latest.time, time)  # so that timers fire on the way
+        yield EndOfInstant(time)
+
+
+def starts_later(start: int, time: int) -> str:
+    return f"the input starts at {format_time(start)}, which is after {format_time(time)}"
 
 
 def read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

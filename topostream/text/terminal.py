@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
 
 BAD_INPUT = 2
 
@@ -37,19 +38,12 @@ def fail(message: str) -> NoReturn:
 
 
 @contextmanager
-def progress(output: Console, paths: Sequence[str]) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function that adds bytes read and decisions made. Shows nothing unless on a terminal."""
+def progress(output: Console, paths: Sequence[str]) -> Iterator[Callable[[int], None]]:
+    """Gives a function that adds bytes read. Shows nothing unless on a terminal."""
     if not output.is_terminal:
-        yield lambda size, decisions: None
+        yield lambda size: None
         return
     total = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
-    columns = ("Replaying", BarColumn(), DownloadColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
+    columns = ("Replaying", BarColumn(), DownloadColumn(), TimeElapsedColumn())
     with Progress(*columns, console=output, transient=True, redirect_stdout=False) as display:
-        task, made = display.add_task("", total=total), 0
-
-        def advance(size: int, decisions: int) -> None:
-            nonlocal made
-            made += decisions
-            display.update(task, advance=size, description=f"{made:,} decisions")
-
-        yield advance
+        yield partial(display.advance, display.add_task("", total=total))

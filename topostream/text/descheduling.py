@@ -3,28 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-
+from streams.inspection.words import counted, some
 from streams.model.device_text import describe_devices
 from topostream.descheduling import Descheduling, PassedOver, PlannedMove
-from topostream.layout import counted, section, some, table
-from topostream.terminal import say
+from topostream.text.layout import Section, listed
 
 
-def show_descheduling(output: Console, result: Descheduling, rows: int) -> None:
+def descheduling_sections(result: Descheduling) -> Iterator[Section]:
     moves = [
         (move.pod, move.node or "", _place(move), plan.reason, (plan.starts or move).pod)
         for plan in result.plans
         for move in plan.moves
     ]
-    section(output, "Moves", ("pod", "from", "to", "reason", "for"), moves, len(moves), rows)
+    yield listed("Moves", ("pod", "from", "to", "reason", "for"), moves)
     starts = [(plan.starts.pod, _place(plan.starts)) for plan in result.plans if plan.starts]
-    section(output, "Then these start", ("pod", "on"), starts, len(starts), rows)
+    yield listed("Then these start", ("pod", "on"), starts)
     for title, pods in (("Still waiting", result.still_waiting), ("Staying", result.stays)):
-        reasons = _by_reason(pods)
-        section(output, title, ("pods", "why"), reasons, len(reasons), rows)
-    say(output, "Summary", "bold")
-    table(output, None, _figures(result, len(moves)))
+        yield listed(title, ("pods", "why"), _by_reason(pods))
+    yield Section("Summary", None, list(_figures(result, len(moves))))
 
 
 def _place(move: PlannedMove) -> str:

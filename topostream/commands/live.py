@@ -1,31 +1,22 @@
-"""The commands that talk to Kafka or Kubernetes. They import those clients only when they run."""
+"""The commands that run the pipeline, follow it and record it."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from connectors.kafka import messages
-from connectors.kafka.security import read_security
-from connectors.logs.problems import InputError
 from connectors.logs.reader import read_log
-from connectors.trouble import Misconfigured
+from connectors.trouble import Misconfigured, log
 from streams.model.policy import Policy
+from topostream.commands.options import KAFKA, PolicyFile, Prefix, broker_at, clear_errors, was_typed
 from topostream.inputs import check_paths
 from topostream.policy_file import load_policy, without_effect
-from topostream.terminal import console, fail, say
+from topostream.text.terminal import console, say
 
-if TYPE_CHECKING:
-    from connectors.kafka.broker import Broker
-
-_KAFKA = typer.Option("--kafka", metavar="HOST:PORT", envvar="TOPOSTREAM_KAFKA", help="Brokers, with commas between.")
-Prefix = Annotated[
-    str, typer.Option(metavar="NAME", envvar="TOPOSTREAM_PREFIX", help="Topics are NAME.pods and so on.")
-]
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: in-cluster credentials, or kubectl's.")]
 
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -40,9 +31,9 @@ class Role(StrEnum):
 
 
 def run(
-    kafka: Annotated[str, _KAFKA],
+    kafka: Annotated[str, KAFKA],
     kubeconfig: Kubeconfig = None,
-    policy: Annotated[str | None, typer.Option(metavar="FILE", help="A policy in YAML.")] = None,
+    policy: PolicyFile = None,
     prefix: Prefix = "topostream",
     role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
     simulate: Annotated[
@@ -60,11 +51,17 @@ def run(
             metavar="HOST:PORT", envvar="TOPOSTREAM_LISTEN", help="For health and metrics. Default: 127.0.0.1:9464."
         ),
     ] = None,
+    page: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", envvar="TOPOSTREAM_PAGE", help="For the page, or off. Default: 127.0.0.1:8464."
+        ),
+    ] = None,
     lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the Leases are.")] = "topostream",
     verbose: Annotated[bool, typer.Option("--verbose", help="Show the client libraries' logs too.")] = False,
 ) -> None:
     """Schedule a live cluster, through Kafka."""
-    with _clear_errors():
+    with clear_errors():
         roles = [str(each) for each in Role if not role or each in role]
         if simulate:
             roles = _simulated(roles, simulate, kubeconfig)
@@ -75,9 +72,10 @@ def run(
         chosen = load_policy(policy) if policy else Policy()
         if ignored := without_effect(chosen):
             say(console(stderr=True), f"warning: not acted on by this release: {', '.join(ignored)}", "yellow")
-        broker = _broker(kafka, prefix)
+        broker = broker_at(kafka, prefix)
 
         from streams.agents.worker import Worker, WorkerSettings
+        from topostream.pipeline import beside_its_page
         from topostream.service import serve
 
         settings = WorkerSettings(
@@ -90,11 +88,12 @@ def run(
             simulate=simulate or (),
             speed=speed,
         )
-        serve(Worker(broker, settings).run(), verbose)
+        worker = Worker(broker, settings)
+        serve(worker.run() if page == "off" else beside_its_page(worker.run, broker, page), verbose)
 
 
 def tail(
-    kafka: Annotated[str, _KAFKA],
+    kafka: Annotated[str, KAFKA],
     topic: Annotated[str, typer.Argument(metavar="[TOPIC]", help=", ".join(messages.TOPICS))] = messages.DECISIONS,
     prefix: Prefix = "topostream",
     last: Annotated[int, typer.Option(min=0, metavar="N", help="Start with this many earlier records.")] = 10,
@@ -103,8 +102,8 @@ def tail(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
     """Print decisions, or another topic, as they come."""
-    with _clear_errors():
-        broker = _broker(kafka, prefix)
+    with clear_errors():
+        broker = broker_at(kafka, prefix)
         if (short := broker.short_name(topic)) not in messages.TOPICS:
             raise Misconfigured(f"the topic must be one of {', '.join(messages.TOPICS)}")
 
@@ -116,26 +115,26 @@ def tail(
 
 def record(
     out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it; - is stdout.")],
-    kafka: Annotated[str | None, _KAFKA] = None,
+    kafka: Annotated[str | None, KAFKA] = None,
     kubeconfig: Annotated[str | None, typer.Option(metavar="FILE", help="Record this cluster instead.")] = None,
     prefix: Prefix = "topostream",
     seconds: Annotated[float | None, typer.Option(min=0, metavar="N", help="Stop recording a cluster then.")] = None,
 ) -> None:
     """Save the journal from Kafka; or, given a kubeconfig, record a cluster to an event log."""
-    with _clear_errors():
+    with clear_errors():
         if not kafka and not kubeconfig:
             raise Misconfigured("give --kafka to save the journal, or --kubeconfig to record a cluster")
-        if kubeconfig and kafka not in (None, os.environ.get("TOPOSTREAM_KAFKA")):
+        if kubeconfig and was_typed(kafka):
             raise Misconfigured("give --kafka or --kubeconfig, not both")
         check_paths([kubeconfig] if kubeconfig else [], out)
 
         from topostream import recording
         from topostream.service import serve
 
-        if kafka and not kubeconfig:
-            serve(recording.record_journal(_broker(kafka, prefix), out))
-        else:
+        if kubeconfig or not kafka:
             serve(recording.record_cluster(kubeconfig, out, seconds))
+        elif saved := serve(recording.record_journal(broker_at(kafka, prefix), out)):
+            log.info("saved %d journal entries to %s", saved, out)
 
 
 def _simulated(roles: list[str], logs: list[str], kubeconfig: str | None) -> list[str]:
@@ -146,21 +145,3 @@ def _simulated(roles: list[str], logs: list[str], kubeconfig: str | None) -> lis
             next(records, None)  # An unreadable file is refused before any topic is touched.
     agents = [role for role in roles if role not in (Role.CONNECTORS, Role.BINDER)]
     return [*agents, "simulator"] if Role.CONNECTORS in roles else agents
-
-
-def _broker(kafka: str, prefix: str) -> "Broker":
-    from connectors.kafka.broker import Broker
-
-    return Broker(kafka, prefix, read_security(os.environ))
-
-
-@contextmanager
-def _clear_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, Misconfigured) as error:
-        fail(str(error))
-    except BrokenPipeError:
-        raise  # The reader has what it wanted; Typer exits quietly.
-    except OSError as error:
-        fail(str(error))

@@ -3,38 +3,40 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-
+from connectors.logs.problems import Problem
+from streams.inspection.words import counted, describe_seconds, some
 from streams.model.decision import Decision
 from streams.model.device_text import describe_devices
-from topostream.layout import counted, section, some, table
 from topostream.summary import Summary
-from topostream.terminal import say
+from topostream.text.layout import Section, listed
 
 
-def show_summary(output: Console, summary: Summary, placements: Sequence[Decision], rows: int) -> None:
-    """Lists are cut to `rows` lines; `placements` are the first reserves."""
+def summary_sections(summary: Summary, placements: Sequence[Decision]) -> Iterator[Section]:
+    """`placements` are the first reserves."""
     placed = [
         (each.pod, each.node or "", describe_devices(each.devices) or "-", each.alignment or "") for each in placements
     ]
-    section(output, "Placed", ("pod", "node", "devices", "alignment"), placed, summary.placed, rows)
+    yield Section("Placed", ("pod", "node", "devices", "alignment"), placed, summary.placed)
 
     by_message = defaultdict(list)
     for waiting in summary.waiting_pods:
         by_message[waiting.message].append(waiting.pod)
     reasons = [(some(pods), message) for message, pods in sorted(by_message.items(), key=lambda item: -len(item[1]))]
-    section(output, "Waiting", ("pods", "why"), reasons, len(reasons), rows)
+    yield listed("Waiting", ("pods", "why"), reasons)
 
     fences = [(each.node, each.fenced, each.pod) for each in summary.fences]
-    title = "Fenced, because what these pods hold cannot be read"
-    section(output, title, ("node", "closed", "pod"), fences, len(fences), rows)
+    yield listed("Fenced, because what these pods hold cannot be read", ("node", "closed", "pod"), fences)
 
     overlaps = [(each.node, each.pod, some(each.ours)) for each in summary.overlaps]
     title = "Overlaps: pods first seen bound on room that we had given out (both count)"
-    section(output, title, ("node", "pod", "overlaps"), overlaps, summary.overlap_count, rows)
+    yield Section(title, ("node", "pod", "overlaps"), overlaps, summary.overlap_count)
 
-    say(output, "Summary", "bold")
-    table(output, None, _figures(summary))
+    yield Section("Summary", None, list(_figures(summary)))
+
+
+def bad_input(count: int, problems: Sequence[Problem]) -> Iterator[tuple[str, str]]:
+    if count:
+        yield "Bad input", f"{counted(count, 'problem')}; the first is {problems[0]}"
 
 
 def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -56,7 +58,7 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Alignment", ", ".join(f"{count:,} {level}" for level, count in summary.alignment.items())
     if waits.delayed:
         figures = {"median": waits.p50_seconds, "p95": waits.p95_seconds, "longest": waits.max_seconds}
-        spread = ", ".join(f"{label} {_duration(seconds)}" for label, seconds in figures.items())
+        spread = ", ".join(f"{label} {describe_seconds(seconds)}" for label, seconds in figures.items())
         yield "Waits", f"{waits.delayed:,} of the placed pods waited; over all, {spread}"
     elif summary.placed:
         yield "Waits", "no placed pod waited"
@@ -68,14 +70,6 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Well-planned", f"the label promised more than was free {counted(broken, 'time')}"
     if summary.skipped:
         yield "Skipped", ", ".join(f"{count:,} {kind}" for kind, count in summary.skipped.items())
-    if summary.problem_count:
-        yield "Bad input", f"{counted(summary.problem_count, 'problem')}; the first is {summary.problems[0]}"
+    yield from bad_input(summary.problem_count, summary.problems)
     if summary.policy_without_effect:
         yield "Policy", f"not acted on by this release: {', '.join(summary.policy_without_effect)}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.3g}s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -1,0 +1,89 @@
+"""A run that can be looked at as it was at any time, and just before each reserve."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+
+from streams.allocation.engine import Engine
+from streams.allocation.entry import Entry
+from streams.inspection.choice import as_decided
+from streams.inspection.explainer import explain, full_name_of
+from streams.inspection.explanation import Explanation
+from streams.inspection.history import History, Rewinder
+from streams.model.instants import format_time
+
+
+@dataclass(slots=True)
+class _Life:
+    uid: str
+    began: int
+    ended: int | None = None
+    last_seen: int = 0  # the position before its end
+
+
+class Archive:
+    def __init__(self, current: Callable[[], Engine], only: str | None = None) -> None:
+        """`current` gives the engine that runs. With `only`, a pod's name, it can explain just that, at the end."""
+        self.times: list[int] = []
+        self._current, self._only = current, only and only.rpartition("/")[2]
+        self._history = History(current())
+        self._present, self._past = Rewinder(self._history), Rewinder(self._history)
+        self._positions: list[int] = []  # one for each time
+        self._lives: dict[str, list[_Life]] = {}  # by name
+        self._living: dict[str, _Life] = {}  # by UID
+        self._reserves: dict[str, int] = {}  # the position before each, by decision
+        self._needed = 0  # the latest position that a life or a reserve refers to
+        self._arrivals = list(current().state.entries)  # the UIDs of pods that may be new
+        current().state.before_reserve = self._before_reserve
+
+    def add(self, now: int, changed: Collection[str], ended: Iterable[str]) -> None:
+        """To be called after each instant."""
+        engine = self._current()
+        self._note(engine, changed)
+        for uid in ended:
+            if life := self._living.pop(uid, None):
+                life.ended, life.last_seen = now, self._positions[-1]
+                self._needed = max(self._needed, life.last_seen)
+        for uid in sorted(self._arrivals):
+            if uid not in self._living and (entry := engine.state.entries.get(uid)):
+                lives = self._lives.setdefault(entry.pod.full_name, [])  # Other names serve as suggestions.
+                if self._is_kept(entry):
+                    self._living[uid] = _Life(uid, now)
+                    lives.append(self._living[uid])
+        self._arrivals = []
+        if self._only:
+            self.times, self._positions = [now], [self._history.move_mark(self._needed)]
+        else:
+            self.times.append(now)
+            self._positions.append(self._history.mark())
+
+    def at(self, time: int) -> Engine:
+        """It is good until the next call."""
+        return self._present.to(self._positions[max(0, bisect_right(self.times, time) - 1)])
+
+    def explain(self, asked: str, time: int) -> Explanation:
+        """About the latest pod of that name to have come by then. Raises NoSuchPod."""
+        known = {name for name, lives in self._lives.items() if not lives or lives[0].began <= time}
+        life = [each for each in self._lives[full_name_of(asked, known)] if each.began <= time][-1]
+        ended = life.ended if life.ended is not None and life.ended <= time else None
+        engine = self.at(time) if ended is None else self._past.to(life.last_seen)
+        entry, now = engine.state.entries[life.uid], time if ended is None else ended
+        if not entry.grant or (before := self._reserves.get(entry.decision)) is None:
+            found = explain(engine, entry, now)
+        else:
+            placement = as_decided(self._past.to(before), entry)
+            found = explain(engine if ended is None else self._past.to(life.last_seen), entry, now, placement)
+        return found if ended is None else replace(found, ended=format_time(ended))
+
+    def _is_kept(self, entry: Entry) -> bool:
+        return not self._only or entry.pod.name == self._only
+
+    def _note(self, engine: Engine, keys: Collection[str]) -> None:
+        self._history.note(engine, keys)
+        self._arrivals += (key.removeprefix("pod/") for key in keys if key.startswith("pod/"))
+
+    def _before_reserve(self, entry: Entry, decision: str) -> None:
+        if self._is_kept(entry):
+            engine = self._current()
+            self._note(engine, engine.state.take_changed_keys())
+            self._needed = self._reserves[decision] = self._history.mark()

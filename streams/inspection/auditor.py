@@ -1,0 +1,93 @@
+"""Follows a cluster, and keeps what was wrong with it and for how long."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from streams.allocation.engine import Engine
+from streams.inspection.checks import KINDS, Flaw, flaws_on
+from streams.inspection.stranded import MOST_SHAPES, asks_for_gpus, stranded_gpus
+from streams.model.device_request import DeviceRequest
+from streams.model.instants import format_time
+from streams.model.pod import Pod, Shape
+
+_MOST_KNOWN_SHAPES = 4096
+_MOST_JOINT_REQUESTS = 32
+
+_Key = tuple[str, str]  # a flaw's kind and subject
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    kind: str
+    node: str
+    pods: tuple[str, ...]
+    devices: tuple[str, ...]
+    message: str
+    since: str  # when it was first seen
+    until: str | None  # None if it lasts to the end
+
+
+class Auditor:
+    def __init__(self, engine: Engine) -> None:
+        self.open_counts: Counter[str] = Counter()  # by kind
+        self.stranded_gpus = 0
+        self._engine, self._version = engine, 0
+        self._findings: dict[tuple[str, _Key], Finding] = {}  # by node too
+        self._open: dict[str, set[_Key]] = {}  # by node
+        self._shapes: Counter[Shape] = Counter()
+        self._samples: dict[Shape, Pod] = {}
+        self._joint: list[DeviceRequest] = []
+
+    def add(self, now: int, changed: Collection[str]) -> None:
+        """To be called after each instant, with the keys of the rows that changed."""
+        engine, table = self._engine, self._engine.fitter.table
+        for key in sorted(changed):
+            if key.startswith("pod/") and (entry := engine.state.entries.get(key.removeprefix("pod/"))):
+                self._learn(entry.pod)
+        table.catch_up()
+        (stale,), self._version = (table.versions > self._version).nonzero(), table.version
+        for account in (table.accounts[slot] for slot in stale.tolist()):
+            self._update(account.row.name, flaws_on(account, engine.placer, self._joint), now)
+        if any(key.startswith("node/") for key in changed):
+            for node in self._open.keys() - table.slots.keys():
+                self._update(node, (), now)
+
+    def finish(self, now: int) -> list[Finding]:
+        """By kind; within each, those that last come first."""
+        samples = [self._samples[shape] for shape, _ in self._shapes.most_common(MOST_SHAPES)]
+        findings = list(self._findings.values())
+        for node, flaw in stranded_gpus(self._engine, samples):
+            findings.append(_finding(node, flaw, format_time(now)))
+            self.stranded_gpus += flaw.gpus
+        return sorted(findings, key=lambda each: (KINDS.index(each.kind), bool(each.until), each.node, each.pods))
+
+    def _learn(self, pod: Pod) -> None:
+        if not asks_for_gpus(pod) or (pod.shape not in self._samples and len(self._samples) >= _MOST_KNOWN_SHAPES):
+            return
+        self._shapes[pod.shape] += 1
+        self._samples.setdefault(pod.shape, pod)
+        request = pod.shape.demand.devices
+        assert request
+        is_joint = len(request.joint) > 1 and request.asks[0].whole
+        if is_joint and request not in self._joint and len(self._joint) < _MOST_JOINT_REQUESTS:
+            self._joint.append(request)
+            self._version = 0  # Each label must be held against it.
+
+    def _update(self, node: str, flaws: Iterable[Flaw], now: int) -> None:
+        before, present = self._open.pop(node, set()), {(flaw.kind, flaw.subject): flaw for flaw in flaws}
+        for key in before - present.keys():
+            self._findings[node, key] = replace(self._findings[node, key], until=format_time(now))
+        for key, flaw in present.items():
+            earlier = self._findings.get((node, key))
+            self._findings[node, key] = _finding(node, flaw, earlier.since if earlier else format_time(now))
+        self.open_counts.subtract(kind for kind, _ in before)
+        self.open_counts.update(kind for kind, _ in present)
+        if present:
+            self._open[node] = set(present)
+
+
+def _finding(node: str, flaw: Flaw, since: str) -> Finding:
+    return Finding(
+        kind=flaw.kind, node=node, pods=flaw.pods, devices=flaw.devices, message=flaw.message, since=since, until=None
+    )

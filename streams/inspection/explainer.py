@@ -1,0 +1,107 @@
+"""Explains one pod, by asking the engine what it would do with it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from difflib import get_close_matches
+
+from streams.allocation import causes
+from streams.allocation.engine import Engine
+from streams.allocation.entry import Entry
+from streams.allocation.grant import Grant
+from streams.allocation.party import party_of
+from streams.inspection.choice import as_it_stands
+from streams.inspection.explanation import Explanation, Placement, Remedy
+from streams.inspection.misses import nearest_misses
+from streams.inspection.remedies import Remedies, own_room_lifted
+from streams.inspection.words import describe_demand, describe_grant, some
+from streams.model.fields import shown
+from streams.model.instants import SECOND, format_time
+
+_MOST_COMPARED = 2000
+
+
+class NoSuchPod(LookupError):
+    """Its message says which names come close."""
+
+
+def full_name_of(asked: str, known: Collection[str]) -> str:
+    """A name without a namespace will do where it means one pod."""
+    if asked in known:
+        return asked
+    namesakes = sorted(name for name in known if name.partition("/")[2] == asked.rpartition("/")[2])
+    if "/" not in asked and len(namesakes) == 1:
+        return namesakes[0]
+    if "/" not in asked and namesakes:
+        raise NoSuchPod(f"{shown(asked)} is in several namespaces; give one of {some(namesakes)}")
+    initial = asked.rpartition("/")[2][:1]
+    similar = sorted(known, key=lambda name: not name.partition("/")[2].startswith(initial))[:_MOST_COMPARED]
+    close = namesakes or get_close_matches(asked[:320], similar, n=1)
+    raise NoSuchPod(
+        f"no pod {shown(asked)} was seen pending or running" + (f"; did you mean {some(close)}?" if close else "")
+    )
+
+
+def entry_named(engine: Engine, asked: str) -> Entry:
+    """Of two with one name, the newer."""
+    entries = sorted(engine.state.entries.values(), key=lambda entry: (entry.pod.created, entry.pod.uid))
+    by_name = {entry.pod.full_name: entry for entry in entries}
+    return by_name[full_name_of(asked, by_name)]
+
+
+def status_of(engine: Engine, entry: Entry) -> tuple[str, str, dict[str, int]]:
+    """The status, the message and the rejections of a pod that is on no node."""
+    pod = entry.pod
+    if pod.terminating:
+        return "terminating", "It is being deleted, so it is not scheduled.", {}
+    if not engine.state.is_ours(pod):
+        ours = " or ".join(engine.policy.scheduler_names)
+        return "not-ours", f"Its schedulerName is {pod.scheduler or 'not set'}; topostream takes only {ours}.", {}
+    if pod.gated:
+        return "gated", "It has scheduling gates, and is not tried until their owner removes them.", {}
+    if (retry_at := entry.failures.retry_at) is not None:
+        message = f"Its bind on {entry.failures.nodes[-1]} failed, and it is tried again at {format_time(retry_at)}."
+        return "backing-off", message + " The pod's Events have the API server's words.", {}
+    if isinstance(answer := engine.try_pod(pod), Grant):
+        return "fits", f"It fits now, and topostream would place it on {describe_grant(answer)}.", {}
+    return "waiting", *answer
+
+
+def explain(engine: Engine, entry: Entry, now: int, placement: Placement | None = None) -> Explanation:
+    """`placement` is the account of our choice, if its moment could be looked at."""
+    pod = entry.pod
+    until = entry.reserved_at if entry.grant else None if pod.node else now
+    known = Explanation(
+        pod=pod.full_name,
+        uid=pod.uid,
+        time=format_time(now),
+        status="placed",
+        message="",
+        asks=describe_demand(pod.shape.demand),
+        priority=pod.priority,
+        gang=pod.gang and pod.gang.name,
+        waited_seconds=None if until is None else max(0, until - pod.created) // SECOND,
+    )
+    if not entry.resident():
+        return _unplaced(engine, entry, now, known)
+    placement = placement or as_it_stands(engine, entry)
+    notes = [f"The pod cannot be read: {pod.fault}."] if pod.fault else []
+    notes += ["It is being evicted."] if engine.state.is_victim(pod.uid) else []
+    return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))
+
+
+def _unplaced(engine: Engine, entry: Entry, now: int, known: Explanation) -> Explanation:
+    status, message, rejections = status_of(engine, entry)
+    known, state, pod = replace(known, status=status, message=message, rejections=rejections), engine.state, entry.pod
+    if status == "not-ours":
+        advice = f"Create it with schedulerName: {engine.policy.scheduler_names[0]}, or ask its own scheduler."
+        return replace(known, remedies=(Remedy("fix", advice),))
+    if status != "waiting":
+        return known
+    party, answer = party_of(entry, state), engine.try_pod(pod)
+    assert not isinstance(answer, Grant)
+    remedies = Remedies(engine, party, pod, now)
+    known = replace(known, remedies=tuple(remedies.find(answer)), notes=tuple(remedies.notes))
+    if causes.HELD_ROOM in rejections or engine.answers.objection(party) or engine.fitter.objection(pod):
+        return known
+    with own_room_lifted(party, state):
+        return replace(known, misses=nearest_misses(pod, engine.fitter))

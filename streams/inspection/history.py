@@ -1,0 +1,105 @@
+"""The past states of an engine, kept as the rows that changed, and a second engine that is set to any of them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from streams.allocation.engine import Engine
+from streams.allocation.rows import ENGINE_KEY, all_keys, apply_rows, row_of
+from streams.allocation.state import State
+from streams.topology.row import NodeRow
+
+_POLICY = "policy"
+
+
+class History:
+    """A position is the number of steps that lead to it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._latest: dict[str, Any] = {}
+        self._steps: list[dict[str, tuple[Any, Any]]] = [{}]  # each row before and after; the last step is open
+        self.note(engine, all_keys(engine.state))
+
+    def note(self, engine: Engine, keys: Iterable[str]) -> None:
+        self._set(_POLICY, engine.policy)
+        for key in keys:
+            if key != ENGINE_KEY:
+                self._set(key, _value(engine.state, key))
+
+    def mark(self) -> int:
+        """The position of the state as it was last noted."""
+        if self._steps[-1]:
+            self._steps.append({})
+        return len(self._steps) - 1
+
+    def move_mark(self, needed: int) -> int:
+        """Like `mark`, for one who will ask for no earlier position after `needed`. Memory then follows the cluster."""
+        if len(self._steps) - 1 > needed:
+            for key, (before, after) in self._steps.pop().items():
+                _merge(self._steps[-1], key, before, after)
+        return self.mark()
+
+    def rows_at(self, position: int) -> dict[str, Any]:
+        return self._latest | self.changes(len(self._steps), position)
+
+    def changes(self, start: int, end: int) -> dict[str, Any]:
+        """The rows that lead from one position to another. None deletes a row."""
+        if start <= end:
+            return {key: after for step in self._steps[start:end] for key, (_, after) in step.items()}
+        return {key: before for step in reversed(self._steps[end:start]) for key, (before, _) in step.items()}
+
+    def _set(self, key: str, value: object) -> None:
+        if value is (old := self._latest.get(key)):
+            return
+        if value is None:
+            del self._latest[key]
+        else:
+            self._latest[key] = value
+        _merge(self._steps[-1], key, old, value)
+
+
+def _merge(step: dict[str, tuple[Any, Any]], key: str, before: object, after: object) -> None:
+    before, _ = step.pop(key, (before, None))
+    if before is not after:
+        step[key] = before, after
+
+
+class Rewinder:
+    """Its engine is for questions alone, and is good until the next call."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._engine: Engine | None = None
+        self._position = 0
+
+    def to(self, position: int) -> Engine:
+        engine = self._engine
+        rows = self._history.changes(self._position, position) if engine else {}
+        if not engine or _POLICY in rows:
+            rows = self._history.rows_at(position)
+            engine = self._engine = Engine(rows[_POLICY])
+        self._position = position
+        _load(engine.state, rows)
+        return engine
+
+
+def _value(state: State, key: str) -> object:
+    """Pods and nodes never change in place, so they are kept as they are, and need not be parsed again."""
+    table, _, name = key.partition("/")
+    if table == "pod":
+        return state.entries.get(name)
+    if table == "node":
+        account = state.ledger.accounts.get(name)
+        return account.row if account and account.row.node else None
+    return row_of(state, key)
+
+
+def _load(state: State, rows: dict[str, Any]) -> None:
+    apply_rows(state, {key: row for key, row in rows.items() if not key.startswith(("pod/", "node/", _POLICY))})
+    for key, value in rows.items():
+        table, _, name = key.partition("/")
+        if table == "node":
+            state.set_node(value or NodeRow(name))
+        elif table == "pod" and value is not state.entries.get(name):
+            state.set_entry(value) if value else state.drop_entry(name)
+    state.changed_keys.clear()
+    state.gangs.changed.clear()

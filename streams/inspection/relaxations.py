@@ -1,0 +1,147 @@
+"""Ways in which a pod could ask for less. They are only candidates; the engine says which would do."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from streams.allocation import capacity, causes
+from streams.allocation.fitter import Fitter
+from streams.inspection.misses import FITS, nodes_by_cause
+from streams.inspection.words import describe_demand
+from streams.model import names
+from streams.model.device_request import read_device_request
+from streams.model.fields import Invalid, dig, texts
+from streams.model.node_rules import Toleration
+from streams.model.pod import Pod
+from streams.model.quantity import format_amount
+from streams.model.resources import Totals
+
+_MOST_SIZES = 8
+_MOST_TAINTS = 8
+
+
+class Relaxation(NamedTuple):
+    advice: str
+    change: dict[str, Any]
+    apply: Callable[[Pod], Pod]
+
+
+def fewer_demands(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+    """Each drops one demand."""
+
+    def dropping(demand: str, apply: Callable[[Pod], Pod]) -> Relaxation:
+        return Relaxation(f"Drop its {demand}", {"drop": demand}, apply)
+
+    def without(relation: str) -> Callable[[Pod], Pod]:
+        emptied: dict[str, Any] = {relation: ()}
+        return lambda each: replace(each, relations=each.relations and each.relations._replace(**emptied))
+
+    yield dropping("nodeSelector", lambda each: _with_rules(each, selector=()))
+    yield dropping("nodeAffinity", lambda each: _with_rules(each, required=None))
+    yield dropping("podAffinity", without("affinity"))
+    yield dropping("podAntiAffinity", without("anti_affinity"))
+    yield dropping("topologySpreadConstraints", without("spread"))
+    yield dropping("volume claims", lambda each: replace(each, mounts=()))
+    yield dropping("hostPort", lambda each: _with_demand(each, ports=()))
+    yield dropping("SamePCIe scope", lambda each: _with_request(each, same_pcie=False))
+    yield dropping("gpu-partition-spec", lambda each: _with_request(each, partition=None))
+    yield dropping("requiredTopologyScope", lambda each: _with_asks(each, scope=""))
+    yield dropping("device selector", lambda each: _with_asks(each, selector=()))
+    yield from _tolerations(pod, fitter)
+
+
+def _tolerations(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+    refused, keys = fitter.placer.admission(pod.shape).refused, dict[str, set[str]]()
+    for taint in (taint for taints in fitter.table.by_taints for taint in taints):
+        if (cause := causes.untolerated(taint)) in refused:
+            keys.setdefault(cause, set()).add(taint.key)
+
+    def tolerating(added: list[str]) -> Callable[[Pod], Pod]:
+        more = tuple(Toleration(key, None, "") for key in added)
+        return lambda each: _with_rules(each, tolerations=each.shape.rules.tolerations + more)
+
+    for cause in sorted(keys)[:_MOST_TAINTS]:
+        listed = sorted(keys[cause])
+        advice = {"cordoned": "Uncordon the node", "not ready": "Bring back the node that is not ready"}
+        yield Relaxation(advice.get(cause, f"Tolerate the taint {listed[0]}"), {"tolerate": listed}, tolerating(listed))
+
+
+def less_of_the_host(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+    """As much CPU, memory and the like as the best node has that would take the rest of its request."""
+    totals = pod.shape.demand.totals
+    host = {name: amount for name, amount in totals if name != "pods" and name not in names.TYPE_OF_RESOURCE}
+    stripped = _with_demand(pod, totals=tuple(pair for pair in totals if pair[0] not in host))
+    if not host or (nodes := nodes_by_cause(stripped, fitter).get(FITS)) is None:
+        return
+    free = dict(zip(dict(totals), (each for each, _ in fitter.placer.totals_free(pod.shape.demand)), strict=True))
+    parts = np.minimum.reduce([np.minimum(free[name], amount) / amount for name, amount in host.items()]) * nodes
+    slot = fitter.table.by_name[parts[fitter.table.by_name].argmax()]
+    if 0 < parts[slot] < 1:
+        lowered = {name: int(free[name][slot]) for name, amount in host.items() if free[name][slot] < amount}
+        spelled = " and ".join(f"{name} {format_amount(name, amount)}" for name, amount in lowered.items())
+        yield _resized(pod, tuple((dict(totals) | lowered).items()), f"Ask for {spelled}")
+
+
+def less_of_the_gpus(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+    """From the largest that a node has free: with the rest of its request as it is, and then cut in proportion."""
+    demand = pod.shape.demand
+    if not (gpu := demand.devices and demand.devices.gpu) or not gpu.number:
+        return
+    nodes = fitter.table.capacity.of(fitter.placer.admission(pod.shape).slots)
+    free, asked = (nodes[capacity.SHARES], gpu.share) if gpu.share else (nodes[capacity.BYTES], gpu.memory)
+    if gpu.number > 1:
+        most = int(np.maximum((free >= asked).sum(axis=0), nodes[capacity.IDLE_GPUS]).max(initial=0))
+        parts = [Fraction(count, gpu.number) for count in range(min(most, gpu.number - 1), 0, -1)]
+    else:
+        parts = [Fraction(each, asked) for each in np.unique(free)[::-1].tolist() if 0 < each < asked and not gpu.whole]
+    for part in parts[:_MOST_SIZES]:
+        for all_of_it in (False, True) if gpu.number > 1 else (False,):
+            totals = tuple((name, _cut(name, amount, part, all_of_it)) for name, amount in demand.totals)
+            try:
+                yield _resized(pod, totals, "")
+            except Invalid:
+                continue
+
+
+def _cut(name: str, amount: int, part: Fraction, all_of_it: bool) -> int:
+    kind = names.TYPE_OF_RESOURCE.get(name)
+    if kind == names.GPU or (all_of_it and not kind):
+        return ceil(amount * part)
+    return 100 * ceil(amount * part / 100) if all_of_it and amount > 100 else amount
+
+
+def _resized(pod: Pod, totals: Totals, advice: str) -> Relaxation:
+    annotations = texts(dig(orjson.loads(pod.source), "metadata", "annotations"), "annotations")
+    smaller = _with_demand(pod, totals=totals, devices=read_device_request(totals, annotations))
+    changed = {
+        name: format_amount(name, amount) for name, amount in totals if (name, amount) not in pod.shape.demand.totals
+    }
+    advice = advice or f"Ask for {describe_demand(smaller.shape.demand)}"
+    return Relaxation(
+        advice,
+        {"requests": changed},
+        lambda each: replace(each, shape=smaller.shape) if each.shape == pod.shape else each,
+    )
+
+
+def _with_rules(pod: Pod, **changes: Any) -> Pod:
+    return replace(pod, shape=pod.shape._replace(rules=pod.shape.rules._replace(**changes)))
+
+
+def _with_demand(pod: Pod, **changes: Any) -> Pod:
+    return replace(pod, shape=pod.shape._replace(demand=pod.shape.demand._replace(**changes)))
+
+
+def _with_request(pod: Pod, **changes: Any) -> Pod:
+    request = pod.shape.demand.devices
+    return _with_demand(pod, devices=request._replace(**changes)) if request else pod
+
+
+def _with_asks(pod: Pod, **changes: Any) -> Pod:
+    request = pod.shape.demand.devices
+    return _with_request(pod, asks=tuple(ask._replace(**changes) for ask in request.asks)) if request else pod

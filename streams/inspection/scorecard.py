@@ -1,0 +1,69 @@
+"""Measures how the pods of a run fared. It reads only the engine's state, so a recorded run is measured alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from streams.allocation.engine import Engine
+from streams.descheduler.standing import alignment_name, units_held
+from streams.inspection.words import counted
+from streams.model.pod import Pod
+
+
+@dataclass(slots=True)
+class Wait:
+    size: tuple[int, str]  # for sorting, and in words
+    length: int = 0
+    since: int | None = None  # while it waits
+    started: bool = False
+
+
+class Scorecard:
+    def __init__(self) -> None:
+        self.alignment: Counter[str] = Counter()
+        self._waits: list[Wait] = []
+        self._living: dict[str, Wait | None] = {}  # by UID; None if it was first seen bound
+        self._placed: set[str] = set()
+        self._by_name: dict[str, Wait | None] = {}
+
+    def add(self, engine: Engine, now: int, changed: Collection[str], replacements: Collection[str]) -> None:
+        state = engine.state
+        uids = (key.removeprefix("pod/") for key in changed if key.startswith("pod/"))
+        for uid in sorted(uids, key=lambda uid: (uid in state.entries, uid)):  # a victim before its replacement
+            entry, resident = state.entries.get(uid), state.ledger.residents.get(uid)
+            if entry and uid not in self._living:
+                self._arrive(entry.pod, uid in replacements)
+            if wait := self._living.get(uid):
+                is_waiting = bool(entry and not (resident or entry.pod.gated or entry.pod.terminating))
+                wait.length += 0 if wait.since is None else now - wait.since
+                wait.since, wait.started = now if is_waiting else None, wait.started or bool(resident)
+            if resident and uid not in self._placed:
+                self._placed.add(uid)
+                row = state.ledger.accounts[resident.node].row
+                if level := alignment_name(resident, units_held(resident, row)):
+                    self.alignment[level] += 1
+            if not entry:
+                self._living.pop(uid, None)
+                self._placed.discard(uid)
+
+    def waits_by_size(self, end: int) -> dict[str, list[tuple[int, bool]]]:
+        """Each pod's wait, and whether it started. One that still waits counts until the end."""
+        found = defaultdict(list)
+        for wait in sorted(self._waits, key=lambda wait: wait.size):
+            found[wait.size[1]].append((wait.length + (0 if wait.since is None else end - wait.since), wait.started))
+        return found
+
+    def _arrive(self, pod: Pod, is_replacement: bool) -> None:
+        """A replacement's wait adds to that of the pod which it replaces."""
+        wait = self._by_name.get(pod.full_name) if is_replacement else None
+        if not wait and not pod.node and not is_replacement:
+            self._waits.append(wait := Wait(_size(pod)))
+        self._living[pod.uid] = self._by_name[pod.full_name] = wait
+
+
+def _size(pod: Pod) -> tuple[int, str]:
+    gpu = pod.shape.demand.devices.gpu if pod.shape.demand.devices else None
+    if not gpu:
+        return -1, "no GPU"
+    number = gpu.number or 1
+    return (number, counted(number, "GPU")) if gpu.whole else (0, "shared GPU")

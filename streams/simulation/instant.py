@@ -1,0 +1,25 @@
+"""What one instant of a log came to."""
+
+from dataclasses import dataclass, field
+
+from streams.model.decision import Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    """A pod that was first seen bound, on room that we had given to others. All of them count."""
+
+    node: str
+    pod: str
+    ours: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Instant:
+    time: int = 0
+    events: int = 0
+    decisions: list[Decision] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)  # UIDs
+    overlaps: list[Overlap] = field(default_factory=list)
+    replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
+    changed: set[str] = field(default_factory=set)  # the keys of rows

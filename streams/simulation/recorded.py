@@ -1,0 +1,37 @@
+"""Follows a log as it happened: the bindings are the recorded ones, whoever made them, and nothing is decided."""
+
+from collections.abc import Iterable, Iterator
+
+from streams.allocation.engine import Engine
+from streams.allocation.intake import Event
+from streams.model.events import PodEnded
+from streams.model.policy import Policy
+from streams.simulation.api_server import ApiServer
+from streams.simulation.instant import Instant
+from streams.simulation.timeline import EndOfInstant, Report, Step
+
+
+class Recorded:
+    def __init__(self, policy: Policy, report: Report) -> None:
+        self.engine = Engine(policy)
+        self._api_server = ApiServer(policy.scheduler_names[0], report, keeps_bindings=True)
+
+    def follow(self, timeline: Iterable[Step]) -> Iterator[Instant]:
+        instant = Instant()
+        for step in timeline:
+            if not isinstance(step, EndOfInstant):
+                instant.events += 1
+                if event := self._api_server.accept(step):
+                    self._apply(event, instant)
+                continue
+            for event in self._api_server.end_instant(step.time):
+                self._apply(event, instant)
+            self.engine.observe(step.time)
+            instant.time, instant.changed = step.time, self.engine.state.take_changed_keys()
+            yield instant
+            instant = Instant()
+
+    def _apply(self, event: Event, instant: Instant) -> None:
+        if isinstance(event, PodEnded):
+            instant.ended.append(event.uid)
+        self.engine.apply(event)

@@ -1,0 +1,17 @@
+"""Makes the device pods that a log finds bound pending again, so that a policy can place a whole dump."""
+
+from collections.abc import Iterable, Iterator
+
+from connectors.logs.records import Record
+from streams.model.pod import bound_node, read_pod
+from streams.simulation.timeline import Step
+
+
+def unbound(timeline: Iterable[Step]) -> Iterator[Step]:
+    for step in timeline:
+        if isinstance(step, Record) and step.item["kind"] == "Pod" and bound_node(step.item):
+            pod = read_pod(step.item)
+            is_pinned = pod.tenure.static or pod.tenure.controller_kind == "DaemonSet" or pod.reservation
+            if pod.shape.demand.devices and not (pod.shape.unsupported or is_pinned or pod.terminating):
+                step = step._replace(item=step.item | {"spec": step.item["spec"] | {"nodeName": None}})
+        yield step

@@ -1,0 +1,77 @@
+"""What was wrong with the bindings that a log records."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from connectors.logs.problems import Problem
+from streams.inspection.auditor import Auditor, Finding
+from streams.inspection.checks import FAULTS, KINDS, MISALIGNED
+from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of
+from streams.model.fields import Json
+from streams.model.instants import format_time
+from topostream import runs
+from topostream.inputs import Inputs
+from topostream.web.camera import Camera
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit:
+    """Counts of nodes, pods and GPUs are those at the end."""
+
+    faults: int  # findings of the kinds that make the command exit 1
+    counts: dict[str, int]  # by kind
+    findings: tuple[Finding, ...]
+    stranded_gpus: int
+    start: str
+    end: str
+    nodes: int
+    gpus: int
+    gpus_allocated: float
+    bound_pods: int
+    pending_pods: int
+    gpu_nodes_without_device: int
+    pods_on_unknown_nodes: int
+    problem_count: int
+    problems: tuple[Problem, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `topostream audit --json` prints."""
+        return asdict(self)
+
+
+def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Audit, Trend, list[Json]]:
+    run, instants = runs.recorded(inputs, at)
+    engine, trend = run.engine, Trend()
+    auditor, camera = Auditor(engine), Camera(engine) if with_maps else None
+    for instant in instants:
+        auditor.add(instant.time, instant.changed)
+        lasting = auditor.open_counts
+        trend.add(instant.time, (*figures_of(engine), sum(lasting[kind] for kind in FAULTS), lasting[MISALIGNED]))
+        if camera:
+            camera.add(engine, instant)
+    start, end = trend.span or (0, 0)
+    findings, ledger, figures = auditor.finish(end), engine.state.ledger, figures_of(engine)
+    counts, bound = (
+        Counter(each.kind for each in findings),
+        [each for each in ledger.residents.values() if not each.held],
+    )
+    result = Audit(
+        faults=sum(counts[kind] for kind in FAULTS),
+        counts={kind: counts[kind] for kind in KINDS},
+        findings=tuple(findings),
+        stranded_gpus=auditor.stranded_gpus,
+        start=format_time(start),
+        end=format_time(end),
+        nodes=sum(1 for _ in ledger.nodes()),
+        gpus=figures[GPU_TOTAL] // 100,
+        gpus_allocated=figures[GPU_USED] / 100,
+        bound_pods=len(bound),
+        pending_pods=len(engine.state.entries) - len(bound),
+        gpu_nodes_without_device=ledger.count_gpu_nodes_without_device(),
+        pods_on_unknown_nodes=sum(not ledger.accounts[each.node].row.node for each in bound),
+        problem_count=inputs.tally.problem_count,
+        problems=tuple(inputs.tally.problems),
+    )
+    return result, trend, camera.maps() if camera else []

@@ -1,0 +1,67 @@
+"""The commands that decide on a log: `replay` and `deschedule`."""
+
+from typing import Annotated
+
+import typer
+
+from connectors.logs.writer import STANDARD_OUTPUT
+from streams.model.decision import Decision
+from topostream import api
+from topostream.commands.options import (
+    AsJson,
+    At,
+    PolicyFile,
+    ReportFile,
+    Rows,
+    Strict,
+    clear_errors,
+    moment,
+    present,
+    reading,
+)
+from topostream.text.descheduling import descheduling_sections
+from topostream.text.summary import summary_sections
+
+
+def replay(
+    logs: Annotated[
+        list[str],
+        typer.Argument(metavar="LOG...", help="Event logs, kubectl dumps or manifests, gzipped or not; - is stdin."),
+    ],
+    policy: PolicyFile = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the decisions here; - is stdout.")] = None,
+    report: ReportFile = None,
+    as_json: AsJson = False,
+    strict: Strict = False,
+    rows: Rows = 20,
+) -> None:
+    """Place the pending pods of a dump or log, and say why the rest wait.
+
+    For example:  kubectl get nodes,devices,pods -A -o json | topostream replay -
+    """
+    placements: list[Decision] = []
+
+    def keep(decision: Decision) -> None:
+        if decision.type == "reserve" and len(placements) < rows:
+            placements.append(decision)
+
+    with clear_errors(), reading(logs) as callbacks:
+        summary = api.replay(logs, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks)
+    present(summary, summary_sections(summary, placements), as_json, rows, STANDARD_OUTPUT in (out, report))
+
+
+def deschedule(
+    dumps: Annotated[list[str], typer.Argument(metavar="DUMP...", help="As for replay; - is stdin.")],
+    policy: PolicyFile = None,
+    at: At = None,
+    as_json: AsJson = False,
+    strict: Strict = False,
+    rows: Rows = 20,
+) -> None:
+    """Plan the moves that would start waiting pods or mend placements. Nothing is evicted.
+
+    For example:  kubectl get nodes,devices,pods,pdb,rs,sts,jobs -A -o json | topostream deschedule - --at now
+    """
+    with clear_errors(), reading(dumps) as callbacks:
+        result = api.deschedule(dumps, policy=policy, at=moment(at), strict=strict, on_problem=callbacks["on_problem"])
+    present(result, descheduling_sections(result), as_json, rows)

@@ -1,0 +1,139 @@
+"""Policies side by side, and beside what the log's own scheduler did."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+from connectors.logs.problems import Problem
+from streams.allocation.search.alignment import Alignment
+from streams.inspection.scorecard import Scorecard
+from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
+from streams.inspection.words import counted
+from streams.model.fields import Json
+from streams.model.instants import format_time
+from streams.model.policy import Policy
+from streams.simulation.instant import Instant
+from streams.simulation.recorded import Recorded
+from streams.simulation.replay import Replay
+from streams.simulation.running_times import Runners, Stopwatch, with_distinct_uids
+from streams.simulation.unbinding import unbound
+from topostream import runs
+from topostream.inputs import Inputs
+from topostream.summary import Waits, waits_of
+from topostream.web.camera import Camera
+
+RECORDED = "recorded"
+
+
+@dataclass(frozen=True, slots=True)
+class SizeClass:
+    pods: int
+    never_started: int
+    waits: Waits
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """One column. Means are over the log's time."""
+
+    name: str
+    recorded: bool
+    gpu_mean_percent: float
+    gpu_end_percent: float
+    free_nodes_mean: float
+    free_nodes_end: int
+    waiting_end: int
+    alignment: dict[str, int]
+    sizes: dict[str, SizeClass]  # of the pods that were seen pending
+    evictions: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    start: str
+    end: str
+    columns: tuple[Outcome, ...]
+    notes: tuple[str, ...]
+    problem_count: int
+    problems: tuple[Problem, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `topostream compare --json` prints."""
+        return asdict(self)
+
+
+class _Measured(NamedTuple):
+    outcome: Outcome
+    trend: Trend
+    maps: list[Json]
+
+
+def run_comparison(
+    inputs: Inputs, policies: Mapping[str, Policy], afresh: bool, with_maps: bool
+) -> tuple[Comparison, dict[str, Trend], list[Json]]:
+    """The log is read once for what it records, and once for each policy."""
+    stopwatch, recorded = Stopwatch(), Recorded(Policy(), inputs.report)
+    steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
+    first = _measure(RECORDED, recorded, recorded.follow(steps), with_maps)
+    start, end = first.trend.span or (0, 0)
+    # In a log with no bindings, no scheduler was at work.
+    has_record = bool(stopwatch.bindings or (stopwatch.seen_bound and (start == end or afresh)))
+    columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
+    for name, policy in policies.items():
+        run = Replay(policy, inputs.report, Runners(stopwatch.running_times()))
+        steps = with_distinct_uids(runs.timeline(inputs))
+        columns.append(_measure(name, run, run.follow(unbound(steps) if afresh else steps), with_maps))
+    result = Comparison(
+        start=format_time(start),
+        end=format_time(end),
+        columns=tuple(each.outcome for each in columns),
+        notes=tuple(_notes(stopwatch, policies, afresh, start == end)),
+        problem_count=inputs.tally.problem_count,
+        problems=tuple(inputs.tally.problems),
+    )
+    return result, {each.outcome.name: each.trend for each in columns}, [one for each in columns for one in each.maps]
+
+
+def _measure(name: str, run: Replay | Recorded, instants: Iterable[Instant], with_maps: bool) -> _Measured:
+    engine, trend, card, evictions = run.engine, Trend(), Scorecard(), 0
+    camera = Camera(engine, name) if with_maps else None
+    for instant in instants:
+        trend.add(instant.time, figures_of(engine))
+        card.add(engine, instant.time, instant.changed, instant.replacements)
+        evictions += sum(each.type == "evict" and not each.dry_run for each in instant.decisions)
+        if camera:
+            camera.add(engine, instant)
+    figures, levels = figures_of(engine), (level.name.lower() for level in Alignment)
+    sizes = {
+        size: SizeClass(len(pods), sum(not started for _, started in pods), waits_of([wait for wait, _ in pods]))
+        for size, pods in card.waits_by_size(trend.span[1] if trend.span else 0).items()
+    }
+    outcome = Outcome(
+        name=name,
+        recorded=isinstance(run, Recorded),
+        gpu_mean_percent=percent(trend.mean(GPU_USED), trend.mean(GPU_TOTAL)),
+        gpu_end_percent=percent(figures[GPU_USED], figures[GPU_TOTAL]),
+        free_nodes_mean=round(trend.mean(FREE_NODES), 2),
+        free_nodes_end=figures[FREE_NODES],
+        waiting_end=figures[WAITING],
+        alignment={level: card.alignment[level] for level in levels if card.alignment[level]},
+        sizes=sizes,
+        evictions=evictions,
+    )
+    return _Measured(outcome, trend, camera.maps(one=True) if camera else [])
+
+
+def _notes(stopwatch: Stopwatch, policies: Mapping[str, Policy], afresh: bool, is_dump: bool) -> Iterator[str]:
+    if not stopwatch.bindings and not is_dump:
+        yield "The log records no pod being bound, so each pod's running time is from its arrival to its end."
+    if stopwatch.seen_bound and not afresh:
+        bound = counted(stopwatch.seen_bound, "pod")
+        yield f"{bound} first seen bound stayed in place. --afresh lets each policy place those with devices too."
+    if stopwatch.untimed_ends:
+        pods = counted(stopwatch.untimed_ends, "pod")
+        yield f"The ends of {pods} have no times, so they came in the log's order. `topostream record` writes times."
+    if stopwatch.bindings and stopwatch.untimed:
+        yield "The log has no times, so the recorded waits go by creationTimestamps, and may be too short."
+    for name, policy in policies.items():
+        if policy.descheduler.strategies and policy.descheduler.dry_run:
+            yield f"{name} moved no pod, since its descheduler has dryRun: true."

@@ -1,0 +1,78 @@
+"""Questions about a running pipeline."""
+
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import aclosing, closing, contextmanager, suppress
+from datetime import timedelta
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import JOURNAL, STATE
+from connectors.kafka.topics import require_topic
+from connectors.logs.problems import InputError
+from connectors.trouble import Misconfigured, log
+from streams.agents.clock import now
+from streams.inspection.explainer import NoSuchPod, entry_named, explain
+from streams.inspection.explanation import Explanation
+from streams.model.instants import microseconds, moment_of
+from topostream import api, recording
+from topostream.service import serve
+from topostream.web.live_source import LiveSource
+from topostream.web.server import serve_page, serve_until_cancelled
+
+_Result = TypeVar("_Result")
+
+
+def time_ago(duration: timedelta) -> int:
+    return now() - microseconds(duration)
+
+
+@contextmanager
+def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
+    """As the one log of a command."""
+    with TemporaryDirectory() as folder:
+        path = os.path.join(folder, broker.name(JOURNAL))
+        _fetched(broker, recording.record_journal(broker, path, since))
+        yield [path]
+
+
+def explain_live(broker: Broker, pod: str) -> Explanation:
+    """The state says how things are. The journal is needed only for the moment of a choice, or a pod that has ended."""
+    engine = _fetched(broker, recording.read_state(broker))
+    try:
+        entry = entry_named(engine, pod)
+    except NoSuchPod:
+        with journal_of(broker, None) as paths:
+            return api.explain(pod, paths)
+    placement = None
+    if entry.grant:
+        with suppress(NoSuchPod, InputError, Misconfigured), journal_of(broker, entry.reserved_at) as paths:
+            placement = api.explain(entry.pod.full_name, paths, at=moment_of(entry.reserved_at)).placement
+    # Another release may have written the journal, or its head may have expired.
+    agrees = placement and entry.grant and (placement.decision, placement.node) == (entry.decision, entry.grant.node)
+    return explain(engine, entry, now(), placement if agrees and placement and placement.decided_by else None)
+
+
+async def serve_live(broker: Broker, listen: str | None, announce: Callable[[str], object]) -> None:
+    await broker.reach_once()
+    await require_topic(broker, STATE)
+    async with aclosing(LiveSource(broker)) as source, broker.watched():
+        await serve_until_cancelled(source, listen, announce)
+
+
+async def beside_its_page(run: Callable[[], Awaitable[None]], broker: Broker, listen: str | None) -> None:
+    async with aclosing(LiveSource(broker)) as source, serve_page(source, listen, "--page") as url:
+        log.info("the page is at %s", url)
+        await run()
+
+
+def _fetched(broker: Broker, fetching: Coroutine[Any, Any, _Result]) -> _Result:
+    async def fetch() -> _Result:
+        with closing(fetching):
+            await broker.reach_once()
+            return await fetching
+
+    if (result := serve(fetch())) is None:
+        raise KeyboardInterrupt
+    return result

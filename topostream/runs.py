@@ -1,0 +1,64 @@
+"""Starts the kind of run that a command needs, on the logs that it is given."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import chain, islice
+
+from connectors.logs.problems import InputError, Problem
+from connectors.logs.records import Record
+from streams.inspection.archive import Archive
+from streams.journal.entries import as_event_log
+from streams.model.fields import Invalid
+from streams.model.instants import time_of
+from streams.model.policy import Policy
+from streams.simulation.instant import Instant
+from streams.simulation.journal_replay import JournalReplay
+from streams.simulation.recorded import Recorded
+from streams.simulation.replay import Replay
+from streams.simulation.timeline import Step, instants, starts_later, up_to
+from topostream.inputs import Inputs
+
+Run = Replay | JournalReplay | Recorded
+
+
+def replayed(inputs: Inputs, at: datetime | None = None) -> tuple[Replay | JournalReplay, Iterator[Instant]]:
+    """A journal that is given alone and with no policy is replayed as it ran."""
+    logs = inputs.read()
+    if len(logs) == 1 and inputs.policy is None:
+        head = list(islice(logs[0], 1))
+        logs = [chain(head, logs[0])]
+        if head and head[0].entry:
+            journal = JournalReplay(logs[0], inputs.report, time_at(at) if at else None)
+            if at and journal.start > time_at(at):
+                raise InputError(Problem(inputs.name, None, starts_later(journal.start, time_at(at))))
+            return journal, journal.run()
+    run = Replay(inputs.policy or Policy(), inputs.report)
+    return run, run.follow(timeline(inputs, at, logs))
+
+
+def recorded(inputs: Inputs, at: datetime | None = None) -> tuple[Recorded, Iterator[Instant]]:
+    run = Recorded(inputs.policy or Policy(), inputs.report)
+    return run, run.follow(timeline(inputs, at))
+
+
+def archived(run: Run, instants: Iterable[Instant], only: str | None = None) -> Archive:
+    archive = Archive(lambda: run.engine, only)
+    if isinstance(run, JournalReplay):
+        archive.add(run.start, set(), ())
+    for instant in instants:
+        archive.add(instant.time, instant.changed, instant.ended)
+    if not archive.times:
+        archive.add(0, set(), ())
+    return archive
+
+
+def timeline(inputs: Inputs, at: datetime | None = None, logs: Iterable[Iterable[Record]] = ()) -> Iterator[Step]:
+    steps = instants([as_event_log(log) for log in logs or inputs.read()], inputs.report)
+    try:
+        yield from steps if at is None else up_to(steps, time_at(at))
+    except Invalid as error:
+        raise InputError(Problem(inputs.name, None, str(error))) from None
+
+
+def time_at(moment: datetime) -> int:
+    return time_of(moment.astimezone(UTC))

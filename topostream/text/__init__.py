@@ -1,0 +1,1 @@
+"""Results for a person to read. The terminal and the report show the same sections."""

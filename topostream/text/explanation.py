@@ -1,0 +1,76 @@
+"""An explanation for a person to read."""
+
+from collections.abc import Iterator
+
+from streams.allocation.grant import Grant
+from streams.inspection.explanation import Explanation, HeldDevice, Placement
+from streams.inspection.words import counted, describe_grant, describe_seconds
+from topostream.text.layout import Section
+
+_STATES = {
+    "waiting": "is waiting",
+    "fits": "is pending, but fits",
+    "gated": "is gated",
+    "terminating": "is terminating",
+    "backing-off": "is backing off",
+    "not-ours": "is for another scheduler",
+}
+_ALIGNMENTS = {
+    "pcie": "its GPUs and NICs are in the same PCIe groups",
+    "numa": "its GPUs and NICs are on the same NUMA nodes, but not in the same PCIe groups",
+    "node": "its GPUs and NICs are not on the same NUMA nodes",
+    "unknown": "the Device does not say where its devices are",
+}
+
+
+def explanation_sections(result: Explanation) -> Iterator[Section]:
+    placement = result.placement
+    if result.ended:
+        state = f"ran on {placement.node}, and ended" if placement else "ended without starting"
+        title = f"{result.pod} {state} at {result.ended}; this is its last moment"
+    else:
+        title = (
+            f"{result.pod} {f'is on {placement.node}' if placement else _STATES[result.status]}, as of {result.time}"
+        )
+    yield Section(title, None, list(_facts(result)))
+    if placement:
+        yield Section("Devices", ("device", "share", "NUMA", "group", "id", ""), list(map(_device, placement.devices)))
+        yield Section("Why this node", None, list(_choice(placement)))
+    yield Section(
+        "Nodes by cause", None, [(f"{count:,}", cause) for cause, count in result.rejections.items() if count]
+    )
+    yield Section("Nearest misses", None, [(f"{miss.message}.",) for miss in result.misses])
+    title = "What would let it start" + (" (any one)" if len(result.remedies) > 1 else "")
+    yield Section(title, None, [("-", remedy.message) for remedy in result.remedies])
+    yield Section("Notes", None, [("-", note) for note in result.notes])
+
+
+def _facts(result: Explanation) -> Iterator[tuple[str, str]]:
+    yield "Asks", result.asks + (f"; priority {result.priority}" if result.priority else "")
+    if result.gang:
+        yield "Gang", result.gang
+    if result.waited_seconds:
+        yield "Waited", describe_seconds(result.waited_seconds)
+    if not (placement := result.placement):
+        yield "Why", result.message
+        return
+    if placement.decision:
+        yield "Placed", f"at {placement.time}, by topostream's decision {placement.decision}"
+    if placement.alignment:
+        yield "Alignment", f"{placement.alignment}: {_ALIGNMENTS[placement.alignment]}"
+
+
+def _device(each: HeldDevice) -> tuple[str, ...]:
+    share = f"VF {','.join(each.vfs)}" if each.vfs else f"{each.share}%"
+    numa = "?" if each.numa is None else str(each.numa)
+    return f"{each.type} {each.minor}", share, numa, each.pcie or "?", each.id, "" if each.healthy else "FAILED"
+
+
+def _choice(placement: Placement) -> Iterator[tuple[str, str]]:
+    other = placement.runner_up
+    yield "Why", placement.why
+    yield "Choice", f"{counted(placement.fitting_nodes, 'node')} could take it{'' if placement.decided_by else ' now'}"
+    yield (
+        "Runner-up" if placement.decided_by else "Best other",
+        describe_grant(Grant(other.node, other.devices, other.alignment)) if other else "none",
+    )

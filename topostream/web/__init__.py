@@ -1,0 +1,1 @@
+"""The page and the report. They draw the cluster with the same script."""

@@ -1,0 +1,174 @@
+"use strict";
+// The cluster: every node as one cell of an overview, and a page of them in full.
+
+const NODES_ON_A_PAGE = 36;
+const PODS_IN_VIEW = 6;
+const FILTERS = { all: "All", idle: "With idle GPUs", free: "Wholly free", trouble: "In trouble" };
+const NOUNS = { gpu: "GPU", rdma: "NIC", fpga: "FPGA" };
+const FINDINGS = {
+  "double-grant": ["Granted twice", true],
+  "failed-device": ["Failed device", true],
+  "no-allocation": ["No allocation", true],
+  "false-well-planned": ["False label", false],
+};
+
+const letterOf = (index) => (index < 26 ? "" : letterOf(Math.floor(index / 26) - 1)) + String.fromCharCode(65 + (index % 26));
+const colourOf = (index) => ({ "--colour": `var(--c${index % 8})` });
+const holderName = (pod) => (pod.held ? `room held for ${pod.pod}` : pod.pod);
+
+function deviceTile(device, pods) {
+  const { holders, healthy } = device;
+  const used = holders.reduce((sum, each) => sum + (pods[each.pod].held ? 0 : each.share), 0);
+  const parts = holders.map((each) => `${holderName(pods[each.pod])} (${each.vfs ? counted(each.vfs, "VF") : `${each.share}%`})`);
+  const words = `${NOUNS[device.type]} ${device.minor}${healthy ? "" : ", failed"}: ${parts.join(", ") || "free"}`;
+  const letters = holders.length > 2 ? `×${holders.length}` : holders.map((each) => letterOf(each.pod)).join("");
+  const mark = healthy ? (used > 100 ? "!" : "") + letters : "✕";
+  const isGpu = device.type === "gpu";
+  const classes = [!isGpu && "secondary", !holders.length && "idle", (!healthy || used > 100) && "broken"];
+  const fills = holders.map((each) =>
+    h(pods[each.pod].held ? "span.held" : "span", { style: { ...colourOf(each.pod), "flex-basis": `${each.share}%` } }));
+  return h(["span.device", ...classes.filter(Boolean)].join("."), { role: "img", title: words, "aria-label": words },
+    h("span.fills", fills), isGpu ? [h("span", mark || "\u00a0"), h("small", device.minor)] : mark || h("small", device.minor));
+}
+
+function numaBox(numa, pods) {
+  const tiles = (devices) => devices.length > 0 && h("div.devices", devices.map((each) => deviceTile(each, pods)));
+  const group = ({ id, devices }) =>
+    h("div.group", { role: "group", title: `PCIe group ${id ?? "unknown"}`, "aria-label": `PCIe group ${id ?? "unknown"}` },
+      Object.keys(NOUNS).map((type) => tiles(devices.filter((each) => each.type === type))));
+  return h("div.numa", h("span", `NUMA ${numa.id ?? "unknown"}`), h("div.groups", numa.groups.map(group)));
+}
+
+function holderList(node, terms, onPod) {
+  const isFound = (pod) => terms.some((term) => pod.pod.toLowerCase().includes(term));
+  const line = (pod, index) => {
+    const name = onPod && !pod.pod.startsWith("Reservation/")
+      ? h("button.link", { "data-key": `${node.name} ${holderName(pod)}`, onclick: () => onPod(pod.pod) }, holderName(pod))
+      : h("span", holderName(pod));
+    const isApart = pod.alignment === "numa" || pod.alignment === "node";
+    return h(isFound(pod) ? "li.found" : "li",
+      h(pod.held ? "span.letter.held" : "span.letter", { style: colourOf(index) }, letterOf(index)), name,
+      h("span.soft", { title: pod.asks }, isApart ? h("span.badge.warn", `△ ${pod.alignment}`) : pod.alignment || pod.asks));
+  };
+  const lines = node.pods.map(line);
+  const inView = lines.filter((_, index) => index < PODS_IN_VIEW || lines.length === PODS_IN_VIEW + 1 || isFound(node.pods[index]));
+  const rest = lines.filter((each) => !inView.includes(each));
+  return [
+    inView.length > 0 && h("ul.holders", inView),
+    rest.length > 0 && h("details", h("summary", { "data-key": `more on ${node.name}` }, `${rest.length} more`), h("ul.holders", rest)),
+  ];
+}
+
+function nodeCard(node, terms, onPod) {
+  const finding = ({ kind, pods, message }) => {
+    const [title, isFault] = FINDINGS[kind] ?? [];
+    return title && h(isFault ? "p.finding.bad" : "p.finding", h("b", `${title}: `), pods.length === 1 && isFault && `${pods[0]}. `, message);
+  };
+  const others = node.other_pods ? `; ${counted(node.other_pods, "pod")} without devices` : "";
+  return h("article.card.node", { "aria-label": node.name, tabindex: -1, "data-key": `node ${node.name}` },
+    h("div.row",
+      h("h3", node.name), h("span.soft.small.grow", node.model),
+      h("span.small", node.gpus ? `${number(node.gpus_allocated)} of ${counted(node.gpus, "GPU")}` : "no GPUs")),
+    node.conditions.length > 0 && h("div.row", node.conditions.map((each) => h("span.badge.warn", each))),
+    node.numa.length > 0 && h("div.numas", node.numa.map((each) => numaBox(each, node.pods))),
+    node.findings.slice(0, PODS_IN_VIEW).map(finding),
+    holderList(node, terms, onPod),
+    h("p.soft.small", `free: cpu ${node.free.cpu}, memory ${node.free.memory}${others}`));
+}
+
+function mapKey() {
+  const pods = [{ pod: "a pod" }, { pod: "a pod", held: true }];
+  const sample = (label, device) =>
+    h("span", h("span", { "aria-hidden": true }, deviceTile({ type: "gpu", minor: "", healthy: true, holders: [], ...device }, pods)), label);
+  return h("div.row.key.soft",
+    sample("idle GPU", {}), sample("in use, by pod A", { holders: [{ pod: 0, share: 100 }] }),
+    sample("room held", { holders: [{ pod: 1, share: 100 }] }), sample("failed", { healthy: false }),
+    sample("NIC", { type: "rdma" }), h("span", "a box is a PCIe group"), h("span", "△ misaligned"));
+}
+
+class ClusterMap {
+  // `onChange` is called when `show` or `offset` has changed, and must lead to `draw`.
+  constructor(root, { onChange, onPod }) {
+    Object.assign(this, { onChange, onPod, show: "all", offset: 0, sought: null, overview: null });
+    const filters = Object.entries(FILTERS).map(([value, label]) =>
+      h("label", h("input", { type: "radio", name: "show", value, onchange: () => this.go(0, value) }), ` ${label}`));
+    this.filters = h("fieldset.grow", h("legend.unseen", "Nodes to show"), filters);
+    this.canvas = h("canvas.overview", { role: "img", onclick: (event) => this.jump(event), onmousemove: (event) => this.hint(event) });
+    [this.caption, this.pages, this.cards] = [h("p.soft.key"), h("div"), h("div.nodes")];
+    root.classList.add("map");
+    root.append(h("div.card", this.caption, this.canvas), h("div.row", this.filters, this.pages), this.cards, mapKey());
+    new ResizeObserver(() => this.overview && requestAnimationFrame(() => this.paint())).observe(root);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.overview && this.paint());
+  }
+
+  go(offset, show = this.show) {
+    Object.assign(this, { offset, show });
+    this.onChange();
+  }
+
+  draw({ overview, nodes }, search) {
+    const total = overview.names.length;
+    if (this.offset >= total && this.offset > 0) return this.go(0);
+    this.overview = overview;
+    this.filters.querySelector(`[value="${this.show}"]`).checked = true;
+    const troubled = overview.trouble.filter(Boolean).length;
+    const words = `${counted(total, "node")}, each filled as far as its GPUs are in use; ${number(troubled)} in trouble (✕)`;
+    fill(this.caption, total ? words : "No node matches.");
+    this.canvas.setAttribute("aria-label", words);
+    fill(this.pages, pager("nodes", this.offset, NODES_ON_A_PAGE, total, (offset) => this.go(offset)));
+    const cards = nodes.map((node) => nodeCard(node, searchTerms(search), this.onPod));
+    fill(this.cards, cards);
+    this.paint();
+    const sought = cards[nodes.findIndex((node) => node.name === this.sought)];
+    sought?.classList.add("sought");
+    sought?.focus();
+    this.sought = null;
+  }
+
+  paint() {
+    const { canvas, overview } = this, count = overview.names.length, width = canvas.clientWidth;
+    const cell = Math.max(5, Math.min(22, Math.floor(Math.sqrt((width * 190) / Math.max(1, count)))));
+    const columns = Math.max(1, Math.floor(width / cell)), height = Math.ceil(count / columns) * cell + 4;
+    this.grid = { cell, columns };
+    [canvas.width, canvas.height, canvas.style.height] = [width * devicePixelRatio, height * devicePixelRatio, `${height}px`];
+    const pen = canvas.getContext("2d"), style = getComputedStyle(canvas), side = cell - (cell > 9 ? 3 : 1);
+    const [line, accent, soft, bad, badWell] = ["line", "accent", "soft", "bad", "bad-well"].map((name) => style.getPropertyValue(`--${name}`));
+    const box = (colour, ...place) => { pen.fillStyle = colour; pen.fillRect(...place); };
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    overview.gpu_percent.forEach((percent, index) => {
+      const x = (index % columns) * cell, y = Math.floor(index / columns) * cell + 4;
+      const isOnShow = count <= NODES_ON_A_PAGE || (index >= this.offset && index < this.offset + NODES_ON_A_PAGE);
+      pen.globalAlpha = isOnShow ? 1 : 0.6;
+      if (overview.trouble[index]) {
+        pen.globalAlpha = 1;
+        box(badWell, x, y, side, side);
+        pen.strokeStyle = bad;
+        pen.lineWidth = cell > 9 ? 2 : 1.2;
+        pen.stroke(new Path2D(`M${x} ${y}l${side} ${side}m0 ${-side}l${-side} ${side}`));
+      } else if (percent === null) {
+        box(soft, x + side / 2 - 1, y + side / 2 - 1, 2, 2);
+      } else {
+        box(line, x, y, side, side);
+        box(accent, x, y + side * (1 - percent / 100), side, (side * percent) / 100);
+      }
+    });
+  }
+
+  indexAt({ offsetX, offsetY }) {
+    const { cell, columns } = this.grid, column = Math.floor(offsetX / cell);
+    const index = Math.max(0, Math.floor((offsetY - 4) / cell)) * columns + column;
+    return column < columns && index < this.overview.names.length ? index : null;
+  }
+
+  hint(event) {
+    const index = this.overview && this.indexAt(event), percent = this.overview?.gpu_percent[index];
+    this.canvas.title = index === null ? "" : printable(`${this.overview.names[index]}: ${percent === null ? "no GPUs" : `${percent}%`}`);
+  }
+
+  jump(event) {
+    const index = this.overview && this.indexAt(event);
+    if (index === null) return;
+    this.sought = this.overview.names[index];
+    this.go(index - (index % NODES_ON_A_PAGE));
+  }
+}

@@ -1,0 +1,106 @@
+"use strict";
+// The lists beside the map, and a pod's explanation. `go` has `pod`, `node` and `page`, which lead to those.
+
+const ITEMS_ON_A_PAGE = 40;
+const SIGNS = { reserve: "＋", unreserve: "−", unschedulable: "…", evict: "↗" };
+const ALIGNMENTS = {
+  pcie: "its GPUs and NICs are in the same PCIe groups",
+  numa: "on the same NUMA nodes, but not in the same PCIe groups",
+  node: "its GPUs and NICs are not on the same NUMA nodes",
+  unknown: "the Device does not say where its devices are",
+};
+
+function duration(seconds) {
+  const minutes = Math.floor(seconds / 60), hours = Math.floor(minutes / 60);
+  if (hours >= 48) return `${Math.floor(hours / 24)}d`;
+  return hours ? `${hours}h ${minutes % 60}m` : minutes ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+}
+
+const link = (name, follow, key = name) => h("button.link", { "data-key": key, onclick: () => follow(name) }, name);
+const minors = (devices) =>
+  Object.entries(devices ?? {}).map(([type, list]) => `${NOUNS[type] ?? type} ${list.map((each) => each.minor ?? 0)}`).join(" + ");
+const details = (...parts) => (parts.some(Boolean) ? ` (${parts.filter(Boolean).join(", ")})` : "");
+const titled = (title, list, content) => list.length > 0 && [h("h3", title), content];
+const facts = (...pairs) =>
+  h("table", h("tbody", pairs.filter(Boolean).map(([label, ...value]) => h("tr", h("th", { scope: "row" }, label), h("td", value)))));
+
+function waitingPanel({ total, pods }, offset, go) {
+  const item = (each) => h("li",
+    h("div.row", link(each.pod, go.pod),
+      each.members > 1 && h("span.badge", `+${number(each.members - 1)} of its gang`),
+      each.status !== "waiting" && h("span.badge.warn", each.status),
+      h("span.grow"), h("span.soft", duration(each.waited_seconds))),
+    h("p", each.asks), h("p.soft", each.message));
+  return total ? [h("ul.items", pods.map(item)), pager("pods", offset, ITEMS_ON_A_PAGE, total, go.page)] : h("p.soft", "No pod is waiting.");
+}
+
+function decisionWords(each) {
+  if (each.type === "reserve") return `on ${each.node}${details(minors(each.devices), each.alignment)}`;
+  if (each.type === "unreserve") return `from ${each.node}: ${each.reason}`;
+  if (each.type !== "evict") return each.message;
+  return `from ${each.node}${each.to ? ` to ${each.to}` : ""}: ${each.reason}, for ${each.for}${details(each.dryRun && "dry run")}`;
+}
+
+function decisionsPanel({ decisions }, offset, go) {
+  const item = (each) => h("li",
+    h("div.row", h(each.type === "evict" ? "span.badge.warn" : "span.badge", `${SIGNS[each.type] ?? ""} ${each.type}`),
+      link(each.pod, go.pod, each.id), h("span.grow"), h("time.soft", { title: each.time }, each.time.slice(11, 19))),
+    h("p.soft", decisionWords(each)));
+  const step = (label, to) => h("button", { "data-key": label, onclick: () => go.page(to) }, label);
+  return [
+    decisions.length ? h("ul.items", decisions.map(item)) : h("p.soft", "No decisions."),
+    h("p.row", offset > 0 && step("Newer", offset - ITEMS_ON_A_PAGE), decisions.length === ITEMS_ON_A_PAGE && step("Older", offset + ITEMS_ON_A_PAGE)),
+  ];
+}
+
+function planPanel(plan, _, go) {
+  const acts = { off: "The descheduler is off. It would plan this", "dry run": "The descheduler only proposes. It plans this", on: "The descheduler plans this" };
+  const move = (each) => h("p", link(each.pod, go.pod), ` from ${each.node} to ${each.to}${details(minors(each.devices), each.alignment)}`);
+  const whole = (each) => h("li", h("div.row", h("span.badge", each.reason)), each.moves.map(move),
+    each.starts && h("p", "Then ", link(each.starts.pod, go.pod), ` starts on ${each.starts.to}${details(minors(each.starts.devices), each.starts.alignment)}`));
+  const leaving = (each) => h("li", h("p", link(each.pod, go.pod, `leaving ${each.pod}`), ` is leaving ${each.node}${each.to ? ` for ${each.to}` : ""}`));
+  const passedOver = (title, list) => titled(`${title} (${number(list.length)})`, list,
+    h("ul.items", list.slice(0, ITEMS_ON_A_PAGE).map((each) => h("li", link(each.pod, go.pod), h("p.soft", each.why)))));
+  return [
+    h("p.soft", `${acts[plan.descheduler]}, by ${plan.strategies.join(", ")}.`),
+    plan.plans.length ? h("ul.items", plan.plans.map(whole)) : h("p", "No moves."),
+    titled("Under way", plan.under_way, h("ul.items", plan.under_way.slice(0, ITEMS_ON_A_PAGE).map(leaving))),
+    passedOver("No move helps these", plan.still_waiting),
+    passedOver("These stay", plan.stays),
+  ];
+}
+
+function placementParts(placement, go) {
+  const device = (each) => h("tr",
+    h("td", `${NOUNS[each.type]} ${each.minor}`, !each.healthy && h("span.badge.bad", "failed")),
+    h("td", each.vfs.length ? `VF ${each.vfs}` : `${each.share}%`), h("td", each.numa ?? "?"), h("td", each.pcie ?? "?"));
+  const other = placement.runner_up;
+  return [
+    titled("Devices", placement.devices, h("table",
+      h("thead", h("tr", ["device", "share", "NUMA", "group"].map((each) => h("th", each)))), h("tbody", placement.devices.map(device)))),
+    h("h3", "Why this node"), h("p", placement.why),
+    facts(
+      ["Choice", `${counted(placement.fitting_nodes, "node")} could take it${placement.decided_by ? "" : " now"}`],
+      [placement.decided_by ? "Runner-up" : "Best other", other ? [link(other.node, go.node), details(minors(other.devices), other.alignment)] : "none"]),
+  ];
+}
+
+function explanationPanel(found, go) {
+  const { placement } = found, causes = Object.entries(found.rejections);
+  const miss = (each) => h("li", link(each.node, go.node), `${each.message.slice(each.node.length)}.`);
+  return [
+    h("h3", found.pod, " ", h(placement ? "span.badge" : "span.badge.warn", found.ended ? "ended" : found.status)),
+    found.ended && h("p.soft", `It ended at ${found.ended}; this is its last moment.`),
+    facts(
+      ["Asks", found.asks, found.priority !== 0 && `; priority ${found.priority}`],
+      found.gang && ["Gang", found.gang],
+      found.waited_seconds > 0 && ["Waited", duration(found.waited_seconds)],
+      placement && ["Node", link(placement.node, go.node), placement.time && `, since ${placement.time}`],
+      placement?.alignment && ["Alignment", `${placement.alignment}: ${ALIGNMENTS[placement.alignment]}`]),
+    placement ? placementParts(placement, go) : [h("h3", "Why"), h("p", found.message)],
+    titled("What would let it start", found.remedies, h("ul.points.remedies", found.remedies.map((each) => h("li", each.message)))),
+    titled("Nearest misses", found.misses, h("ul.points", found.misses.map(miss))),
+    titled("Nodes by cause", causes, facts(...causes.map(([cause, count]) => [number(count), cause]))),
+    found.notes.map((note) => h("p.soft", note)),
+  ];
+}

@@ -1,0 +1,40 @@
+"""Takes the maps of a report: at the end of a run, and at its busiest."""
+
+from streams.allocation.engine import Engine
+from streams.inspection.cluster_map import ClusterMap
+from streams.inspection.history import History, Rewinder
+from streams.model.fields import Json
+from streams.model.instants import format_time
+from streams.simulation.instant import Instant
+
+
+class Camera:
+    def __init__(self, engine: Engine, name: str = "") -> None:
+        self._name, self._history = name, History(engine)
+        self._busiest = self._latest = (0, 0)  # the GPUs in use, and the time
+        self._position = 0
+        self._engine = engine
+
+    def add(self, engine: Engine, instant: Instant) -> None:
+        self._history.note(engine, instant.changed)
+        self._engine, self._latest = engine, (engine.gpu_percent()[0], instant.time)
+        if self._latest[0] > self._busiest[0]:
+            self._busiest, self._position = self._latest, self._history.move_mark(needed=0)
+
+    def maps(self, one: bool = False) -> list[Json]:
+        """With `one`, the busiest takes the place of the end only if the cluster has largely drained by then."""
+        (most, then), (used, end) = self._busiest, self._latest
+        has_drained = 2 * used < most
+        found = [] if one and has_drained else [self._map("at the end", end, self._engine)]
+        if has_drained or (used < most and not one):
+            found.append(self._map("at its busiest", then, Rewinder(self._history).to(self._position)))
+        return found
+
+    def _map(self, when: str, time: int, engine: Engine) -> Json:
+        drawing = ClusterMap(engine)
+        overview = drawing.overview()
+        return {
+            "title": f"{self._name} {when} ({format_time(time)})".strip(),
+            "overview": overview,
+            "nodes": [drawing.node(name) | drawing.filters(name) for name in overview["names"]],
+        }

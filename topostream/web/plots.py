@@ -1,0 +1,73 @@
+"""The geometry of the report's plots."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import floor, log10
+from typing import NamedTuple
+
+from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, percent
+from streams.model.instants import SECOND, format_time
+
+WIDTH, HEIGHT = 520, 150
+
+_MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+_TIME_STEPS = (*(each * SECOND for each in (1, 5, 15)), *(each * _MINUTE for each in (1, 5, 15, 30)))
+_TIME_STEPS += (*(each * _HOUR for each in (1, 2, 3, 6, 12)), *(each * _DAY for each in (1, 2, 7, 30, 365)))
+_MOST_TICKS = 7
+
+_Figure = Callable[[Sequence[float]], float]
+_FIGURES: dict[str, _Figure] = {
+    "GPUs in use, %": lambda figures: percent(figures[GPU_USED], figures[GPU_TOTAL]),
+    "Pods waiting": lambda figures: figures[WAITING],
+    "Wholly free GPU nodes": lambda figures: figures[FREE_NODES],
+}
+_OF_AN_AUDIT: dict[str, _Figure] = {
+    "Faults": lambda figures: figures[-2],
+    "Misaligned pods": lambda figures: figures[-1],
+}
+
+
+class Line(NamedTuple):
+    name: str
+    path: str
+    peak: float
+
+
+class Plot(NamedTuple):
+    title: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
+    """None if no time passes."""
+    spans = [trend.span for trend in trends.values() if trend.span]
+    if not spans or (start := min(each[0] for each in spans)) == (end := max(each[1] for each in spans)):
+        return
+    series = {name: trend.series() for name, trend in trends.items()}
+    is_audit = all(len(trend.latest) > FREE_NODES + 1 for trend in trends.values())
+    for title, figure in (_FIGURES | (_OF_AN_AUDIT if is_audit else {})).items():
+        points = {name: [(time, figure(values)) for time, values in each] for name, each in series.items()}
+        peaks = {name: max(value for _, value in each) for name, each in points.items()}
+        step = 25 if title.endswith("%") else _round_step(max(peaks.values()))
+        lines = [Line(name, _path(each, start, end, 4 * step), round(peaks[name], 1)) for name, each in points.items()]
+        yield Plot(title, lines, _time_ticks(start, end), [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)])
+
+
+def _round_step(peak: float) -> int:
+    """Four of them cover the peak."""
+    power: int = 10 ** floor(log10(max(1, peak / 4)))
+    return next(power * each for each in (1, 2, 3, 5, 10) if 4 * power * each >= peak)
+
+
+def _path(points: list[tuple[int, float]], start: int, end: int, top: int) -> str:
+    """In steps, since each value lasts until the next."""
+    places = [(WIDTH * (time - start) / (end - start), HEIGHT * (1 - value / top)) for time, value in points]
+    return f"M{places[0][0]:.1f} {places[0][1]:.1f}" + "".join(f"H{x:.1f}V{y:.1f}" for x, y in places[1:])
+
+
+def _time_ticks(start: int, end: int) -> list[tuple[float, str]]:
+    step = next((each for each in _TIME_STEPS if end - start < each * _MOST_TICKS), (end - start) // _MOST_TICKS)
+    part = slice(0, 10) if step >= _DAY else slice(11, 16) if step >= _MINUTE else slice(11, 19)
+    times = range(start + -start % step, end + 1, step)
+    return [(WIDTH * (time - start) / (end - start), format_time(time)[part]) for time in times]
