@@ -10,7 +10,7 @@ from connectors.logs.problems import Problem
 from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
 from streams.model.decision import Decision
-from streams.model.policy import Policy
+from streams.model.policy import Policy, without_moves
 from streams.simulation.replay import Replay
 from topostream import runs
 from topostream.auditing import Audit, run_audit
@@ -86,8 +86,7 @@ def deschedule(
     """
     inputs = Inputs(logs, policy, (), strict, on_problem)
     chosen = inputs.policy or Policy()
-    without_moves = chosen.descheduler.model_copy(update={"strategies": ()})
-    run, clock = Replay(chosen.model_copy(update={"preemption": False, "descheduler": without_moves}), inputs.report), 0
+    run, clock = Replay(without_moves(chosen).model_copy(update={"preemption": False}), inputs.report), 0
     for instant in run.follow(runs.timeline(inputs)):
         clock = instant.time
     now, engine = clock if at is None else runs.time_at(at), run.engine

@@ -11,7 +11,7 @@ from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, T
 from streams.inspection.words import counted
 from streams.model.fields import Json
 from streams.model.instants import format_time
-from streams.model.policy import Policy
+from streams.model.policy import Policy, without_moves
 from streams.simulation.instant import Instant
 from streams.simulation.recorded import Recorded
 from streams.simulation.replay import Replay
@@ -74,28 +74,33 @@ def run_comparison(
     """The log is read once for what it records, and once for each policy."""
     stopwatch, recorded = Stopwatch(), Recorded(Policy(), inputs.report)
     steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
-    first = _measure(RECORDED, recorded, recorded.follow(steps), with_maps)
+    first = _measure(RECORDED, recorded, recorded.follow(steps), afresh, with_maps)
     start, end = first.trend.span or (0, 0)
     # In a log with no bindings, no scheduler was at work.
     has_record = bool(stopwatch.bindings or (stopwatch.seen_bound and (start == end or afresh)))
     columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
     for name, policy in policies.items():
-        run = Replay(policy, inputs.report, Runners(stopwatch.running_times()))
+        run = Replay(_without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
         steps = with_distinct_uids(runs.timeline(inputs))
-        columns.append(_measure(name, run, run.follow(unbound(steps) if afresh else steps), with_maps))
+        columns.append(_measure(name, run, run.follow(unbound(steps) if afresh else steps), afresh, with_maps))
     result = Comparison(
         start=format_time(start),
         end=format_time(end),
         columns=tuple(each.outcome for each in columns),
-        notes=tuple(_notes(stopwatch, policies, afresh, start == end)),
+        notes=(*_notes(stopwatch, policies, afresh, start == end), *(_left_pending(first.outcome) if has_record else ())),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
     )
     return result, {each.outcome.name: each.trend for each in columns}, [one for each in columns for one in each.maps]
 
 
-def _measure(name: str, run: Replay | Recorded, instants: Iterable[Instant], with_maps: bool) -> _Measured:
-    engine, trend, card, evictions = run.engine, Trend(), Scorecard(), 0
+def _without_dry_runs(policy: Policy) -> Policy:
+    """They would only take time."""
+    return without_moves(policy) if policy.descheduler.dry_run else policy
+
+
+def _measure(name: str, run: Replay | Recorded, instants: Iterable[Instant], afresh: bool, with_maps: bool) -> _Measured:
+    engine, trend, card, evictions = run.engine, Trend(), Scorecard(counts_bound=afresh), 0
     camera = Camera(engine, name) if with_maps else None
     for instant in instants:
         trend.add(instant.time, figures_of(engine))
@@ -121,6 +126,12 @@ def _measure(name: str, run: Replay | Recorded, instants: Iterable[Instant], wit
         evictions=evictions,
     )
     return _Measured(outcome, trend, camera.maps(one=True) if camera else [])
+
+
+def _left_pending(recorded: Outcome) -> Iterator[str]:
+    if recorded.waiting_end:
+        pods = counted(recorded.waiting_end, "pod")
+        yield f"The record ends with {pods} pending, which its scheduler may not have tried. Each policy tries them."
 
 
 def _notes(stopwatch: Stopwatch, policies: Mapping[str, Policy], afresh: bool, is_dump: bool) -> Iterator[str]:

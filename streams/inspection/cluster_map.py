@@ -8,7 +8,7 @@ from streams.allocation.account import Account, Resident
 from streams.allocation.engine import Engine
 from streams.descheduler.standing import alignment_name, units_held
 from streams.inspection.checks import FAULTS, flaws_on, idle_gpus
-from streams.inspection.words import describe_demand
+from streams.inspection.words import describe_ask
 from streams.model import names
 from streams.model.device import Unit, with_both_memory_forms
 from streams.model.fields import Json
@@ -107,10 +107,11 @@ def _conditions(account: Account) -> list[str]:
 
 
 def _pod(resident: Resident, account: Account) -> Json:
+    request = resident.pod.shape.demand.devices
     return {
         "pod": resident.pod.full_name,
         "held": resident.held,
-        "asks": describe_demand(resident.pod.shape.demand._replace(totals=())),
+        "asks": describe_ask(request.asks[0]) if request else "",
         "alignment": alignment_name(resident, units_held(resident, account.row)),
     }
 

@@ -19,7 +19,9 @@ class Wait:
 
 
 class Scorecard:
-    def __init__(self) -> None:
+    def __init__(self, counts_bound: bool) -> None:
+        """With `counts_bound`, a device pod that is first seen bound counts as one that started at once."""
+        self._counts_bound = counts_bound
         self.alignment: Counter[str] = Counter()
         self._waits: list[Wait] = []
         self._living: dict[str, Wait | None] = {}  # by UID; None if it was first seen bound
@@ -56,7 +58,7 @@ class Scorecard:
     def _arrive(self, pod: Pod, is_replacement: bool) -> None:
         """A replacement's wait adds to that of the pod which it replaces."""
         wait = self._by_name.get(pod.full_name) if is_replacement else None
-        if not wait and not pod.node and not is_replacement:
+        if not is_replacement and (not pod.node or (self._counts_bound and pod.shape.demand.devices)):
             self._waits.append(wait := Wait(_size(pod)))
         self._living[pod.uid] = self._by_name[pod.full_name] = wait
 

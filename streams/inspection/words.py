@@ -35,7 +35,7 @@ def holder_name(resident: Resident) -> str:
 
 def describe_demand(demand: Demand) -> str:
     asks = demand.devices.asks if demand.devices else ()
-    devices = " + ".join(map(_describe_ask, asks))
+    devices = " + ".join(map(describe_ask, asks))
     if demand.devices and demand.devices.same_pcie:
         devices += " in the same PCIe groups"
     counted_above = names.TYPE_OF_RESOURCE if asks else ()
@@ -64,7 +64,7 @@ def describe_seconds(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def _describe_ask(ask: Ask) -> str:
+def describe_ask(ask: Ask) -> str:
     devices = counted(ask.number, NOUNS[ask.kind]) if ask.number else f"all matching {NOUNS[ask.kind]}s"
     if ask.vf_selector is not None:
         return f"a VF on {devices}"

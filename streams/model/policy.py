@@ -102,3 +102,7 @@ class Policy(_Section):
     hold_after: Duration | None = timedelta(minutes=10)
     preemption: bool = True
     descheduler: DeschedulerPolicy = DeschedulerPolicy()
+
+
+def without_moves(policy: Policy) -> Policy:
+    return policy.model_copy(update={"descheduler": policy.descheduler.model_copy(update={"strategies": ()})})

@@ -33,7 +33,7 @@ def comparison_sections(result: Comparison) -> Iterator[Section]:
     )
 
     sizes = max((each.sizes for each in columns), key=len, default={})
-    title = "Waits by pod size: mean / 95th percentile / longest" if timed else "Pending pods by size"
+    title = "Waits by pod size: mean / 95th percentile / longest" if timed else "Pods by size"
     yield Section(title, headers, [(size, *(_waits(each, size, timed) for each in columns)) for size in sizes])
     yield Section(
         "Notes",

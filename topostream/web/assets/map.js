@@ -21,12 +21,14 @@ function deviceTile(device, pods) {
   const used = holders.reduce((sum, each) => sum + (pods[each.pod].held ? 0 : each.share), 0);
   const parts = holders.map((each) => `${holderName(pods[each.pod])} (${each.vfs ? counted(each.vfs, "VF") : `${each.share}%`})`);
   const words = `${NOUNS[device.type]} ${device.minor}${healthy ? "" : ", failed"}: ${parts.join(", ") || "free"}`;
-  const letters = holders.length > 2 ? `×${holders.length}` : holders.map((each) => letterOf(each.pod)).join("");
+  // Room may be held on top of a pod that has yet to leave, and that must not look like a double grant.
+  const present = holders.filter((each) => !pods[each.pod].held), named = present.length ? present : holders;
+  const letters = named.length > 2 ? `×${named.length}` : named.map((each) => letterOf(each.pod)).join("");
   const mark = healthy ? (used > 100 ? "!" : "") + letters : "✕";
   const isGpu = device.type === "gpu";
   const classes = [!isGpu && "secondary", !holders.length && "idle", (!healthy || used > 100) && "broken"];
-  const fills = holders.map((each) =>
-    h(pods[each.pod].held ? "span.held" : "span", { style: { ...colourOf(each.pod), "flex-basis": `${each.share}%` } }));
+  const fills = holders.map(({ pod, share }) =>
+    h(pods[pod].held ? "span.held" : "span", { style: { ...colourOf(pod), "flex-basis": `${pods[pod].held ? Math.min(share, 100 - used) : share}%` } }));
   return h(["span.device", ...classes.filter(Boolean)].join("."), { role: "img", title: words, "aria-label": words },
     h("span.fills", fills), isGpu ? [h("span", mark || "\u00a0"), h("small", device.minor)] : mark || h("small", device.minor));
 }
@@ -48,7 +50,7 @@ function holderList(node, terms, onPod) {
     const isApart = pod.alignment === "numa" || pod.alignment === "node";
     return h(isFound(pod) ? "li.found" : "li",
       h(pod.held ? "span.letter.held" : "span.letter", { style: colourOf(index) }, letterOf(index)), name,
-      h("span.soft", { title: pod.asks }, isApart ? h("span.badge.warn", `△ ${pod.alignment}`) : pod.alignment || pod.asks));
+      h("span.soft", pod.asks, pod.alignment && [isApart ? " " : ", ", isApart ? h("span.badge.warn", `△ ${pod.alignment}`) : pod.alignment]));
   };
   const lines = node.pods.map(line);
   const inView = lines.filter((_, index) => index < PODS_IN_VIEW || lines.length === PODS_IN_VIEW + 1 || isFound(node.pods[index]));
@@ -96,7 +98,7 @@ class ClusterMap {
     this.canvas = h("canvas.overview", { role: "img", onclick: (event) => this.jump(event), onmousemove: (event) => this.hint(event) });
     [this.caption, this.pages, this.cards] = [h("p.soft.key"), h("div"), h("div.nodes")];
     root.classList.add("map");
-    root.append(h("div.card", this.caption, this.canvas), h("div.row", this.filters, this.pages), this.cards, mapKey());
+    root.append(h("div.card", this.caption, this.canvas), h("div.row", this.filters, this.pages), mapKey(), this.cards);
     new ResizeObserver(() => this.overview && requestAnimationFrame(() => this.paint())).observe(root);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.overview && this.paint());
   }
@@ -113,7 +115,7 @@ class ClusterMap {
     this.filters.querySelector(`[value="${this.show}"]`).checked = true;
     const troubled = overview.trouble.filter(Boolean).length;
     const words = `${counted(total, "node")}, each filled as far as its GPUs are in use; ${number(troubled)} in trouble (✕)`;
-    fill(this.caption, total ? words : "No node matches.");
+    fill(this.caption, total ? words : "No node matches.", total > NODES_ON_A_PAGE && ". The darker ones are shown below.");
     this.canvas.setAttribute("aria-label", words);
     fill(this.pages, pager("nodes", this.offset, NODES_ON_A_PAGE, total, (offset) => this.go(offset)));
     const cards = nodes.map((node) => nodeCard(node, searchTerms(search), this.onPod));
