@@ -87,7 +87,10 @@ def run_comparison(
         start=format_time(start),
         end=format_time(end),
         columns=tuple(each.outcome for each in columns),
-        notes=(*_notes(stopwatch, policies, afresh, start == end), *(_left_pending(first.outcome) if has_record else ())),
+        notes=(
+            *_notes(stopwatch, policies, afresh, start == end),
+            *(_left_pending(first.outcome) if has_record else ()),
+        ),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
     )
@@ -99,7 +102,9 @@ def _without_dry_runs(policy: Policy) -> Policy:
     return without_moves(policy) if policy.descheduler.dry_run else policy
 
 
-def _measure(name: str, run: Replay | Recorded, instants: Iterable[Instant], afresh: bool, with_maps: bool) -> _Measured:
+def _measure(
+    name: str, run: Replay | Recorded, instants: Iterable[Instant], afresh: bool, with_maps: bool
+) -> _Measured:
     engine, trend, card, evictions = run.engine, Trend(), Scorecard(counts_bound=afresh), 0
     camera = Camera(engine, name) if with_maps else None
     for instant in instants:

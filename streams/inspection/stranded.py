@@ -34,6 +34,8 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
     # Their labels and relations are their own, and would not be those of the next pod of that shape.
     pods = [replace(_ANY_POD, shape=pod.shape) for pod in samples] or [_ANY_POD]
     idle = table.capacity.field(capacity.IDLE_GPUS) * (table.versions > 0)
+    for slot in idle.nonzero()[0].tolist():  # A pod with no allocation has some of the GPUs that look idle.
+        idle[slot] = min(idle[slot], table.accounts[slot].room.gpu_percent_free // 100)
     usable, best = np.zeros_like(idle), np.zeros_like(idle)
     for index, pod in sorted(enumerate(pods), key=lambda pair: _size(pair[1])):
         is_open = usable < idle
