@@ -31,7 +31,7 @@ WORKLOADS = {
     "jobs": (lambda seed: job_instants(seed, length=35), Policy(hold_after=timedelta(seconds=60))),
 }
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
-each_log = pytest.mark.parametrize(("workload", "seed"), product(WORKLOADS, SEEDS))
+each_log = pytest.mark.parametrize(("workload", "seed"), list(product(WORKLOADS, SEEDS)))
 
 
 def start(workload, seed):
@@ -152,11 +152,15 @@ def starts_after(remedy, engine, pod, now):
         if "requests" not in remedy.change or each.shape == pod.shape:
             engine.apply(read_pod(edited(json.loads(each.source), remedy.change)))
     if remedy.kind == "preempt":
+        for each in members:
+            state.set_entry(state.entries[each.uid]._replace(tried=False))
         gainers = {each.for_pod for each in engine.tick(now) if each.reason == "preempt"}
         return not gainers.isdisjoint(each.full_name for each in members)
     for entry in list(state.entries.values()):
         if entry.pod.full_name in remedy.pods and entry.resident():
             engine.apply(PodEnded(entry.pod.uid, "deleted"))
+            if entry.pod.uid in state.earmarks:  # for a gang member's replacement, which does not come
+                state.release_earmark(entry.pod.uid)
     # Only the members beyond a gang's minimum may be left out.
     return any(isinstance(engine.try_pod(state.entries[each.uid].pod), Grant) for each in members)
 

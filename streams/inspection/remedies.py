@@ -11,6 +11,7 @@ from streams.allocation.clearing.clearer import Clearing
 from streams.allocation.clearing.terms import Terms
 from streams.allocation.earmark import earmark_uid
 from streams.allocation.engine import Engine
+from streams.allocation.gangs.upkeep import REPLACEMENT_TIME
 from streams.allocation.party import Party, Seat
 from streams.allocation.preemption import Preemption
 from streams.allocation.refusal import Refusal
@@ -22,6 +23,7 @@ from streams.descheduler.strategies import Defragment
 from streams.inspection.explanation import Remedy
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
 from streams.inspection.words import describe_demand, describe_grant, holders_of, some
+from streams.model.instants import SECOND
 from streams.model.pod import Pod
 
 _HIGHEST_PRIORITY = 10**9  # that Kubernetes lets a user define
@@ -91,12 +93,11 @@ class Remedies:
             yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.seats, pods)
         if plain and plain.victims:
             pods = holders_of(plain.victims)
-            yield _remedy(
-                "end",
-                f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}",
-                plain.seats,
-                pods,
-            )
+            until = "it ends" if len(pods) == 1 else "they end"
+            yield _remedy("end", f"End {some(pods)}, or wait until {until}", plain.seats, pods)
+            if gangs := sorted({each.pod.gang.name for each in plain.victims if each.pod.gang}):
+                held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
+                self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
 
     def _move(self) -> Iterator[Remedy]:
         engine, pod = self._engine, self._pod
@@ -130,8 +131,9 @@ class Remedies:
             "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in party.pods)),
             "set preemption: true in the policy" * (not policy.preemption),
         ]
-        pods, advice = holders_of(clearing.victims), " and ".join(filter(None, steps)) or "let topostream schedule it"
-        remedy = _remedy("preempt", f"{advice[0].upper()}{advice[1:]}, to preempt {some(pods)}", clearing.seats, pods)
+        pods, advice = holders_of(clearing.victims), " and ".join(filter(None, steps))
+        lead = f"{advice[0].upper()}{advice[1:]}, to" if advice else "At its next turn in topostream it would"
+        remedy = _remedy("preempt", f"{lead} preempt {some(pods)}", clearing.seats, pods)
         yield replace(remedy, change={"priority": priority})
 
     def _preempting_at(self, priority: int) -> Clearing | None:
