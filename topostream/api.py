@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 
@@ -24,6 +25,8 @@ from topostream.text.comparison import comparison_sections
 from topostream.text.summary import summary_sections
 from topostream.web.camera import Camera
 from topostream.web.report import ROWS, open_report
+
+_ONLY_REPLAYED = "This is where a replay puts it, whatever its schedulerName. --recorded shows what the input has."
 
 
 def replay(
@@ -116,7 +119,10 @@ def explain(
     inputs = Inputs(logs, policy, (), strict, on_problem, on_progress)
     run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
     archive = runs.archived(run, instants, only=pod)
-    return archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
+    found = archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
+    if isinstance(run, Replay) and found.placement and found.placement.decision:
+        return replace(found, notes=(*found.notes, _ONLY_REPLAYED))
+    return found
 
 
 def audit(

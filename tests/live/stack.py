@@ -38,6 +38,10 @@ class Worker(Process):
             return reply.status, reply.read().decode()
         return 0, ""
 
+    @property
+    def page(self):
+        return self.until(lambda: re.search(r"page is at (\S+)", self.log), "it serves the page")[1]
+
     def ready(self):
         self.until(lambda: self.get("/readyz")[0] == 200, "it is ready")
         return self
@@ -62,26 +66,20 @@ class Stack:
         self.workers = []
 
     def spawn(self, *arguments, **settings):
-        settings = {
-            "TOPOSTREAM_KAFKA": self.kafka.address,
-            "TOPOSTREAM_PREFIX": self.prefix,
-            "TOPOSTREAM_LISTEN": 0,
-        } | settings
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker([*COMMAND, *arguments], log, env=environment(**settings), cwd=ROOT))
+        self.workers.append(Worker([*COMMAND, *arguments], log, env=self._environment(settings), cwd=ROOT))
         return self.workers[-1]
 
     def run(self, kubeconfig, *roles):
         return self.spawn("run", "--kubeconfig", kubeconfig, *(f"--role={role}" for role in roles))
 
     def command(self, *arguments, **settings):
-        settings = {
-            "TOPOSTREAM_KAFKA": self.kafka.address,
-            "TOPOSTREAM_PREFIX": self.prefix,
-            "TOPOSTREAM_LISTEN": 0,
-        } | settings
         options = {"capture_output": True, "text": True, "timeout": 90, "cwd": ROOT}
-        return subprocess.run([*COMMAND, *arguments], env=environment(**settings), **options)
+        return subprocess.run([*COMMAND, *arguments], env=self._environment(settings), **options)
+
+    def _environment(self, settings):
+        ours = {"KAFKA": self.kafka.address, "PREFIX": self.prefix, "LISTEN": 0, "PAGE": 0}
+        return environment(**{f"TOPOSTREAM_{name}": value for name, value in ours.items()} | settings)
 
     def close(self):
         for worker in self.workers:
