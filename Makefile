@@ -12,6 +12,12 @@ demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/day.jsonl --rows 8
 	@echo
 	$(BIN)/topostream deschedule examples/fragmented.yaml
+	@echo
+	$(BIN)/topostream explain ml/train-131 examples/day.jsonl --at 2026-01-01T21:30:00Z
+	@echo
+	$(BIN)/topostream compare examples/day.jsonl --policy default --policy spread
+	@echo
+	@echo "To see that day in a browser: $(BIN)/topostream serve examples/day.jsonl"
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
@@ -24,6 +30,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned
 	$(BIN)/python -m benchmarks.match_first
+	$(BIN)/python -m benchmarks.page
 	tests/servers/fetch
 	$(BIN)/python -m benchmarks.binding
 	$(BIN)/python -m benchmarks.handover

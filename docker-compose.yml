@@ -1,4 +1,4 @@
-# docker compose up                              Kafka, and topostream on the demo log
+# docker compose up                              Kafka, and topostream on the demo log: http://127.0.0.1:8464/
 # docker compose --profile cluster up cluster    Kafka, and topostream on the cluster of your kubeconfig
 name: topostream
 
@@ -6,7 +6,8 @@ x-topostream: &topostream
   build: .
   environment:
     TOPOSTREAM_KAFKA: kafka:19092
-    TOPOSTREAM_LISTEN: 0.0.0.0:9464 # inside the container; it is published on loopback alone
+    TOPOSTREAM_LISTEN: 0.0.0.0:9464 # These two are inside the container, and are published on loopback alone.
+    TOPOSTREAM_PAGE: 0.0.0.0:8464
   depends_on:
     kafka: {condition: service_healthy}
   healthcheck:
@@ -47,13 +48,13 @@ services:
   demo:
     <<: *topostream
     command: [run, --simulate, examples/day.jsonl, --speed, "3600"]
-    ports: ["127.0.0.1:9464:9464"]
+    ports: ["127.0.0.1:8464:8464", "127.0.0.1:9464:9464"]
 
   cluster:
     <<: *topostream
     profiles: [cluster]
     command: [run, --kubeconfig, /kubeconfig, --prefix, cluster]
-    ports: ["127.0.0.1:9465:9464"]
+    ports: ["127.0.0.1:8465:8464", "127.0.0.1:9465:9464"]
     user: "${TOPOSTREAM_UID:-1000}" # who may read the kubeconfig
     volumes:
       - type: bind

@@ -6,7 +6,7 @@ import pytest
 
 from tests.live.stack import COMMAND, environment
 
-RUN = "run", "--kafka", "127.0.0.1:1", "--listen", "0"
+RUN = "run", "--kafka", "127.0.0.1:1", "--listen", "0", "--page", "0"
 SASL = {"TOPOSTREAM_KAFKA_PROTOCOL": "SASL_SSL", "TOPOSTREAM_KAFKA_USERNAME": "me"}
 
 
@@ -17,6 +17,7 @@ SASL = {"TOPOSTREAM_KAFKA_PROTOCOL": "SASL_SSL", "TOPOSTREAM_KAFKA_USERNAME": "m
         (("tail", "--kafka", "sasl://me:hunter2@localhost:1"), {}, "--kafka must be HOST:PORT"),
         ((*RUN, "--prefix", "a/b"), {}, "--prefix must be"),
         ((*RUN, "--lease-namespace", "../x"), {}, "--lease-namespace must be"),
+        ((*RUN, "--page", "here"), {}, "--page must be"),
         ((*RUN, "--listen", "127.0.0.1:http"), {}, "--listen must be"),
         ((*RUN, "--policy", "absent"), {}, "absent: No such file"),
         ((*RUN, "--simulate", "absent"), {}, "absent: No such file"),

@@ -42,6 +42,7 @@ class AllocationAgent:
             inbox.start_at(allocator.checkpoint.offsets)
             counted: Counter[str] = Counter()
             status.engine = allocator.engine
+            status.note_use()
             status.set_role(ROLE, "waiting until the cluster is synced")
             try:
                 while True:
@@ -82,6 +83,7 @@ class AllocationAgent:
         return allocator
 
     def _measure(self, batch: list[Incoming], transaction: Transaction) -> None:
+        self._metrics.status.note_use()
         self._metrics.note_dead_letters(transaction.records)
         for decision_type, count in Counter(decision.type for decision in transaction.decisions).items():
             self._metrics.decisions.labels(decision_type).inc(count)

@@ -26,6 +26,12 @@ class Status(Collector):
     roles: dict[str, str] = field(default_factory=dict)  # STANDBY, ACTIVE, or what the role waits for
     lags: dict[str, Callable[[], Mapping[str, int]]] = field(default_factory=dict)  # by role, then topic
     engine: Engine | None = None
+    _use: tuple[int, int, int] = (0, 0, 0)
+
+    def note_use(self) -> None:
+        """Between two batches. A scrape cannot ask for these, since that would disturb an engine that is deciding."""
+        assert self.engine
+        self._use = *self.engine.gpu_percent(), self.engine.free_gpu_nodes()
 
     def set_role(self, role: str, state: str) -> None:
         if self.roles.get(role) != state:
@@ -42,6 +48,10 @@ class Status(Collector):
                 lag.add_metric([topic], behind)
         yield from (active, lag)
         if self.engine:
+            allocated, total, free_nodes = self._use
+            yield GaugeMetricFamily("topostream_gpus", "GPUs in the cluster", total / 100)
+            yield GaugeMetricFamily("topostream_gpus_allocated", "GPUs that pods hold, with shares", allocated / 100)
+            yield GaugeMetricFamily("topostream_free_gpu_nodes", "GPU nodes of which no pod has a GPU", free_nodes)
             pending = self.engine.state.count_waiting()
             yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
             state = self.engine.state  # It may be deciding in another thread, hence the copies.

@@ -81,7 +81,8 @@ def _distances(pod: Pod, fitter: Fitter) -> NDArray[np.float64]:
         emptiest = np.sort(free.clip(0, asked), axis=0)[-number:]
         has_units = nodes[capacity.HEALTHY_GPUS] > 0
         of_gpus = np.maximum(of_gpus, has_units * (1 - (emptiest / asked).sum(axis=0) / number))
-        found += _TOO_SMALL * (nodes[capacity.GPU_TOTAL] < 100 * min(number, 2**15))
+        installed = nodes[capacity.GPU_TOTAL] / (100 * min(number, 2**15))
+        found += _TOO_SMALL * (2 - installed) * (installed < 1)  # Of these, the largest is the nearest.
     return found + of_gpus
 
 

@@ -1,4 +1,3 @@
-import os
 from itertools import count
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from tests.live.stack import Stack
 from tests.servers.control_plane import PATHS, ControlPlane
 from tests.servers.faulty_proxy import FaultyProxy
 from tests.servers.kafka import Kafka
-from tests.servers.processes import BIN, ROOT, SERVERS
+from tests.servers.processes import BIN, ROOT, SERVERS, missing
 
 _numbers = count()
 
@@ -22,8 +21,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def servers():
     if not ((BIN / "kube-apiserver").exists() and any(SERVERS.glob("kafka/fetched-*"))):
-        stop = pytest.fail if os.environ.get("TOPOSTREAM_REQUIRE_SERVERS") else pytest.skip
-        stop("the real Kafka and Kubernetes are not here; `make servers` fetches them")
+        missing("the real Kafka and Kubernetes are not here; `make servers` fetches them")
 
 
 @pytest.fixture(scope="session")

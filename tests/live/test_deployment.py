@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import topostream
+from tests.browser import ask
 from tests.live.cluster_state import bound
 from tests.live.stack import Stack, environment
 from tests.objects import GPU, pod, server
@@ -41,7 +42,7 @@ def test_the_image_has_the_sources_and_is_not_root():
 
 
 def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_settings(services, tmp_path):
-    ports = dict(zip(("9092", "19092", "9093", "9464"), free_ports(4), strict=True))
+    ports = dict(zip(("9092", "19092", "9093", "9464", "8464"), free_ports(5), strict=True))
 
     def local(text):
         return re.sub(r"(0\.0\.0\.0|127\.0\.0\.1|kafka):(\d+)", lambda match: f"{LOOPBACK}:{ports[match[2]]}", text)
@@ -71,6 +72,9 @@ def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_setting
                 each["object"].get("spec", {}).get("nodeName") for each in stack.values("pods") if "object" in each
             )
             stack.assert_journal_replays()
+            latest = ask(f"http://{local('0.0.0.0:8464')}/", "decisions", limit=1)["decisions"]
+            assert [each["id"] for each in latest] == [expected[-1].id]
+            assert {port["target"] for port in demo["ports"]} == {8464, 9464}
         finally:
             stack.close()
 

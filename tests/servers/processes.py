@@ -1,11 +1,14 @@
 """Starting, waiting for and stopping servers on loopback."""
 
 import os
+import shutil
 import socket
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 SERVERS = Path(os.environ.get("TOPOSTREAM_SERVERS", ROOT / ".servers"))
@@ -15,6 +18,14 @@ LOOPBACK = "127.0.0.1"
 
 # Below the range that clients draw from, so that a server's port is still free when it restarts.
 _candidates = iter(range(20_000 + os.getpid() % 100 * 100, 32_000))
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("TOPOSTREAM_REQUIRE_SERVERS") else pytest.skip)(what)
+
+
+def program(name):
+    return shutil.which(BIN / name) or shutil.which(name) or missing(f"{name} is neither in {BIN} nor on PATH")
 
 
 def free_ports(count):

@@ -90,6 +90,7 @@ class LiveSource:
 
     async def _follow(self) -> None:
         try:
+            await self._broker.reach_once()
             await require_topic(self._broker, STATE)
             await self._read()
             self._forget()
