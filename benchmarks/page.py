@@ -53,21 +53,16 @@ def main():
         folder, rng, small, large = Path(name), Random(1), {}, {}
         paths = [logs.write(folder / f"{n}.jsonl", logs.churn(n, PODS_FOR_EACH_NODE * n, LOAD)) for n in SIZES]
         replay, started = timing.replay(paths[1]), time.perf_counter()
-        with served(folder, paths[1]) as large_url:
+        with served(folder, paths[1]) as large_url, opened(browser, large_url) as large_page:
+            large_page.evaluate(_UNTIL_DRAWN)
             ready = time.perf_counter() - started
-            with (
-                served(folder, paths[0]) as small_url,
-                opened(browser, small_url) as one,
-                opened(browser, large_url) as other,
-            ):
-                other.evaluate(_UNTIL_DRAWN)
-                first = time.perf_counter() - started - ready
+            with served(folder, paths[0]) as small_url, opened(browser, small_url) as small_page:
                 for _ in range(ROUNDS):
-                    measure(one, small_url, rng, small)
-                    measure(other, large_url, rng, large)
+                    measure(small_page, small_url, rng, small)
+                    measure(large_page, large_url, rng, large)
     summary = replay.summary
     print(f"{summary['events']:,} events, {summary['waiting']:,} pods waiting at the end")
-    print(f"ready in {ready:.1f} s, {ready / replay.seconds:.2f} times a replay; first drawn within {first:.1f} s more")
+    print(f"first drawn {ready:.1f} s after the start, {ready / replay.seconds:.2f} times a replay")
     for action in filter(None, small):
         few, many = median(small[action]), median(large[action])
         print(f"{action:24}{1000 * few:7.0f} ms{1000 * many:7.0f} ms{many / few:7.1f}")

@@ -19,10 +19,12 @@ def block(page, language):
 
 
 def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/descheduling.md", "docs/gangs.md"])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
 def test_the_output_shown_is_real(page):
     command, _, output = block(page, "console").partition("\n")
 

@@ -84,7 +84,7 @@ class Defragment:
     def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
         free = sum(account.room.gpu_percent_free for account in self._ledger.nodes())
         if free < (asked := gpu_percent_asked(pod.shape.demand)):
-            return f"moves make no GPUs: it asks for {asked / 100:g}, and {free / 100:g} are free in all"
+            return f"moves make no GPUs: it asks for {asked / 100:g}, and the cluster has {free / 100:g} free"
         search = VictimSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})
         found = search.run()
         self._steps += search.steps + search.pods_weighed

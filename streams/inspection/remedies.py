@@ -87,10 +87,6 @@ class Remedies:
             terms = Terms(state, party)
             terms.gone = {node: frozenset(uids) for node, uids in held.items()}
             freed = self._engine.clearer.clear(party, terms) if held else None
-        if freed and freed.gone and (not plain or freed.cost < plain.cost):
-            pods, rooms = holders_of(freed.victims), some(holders_of(freed.gone))
-            ending = f", and the end of {some(pods)}" if pods else ""
-            yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.seats, pods)
         if plain and plain.victims:
             pods = holders_of(plain.victims)
             until = "it ends" if len(pods) == 1 else "they end"
@@ -98,6 +94,10 @@ class Remedies:
             if gangs := sorted({each.pod.gang.name for each in plain.victims if each.pod.gang}):
                 held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
                 self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
+        if freed and freed.gone and (not plain or freed.cost < plain.cost):
+            pods, rooms = holders_of(freed.victims), some(holders_of(freed.gone))
+            ending = f", and the end of {some(pods)}" if pods else ""
+            yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.seats, pods)
 
     def _move(self) -> Iterator[Remedy]:
         engine, pod = self._engine, self._pod
