@@ -45,15 +45,22 @@ groups:
           description: Another scheduler may be binding onto these nodes. Run topostream audit.
       - alert: TopostreamGpusIdleWhilePodsWait
         expr: >-
-          max by (job) (topostream_gpus_allocated) / max by (job) (topostream_gpus) < 0.8
-          and max by (job) (topostream_pending_pods) > 0
+          sum by (job) (topostream_gpus_allocated) / sum by (job) (topostream_gpus) < 0.8
+          and sum by (job) (topostream_pending_pods) > 0
         for: 30m
         labels: {severity: info}
         annotations:
           summary: Pods wait while more than a fifth of the GPUs is free.
           description: The page and topostream explain say what would let each start.
+      - alert: TopostreamPolicyInvalid
+        expr: topostream_policy_invalid == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy file cannot be used, so the last good policy is in force.
+          description: The worker's log has the line and the cause. A worker that starts now would exit.
       - alert: TopostreamGangOverdue
-        expr: max by (job) (topostream_overdue_gangs) > 0
+        expr: sum by (job) (topostream_overdue_gangs) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -7,7 +7,9 @@ from connectors.kafka.messages import DECISIONS, JOURNAL, PROPOSALS, STATE, TOPI
 from connectors.kafka.mirror import topic_records
 from connectors.kubernetes.trimming import trimmed
 from streams.descheduler.rounds import run_round
-from streams.journal import allocator, topology_fold
+from streams.journal import topology_fold
+from streams.journal.allocator import Allocator
+from streams.journal.restoring import TOPICS, Topics
 from streams.journal.state_mirror import StateMirror
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
@@ -35,13 +37,14 @@ class Pipeline:
 
         self.table = self.latest(TOPOLOGY)
         self.fold = topology_fold.TopologyFold(self.table, spans(topology_fold.INPUTS))
-        state = {key: json.loads(value) for key, value in self.latest(STATE).items()}
-        self.allocator = allocator.Allocator(Policy(**policy), state, spans(allocator.INPUTS), self.now, DAY)
+        state = {key: Incoming(STATE, 0, key, value) for key, value in self.latest(STATE).items()}
+        firsts = {topic: held[0].timestamp for topic, held in self.topics.items() if held}
+        self.allocator = Allocator(Policy(**policy), Topics(state, spans(TOPICS), firsts, DAY), self.now)
         self.mirror = StateMirror(Policy(**policy), self.view, range(self.ends[STATE]), self.now, DAY)
 
     def send(self, records):
         for topic, key, value in records:
-            self.topics[topic].append(Incoming(topic, self.ends[topic], key, value))
+            self.topics[topic].append(Incoming(topic, self.ends[topic], key, value, self.now / SECOND))
             self.ends[topic] += 1
 
     def mark(self, *kinds, term="one", synced=True):
@@ -96,6 +99,9 @@ class Pipeline:
         """As after the tombstones' retention."""
         last = {each.key: each for each in self.topics[topic]}
         self.topics[topic] = [each for each in self.topics[topic] if last[each.key] is each and each.value]
+
+    def delete(self, topic):
+        self.topics[topic], self.ends[topic] = [], 0
 
     def decisions(self):
         return [Decision.from_json(each.value) for each in self.topics[DECISIONS]]

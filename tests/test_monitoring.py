@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from connectors.kafka.messages import DEAD_LETTERS, Outgoing
-from streams.agents.metrics import ACTIVE, Metrics
+from streams.agents.metrics import ACTIVE, Metrics, standing_of
 from tests.objects import server
 from tests.scenario import Cluster
 from tests.servers.processes import ROOT, program
@@ -42,6 +42,7 @@ CASES = {
     "GpusIdleWhilePodsWait": tuple(
         {"gpus": "100x60", "gpus_allocated": f"{used}x60", "pending_pods": "3x60"} for used in (70, 95)
     ),
+    "PolicyInvalid": ({"policy_invalid": "1x60"}, {"policy_invalid": "0x60"}),
     "GangOverdue": ({"overdue_gangs": "1x60"}, {"overdue_gangs": "0x60"}),
     "WellPlannedLabelFalse": ({"well_planned_broken_total": "0x30 1x29"}, {"well_planned_broken_total": "1x60"}),
     "EvictionsRefused": (
@@ -56,8 +57,7 @@ CASES = {
 def exported():
     """The labels of each sample, by its name."""
     metrics, badly_planned = Metrics(), {"node.koordinator.sh/secondary-device-well-planned": "false"}
-    metrics.status.engine = Cluster(*server(labels=badly_planned)).engine
-    metrics.status.note_use()
+    metrics.status.engines[0] = standing_of(Cluster(*server(labels=badly_planned)).engine)
     metrics.status.set_role("binder", ACTIVE)
     metrics.status.lags["binder"] = lambda: {"decisions": 0}
     metrics.note_dead_letters([Outgoing(DEAD_LETTERS, None, b'{"topic": "pods", "offset": 0, "cause": ""}')])

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.objects import json_lines, node
 from topostream import InputError, Policy, load_policy
 
 POLICIES = Path(__file__).parents[1] / "config/policies"
@@ -64,9 +63,3 @@ def test_a_policy_survives_being_written_out(write):
     policy = Policy(hold_after=timedelta(days=2, seconds=5, milliseconds=250), scheduler_names=("a", "b"))
 
     assert load_policy(write(policy.model_dump_json(by_alias=True))) == policy
-
-
-def test_keys_that_are_not_acted_on_are_named(replayed, write):
-    policy = write("packing: spread\npreemption: false\npoolLabel: pool", "policy")
-
-    assert replayed(json_lines(node()), policy=policy)[1].policy_without_effect == ("poolLabel",)

@@ -18,7 +18,7 @@ from topostream.auditing import Audit, run_audit
 from topostream.comparing import Comparison, run_comparison
 from topostream.descheduling import Descheduling, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
-from topostream.policy_file import load_policy, without_effect
+from topostream.policy_file import load_policy
 from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
@@ -68,7 +68,7 @@ def replay(
                     write(decision.to_json())
                 if on_decision:
                     on_decision(decision)
-        summary = tally.summary(run, without_effect(inputs.policy or Policy()))
+        summary = tally.summary(run)
         if page and camera:
             page.write("Replay", summary_sections(summary, placements), {"replay": tally.trend}, camera.maps())
     return summary

@@ -1,7 +1,6 @@
 """`topostream tail`: a topic's records as they come."""
 
 import sys
-from collections import deque
 from contextlib import suppress
 
 from connectors.kafka.broker import Broker
@@ -18,18 +17,17 @@ async def tail(broker: Broker, topic: str, last: int | None, follow: bool, raw: 
     """Starts with the `last` records, or with all."""
     await broker.reach()
     await require_topic(broker, topic)
-    span = (await spans_of(broker, [topic], committed=True))[topic]
+    spans = await spans_of(broker, topic, committed=True)
     async with open_reader(broker, topic) as reader, broker.watched():
-        # Each record may be followed by a transaction's marker, or by a tombstone.
-        reader.seek(span.start if last is None else max(span.start, span.stop - 2 * last - 2))
-        recent: deque[Incoming] = deque(maxlen=last)
-        async for message in reader.until(span.stop):
-            if last is None or message.offset >= span.stop:
-                _show([*recent, message], raw)
-                recent.clear()
-            elif message.value is not None:
-                recent.append(message)
-        _show(list(recent), raw)
+        if last is None:
+            async for message in reader.until(spans):
+                _show([message], raw)
+        else:
+            # Each record may be followed by a transaction's marker, or by a tombstone.
+            reader.seek({each: max(span.start, span.stop - 2 * last - 2) for each, span in spans.items()})
+            read = sorted([each async for each in reader.until(spans) if each.value], key=lambda each: each.timestamp)
+            new = sum(each.offset >= spans[each.partition].stop for each in read)
+            _show(read[max(0, len(read) - last - new) :], raw)
         while follow:
             _show(await reader.batch(), raw)
 

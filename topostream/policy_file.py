@@ -24,11 +24,6 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         raise InputError(settings.problem(error["loc"], _cause(error))) from None
 
 
-def without_effect(policy: Policy) -> tuple[str, ...]:
-    """The keys that the policy sets, but that this release does not act on."""
-    return ("poolLabel",) if policy.pool_label else ()
-
-
 def _cause(error: ErrorDetails) -> str:
     *parents, last = error["loc"]
     key = ".".join(part for part in error["loc"] if isinstance(part, str))

@@ -1,8 +1,8 @@
 """Fetches what the commands that read logs work on: the journal or the state from Kafka, or a cluster's events."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing, suppress
 
 import orjson
 
@@ -22,7 +22,7 @@ from streams.allocation.engine import Engine
 from streams.journal.allocator import SNAPSHOT_INTERVAL
 from streams.journal.entries import SNAPSHOT
 from streams.journal.state_mirror import StateView
-from streams.model.fields import Invalid
+from streams.model.fields import Invalid, Json
 from streams.model.instants import SECOND, read_time
 
 
@@ -30,34 +30,54 @@ async def record_journal(broker: Broker, out: str, since: int | None = None) -> 
     """To its present end, from the last snapshot before `since`, or else from its oldest. Gives how many entries."""
     await broker.reach()
     await require_topic(broker, JOURNAL)
-    span, saved = (await spans_of(broker, [JOURNAL], committed=True))[JOURNAL], 0
-    async with open_reader(broker, JOURNAL) as reader, broker.watched():
-        if since is not None:
-            reader.seek(await _snapshot_before(since, reader, span))
+    spans, saved = await spans_of(broker, JOURNAL, committed=True), 0
+    async with AsyncExitStack() as stack, broker.watched():
+        streams = {
+            partition: await stack.enter_async_context(aclosing(_entries(broker, partition, span, since)))
+            for partition, span in spans.items()
+        }
+        heads = {partition: head for partition, stream in streams.items() if (head := await anext(stream, None))}
+        if not heads:
+            raise Misconfigured(f"{broker.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
         with open_lines(out) as write:
-            async for message in reader.until(span.stop):
-                try:
-                    entry = json_object(message, MAX_DEPTH)
-                    if "journal" not in entry:
-                        raise BadMessage("not a journal entry")
-                except BadMessage as error:
-                    log.warning("passing over offset %d of the journal: %s", message.offset, error)
-                    continue
-                if saved or entry.get("type") == SNAPSHOT:
-                    write(orjson.dumps(entry))
-                    saved += 1
-            if not saved:
-                raise Misconfigured(f"{broker.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
+            while heads:
+                # The entries of a transaction have one time, so they stay together.
+                partition = min(heads, key=lambda each: (heads[each][0], each))
+                write(orjson.dumps(heads.pop(partition)[1] | ({"partition": partition} if partition else {})))
+                saved += 1
+                if head := await anext(streams[partition], None):
+                    heads[partition] = head
     return saved
 
 
-async def _snapshot_before(time: int, reader: Reader, span: range) -> int:
+async def _entries(
+    broker: Broker, partition: int, span: range, since: int | None
+) -> AsyncGenerator[tuple[int, Json], None]:
+    """With their times, from a snapshot on."""
+    has_begun = False
+    async with open_reader(broker, JOURNAL, [partition]) as reader:
+        if since is not None:
+            reader.seek({partition: await _snapshot_before(since, reader, partition, span)})
+        async for message in reader.until({partition: span}):
+            try:
+                entry = json_object(message, MAX_DEPTH)
+                if "journal" not in entry:
+                    raise BadMessage("not a journal entry")
+                time = read_time(entry.get("time"), "time")
+            except (BadMessage, Invalid) as error:
+                log.warning("passing over offset %d of the journal: %s", message.offset, error)
+                continue
+            if has_begun := has_begun or entry.get("type") == SNAPSHOT:
+                yield time, entry
+
+
+async def _snapshot_before(time: int, reader: Reader, partition: int, span: range) -> int:
     """One is within an interval, unless the pipeline was stopped then."""
     for start in (time - SNAPSHOT_INTERVAL - 60 * SECOND, 0):
         found = None
         if not await reader.seek_time(start / SECOND):
             continue
-        async with aclosing(reader.until(span.stop)) as records:
+        async with aclosing(reader.until({partition: span})) as records:
             async for message in records:
                 if message.timestamp > time / SECOND + 60:
                     break
@@ -71,12 +91,12 @@ async def _snapshot_before(time: int, reader: Reader, span: range) -> int:
 
 
 async def read_state(broker: Broker) -> Engine:
-    """The allocation agent's engine, as of its last commit."""
+    """The allocation agent's engines as one, as of their last commits."""
     await broker.reach()
     await require_topic(broker, STATE)
-    span, view = (await spans_of(broker, [STATE], committed=True))[STATE], StateView()
+    spans, view = await spans_of(broker, STATE, committed=True), StateView()
     async with open_reader(broker, STATE) as reader, broker.watched():
-        async for message in reader.until(span.stop):
+        async for message in reader.until(spans):
             view.take([message])
     try:
         view.load(view.take_rows())

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record
 from streams.inspection.archive import Archive
-from streams.journal.entries import as_event_log
+from streams.journal.event_log import as_event_log
 from streams.model.fields import Invalid
 from streams.model.instants import time_of
 from streams.model.policy import Policy

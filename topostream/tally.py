@@ -62,7 +62,7 @@ class Tally:
         self.trend.add(instant.time, figures := figures_of(engine))
         self._peak_percent = max(self._peak_percent, percent(figures[GPU_USED], figures[GPU_TOTAL]))
 
-    def summary(self, run: Replay | JournalReplay, policy_without_effect: tuple[str, ...]) -> Summary:
+    def summary(self, run: Replay | JournalReplay) -> Summary:
         engine, state = run.engine, run.engine.state
         counters = asdict(engine.counters) | asdict(run.round_counters)  # before the explanations below add to them
         waiting = [entry.pod for entry in state.waiting()]
@@ -103,7 +103,6 @@ class Tally:
             skipped=dict(sorted(self.skipped.items())),
             problem_count=self.problem_count,
             problems=tuple(self.problems),
-            policy_without_effect=policy_without_effect,
             counters=counters,
         )
 

@@ -40,6 +40,7 @@ class Broker:
         if not _PREFIX.fullmatch(prefix):
             raise Misconfigured("--prefix must be up to 52 lower-case letters, digits and inner dashes")
         self.prefix, self.security = prefix, security
+        self.partitions = range(1)  # of each topic; they are counted when the topics are checked
         self.outage = Outage(f"Kafka at {','.join(self.addresses)}")
 
     def name(self, short: str) -> str:

@@ -21,6 +21,8 @@ _SMALL_KINDS = (
 )
 TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES} | dict.fromkeys(_SMALL_KINDS, CLUSTER)
 
+POOLED_KINDS = ("Node", "Device", "Pod")  # Every partition has all objects of the other kinds.
+
 _MARK_PREFIX = "/synced/"  # No UID or name has a slash.
 _INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.
 _QUOTED_BYTES = 2**16
@@ -32,6 +34,7 @@ class Incoming(NamedTuple):
     key: str
     value: bytes | None  # None: a tombstone
     timestamp: float = 0  # in seconds
+    partition: int = 0
 
 
 class Outgoing(NamedTuple):
@@ -45,7 +48,10 @@ class BadMessage(ValueError):
 
 
 class Mark(NamedTuple):
-    """Says whether a kind's topic is whole. `term` names one spell of one connector as leader."""
+    """Says whether a kind's topic is whole. `term` names one spell of one connector as leader.
+
+    For the kinds that move between pools, a dot and the count of such moves may follow.
+    """
 
     kind: str
     term: str
@@ -99,6 +105,6 @@ def watch_event(message: Incoming) -> Record:
 
 def dead_letter(message: Incoming, cause: str, time: str) -> Outgoing:
     quoted = message.value and message.value[:_QUOTED_BYTES].decode(errors="replace")
-    where = {"topic": message.topic, "offset": message.offset, "key": message.key}
+    where = {"topic": message.topic, "partition": message.partition, "offset": message.offset, "key": message.key}
     value = orjson.dumps({"v": 1, "time": time, **where, "cause": cause, "value": quoted})
     return Outgoing(DEAD_LETTERS, f"{message.topic}/{message.offset}", value)

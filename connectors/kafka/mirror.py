@@ -1,13 +1,13 @@
 """Keeps a compacted topic equal to the cluster's objects of one kind."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import orjson
 
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Outgoing
-from connectors.kubernetes.changes import Change, Known
+from connectors.kubernetes.changes import Change
 
 
 def topic_records(kind: str, changes: Iterable[Change], time: str) -> Iterator[Outgoing]:
@@ -20,12 +20,10 @@ def topic_records(kind: str, changes: Iterable[Change], time: str) -> Iterator[O
             yield Outgoing(topic, uid, None)
 
 
-def known_from(table: dict[str, Incoming], kind: str) -> Known:
+def objects_in(table: Mapping[str, Incoming], kind: str) -> Iterator[Change]:
     """What a topic says that the cluster has of a kind."""
-    known = Known()
     for message in table.values():
         with suppress(BadMessage):  # Marks, and records that the topic's reader has reported.
             record = messages.watch_event(message)
-            if record.item["kind"] == kind:
-                known.note([(record.type, record.item)])
-    return known
+            if record.item["kind"] == kind and record.type != "DELETED":
+                yield record.type, record.item

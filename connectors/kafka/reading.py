@@ -1,7 +1,7 @@
 """Reads a topic outside any consumer group's assignment, and only what is committed."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -13,54 +13,62 @@ from connectors.kafka.messages import Incoming
 _BATCH = 1000
 
 
-def incoming(topic: str, offset: int, key: bytes | None, value: bytes | None, timestamp: float) -> Incoming:
-    return Incoming(topic, offset, (key or b"").decode(errors="replace"), value, timestamp)
+def incoming(topic: str, record: Any, timestamp: float) -> Incoming:
+    """Of a client library's record."""
+    key = (record.key or b"").decode(errors="replace")
+    return Incoming(topic, record.offset, key, record.value, timestamp, record.partition)
 
 
 class Reader:
-    def __init__(self, consumer: Any, broker: Broker, topic: str) -> None:
+    """Of some partitions of one topic. Offsets are given by partition."""
+
+    def __init__(self, consumer: Any, broker: Broker, topic: str, partitions: Iterable[int]) -> None:
         self._consumer, self._topic = consumer, topic
-        self._partition = TopicPartition(broker.name(topic), 0)
-        consumer.assign([self._partition])
+        self._partitions = {each: TopicPartition(broker.name(topic), each) for each in partitions}
+        consumer.assign(list(self._partitions.values()))
 
-    def seek(self, offset: int) -> None:
-        self._consumer.seek(self._partition, offset)
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        for partition, offset in offsets.items():
+            self._consumer.seek(self._partitions[partition], offset)
 
-    async def position(self) -> int:
-        return int(await self._consumer.position(self._partition))
+    async def positions(self) -> dict[int, int]:
+        return {number: int(await self._consumer.position(each)) for number, each in self._partitions.items()}
+
+    async def has_reached(self, spans: Mapping[int, range]) -> bool:
+        """Goes by position, since the last offset may hold a transaction's marker and no record."""
+        return all(offset >= spans[partition].stop for partition, offset in (await self.positions()).items())
 
     async def seek_time(self, seconds: float) -> bool:
         """To the first record that was written then or later. False if there is none."""
-        found = (await self._consumer.offsets_for_times({self._partition: max(0, int(seconds * 1000))}))[
-            self._partition
-        ]
-        if found:
-            self.seek(found.offset)
-        return bool(found)
+        times = dict.fromkeys(self._partitions.values(), max(0, int(seconds * 1000)))
+        found = await self._consumer.offsets_for_times(times)
+        self.seek({each.partition: first.offset for each, first in found.items() if first})
+        return any(found.values())
 
-    def behind(self, offset: int) -> int:
+    def behind(self, offsets: Mapping[int, int]) -> int:
         """As of the last fetch."""
-        return max(0, int(self._consumer.last_stable_offset(self._partition) or 0) - offset)
+        ends = {number: self._consumer.last_stable_offset(each) or 0 for number, each in self._partitions.items()}
+        return sum(max(0, int(ends[partition]) - offset) for partition, offset in offsets.items())
 
-    async def commit(self, offset: int) -> None:
-        await self._consumer.commit({self._partition: offset})
+    async def commit(self, offsets: Mapping[int, int]) -> None:
+        await self._consumer.commit({self._partitions[partition]: offset for partition, offset in offsets.items()})
 
     async def batch(self, wait_ms: int = 1000) -> list[Incoming]:
         await asyncio.sleep(0)  # Buffered records come back without a turn for other tasks.
         found = await self._consumer.getmany(timeout_ms=wait_ms, max_records=_BATCH)
-        records = found.get(self._partition, ())
-        return [incoming(self._topic, each.offset, each.key, each.value, each.timestamp / 1000) for each in records]
+        return [incoming(self._topic, each, each.timestamp / 1000) for records in found.values() for each in records]
 
-    async def until(self, end: int) -> AsyncGenerator[Incoming, None]:
-        """Goes by position, since the last offset may hold a transaction's marker and no record."""
-        while await self.position() < end:
+    async def until(self, spans: Mapping[int, range]) -> AsyncGenerator[Incoming, None]:
+        while not await self.has_reached(spans):
             for message in await self.batch(wait_ms=20):
                 yield message
 
 
 @asynccontextmanager
-async def open_reader(broker: Broker, topic: str, group: str | None = None) -> AsyncIterator[Reader]:
-    """From the group's committed offset, or else from the start."""
+async def open_reader(
+    broker: Broker, topic: str, partitions: Iterable[int] | None = None, group: str | None = None
+) -> AsyncIterator[Reader]:
+    """From the group's committed offsets, or else from the start. By default it reads every partition."""
     async with broker.client(
         AIOKafkaConsumer,
         group_id=group and broker.name(group),
@@ -69,26 +77,46 @@ async def open_reader(broker: Broker, topic: str, group: str | None = None) -> A
         isolation_level="read_committed",
         max_partition_fetch_bytes=MAX_RECORD_BYTES,
     ) as consumer:
-        yield Reader(consumer, broker, topic)
+        yield Reader(consumer, broker, topic, broker.partitions if partitions is None else partitions)
 
 
-async def spans_of(broker: Broker, topics: Iterable[str], committed: bool = False) -> dict[str, range]:
-    """The offsets that each topic holds: to its very end, or if `committed` to its first open transaction."""
-    partitions = {topic: TopicPartition(broker.name(topic), 0) for topic in topics}
+async def spans_of(broker: Broker, topic: str, committed: bool = False) -> dict[int, range]:
+    """The offsets that each partition holds: to its very end, or if `committed` to its first open transaction."""
+    wanted = [TopicPartition(broker.name(topic), each) for each in broker.partitions]
+    return dict(zip(broker.partitions, await _spans(broker, wanted, committed), strict=True))
+
+
+async def spans_in(broker: Broker, partition: int, topics: Sequence[str], committed: bool = False) -> dict[str, range]:
+    """Likewise, for one partition of each topic."""
+    wanted = [TopicPartition(broker.name(topic), partition) for topic in topics]
+    return dict(zip(topics, await _spans(broker, wanted, committed), strict=True))
+
+
+async def _spans(broker: Broker, wanted: list[Any], committed: bool) -> list[range]:
     isolation = "read_committed" if committed else "read_uncommitted"
     async with broker.client(AIOKafkaConsumer, isolation_level=isolation) as consumer:
-        starts = await consumer.beginning_offsets(list(partitions.values()))
-        ends = await consumer.end_offsets(list(partitions.values()))
-    return {topic: range(starts[partition], ends[partition]) for topic, partition in partitions.items()}
+        starts, ends = await consumer.beginning_offsets(wanted), await consumer.end_offsets(wanted)
+    return [range(starts[each], ends[each]) for each in wanted]
 
 
-async def latest_by_key(broker: Broker, topic: str) -> dict[str, Incoming]:
-    """A compacted topic as a table."""
-    span, table = (await spans_of(broker, [topic]))[topic], {}
-    if span:
-        async with open_reader(broker, topic) as reader:
-            async for message in reader.until(span.stop):
-                table[message.key] = message
+async def first_written(broker: Broker, partition: int, topics: Sequence[str]) -> dict[str, float]:
+    """The time of each topic's first record, if it has one."""
+    wanted = {TopicPartition(broker.name(topic), partition): 0 for topic in topics}
+    async with broker.client(AIOKafkaConsumer) as consumer:
+        found = await consumer.offsets_for_times(wanted)
+    return {broker.short_name(each.topic): first.timestamp / 1000 for each, first in found.items() if first}
+
+
+async def latest_by_key(
+    broker: Broker, topic: str, partitions: Sequence[int] | None = None
+) -> dict[int, dict[str, Incoming]]:
+    """A compacted topic as one table for each partition."""
+    spans = await spans_of(broker, topic)
+    tables: dict[int, dict[str, Incoming]] = {each: {} for each in partitions or spans}
+    if filled := [each for each in tables if spans[each]]:
+        async with open_reader(broker, topic, filled) as reader:
+            async for message in reader.until(spans):
+                tables[message.partition][message.key] = message
                 if message.value is None:
-                    del table[message.key]
-    return table
+                    del tables[message.partition][message.key]
+    return tables

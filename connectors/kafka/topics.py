@@ -1,5 +1,8 @@
 """Creates our topics, or checks them if they exist."""
 
+import asyncio
+from contextlib import suppress
+from statistics import mode
 from typing import Any
 
 from aiokafka import errors
@@ -7,11 +10,12 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from connectors.kafka import messages
-from connectors.kafka.broker import MAX_RECORD_BYTES, Broker
+from connectors.kafka.broker import MAX_RECORD_BYTES, TRANSIENT, Broker
 from connectors.trouble import Backoff, Misconfigured, log
 
 _DAY_MS = 86_400_000
 TOMBSTONES_LAST_MS = _DAY_MS
+WATCH_SECONDS = 1
 
 _COMPACTED = {"cleanup.policy": "compact", "delete.retention.ms": TOMBSTONES_LAST_MS, "segment.ms": _DAY_MS // 24}
 _KEPT_A_WEEK = {"cleanup.policy": "delete", "retention.ms": 7 * _DAY_MS, "segment.ms": _DAY_MS}
@@ -31,32 +35,55 @@ SETTINGS = {
 }
 
 
-async def ensure_topics(broker: Broker, replication: int | None) -> None:
-    """Without `replication`, three copies, or as many as there are brokers."""
+class TopicsGone(Exception):
+    pass
+
+
+async def ensure_topics(broker: Broker, replication: int | None, partitions: int) -> None:
+    """Without `replication`, three copies, or as many as there are brokers. Topics that exist set the `partitions`."""
     async with broker.client(AIOKafkaAdminClient) as admin:
-        existing = set(await admin.list_topics())
-        if missing := [topic for topic in SETTINGS if broker.name(topic) not in existing]:
+        if missing := await _missing(admin, broker):
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
-            await _create(admin, broker, missing, copies)
+            present = [topic for topic in SETTINGS if topic not in missing]
+            count = await _count_partitions(admin, broker, present[0]) if present else partitions
+            await _create(admin, broker, missing, copies, count or partitions)
         backoff = Backoff()
         while not await _check(admin, broker):
             await backoff.pause()
 
 
+async def watch_topics(broker: Broker) -> None:
+    """Raises TopicsGone. The clients themselves would wait for a deleted topic for ever."""
+    while True:
+        with suppress(*TRANSIENT):  # The broker's own outage reports those.
+            async with broker.client(AIOKafkaAdminClient) as admin:
+                while not (missing := await _missing(admin, broker)):
+                    await asyncio.sleep(WATCH_SECONDS)
+                raise TopicsGone(f"topics have been deleted ({', '.join(map(broker.name, missing))})")
+        await asyncio.sleep(WATCH_SECONDS)
+
+
 async def require_topic(broker: Broker, topic: str) -> None:
     async with broker.client(AIOKafkaAdminClient) as admin:
-        if broker.name(topic) not in await admin.list_topics():
+        if topic in await _missing(admin, broker):
             raise Misconfigured(f"there is no topic {broker.name(topic)} that we may read; is --prefix right?")
+        broker.partitions = range(await _count_partitions(admin, broker, topic))
 
 
-async def _create(admin: Any, broker: Broker, topics: list[str], copies: int) -> None:
+async def _missing(admin: Any, broker: Broker) -> list[str]:
+    existing = set(await admin.list_topics())
+    return [topic for topic in SETTINGS if broker.name(topic) not in existing]
+
+
+async def _count_partitions(admin: Any, broker: Broker, topic: str) -> int:
+    (description,) = await admin.describe_topics([broker.name(topic)])
+    return len(description["partitions"])
+
+
+async def _create(admin: Any, broker: Broker, topics: list[str], copies: int, partitions: int) -> None:
     common = {"max.message.bytes": MAX_RECORD_BYTES, "min.insync.replicas": max(1, copies - 1)}
-    wanted = [
-        NewTopic(
-            broker.name(topic), 1, copies, None, {key: str(value) for key, value in (SETTINGS[topic] | common).items()}
-        )
-        for topic in topics
-    ]
+    settings = {topic: {key: str(value) for key, value in (SETTINGS[topic] | common).items()} for topic in topics}
+    wanted = [NewTopic(broker.name(topic), partitions, copies, None, settings[topic]) for topic in topics]
     for name, code, message in (await admin.create_topics(wanted)).topic_errors:
         error = errors.for_code(code)
         if error.retriable:
@@ -76,9 +103,11 @@ async def _check(admin: Any, broker: Broker) -> bool:
         raise Misconfigured(f"the Kafka user lacks Describe or DescribeConfigs on the topics {broker.name('*')}")
     if any(codes):
         return False
-    for each in descriptions:
-        if len(each["partitions"]) != 1:
-            raise Misconfigured(f"the topic {each['topic']} has {len(each['partitions'])} partitions, and needs 1")
+    counts = {each["topic"]: len(each["partitions"]) for each in descriptions}
+    broker.partitions = range(usual := mode(counts.values()))
+    for name, count in counts.items():
+        if count != usual:
+            raise Misconfigured(f"the topic {name} has {count} partitions, and needs {usual} as the others have")
     for _, _, _, name, settings in reply.resources:
         _check_settings(name, {key: value for key, value, *_ in settings}, SETTINGS[broker.short_name(name)])
     return True

@@ -18,23 +18,23 @@ class Writer:
     def __init__(self, producer: Any, broker: Broker) -> None:
         self._producer, self._broker = producer, broker
 
-    async def send(self, records: Iterable[Outgoing]) -> dict[str, int]:
+    async def send(self, records: Iterable[Outgoing], partition: int = 0) -> dict[str, int]:
         """In order. Returns the offset after the last record on each topic."""
         async with asyncio.timeout(_DELIVERY_SECONDS):
-            answers = await asyncio.gather(*await self._queue(records))
+            answers = await asyncio.gather(*await self._queue(records, partition))
         return {self._broker.short_name(answer.topic): answer.offset + 1 for answer in answers}
 
-    async def commit(self, records: Iterable[Outgoing]) -> None:
+    async def commit(self, records: Iterable[Outgoing], partition: int) -> None:
         """All or nothing. After an error the writer is spent; the next with its id settles the transaction."""
         async with asyncio.timeout(_DELIVERY_SECONDS):
             await self._producer.begin_transaction()
             # The commit would go ahead even if a record had been refused, so each answer is awaited.
-            await asyncio.gather(*await self._queue(records))
+            await asyncio.gather(*await self._queue(records, partition))
             await self._producer.commit_transaction()
 
-    async def _queue(self, records: Iterable[Outgoing]) -> list[Any]:
+    async def _queue(self, records: Iterable[Outgoing], partition: int) -> list[Any]:
         return [
-            await self._producer.send(self._broker.name(topic), value, None if key is None else key.encode(), 0)
+            await self._producer.send(self._broker.name(topic), value, None if key is None else key.encode(), partition)
             for topic, key, value in records
         ]
 

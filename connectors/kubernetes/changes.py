@@ -24,14 +24,19 @@ class Known:
         self._versions_matter = versions_matter
         self._objects: dict[str, tuple[int, Json]] = {}  # by UID: a digest, and enough to name it
 
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._objects
+
     def changes(self, update: Listed | list[Change]) -> list[Change]:
-        if not isinstance(update, Listed):
-            return self.note(update)
+        return self.note(self.as_events(update) if isinstance(update, Listed) else update)
+
+    def as_events(self, update: Listed) -> list[Change]:
+        """With the deletions that were missed, and with repeats."""
         present = {item["metadata"]["uid"] for item in update.items}
         missed = [("DELETED", stub) for uid, (_, stub) in self._objects.items() if uid not in present]
         # Pending pods go last, so that none is placed on room that a later line shows to be taken.
         listed = sorted(update.items, key=lambda item: not item.get("spec", {}).get("nodeName"))
-        return self.note([*missed, *(("ADDED", item) for item in listed)])
+        return [*missed, *(("ADDED", item) for item in listed)]
 
     def note(self, events: Iterable[Change]) -> list[Change]:
         changes = []

@@ -1,7 +1,9 @@
 """Follows the decisions topic, and has each decision carried out once it is sure of the cluster."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 
 import orjson
 
@@ -30,6 +32,8 @@ ROLE = "binder"
 _MOST_BINDS_OPEN = 256
 _COMMIT_SECONDS = 1
 
+Report = Callable[[Outgoing], Awaitable[None]]  # sends an outcome to the partition of its decision
+
 
 class Binder:
     def __init__(self, broker: Broker, api: Api, lease: Lease, metrics: Metrics) -> None:
@@ -37,16 +41,16 @@ class Binder:
         self._view = View()
         self._pods = PodWriter(api, lease, self._view)
         self._evictor = Evictor(api, lease)
-        self._plan: list[Order] = []  # the evictions of one plan, until all have come
-        self._inherited = range(0)  # offsets that an earlier binder may have dealt with
+        self._plans: dict[int, list[Order]] = {}  # by partition: the evictions of one plan, until all have come
+        self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have dealt with
         self._room = asyncio.Semaphore(_MOST_BINDS_OPEN)
-        self._open: set[int] = set()  # offsets of decisions not yet carried out
-        self._next_offset = 0
+        self._open: dict[int, set[int]] = {each: set() for each in broker.partitions}  # not yet carried out
+        self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
     async def run(self) -> None:
         status = self._metrics.status
-        self._inherited = (await spans_of(self._broker, [messages.DECISIONS]))[messages.DECISIONS]
+        self._inherited = await spans_of(self._broker, messages.DECISIONS)
         async with (
             open_writer(self._broker) as writer,
             open_reader(self._broker, messages.DECISIONS, group=ROLE) as reader,
@@ -56,21 +60,24 @@ class Binder:
             listed = {resource: asyncio.Event() for resource in BINDERS_VIEW}
             for resource in BINDERS_VIEW:
                 tasks.create_task(self._follow(resource, listed[resource]))
-            self._next_offset = await reader.position()
+            self._next_offsets = await reader.positions()
             for event in listed.values():
                 await event.wait()
             status.set_role(ROLE, ACTIVE)
             tasks.create_task(self._pods.post_events())
             tasks.create_task(self._keep_committing(reader))
-            status.lags[ROLE] = lambda: {messages.DECISIONS: len(self._open) + reader.behind(self._next_offset)}
+            status.lags[ROLE] = lambda: {messages.DECISIONS: self._lag(reader)}
             try:
                 while True:
                     for message in await reader.batch():
                         await self._dispatch(message, tasks, writer)
-                        self._next_offset = message.offset + 1
-                    self._next_offset = await reader.position()
+                        self._next_offsets[message.partition] = message.offset + 1
+                    self._next_offsets = await reader.positions()
             finally:
                 del status.lags[ROLE]
+
+    def _lag(self, reader: Reader) -> int:
+        return sum(map(len, self._open.values())) + reader.behind(self._next_offsets)
 
     async def _follow(self, resource: Resource, listed: asyncio.Event) -> None:
         known = Known(versions_matter=True)
@@ -84,46 +91,49 @@ class Binder:
 
     async def _keep_committing(self, reader: Reader) -> None:
         """The next binder redoes whatever was still open. That is safe, since each step checks the pod."""
-        committed = self._next_offset
+        committed = dict(self._next_offsets)
         while True:
             await asyncio.sleep(_COMMIT_SECONDS)
-            if (done := min(self._open, default=self._next_offset)) != committed:
+            done = {each: min(self._open[each], default=offset) for each, offset in self._next_offsets.items()}
+            if done != committed:
                 await reader.commit(committed := done)
 
     async def _dispatch(self, message: Incoming, tasks: asyncio.TaskGroup, writer: Writer) -> None:
         try:
             order = read_order(message.value or b"")
         except ValueError as error:
-            await writer.send(letters := [messages.dead_letter(message, str(error), now_text())])
+            await writer.send(letters := [messages.dead_letter(message, str(error), now_text())], message.partition)
             self._metrics.note_dead_letters(letters)
             return
-        decision = order.decision
+        decision, partition = order.decision, message.partition
+        report = partial(_report, writer, partition)
         if outdated := self._reports.pop(decision.uid, None):
             outdated.cancel()
         if decision.type == "reserve":
             if not order.volumes:  # Those may wait for minutes, and must not hold up the rest.
                 await self._room.acquire()
-            task = tasks.create_task(self._bind(order, writer))
+            task = tasks.create_task(self._bind(order, report))
         elif decision.type == "unschedulable":
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
         elif decision.type != "evict" or decision.dry_run:
             return
-        elif message.offset in self._inherited:
-            task = tasks.create_task(self._give_up(order, writer))
+        elif message.offset in self._inherited[partition]:
+            task = tasks.create_task(self._give_up(order, report))
         else:
-            self._plan = [*(each for each in self._plan if each.decision.plan == decision.plan), order]
-            if len(self._plan) != decision.moves:
+            earlier = (each for each in self._plans.get(partition, ()) if each.decision.plan == decision.plan)
+            plan = self._plans[partition] = [*earlier, order]
+            if len(plan) != decision.moves:
                 return
-            task = tasks.create_task(self._evict(self._plan, writer))
-        self._open.add(message.offset)
-        task.add_done_callback(lambda _: self._close(message.offset, decision.uid, task))
+            task = tasks.create_task(self._evict(plan, report))
+        self._open[partition].add(message.offset)
+        task.add_done_callback(lambda _: self._close(message, decision.uid, task))
 
-    def _close(self, offset: int, uid: str, task: asyncio.Task[None]) -> None:
+    def _close(self, message: Incoming, uid: str, task: asyncio.Task[None]) -> None:
         if self._reports.get(uid) is task:
             del self._reports[uid]
-        self._open.discard(offset)
+        self._open[message.partition].discard(message.offset)
 
-    async def _bind(self, order: Order, writer: Writer) -> None:
+    async def _bind(self, order: Order, report: Report) -> None:
         decision = order.decision
         try:
             result = await self._pods.bind(order)
@@ -133,30 +143,34 @@ class Binder:
             elif result:
                 log.warning("%s was not bound to %s: %s", decision.pod, decision.node, result.message)
                 self._metrics.bind_failures.labels(result.cause).inc()
-                await writer.send([_outcome("bind-failed", decision, result.message)])
+                await report(_outcome("bind-failed", decision, result.message))
         finally:
             if not order.volumes:
                 self._room.release()
 
-    async def _evict(self, plan: list[Order], writer: Writer) -> None:
+    async def _evict(self, plan: list[Order], report: Report) -> None:
         refusals = await self._evictor.carry_out(plan)
         for decision in (order.decision for order in plan):
             if refusal := refusals.get(decision.uid):
-                await self._report_stay(decision, refusal, writer)
+                await self._report_stay(decision, refusal, report)
                 continue
             log.info("%s: %s", decision.pod, message := farewell(decision))
             self._pods.add_event("Preempted" if decision.reason == "preempt" else "Descheduled", message, decision)
             self._metrics.evictions.labels("evicted").inc()
 
-    async def _give_up(self, order: Order, writer: Writer) -> None:
+    async def _give_up(self, order: Order, report: Report) -> None:
         """The earlier binder may have reported a refusal, and then no room is held any more."""
         if not await self._evictor.is_leaving(order):
-            await self._report_stay(order.decision, Stay("it was decided before this binder took over"), writer)
+            await self._report_stay(order.decision, Stay("it was decided before this binder took over"), report)
 
-    async def _report_stay(self, decision: Decision, stay: Stay, writer: Writer) -> None:
+    async def _report_stay(self, decision: Decision, stay: Stay, report: Report) -> None:
         log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, stay.why)
         self._metrics.evictions.labels("failed").inc()
-        await writer.send([_outcome("evict-failed", decision, stay.why, refused=stay.refused)])
+        await report(_outcome("evict-failed", decision, stay.why, refused=stay.refused))
+
+
+async def _report(writer: Writer, partition: int, outcome: Outgoing) -> None:
+    await writer.send([outcome], partition)
 
 
 def _outcome(outcome_type: str, decision: Decision, message: str, **more: object) -> Outgoing:

@@ -2,18 +2,20 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from contextlib import aclosing
 
 from connectors.kafka.broker import Broker
-from connectors.kafka.messages import TOPIC_OF_KIND, Mark
-from connectors.kafka.mirror import known_from, topic_records
+from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND
 from connectors.kafka.reading import latest_by_key
 from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes.api import Api
-from connectors.kubernetes.changes import Known, Listed
+from connectors.kubernetes.changes import Listed
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.watching import RESOURCES, Resource, Watcher
+from connectors.kubernetes.watching import RESOURCES, Watcher
 from streams.agents.clock import now_text
+from streams.journal.router import Routed, Router
+from streams.model.policy import Policy
 
 _SENT_AT_ONCE = 500
 
@@ -22,28 +24,37 @@ def new_term() -> str:
     return os.urandom(8).hex()
 
 
-async def run_connectors(broker: Broker, api: Api, lease: Lease) -> None:
-    term = new_term()
-    async with open_writer(broker) as writer, asyncio.TaskGroup() as tasks:
-        for resource in RESOURCES:
-            tasks.create_task(_mirror(broker, writer, Watcher(api, resource), resource, lease, term))
+class Connectors:
+    def __init__(self, broker: Broker, api: Api, lease: Lease, policy: Policy) -> None:
+        self._broker, self._api, self._lease = broker, api, lease
+        self._router = Router(policy, broker.partitions, new_term())
+        self._nodes_listed = asyncio.Event()
+        # A node that moves writes to the topics of its Device and pods too.
+        self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
+    async def run(self) -> None:
+        async with open_writer(self._broker) as writer, asyncio.TaskGroup() as tasks:
+            for resource in RESOURCES:
+                await self._send(writer, self._router.opening(resource.kind, now_text()))
+                tasks.create_task(self._mirror(writer, Watcher(self._api, resource), resource.kind))
 
-async def _mirror(
-    broker: Broker, writer: Writer, watcher: Watcher, resource: Resource, lease: Lease, term: str
-) -> None:
-    kind, topic = resource.kind, TOPIC_OF_KIND[resource.kind]
-    await writer.send([Mark(kind, term, synced=False).to(topic, now_text())])
-    known = Known()
-    async with aclosing(watcher.updates()) as updates:
-        async for update in updates:
-            if isinstance(update, Listed):
-                # The topic is the record of what was published, also by earlier leaders.
-                known = known_from(await latest_by_key(broker, topic), kind)
-            changes = known.changes(update)
-            for first in range(0, len(changes), _SENT_AT_ONCE):
-                lease.check()
-                await writer.send(topic_records(kind, changes[first : first + _SENT_AT_ONCE], now_text()))
-            if isinstance(update, Listed):
-                lease.check()
-                await writer.send([Mark(kind, term, synced=True).to(topic, now_text())])
+    async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:
+        async with aclosing(watcher.updates()) as updates:
+            async for update in updates:
+                if kind in ("Device", "Pod"):
+                    await self._nodes_listed.wait()
+                async with self._turns[kind]:
+                    if isinstance(update, Listed):
+                        tables = await latest_by_key(self._broker, TOPIC_OF_KIND[kind])
+                        await self._send(writer, self._router.relisted(kind, update.items, tables, now_text()))
+                        del tables
+                    else:
+                        await self._send(writer, self._router.changed(update, now_text()))
+                if kind == "Node":
+                    self._nodes_listed.set()
+
+    async def _send(self, writer: Writer, routed: Routed) -> None:
+        for first in range(0, max(map(len, routed.values()), default=0), _SENT_AT_ONCE):
+            self._lease.check()
+            parts = {partition: records[first : first + _SENT_AT_ONCE] for partition, records in routed.items()}
+            await asyncio.gather(*(writer.send(records, partition) for partition, records in parts.items()))

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import orjson
 
 from connectors.kafka.broker import Broker
-from connectors.kafka.messages import DESCHEDULER_VIEW, PROPOSALS, STATE
-from connectors.kafka.reading import spans_of
+from connectors.kafka.messages import DESCHEDULER_VIEW, PROPOSALS, STATE, Outgoing
+from connectors.kafka.reading import spans_in
 from connectors.kafka.topics import TOMBSTONES_LAST_MS
-from connectors.trouble import Misconfigured
+from connectors.trouble import log
 from streams.agents.clock import now
 from streams.agents.faust_host import FaustHost, Inbox, faust_host
 from streams.agents.faust_table import FaustTable
@@ -38,42 +38,42 @@ class DeschedulerAgent:
             await asyncio.Event().wait()
         with faust_host(self._broker, ROLE, [STATE], self._metrics.status) as host:
             table = FaustTable(host.app, ROLE, self._broker.name(DESCHEDULER_VIEW))
-            await host.run(lambda inbox: self._own(inbox, host, table))
+            await host.run(lambda inbox: self.own(host, table, inbox))
 
-    async def _own(self, inbox: Inbox, host: FaustHost, table: FaustTable) -> None:
-        span = (await spans_of(self._broker, [STATE], committed=True))[STATE]
-        mirror = StateMirror(self._policy, table, span, now(), TOMBSTONES_LAST_MS * 1000)
+    async def own(self, host: FaustHost, table: FaustTable, inbox: Inbox) -> None:
+        span = (await spans_in(self._broker, inbox.partition, [STATE], committed=True))[STATE]
+        mirror = StateMirror(self._policy, table.rows(inbox.partition), span, now(), TOMBSTONES_LAST_MS * 1000)
         inbox.start_at({STATE: mirror.offset})
         # The last offset is a transaction's marker.
         while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):
             mirror.take(batch)
-        self._metrics.status.set_role(ROLE, ACTIVE)
+        host.report(inbox, ACTIVE)
         interval = microseconds(self._policy.descheduler.interval)
         round_due: float = 0
         while True:
-            await self._save(mirror, table)
+            await self._save(mirror, table, inbox.partition)
             if mirror.synced and (started := now()) >= round_due:
                 # In a thread, so that heartbeats and binds go on.
                 if proposal := await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), started):
-                    value = orjson.dumps(proposal.to_dict())
-                    await host.app.producer.send_and_wait(self._broker.name(PROPOSALS), None, value, 0, None, None)
+                    await host.send(Outgoing(PROPOSALS, None, orjson.dumps(proposal.to_dict())), inbox.partition)
                 round_due = started + interval if interval else float("inf")
             save_due = now() + _SAVE_INTERVAL
             while (left := min(save_due, round_due if mirror.synced else save_due) - now()) > 0:
                 mirror.take(await inbox.take(left / SECOND))
             mirror.take(await inbox.take(0))  # even if rounds take longer than the interval
 
-    async def _save(self, mirror: StateMirror, table: FaustTable) -> None:
+    async def _save(self, mirror: StateMirror, table: FaustTable, partition: int) -> None:
         for stage in mirror.take_changes(now()):
             rows = list(stage.items())
             for first in range(0, len(rows), _WRITTEN_AT_ONCE):
-                await asyncio.gather(*(table.write(*row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
+                await asyncio.gather(*(table.write(partition, *row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
 
     def _round(self, mirror: StateMirror, rows: Rows, time: int) -> Proposal | None:
         try:
             mirror.load(rows)
         except Invalid as error:
-            raise Misconfigured(f"the topic {self._broker.name(STATE)} cannot be used: {error}") from None
+            log.warning("%s: no round until the state has been rebuilt: %s", ROLE, error)
+            return None
         result, counters = run_round(mirror.engine, time), RoundCounters()
         result.count_into(counters)
         for name, count in asdict(counters).items():

@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from faust.assignor import PartitionAssignor
+from faust.assignor.client_assignment import ClientAssignment
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -17,6 +19,16 @@ Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
 _SETTLE_POLL_SECONDS = 0.02
 # A fetch leaves out the partitions whose records are still unread, and holds up the next until it is answered.
 _FETCH_WAIT_MS = 100
+
+
+class Assignor(PartitionAssignor):
+    """Deals the partitions out in turn. New pools take them in order, so Faust's blocks would leave a worker idle."""
+
+    @property
+    def _metadata(self) -> Any:
+        metadata = super()._metadata
+        metadata.assignment = ClientAssignment(actives={}, standbys={})
+        return metadata
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):

@@ -1,7 +1,8 @@
-"""Runs one Faust agent over co-partitioned topics, and hands its events to whoever owns the partition."""
+"""Runs one Faust agent over co-partitioned topics, and hands its events to the owner of each partition."""
 
 import asyncio
 import tempfile
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,10 +11,10 @@ import faust
 from faust.types import TP
 
 from connectors.kafka.broker import MAX_RECORD_BYTES, NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, Broker
-from connectors.kafka.messages import Incoming
+from connectors.kafka.messages import Incoming, Outgoing
 from connectors.kafka.reading import incoming
 from streams.agents import faust_driver
-from streams.agents.metrics import STANDBY, STARTING, Status
+from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Status
 
 _BATCH = 1000
 _SESSION_SECONDS = 6  # the least that a broker allows by default
@@ -27,8 +28,9 @@ class FaustFailed(Exception):
 class Inbox:
     """The input of one spell of ownership. It is bounded, so a slow owner holds back the fetcher."""
 
-    def __init__(self, generation: int) -> None:
-        self.generation = generation
+    def __init__(self, partition: int, generation: int) -> None:
+        self.partition, self.generation = partition, generation
+        self.state = STARTING  # ACTIVE, or what its owner waits for
         self.opened: asyncio.Future[Mapping[str, int]] = asyncio.get_running_loop().create_future()
         self.read: dict[str, int] = {}
         self._queue: asyncio.Queue[Incoming] = asyncio.Queue(2 * _BATCH)
@@ -62,8 +64,8 @@ class FaustHost:
     def __init__(self, broker: Broker, role: str, topics: Sequence[str], status: Status, folder: str) -> None:
         self._broker, self._role, self._topics, self._status = broker, role, topics, status
         self.app: Any = _new_app(broker, role, folder)
-        self._inbox: Inbox | None = None
-        self._owning: asyncio.Task[None] | None = None
+        self._inboxes: dict[int, Inbox] = {}  # by partition
+        self._owning: list[asyncio.Task[None]] = []
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self, owner: Owner) -> None:
@@ -86,6 +88,16 @@ class FaustHost:
             await self._close()
             await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
 
+    def report(self, inbox: Inbox, state: str) -> None:
+        """The role is active when all of its partitions are."""
+        inbox.state = state
+        waiting = (each.state for each in self._inboxes.values() if each.state != ACTIVE)
+        self._status.set_role(self._role, next(waiting, ACTIVE))
+
+    async def send(self, record: Outgoing, partition: int) -> None:
+        topic, key = self._broker.name(record.topic), record.key and record.key.encode()
+        await self.app.producer.send_and_wait(topic, key, record.value, partition, None, None)
+
     async def _run_app(self) -> None:
         await self.app.start()
         await self.app.wait_for_stopped()  # or crashed
@@ -95,22 +107,24 @@ class FaustHost:
 
     async def _agent(self, stream: Any) -> None:
         async for event in stream.events():
-            message, inbox = event.message, self._inbox
+            message = event.message
+            inbox = self._inboxes.get(message.partition)
             if inbox and inbox.generation == message.generation_id:
-                topic = self._broker.short_name(message.topic)
-                await inbox.put(incoming(topic, message.offset, message.key, message.value, message.timestamp))
+                await inbox.put(incoming(self._broker.short_name(message.topic), message, message.timestamp))
 
     async def _open(self, partitions: set[TP]) -> dict[TP, int]:
         await self._close()
-        if not partitions:
-            return {}
-        self._inbox = inbox = Inbox(self.app.consumer_generation_id)
-        self._owning = asyncio.create_task(self._own(inbox))
-        either: list[asyncio.Future[Any]] = [inbox.opened, self._owning]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not inbox.opened.done():
-            return {}
-        return {partition: inbox.opened.result()[self._broker.short_name(partition.topic)] for partition in partitions}
+        numbers, generation = sorted({each.partition for each in partitions}), self.app.consumer_generation_id
+        self._inboxes = inboxes = {number: Inbox(number, generation) for number in numbers}
+        self._owning = owning = [asyncio.create_task(self._own(inbox)) for inbox in inboxes.values()]
+        for inbox, task in zip(inboxes.values(), owning, strict=True):
+            either: list[asyncio.Future[Any]] = [inbox.opened, task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not inbox.opened.done():
+                return {}
+        return {
+            each: inboxes[each.partition].opened.result()[self._broker.short_name(each.topic)] for each in partitions
+        }
 
     async def _own(self, inbox: Inbox) -> None:
         try:
@@ -120,11 +134,12 @@ class FaustHost:
                 self._failure.set_exception(error)
 
     async def _close(self) -> None:
-        inbox, owning, self._inbox, self._owning = self._inbox, self._owning, None, None
-        if inbox and owning:
-            owning.cancel()
+        inboxes, owning, self._inboxes, self._owning = self._inboxes, self._owning, {}, []
+        for inbox, task in zip(inboxes.values(), owning, strict=True):
+            task.cancel()
             inbox.drain()  # The agent may be waiting to put.
-            await asyncio.wait([owning])
+        if owning:
+            await asyncio.wait(owning)
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
         await self._close()
@@ -134,11 +149,11 @@ class FaustHost:
         self._status.set_role(self._role, STARTING if owns else STANDBY)
 
     def _lags(self) -> dict[str, int]:
-        if not self._inbox or self.app.rebalancing:
-            return {}
-        ends = self.app.monitor.tp_end_offsets
-        read = self._inbox.read.items()
-        return {topic: max(0, (ends.get(TP(self._broker.name(topic), 0)) or 0) - offset) for topic, offset in read}
+        ends, lags = self.app.monitor.tp_end_offsets, Counter[str]()
+        for partition, inbox in () if self.app.rebalancing else self._inboxes.items():
+            for topic, offset in inbox.read.items():
+                lags[topic] += max(0, (ends.get(TP(self._broker.name(topic), partition)) or 0) - offset)
+        return lags
 
 
 @contextmanager
@@ -173,7 +188,8 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         value_serializer="raw",
         store="memory://",
         datadir=folder,
-        topic_partitions=1,
+        topic_partitions=len(broker.partitions),
+        PartitionAssignor=faust_driver.Assignor,
         topic_allow_declare=False,
         topic_disable_leader=True,
         # Without a table or standbys, Faust would deal our topics out to different workers.

@@ -1,27 +1,46 @@
-"""A Faust table of raw rows, typed, and with text keys."""
+"""A Faust table of raw rows with text keys, kept apart by partition."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from faust.stores import memory
+from faust.types import TP
 
-class FaustTable(Mapping[str, bytes]):
+
+class _Store(memory.Store[bytes, bytes]):
+    """Faust's own has one dictionary for all partitions, but a node that changes pool is in two of them."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rows: dict[int, dict[str, bytes]] = defaultdict(dict)
+
+    def put(self, partition: int, key: str, row: bytes | None) -> None:
+        if row is None:
+            self.rows[partition].pop(key, None)
+        else:
+            self.rows[partition][key] = row
+
+    def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
+        for message in (event.message for event in batch if event.message.key):
+            self.put(message.partition, message.key.decode(errors="replace"), message.value)
+
+    async def on_rebalance(self, assigned: set[TP], revoked: set[TP], *_: object, **__: object) -> None:
+        """Faust reads the changelog of a partition that comes back from its start."""
+        for each in revoked:
+            self.rows.pop(each.partition, None)
+
+
+class FaustTable:
     def __init__(self, app: Any, name: str, changelog_topic: str) -> None:
         changelog = app.topic(changelog_topic, key_type=bytes, value_type=bytes, acks=False, allow_empty=True)
-        self._table = app.Table(name, key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)
+        self._table = app.Table(name, key_type=bytes, value_type=bytes, changelog_topic=changelog)
+        self._store = self._table._data = _Store("memory://", app, self._table, table_name=name)
 
-    def __getitem__(self, name: str) -> bytes:
-        return bytes(self._table.data[name.encode()])
+    def rows(self, partition: int) -> Mapping[str, bytes]:
+        return self._store.rows[partition]
 
-    def __iter__(self) -> Iterator[str]:
-        return (key.decode(errors="replace") for key in self._table.data if key)
-
-    def __len__(self) -> int:
-        return len(self._table.data)
-
-    async def write(self, name: str, row: bytes | None) -> None:
+    async def write(self, partition: int, name: str, row: bytes | None) -> None:
         """Assigning to the table would only log a write that fails."""
-        await self._table.send_changelog(0, name.encode(), row)
-        if row is None:
-            self._table.data.pop(name.encode(), None)
-        else:
-            self._table.data[name.encode()] = row
+        await self._table.send_changelog(partition, name.encode(), row)
+        self._store.put(partition, name, row)

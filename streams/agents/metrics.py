@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import orjson
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -19,19 +20,26 @@ READY = (ACTIVE, STANDBY, OFF)
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
+class Standing(NamedTuple):
+    engine: Engine
+    gpu_percent_allocated: int
+    gpu_percent: int
+    free_nodes: int
+
+
+def standing_of(engine: Engine) -> Standing:
+    """Between two batches. A scrape cannot ask for these, since that would disturb an engine that is deciding."""
+    return Standing(engine, *engine.gpu_percent(), engine.free_gpu_nodes())
+
+
 @dataclass(eq=False)
 class Status(Collector):
     """The worker as it is now. It is read at each scrape, so a series goes when its subject does."""
 
     roles: dict[str, str] = field(default_factory=dict)  # STANDBY, ACTIVE, or what the role waits for
     lags: dict[str, Callable[[], Mapping[str, int]]] = field(default_factory=dict)  # by role, then topic
-    engine: Engine | None = None
-    _use: tuple[int, int, int] = (0, 0, 0)
-
-    def note_use(self) -> None:
-        """Between two batches. A scrape cannot ask for these, since that would disturb an engine that is deciding."""
-        assert self.engine
-        self._use = *self.engine.gpu_percent(), self.engine.free_gpu_nodes()
+    engines: dict[int, Standing] = field(default_factory=dict)  # by partition
+    policy_fault: Callable[[], str] = str
 
     def set_role(self, role: str, state: str) -> None:
         if self.roles.get(role) != state:
@@ -47,26 +55,33 @@ class Status(Collector):
             for topic, behind in measure().items():
                 lag.add_metric([topic], behind)
         yield from (active, lag)
-        if self.engine:
-            allocated, total, free_nodes = self._use
-            yield GaugeMetricFamily("topostream_gpus", "GPUs in the cluster", total / 100)
-            yield GaugeMetricFamily("topostream_gpus_allocated", "GPUs that pods hold, with shares", allocated / 100)
-            yield GaugeMetricFamily("topostream_free_gpu_nodes", "GPU nodes of which no pod has a GPU", free_nodes)
-            pending = self.engine.state.count_waiting()
-            yield GaugeMetricFamily("topostream_pending_pods", "Our pods that have no reservation", pending)
-            state = self.engine.state  # It may be deciding in another thread, hence the copies.
-            held = sum(bool(hold.grant) for hold in list(state.holds.values())) + len(state.earmarks)
-            yield GaugeMetricFamily("topostream_holds", "Pods for which room is held", held)
-            overdue = sum(history.overdue for history in list(state.gangs.histories.values()))
-            yield GaugeMetricFamily("topostream_overdue_gangs", "Gangs half bound past their waiting time", overdue)
-            badly_planned = GaugeMetricFamily(
-                "topostream_secondary_device_not_well_planned",
-                '1 where the well-planned label says "false", or its promise was found broken',
-                labels=["node"],
-            )
-            for node in sorted(self.engine.not_well_planned()):
-                badly_planned.add_metric([node], 1)
-            yield badly_planned
+        yield GaugeMetricFamily("topostream_policy_invalid", "1 if its file is not in force", bool(self.policy_fault()))
+        if self.engines:
+            yield from self._of_engines()
+
+    def _of_engines(self) -> Iterator[Metric]:
+        def gauge(name: str, meaning: str, values: Iterable[float]) -> Metric:
+            return GaugeMetricFamily(f"topostream_{name}", meaning, sum(values))
+
+        standings = self.engines.values()
+        states = [each.engine.state for each in standings]  # They may be deciding in threads, hence the copies.
+        yield gauge("partitions", "Partitions that this worker decides for", [len(states)])
+        yield gauge("gpus", "GPUs in those partitions", (each.gpu_percent / 100 for each in standings))
+        yield gauge("gpus_allocated", "GPUs that pods hold", (each.gpu_percent_allocated / 100 for each in standings))
+        yield gauge("free_gpu_nodes", "GPU nodes of which no pod has a GPU", (each.free_nodes for each in standings))
+        yield gauge("pending_pods", "Our pods that have no reservation", (each.count_waiting() for each in states))
+        holds = (bool(hold.grant) for each in states for hold in list(each.holds.values()))
+        yield gauge("holds", "Pods for which room is held", (*holds, *(len(each.earmarks) for each in states)))
+        histories = (history for each in states for history in list(each.gangs.histories.values()))
+        yield gauge("overdue_gangs", "Gangs half bound past their waiting time", (each.overdue for each in histories))
+        badly_planned = GaugeMetricFamily(
+            "topostream_secondary_device_not_well_planned",
+            '1 where the well-planned label says "false", or its promise was found broken',
+            labels=["node"],
+        )
+        for node in sorted({node for each in standings for node in each.engine.not_well_planned()}):
+            badly_planned.add_metric([node], 1)
+        yield badly_planned
 
 
 class Metrics:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from connectors.kafka import messages
 from connectors.kafka.broker import Broker
 from connectors.kafka.messages import PODS, TOPIC_OF_KIND, Incoming, Mark
-from connectors.kafka.mirror import known_from, topic_records
-from connectors.kafka.reading import Reader, latest_by_key, open_reader, spans_of
+from connectors.kafka.mirror import objects_in, topic_records
+from connectors.kafka.reading import Reader, latest_by_key, open_reader, spans_in
 from connectors.kafka.writing import Writer, open_writer
-from connectors.kubernetes.changes import Change, Listed
+from connectors.kubernetes.changes import Change
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
@@ -18,7 +18,7 @@ from streams.agents.clock import now_text
 from streams.agents.connectors import new_term
 from streams.journal import checkpoint
 from streams.journal.checkpoint import Checkpoint
-from streams.journal.entries import as_event_log
+from streams.journal.event_log import as_event_log
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
 from streams.simulation.cluster import StandInCluster
@@ -35,14 +35,14 @@ class Simulator:
         self._term = ""
 
     async def run(self) -> None:
-        ends = await spans_of(self._broker, (messages.STATE, messages.DECISIONS))
+        ends = await spans_in(self._broker, 0, (messages.STATE, messages.DECISIONS))
         async with (
             open_writer(self._broker) as writer,
-            open_reader(self._broker, messages.STATE) as state,
-            open_reader(self._broker, messages.DECISIONS) as decisions,
+            open_reader(self._broker, messages.STATE, [0]) as state,
+            open_reader(self._broker, messages.DECISIONS, [0]) as decisions,
         ):
-            state.seek(ends[messages.STATE].stop)
-            decisions.seek(ends[messages.DECISIONS].stop)
+            state.seek({0: ends[messages.STATE].stop})
+            decisions.seek({0: ends[messages.DECISIONS].stop})
             await self._settle(writer, state, await self._leftovers(), new=True)
             previous = None
             for time, changes in self._cluster.instants([as_event_log(_records(path)) for path in self._logs]):
@@ -62,15 +62,18 @@ class Simulator:
 
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""
-        tables = {topic: await latest_by_key(self._broker, topic) for topic in dict.fromkeys(TOPIC_OF_KIND.values())}
+        tables = {topic: (await latest_by_key(self._broker, topic))[0] for topic in {*TOPIC_OF_KIND.values()}}
         records = (each for table in tables.values() for each in table.values())
         marks = (messages.read_mark(each) for each in records if messages.is_mark(each.key))
         if not all(mark.term.startswith(_SIMULATED) for mark in marks):
             raise Misconfigured(
                 f"the topics {self._broker.name('*')} hold a real cluster; simulate under another --prefix"
             )
-        known = (known_from(tables[topic], kind) for kind, topic in TOPIC_OF_KIND.items())
-        return [change for each in known for change in each.changes(Listed([]))]
+        if len(self._broker.partitions) > 1:
+            raise Misconfigured("--simulate needs topics with one partition; use another --prefix")
+        return [
+            ("DELETED", item) for kind, topic in TOPIC_OF_KIND.items() for _, item in objects_in(tables[topic], kind)
+        ]
 
     async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
         """Sends one instant between marks, and waits until it is decided.

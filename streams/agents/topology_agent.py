@@ -1,12 +1,13 @@
 """Keeps the Faust table of node rows, whose changelog is the topology topic."""
 
 import asyncio
+from functools import partial
 
 from connectors.kafka.broker import Broker
 from connectors.kafka.messages import TOPOLOGY, Outgoing
-from connectors.kafka.reading import spans_of
+from connectors.kafka.reading import spans_in
 from streams.agents.clock import now_text
-from streams.agents.faust_host import Inbox, faust_host
+from streams.agents.faust_host import FaustHost, Inbox, faust_host
 from streams.agents.faust_table import FaustTable
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.journal.topology_fold import INPUTS, TopologyFold
@@ -16,24 +17,22 @@ ROLE = "topology"
 
 async def run_topology(broker: Broker, metrics: Metrics) -> None:
     with faust_host(broker, ROLE, INPUTS, metrics.status) as host:
-        app = host.app
-        rows = FaustTable(app, ROLE, broker.name(TOPOLOGY))
+        table = FaustTable(host.app, ROLE, broker.name(TOPOLOGY))
+        await host.run(partial(own_topology, broker, metrics, host, table))
 
-        async def send(record: Outgoing) -> None:
-            if record.topic == TOPOLOGY and record.key:
-                await rows.write(record.key, record.value)
-            else:
-                key = record.key and record.key.encode()
-                await app.producer.send_and_wait(broker.name(record.topic), key, record.value, 0, None, None)
 
-        async def own(inbox: Inbox) -> None:
-            fold = TopologyFold(rows, await spans_of(broker, INPUTS))
-            inbox.start_at(fold.offsets)
-            while True:
-                for stage in fold.step(await inbox.take(), now_text()):
-                    await asyncio.gather(*map(send, stage))
-                    metrics.note_dead_letters(stage)
-                if fold.caught_up:
-                    metrics.status.set_role(ROLE, ACTIVE)
+async def own_topology(broker: Broker, metrics: Metrics, host: FaustHost, table: FaustTable, inbox: Inbox) -> None:
+    async def send(record: Outgoing) -> None:
+        if record.topic == TOPOLOGY and record.key:
+            await table.write(inbox.partition, record.key, record.value)
+        else:
+            await host.send(record, inbox.partition)
 
-        await host.run(own)
+    fold = TopologyFold(table.rows(inbox.partition), await spans_in(broker, inbox.partition, INPUTS))
+    inbox.start_at(fold.offsets)
+    while True:
+        for stage in fold.step(await inbox.take(), now_text()):
+            await asyncio.gather(*map(send, stage))
+            metrics.note_dead_letters(stage)
+        if fold.caught_up:
+            host.report(inbox, ACTIVE)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
-from connectors.kafka.topics import ensure_topics
+from connectors.kafka.topics import WATCH_SECONDS, TopicsGone, ensure_topics, watch_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
 from connectors.kubernetes.lease import Lease, LeaseLost
@@ -15,9 +15,10 @@ from connectors.kubernetes.watching import RESOURCES
 from connectors.trouble import described, first_cause, log
 from streams.agents.allocation_agent import AllocationAgent
 from streams.agents.binder import Binder
-from streams.agents.connectors import run_connectors
+from streams.agents.connectors import Connectors
 from streams.agents.descheduler_agent import DeschedulerAgent
 from streams.agents.faust_host import FaustFailed
+from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, READY, STANDBY, STARTING, Metrics
 from streams.agents.probes import serve_probes
 from streams.agents.simulator import Simulator
@@ -25,6 +26,7 @@ from streams.agents.topology_agent import run_topology
 from streams.model.policy import Policy
 
 _RESTART_PAUSE_SECONDS = 1
+_PARTITIONS_FOR_POOLS = 8
 
 Job = Callable[[], Awaitable[None]]
 
@@ -33,9 +35,11 @@ Job = Callable[[], Awaitable[None]]
 class WorkerSettings:
     roles: Sequence[str]
     policy: Policy
+    load_policy: Callable[[], Policy] | None  # if it comes from a file that may change
     kubeconfig: str | None
     lease_namespace: str
     replication: int | None
+    partitions: int | None
     listen: str | None
     simulate: Sequence[str]
     speed: float | None
@@ -46,6 +50,8 @@ class Worker:
         self._broker, self._settings = broker, settings
         self._metrics = Metrics()
         self._status = self._metrics.status
+        self._policy = policy = LivePolicy(settings.policy)
+        self._status.policy_fault = lambda: policy.fault
         self._outages = [broker.outage]
 
     async def run(self) -> None:
@@ -54,17 +60,38 @@ class Worker:
             self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
             await stack.enter_async_context(serve_probes(self._settings.listen, self._metrics, self._unready))
             jobs = await self._jobs(stack)
-            await self._persist("creating topics", partial(ensure_topics, self._broker, self._settings.replication))
-            async with self._broker.watched(), asyncio.TaskGroup() as tasks:
-                for role, job in jobs.items():
-                    tasks.create_task(self._persist(role, job))
+            while True:
+                await self._persist("creating topics", self._ensure_topics)
+                try:
+                    await self._run_roles(jobs)
+                except* TopicsGone as group:
+                    log.warning("%s; making them anew, and starting again", first_cause(group))
+                self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
+                await asyncio.sleep(3 * WATCH_SECONDS)  # so that every other worker sees that they are gone
+
+    async def _ensure_topics(self) -> None:
+        settings, has_pools = self._settings, bool(self._policy.current.pool_label)
+        wanted = settings.partitions or (_PARTITIONS_FOR_POOLS if has_pools and not settings.simulate else 1)
+        await ensure_topics(self._broker, settings.replication, wanted)
+        if (count := len(self._broker.partitions)) != wanted and (settings.partitions or count == 1):
+            log.warning("the topics keep their %d partitions; to have %d, delete them all", count, wanted)
+
+    async def _run_roles(self, jobs: dict[str, Job]) -> None:
+        async with self._broker.watched(), asyncio.TaskGroup() as tasks:
+            tasks.create_task(watch_topics(self._broker))
+            if load := self._settings.load_policy:
+                tasks.create_task(self._policy.follow(load))
+            for role, job in jobs.items():
+                tasks.create_task(self._persist(role, job))
 
     async def _jobs(self, stack: AsyncExitStack) -> dict[str, Job]:
-        broker, settings = self._broker, self._settings
+        broker, settings, metrics = self._broker, self._settings, self._metrics
         jobs: dict[str, Job] = {
-            "topology": partial(run_topology, broker, self._metrics),
-            "allocation": AllocationAgent(broker, settings.policy, self._metrics).run,
-            "descheduler": DeschedulerAgent(broker, settings.policy, self._metrics).run,
+            "topology": partial(run_topology, broker, metrics),
+            "allocation": AllocationAgent(broker, self._policy, metrics).run,
+            "descheduler": partial(
+                self._policy.rerun, lambda policy: DeschedulerAgent(broker, policy, metrics).run(), lambda whole: whole
+            ),
             "simulator": self._simulate,
         }
         if {"connectors", "binder"} & set(settings.roles):
@@ -91,7 +118,10 @@ class Worker:
                 await Binder(self._broker, api, lease, self._metrics).run()
             else:
                 self._status.set_role(role, ACTIVE)
-                await run_connectors(self._broker, api, lease)
+                await self._policy.rerun(
+                    lambda policy: Connectors(self._broker, api, lease, policy).run(),
+                    lambda policy: policy.pool_label and (policy.pool_label, policy.scheduler_names),
+                )
 
         await lease.while_held(job, on_taken=partial(self._status.set_role, role, STANDBY))
 

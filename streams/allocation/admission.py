@@ -8,6 +8,7 @@ from streams.allocation import causes
 from streams.allocation.capacity import Integers, Mask
 from streams.allocation.node_table import NodeTable
 from streams.model.node_rules import NodeRules
+from streams.model.pools import pool_asked
 
 PREFERENCE_BITS = 24
 
@@ -39,6 +40,9 @@ def admit(rules: NodeRules, table: NodeTable) -> Admission:
     if rules.required is not None:
         selected &= table.matching_any(rules.required)
         refuse(causes.NODE_AFFINITY, ~selected)
+    if table.pool_label:
+        selected &= table.in_pool(pool_asked(rules, table.pool_label))
+        refuse(causes.OTHER_POOL, ~selected)
     refuse(causes.NO_ISOLATION, ~table.matching(rules.isolation))
 
     preferences = np.zeros(len(admits), np.int64)

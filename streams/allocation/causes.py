@@ -6,6 +6,7 @@ from streams.model.node import CORDON, NOT_READY, Taint
 
 NODE_SELECTOR = "node selector not matched"
 NODE_AFFINITY = "node affinity not matched"
+OTHER_POOL = "in another pool"
 NO_ISOLATION = "no HAMi-core isolation"
 UNREADABLE_NODE = "unreadable Node object"
 UNREADABLE_DEVICE = "unreadable Device object"

@@ -23,7 +23,7 @@ from streams.allocation.plan import Plan
 from streams.allocation.preemption import Preemption
 from streams.allocation.recorder import Recorder
 from streams.allocation.refusal import Refusal
-from streams.allocation.rows import load_rows
+from streams.allocation.rows import all_rows, load_rows
 from streams.allocation.sieve import Sieve
 from streams.allocation.starvation import Starvation
 from streams.allocation.state import State
@@ -41,9 +41,9 @@ class Engine:
     def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None) -> None:
         """`rows` are those that an earlier engine's state gave; this one then decides as that one would."""
         self.policy = policy
-        self.state = state = State(policy.scheduler_names)
+        self.state = state = State(policy.scheduler_names, policy.pool_label)
         load_rows(state, rows or {})
-        self._table = NodeTable(state.ledger)
+        self._table = NodeTable(state.ledger, policy.pool_label)
         self.placer = Placer(self._table, policy.packing, state.learner)
         self.counters = self.placer.counters
         self.fitter = Fitter(state, self._table, self.placer)
@@ -57,6 +57,13 @@ class Engine:
         self._turns = Turns(self.fitter, self.answers, self._preemption, self._upkeep, self._recorder)
         self._sieve_for = partial(Sieve, self._table, self.placer, self._preemption.cleared)
         self.apply = Intake(state, self.placer, self._holds, self._preemption, self._upkeep).apply
+
+    def under(self, policy: Policy) -> "Engine":
+        """The same state with another policy. This engine is spent."""
+        engine = Engine(policy, all_rows(self.state))
+        engine.state.changed_keys |= self.state.changed_keys
+        engine.state.before_reserve = self.state.before_reserve
+        return engine
 
     @property
     def busy(self) -> bool:
@@ -103,7 +110,7 @@ class Engine:
         if not dry_run:
             grace = max(move.pod.tenure.grace_seconds for move in plan.moves) * SECOND
             until = now + grace + microseconds(self.policy.descheduler.move_timeout)
-            self._holds.take(plan, self._recorder.next_id(), until)
+            self._holds.take(plan, self._recorder.next_id(plan.moves[0].pod), until)
         victims = [
             (move.pod, {"node": move.source, "to": move.grant.node, "for_pod": (plan.start or move).pod.full_name})
             for move in plan.moves

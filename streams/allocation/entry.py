@@ -69,3 +69,4 @@ class Undo(NamedTuple):
     uid: str
     reason: str
     grant: Grant
+    pool: str

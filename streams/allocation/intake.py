@@ -86,7 +86,7 @@ class Intake:
         state = self._state
         before, grant = state.ledger.residents.get(pod.uid), old.grant
         if grant and before and pod.node and not old.pod.node and not _lands_on(pod, before):
-            state.add_undo(Undo(pod.full_name, pod.uid, "bound-elsewhere", grant))
+            self._undo(old, "bound-elsewhere")
             grant = None
         if pod.node or pod.terminating or (pod.shape, pod.gang) != (old.pod.shape, old.pod.gang):
             self._give_up_room(pod.uid)
@@ -104,7 +104,7 @@ class Intake:
             self._note_departure(resident)
         if entry.grant:
             reason = "evicted" if state.is_victim(event.uid) else event.reason
-            state.add_undo(Undo(entry.pod.full_name, event.uid, reason, entry.grant))
+            self._undo(entry, reason)
         self._give_up_room(event.uid)
         if entry.pod.gang:
             self._upkeep.note_end(entry, event.succeeded)
@@ -115,7 +115,7 @@ class Intake:
         state, entry = self._state, self._state.entries.get(event.uid)
         if entry and entry.grant and entry.decision == event.decision and not entry.pod.node:
             self._note_departure(state.ledger.residents[event.uid])
-            state.add_undo(Undo(entry.pod.full_name, event.uid, "bind-failed", entry.grant))
+            self._undo(entry, "bind-failed")
             state.set_entry(Entry(entry.pod, failures=entry.failures.one_more(entry.grant.node, event.time)))
             if state.is_victim(event.uid):
                 return
@@ -123,6 +123,12 @@ class Intake:
                 state.set_earmark(Earmark(entry.pod, entry.grant, "repair"))
             elif event.time < entry.held_until:
                 self._holds.keep_for(entry.pod, entry.grant, entry.held_until)
+
+    def _undo(self, entry: Entry, reason: str) -> None:
+        """In the pool of its reserve, even if its node has moved since."""
+        assert entry.grant
+        pool = entry.decision.rpartition("/")[0]
+        self._state.add_undo(Undo(entry.pod.full_name, entry.pod.uid, reason, entry.grant, pool))
 
     def _give_up_room(self, uid: str) -> None:
         if (earmark := self._state.earmarks.get(uid)) and earmark.purpose != "repair":

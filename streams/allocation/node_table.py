@@ -10,14 +10,15 @@ from streams.allocation.capacity import Capacity, Integers, Mask
 from streams.allocation.domains import Domains
 from streams.allocation.ledger import Ledger
 from streams.model.node import Node, Taint
+from streams.model.pools import DEFAULT_POOL
 from streams.model.selectors import NODE_NAME_LABEL, Selector
 
 
 class NodeTable:
     """Slots depend on the order of arrival, so nothing may be decided by them."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, pool_label: str | None) -> None:
+        self._ledger, self.pool_label = ledger, pool_label
         self.slots: dict[str, int] = {}
         self.accounts: dict[int, Account] = {}
         self.capacity = Capacity()
@@ -63,6 +64,12 @@ class NodeTable:
             values = {slot: value for value, slots in self._by_label.get(label, {}).items() for slot in slots}
             self._domains[label] = Domains(values, len(self.versions))
         return self._domains[label]
+
+    def in_pool(self, pool: str) -> Mask:
+        by_value = self._by_label.get(self.pool_label or "", {})
+        if pool != DEFAULT_POOL:
+            return self.mask(by_value.get(pool, ()))
+        return ~self.mask(slot for value, slots in by_value.items() if value not in ("", pool) for slot in slots)
 
     def matching_any(self, terms: Iterable[Selector]) -> Mask:
         found = self.mask(())

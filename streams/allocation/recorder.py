@@ -12,8 +12,6 @@ from streams.model.decision import Decision, DecisionType
 from streams.model.instants import SECOND, format_time
 from streams.model.pod import Pod
 
-DEFAULT_POOL = "default"
-
 _LATEST_EVICTION = 30 * SECOND  # after its decision; a plan that is older may have lost its point
 _MEMBERS_KEPT_POSTED = 16  # telling all of a large gang of each arrival would be quadratic
 
@@ -27,17 +25,18 @@ class Recorder:
         if now != self._now:
             self._now, self._time = now, format_time(now)
 
-    def next_id(self) -> str:
-        return f"{DEFAULT_POOL}/{self._state.decisions_made + 1}"
+    def next_id(self, pod: Pod) -> str:
+        """If the next decision is about this pod."""
+        return f"{self._state.pool_of(pod)}/{self._state.decisions_made + 1}"
 
     def reserve(self, entry: Entry, grant: Grant) -> Decision:
         state, pod, held_until = self._state, entry.pod, entry.held_until
         if state.before_reserve:
-            state.before_reserve(entry, self.next_id())
+            state.before_reserve(entry, self.next_id(pod))
         if (earmark := state.earmarks.get(pod.uid)) and earmark.purpose != "repair":
             state.release_earmark(pod.uid)
             held_until = earmark.until or held_until
-        decision = self._decision("reserve", pod.full_name, pod.uid, gang=pod.gang and pod.gang.name, **grant._asdict())
+        decision = self._about(pod, "reserve", gang=pod.gang and pod.gang.name, **grant._asdict())
         state.set_entry(Entry(pod, grant, decision.id, self._now, entry.failures, held_until=held_until))
         state.queue.note_reserve()
         return decision
@@ -45,7 +44,7 @@ class Recorder:
     def unreserve(self, undo: Undo) -> Decision:
         self._state.drop_undo(undo.uid)
         where = {"node": undo.grant.node, "devices": undo.grant.devices}
-        return self._decision("unreserve", undo.pod, undo.uid, reason=undo.reason, **where)
+        return self._decision("unreserve", undo.pool, undo.pod, undo.uid, reason=undo.reason, **where)
 
     def refuse(self, pods: Iterable[Pod], refusal: Refusal, restless: bool = False) -> list[Decision]:
         """Only those for whom the causes have changed are told."""
@@ -61,7 +60,7 @@ class Recorder:
                 state.set_entry(entry._replace(tried=True, causes=told, restless=restless, waiting_since=since))
             if is_news:
                 words = {"message": refusal.message, "rejections": dict(refusal.rejections)}
-                decisions.append(self._decision("unschedulable", pod.full_name, pod.uid, **words))
+                decisions.append(self._about(pod, "unschedulable", **words))
         return decisions
 
     def evict(self, victims: Sequence[tuple[Pod, Mapping[str, str]]], reason: str, dry_run: bool) -> list[Decision]:
@@ -70,13 +69,16 @@ class Recorder:
         shared = {
             "reason": reason,
             "dry_run": dry_run,
-            "plan": self.next_id(),
+            "plan": self.next_id(victims[0][0]) if victims else None,
             "moves": len(victims),
             "deadline": deadline,
         }
-        return [self._decision("evict", pod.full_name, pod.uid, **shared, **own) for pod, own in victims]
+        return [self._about(pod, "evict", **shared, **own) for pod, own in victims]
 
-    def _decision(self, kind: DecisionType, pod: str, uid: str, **fields: Any) -> Decision:
-        decision_id = self.next_id()
+    def _about(self, pod: Pod, kind: DecisionType, **fields: Any) -> Decision:
+        return self._decision(kind, self._state.pool_of(pod), pod.full_name, pod.uid, **fields)
+
+    def _decision(self, kind: DecisionType, pool: str, pod: str, uid: str, **fields: Any) -> Decision:
         self._state.decisions_made += 1
-        return Decision(id=decision_id, type=kind, time=self._time, pool=DEFAULT_POOL, pod=pod, uid=uid, **fields)
+        decision_id = f"{pool}/{self._state.decisions_made}"
+        return Decision(id=decision_id, type=kind, time=self._time, pool=pool, pod=pod, uid=uid, **fields)

@@ -19,11 +19,21 @@ from streams.allocation.state import State
 from streams.model.fields import Invalid, Json, integer, shown
 from streams.model.objects import read_object
 from streams.model.pod import read_pod
+from streams.model.pools import DEFAULT_POOL
 from streams.topology.row import NodeRow
 
 FORMAT_VERSION = 1
 
 ENGINE_KEY = "engine"
+
+_TABLES = (
+    *(ENGINE_KEY, "rounds", "mix", "node", "pod", "undo", "hold"),
+    *("earmark", "shield", "gang", "object", "eviction", "kind"),
+)
+
+
+def is_row_key(key: str) -> bool:
+    return key.partition("/")[0] in _TABLES
 
 
 def take_changed_rows(state: State) -> dict[str, Json | None]:
@@ -51,17 +61,17 @@ def all_keys(state: State) -> list[str]:
     return [ENGINE_KEY, "rounds", "mix", *(f"{table}/{name}" for table, members in tables.items() for name in members)]
 
 
-def load_rows(state: State, rows: Mapping[str, Json | None]) -> None:
+def load_rows(state: State, rows: Mapping[str, Json | None], skip_damaged: bool = False) -> None:
     """All the rows of a state, or those that have changed. Raises Invalid if they cannot be read."""
     if rows and (version := (rows.get(ENGINE_KEY) or {}).get("v")) != FORMAT_VERSION:
-        raise Invalid(f"the saved state has format {version}; this release reads format {FORMAT_VERSION}")
-    apply_rows(state, rows)
+        raise Invalid(f"the saved state has format {str(version)[:20]}; this release reads format {FORMAT_VERSION}")
+    apply_rows(state, rows, skip_damaged)
     # Loading marks every gang. If any was marked before, looking at them all has the same effect.
     if not (rows.get(ENGINE_KEY) or {}).get("gangs_changed"):
         state.gangs.changed.clear()
 
 
-def apply_rows(state: State, rows: Mapping[str, Json | None]) -> None:
+def apply_rows(state: State, rows: Mapping[str, Json | None], skip_damaged: bool = False) -> None:
     """For rows of this release's format."""
     # Old holds go first, since dropping one puts its claimant back in the queue.
     for key in rows:
@@ -71,7 +81,8 @@ def apply_rows(state: State, rows: Mapping[str, Json | None]) -> None:
         try:
             _load_row(state, key, row) if row else _drop_row(state, key)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
+            if not skip_damaged:
+                raise Invalid(f"the saved row {shown(key)} is damaged ({error!r})") from None
     state.changed_keys.clear()
 
 
@@ -145,7 +156,9 @@ def _load_row(state: State, key: str, row: Json) -> None:
             Entry(read_pod(row["object"]), *reserve, failures, row["tried"], causes, row["held_until"], *queued)
         )
     elif table == "undo":
-        state.add_undo(Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"])))
+        state.add_undo(
+            Undo(row["pod"], row["uid"], row["reason"], Grant(**row["grant"]), row.get("pool", DEFAULT_POOL))
+        )
     elif table == "hold":
         terms = row["plan"], row["until"], row["claimant"], tuple(row["forerunners"]), row.get("preempted", False)
         state.set_hold(Hold(read_pod(row["pod"]), row["source"], grant, *terms))

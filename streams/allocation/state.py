@@ -12,6 +12,7 @@ from streams.allocation.plan import Hold, Rounds, held_room, held_uid
 from streams.allocation.queue import Queue, position
 from streams.model.gang import PodGroup
 from streams.model.pod import Pod
+from streams.model.pools import pool_asked, pool_in
 from streams.model.reservation import Reservation
 from streams.model.stored import Stored
 from streams.topology.row import NodeRow
@@ -20,7 +21,7 @@ from streams.topology.row import NodeRow
 class State:
     """Every change goes through here, so that the ledger, the queue and the saved rows stay in step."""
 
-    def __init__(self, scheduler_names: tuple[str, ...]) -> None:
+    def __init__(self, scheduler_names: tuple[str, ...], pool_label: str | None = None) -> None:
         self.ledger = Ledger()
         self.queue = Queue()
         self.catalog = Catalog()
@@ -41,7 +42,7 @@ class State:
         # Given the pod and the decision's id, for one who wants to see what a choice was made on.
         self.before_reserve: Callable[[Entry, str], None] | None = None
         self._claimants: set[str] = set()  # they wait for their holds, and not in the queue
-        self._scheduler_names = scheduler_names
+        self._scheduler_names, self._pool_label = scheduler_names, pool_label
 
     def set_node(self, row: NodeRow) -> None:
         self.ledger.set_row(row)
@@ -188,6 +189,13 @@ class State:
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self._scheduler_names
+
+    def pool_of(self, pod: Pod) -> str:
+        """That of its node, or else the one that it asks for."""
+        account = self.ledger.accounts.get(pod.node) if self._pool_label else None
+        if account and account.row.node:
+            return pool_in(account.row.node.labels, self._pool_label)
+        return pool_asked(pod.shape.rules, self._pool_label)
 
     def is_pending(self, entry: Entry) -> bool:
         """Whether the pod is ours to place now."""

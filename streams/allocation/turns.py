@@ -125,12 +125,12 @@ class Turns:
         return not objection and self._preemption.outranks_any(party)
 
     def _preempt(self, party: Party, clearing: Clearing, now: int) -> list[Decision]:
-        self._preemption.carry_out(party, clearing, self._recorder.next_id(), now)
         gainers = {grant.node: pod for pod, grant in reversed(clearing.seats)}
         victims = [
             (each.pod, {"node": each.node, "for_pod": gainers.get(each.node, clearing.seats[0].pod).full_name})
             for each in sorted(clearing.victims, key=lambda each: (each.pod.full_name, each.pod.uid))
         ]
+        self._preemption.carry_out(party, clearing, self._recorder.next_id(victims[0][0]) if victims else "", now)
         return self._recorder.evict(victims, "preempt", dry_run=False)
 
     def _start(self, party: Party, seats: list[Seat]) -> list[Decision]:

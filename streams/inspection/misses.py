@@ -15,6 +15,7 @@ from streams.inspection.words import holders_of, some
 from streams.model import names
 from streams.model.node import Taint
 from streams.model.pod import Pod
+from streams.model.pools import DEFAULT_POOL, pool_asked, pool_in
 from streams.model.selectors import NODE_NAME_LABEL, Selector
 
 FITS = ""  # in place of a cause
@@ -98,6 +99,9 @@ def _barriers(account: Account, pod: Pod, fitter: Fitter) -> Iterator[str]:
     if rules.required is not None:
         terms = (list(_unmet(term, labels, "node affinity")) for term in rules.required)
         yield from min(terms, key=len, default=["matches no term of the pod's node affinity, which has none"])
+    label = fitter.table.pool_label
+    if (pool := pool_in(labels, label)) != DEFAULT_POOL == pool_asked(rules, label):
+        yield f"is in the pool {pool}, which takes only pods with {label}={pool} in their nodeSelector"
     yield from _unmet(rules.isolation, labels, "isolation label")
     for taint in node.taints:
         if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in rules.tolerations):

@@ -1,6 +1,6 @@
 """One step of the allocation agent, with no I/O: input messages in, one transaction's records out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -12,14 +12,14 @@ from streams.allocation.engine import DECISIONS_PER_TICK, Engine
 from streams.allocation.rows import all_rows, take_changed_rows
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import checkpoint, entries
-from streams.journal.checkpoint import POLICY_KEY, Checkpoint
-from streams.journal.player import OUTCOME_FIELDS, Player
+from streams.journal.checkpoint import POLICY_KEY
+from streams.journal.player import OUTCOME_FIELDS
+from streams.journal.restoring import INPUTS, Topics, restore
 from streams.model.decision import Decision
 from streams.model.fields import Invalid, Json, dig
 from streams.model.instants import SECOND, format_time
 from streams.model.policy import Policy
 
-INPUTS = (messages.TOPOLOGY, messages.PODS, messages.CLUSTER, messages.OUTCOMES, messages.PROPOSALS)
 SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
 
 
@@ -31,27 +31,16 @@ class Transaction:
 
 
 class Allocator:
-    def __init__(
-        self, policy: Policy, state: dict[str, Json], spans: Mapping[str, range], now: int, tombstones_last: int
-    ) -> None:
-        """`state` is the state topic, and `spans` the offsets that each input topic holds at start-up."""
-        self.checkpoint = saved = Checkpoint(**state.pop(checkpoint.KEY, {}))
-        state.pop(POLICY_KEY, None)
-        self._player = Player(policy, state)
-        self._ends = {topic: span.stop for topic, span in spans.items()}
+    def __init__(self, policy: Policy, topics: Topics, now: int) -> None:
+        self.policy = policy  # It may be set between two steps.
+        self._restored = restored = restore(policy, topics, now)
+        self._player, self.checkpoint, self.warnings = restored.player, restored.checkpoint, restored.warnings
+        self._ends = {topic: topics.spans[topic].stop for topic in INPUTS}
         self._announced = False
         self._proposal: Proposal | None = None  # the latest; if it is lost, the next round makes another
-
-        # Deletions may have been compacted away unread, or a topic made anew. Then the compacted
-        # topics are read from their start, and whatever they no longer have has ended.
-        replaced = [topic for topic in INPUTS if saved.offsets.get(topic, 0) > spans[topic].stop]
-        self.rebuilding = bool(state) and (bool(replaced) or now - saved.caught_up_at > tombstones_last)
         known = self.engine.state
-        self._unconfirmed_uids = {*known.entries, *known.catalog.objects} if self.rebuilding else set()
-        self._unconfirmed_nodes = set(known.ledger.accounts if self.rebuilding else ())
-        if self.rebuilding:
-            saved.offsets, saved.synced, saved.caught_up_at = {}, {}, 0
-        saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
+        self._unconfirmed_uids = {*known.entries, *known.catalog.objects} if restored.rereading else set()
+        self._unconfirmed_nodes = set(known.ledger.accounts if restored.rereading else ())
 
     @property
     def engine(self) -> Engine:
@@ -65,7 +54,7 @@ class Allocator:
 
     def next_step(self) -> int | None:
         """When to step even if no input comes."""
-        if not self._announced:
+        if not self._announced or self.policy != self.engine.policy:
             return 0
         return (0 if self.engine.busy else self.engine.next_timer) if self.ready else None
 
@@ -77,6 +66,7 @@ class Allocator:
         for message in batch:
             if message.offset >= saved.offsets[message.topic]:
                 saved.offsets[message.topic] = message.offset + 1
+                saved.written_at[message.topic] = max(message.timestamp, saved.written_at.get(message.topic, 0))
                 try:
                     self._take(out, message)
                 except BadMessage as error:
@@ -95,27 +85,37 @@ class Allocator:
                 self._proposal = None
         saved.idle = self.ready and not self.engine.busy
 
+        saved.decisions_end += len(out.decisions)
         out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
         rows = take_changed_rows(self.engine.state) | {checkpoint.KEY: saved.to_dict()}
         out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
 
     def _announce(self, out: Transaction, now: int) -> None:
         """A journal can be replayed from any snapshot, so it outlives the expiry of its head."""
-        due = now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL
-        if self._announced and not due:
-            return
-        policy = self.engine.policy.model_dump(mode="json", by_alias=True)
-        if due:
-            rows = all_rows(self.engine.state)
-            self._play(out, entries.SNAPSHOT, policy=policy, rows=len(rows))
+        is_first, self._announced, restored = not self._announced, True, self._restored
+        if is_first:
+            stale = (*restored.stale_keys, *(each.key for each in restored.strays))
+            out.records += (Outgoing(messages.STATE, key, None) for key in stale)
+            out.records += (messages.dead_letter(each, "not a row of the state", out.time) for each in restored.strays)
+        if is_due := now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL:
+            rows, flags = all_rows(self.engine.state), {"afresh": True} if is_first and restored.afresh else {}
+            self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
             for key, row in rows.items():
                 self._play(out, entries.ROW, key=key, row=row)
             self.checkpoint.snapshot_at = now
-        else:
-            self._play(out, entries.POLICY, policy=policy)
-        # For those who follow the state, and must ask its engine as this one would be asked.
-        out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": policy})))
-        self._announced = True
+        if (is_first and not is_due) or self.policy != self.engine.policy:
+            self._play(out, entries.POLICY, policy=_written(self.policy))
+        elif not is_first:
+            return
+        # For the next owner, and for those who follow the state and must ask its engine as this one would be asked.
+        out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": _written(self.policy)})))
+        if is_first and restored.orphaned:
+            self._give_up_grants(out)
+
+    def _give_up_grants(self, out: Transaction) -> None:
+        for uid, entry in sorted(self.engine.state.entries.items()):
+            if entry.grant and not entry.pod.node:
+                self._take_outcome(out, {"type": "bind-failed", "uid": uid, "decision": entry.decision})
 
     def _play(self, out: Transaction, entry_type: str, **fields: object) -> None:
         entry = entries.entry(entry_type, out.time, **fields)
@@ -187,3 +187,7 @@ class Allocator:
         for name in sorted(self._unconfirmed_nodes):
             self._play(out, "DELETED", object=entries.named("Node", name))
         self._unconfirmed_uids, self._unconfirmed_nodes = set(), set()
+
+
+def _written(policy: Policy) -> Json:
+    return policy.model_dump(mode="json", by_alias=True)

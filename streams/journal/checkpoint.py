@@ -2,8 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 
-from connectors.kafka.messages import TOPIC_OF_KIND, Mark
-from streams.model.fields import Json
+from pydantic import TypeAdapter, ValidationError
+
+from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
+from streams.model.fields import Invalid, Json
 
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # another row that is the agent's, and not the engine's
@@ -13,6 +15,8 @@ POLICY_KEY = "policy"  # another row that is the agent's, and not the engine's
 class Checkpoint:
     offsets: dict[str, int] = field(default_factory=dict)  # the next to read, by input topic
     synced: dict[str, str | None] = field(default_factory=dict)  # by kind, the term in which it was synced
+    written_at: dict[str, float] = field(default_factory=dict)  # the latest record that was read, by input topic
+    decisions_end: int = 0  # the least at which that topic can end
     time: int = 0  # of the latest batch
     caught_up_at: int = 0  # when the input was last read to its end
     snapshot_at: int = 0
@@ -21,11 +25,23 @@ class Checkpoint:
     @property
     def all_synced(self) -> bool:
         """In one term, so that no kind is still as an earlier connector left it."""
-        terms = {self.synced.get(kind) for kind in TOPIC_OF_KIND}
-        return len(terms) == 1 and None not in terms
+        leaders = {(self.synced.get(kind) or "").partition(".")[0] for kind in TOPIC_OF_KIND}
+        return len(leaders) == len({self.synced.get(kind) for kind in POOLED_KINDS}) == 1 and "" not in leaders
 
     def note(self, mark: Mark) -> None:
         self.synced[mark.kind] = mark.term if mark.synced else None
 
     def to_dict(self) -> Json:
         return asdict(self)
+
+
+_CHECKPOINT = TypeAdapter(Checkpoint)
+
+
+def read_checkpoint(row: Json | None) -> Checkpoint:
+    if not row or "offsets" not in row:
+        raise Invalid("its checkpoint is missing")
+    try:
+        return _CHECKPOINT.validate_python(row)
+    except ValidationError as error:
+        raise Invalid(f"its checkpoint is damaged ({error.errors()[0]['msg']})") from None

@@ -5,7 +5,6 @@ from pydantic import ValidationError
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.allocation.engine import Engine
 from streams.allocation.intake import Event
-from streams.allocation.rows import all_rows
 from streams.descheduler.proposal import read_proposal
 from streams.descheduler.review import review
 from streams.journal import entries
@@ -40,10 +39,9 @@ class Player:
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
-                before = self.engine.state
-                self.engine = Engine(policy, all_rows(before))
-                self.engine.state.changed_keys |= before.changed_keys
-                self.engine.state.before_reserve = before.before_reserve
+                self.engine = self.engine.under(policy)
+                for waiting in self.engine.state.waiting():
+                    self.engine.state.set_entry(waiting._replace(tried=False))
         elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
             raise Invalid(f"a journal has no entries of type {shown(record.type)}")
         return []

@@ -1,5 +1,6 @@
 """Following the allocation agent, with no I/O: the `state` topic in, an engine out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -9,11 +10,12 @@ from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
 from streams.allocation.engine import Engine
-from streams.allocation.rows import ENGINE_KEY, all_rows, load_rows
+from streams.allocation.rows import ENGINE_KEY, is_row_key, load_rows
 from streams.journal import checkpoint
-from streams.journal.checkpoint import POLICY_KEY, Checkpoint
+from streams.journal.checkpoint import POLICY_KEY, read_checkpoint
 from streams.journal.player import recorded_policy
-from streams.model.fields import Json, dig
+from streams.journal.union import Union
+from streams.model.fields import Invalid, Json, dig
 from streams.model.policy import Policy
 
 POSITION = "/position"  # the table's own row: how far it has read, and when
@@ -22,11 +24,10 @@ Rows = dict[str, bytes | None]
 
 
 class _Follower:
-    """Takes the topic in whole transactions. The engine's own rows are the view, since only they show grants in flight
-    and held room."""
+    """Takes one partition in whole transactions. The engine's own rows are the view, since only they show grants in
+    flight and held room."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.engine = Engine(policy)
+    def __init__(self) -> None:
         self.synced, self.offset = False, 0
         self._whole: Rows = {}  # of transactions that have been read to their end
         self._partial: Rows = {}
@@ -39,28 +40,46 @@ class _Follower:
             # The checkpoint is each transaction's last row.
             self._whole |= self._partial
             self._partial, self.offset = {}, message.offset + 1
-            with suppress(TypeError):
-                self.synced = Checkpoint(**_parsed(message.value) or {}).all_synced
-
-    def load(self, rows: Rows) -> None:
-        """It touches only the engine, so it may run in a thread. Raises Invalid."""
-        load_rows(self.engine.state, {key: _parsed(row) for key, row in rows.items()})
-
-
-class StateView(_Follower):
-    """For asking questions, under the policy that the allocation agent has."""
-
-    def __init__(self) -> None:
-        super().__init__(Policy())
+            with suppress(Invalid):
+                self.synced = read_checkpoint(_parsed(message.value)).all_synced
 
     def take_rows(self) -> Rows:
         rows, self._whole = self._whole, {}
         return rows
 
-    def load(self, rows: Rows) -> None:
-        if (row := _parsed(rows.get(POLICY_KEY))) and (policy := recorded_policy(row)) != self.engine.policy:
-            self.engine = Engine(policy, all_rows(self.engine.state))
-        super().load(rows)
+
+class StateView:
+    """For asking questions about all partitions, under the policy that the allocation agent has."""
+
+    def __init__(self) -> None:
+        self._union = Union()
+        self._followers: dict[int, _Follower] = defaultdict(_Follower)
+
+    @property
+    def engine(self) -> Engine:
+        return self._union.engine
+
+    @property
+    def synced(self) -> bool:
+        return bool(self._followers) and all(each.synced for each in self._followers.values())
+
+    @property
+    def version(self) -> int:
+        return sum(each.offset for each in self._followers.values())
+
+    def take(self, batch: Sequence[Incoming]) -> None:
+        for message in batch:
+            self._followers[message.partition].take([message])
+
+    def take_rows(self) -> dict[int, Rows]:
+        return {partition: each.take_rows() for partition, each in self._followers.items()}
+
+    def load(self, changes: Mapping[int, Rows]) -> None:
+        """It touches only the engine, so it may run in a thread. Raises Invalid."""
+        for partition, rows in changes.items():
+            if row := _parsed(rows.get(POLICY_KEY)):
+                self._union.set_policy(recorded_policy(row))
+            self._union.update(partition, _readable(rows))
 
 
 class StateMirror(_Follower):
@@ -68,8 +87,8 @@ class StateMirror(_Follower):
 
     def __init__(self, policy: Policy, table: Mapping[str, bytes], span: range, now: int, tombstones_last: int) -> None:
         """The caller keeps `table` up to date with what `take_changes` gives."""
-        super().__init__(policy)
-        self._table = table
+        super().__init__()
+        self.engine, self._table = Engine(policy), table
         self._unloaded = set(table) - {POSITION}
         position = _parsed(table.get(POSITION))
         offset, time = dig(position, "offset"), dig(position, "time")
@@ -81,8 +100,7 @@ class StateMirror(_Follower):
 
     def take_changes(self, now: int) -> list[Rows]:
         """In stages, so that the position never runs ahead of the rows."""
-        changes = {key: row for key, row in self._whole.items() if row != self._table.get(key) and key != POSITION}
-        self._whole = {}
+        changes = {key: row for key, row in self.take_rows().items() if row != self._table.get(key) and key != POSITION}
         self._unloaded |= changes.keys()
         return [changes, {POSITION: orjson.dumps({"offset": self.offset, "time": now, "synced": self.synced})}]
 
@@ -91,9 +109,22 @@ class StateMirror(_Follower):
         self._unloaded = set()
         return rows
 
+    def load(self, rows: Rows) -> None:
+        """It may run in a thread. Raises Invalid, and then the rows are offered again."""
+        try:
+            load_rows(self.engine.state, _readable(rows), skip_damaged=True)
+        except Invalid:
+            self._unloaded |= rows.keys()
+            raise
+
+
+def _readable(rows: Rows) -> dict[str, Json | None]:
+    """A damaged row changes nothing. The next allocation agent finds it, and rebuilds the state."""
+    parsed = {key: _parsed(row) for key, row in rows.items() if is_row_key(key)}
+    return {key: row for key, row in parsed.items() if row or rows[key] is None}
+
 
 def _parsed(row: bytes | None) -> Json | None:
-    """The allocation agent reports a row that is damaged, and passes over it too."""
     with suppress(BadMessage):
         return messages.json_object(Incoming(messages.STATE, 0, "", row), MAX_DEPTH)
     return None

@@ -5,64 +5,107 @@ from collections.abc import Iterable, Iterator
 from connectors.logs.problems import InputError
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.allocation.engine import Engine
+from streams.allocation.entry import Entry
+from streams.allocation.rows import all_keys, take_changed_rows
 from streams.descheduler.rounds import RoundCounters
 from streams.journal import entries
 from streams.journal.player import Player, recorded_policy
+from streams.journal.union import Union
 from streams.model.fields import Invalid, Json, integer, mapping, text
 from streams.model.instants import read_time
-from streams.model.pod import metadata_text
 from streams.simulation.instant import Instant
 from streams.simulation.timeline import Report
 
 
 class JournalReplay:
+    """Each partition has an engine of its own. Where there are several, `engine` is their union."""
+
     def __init__(self, records: Iterable[Record], report: Report, until: int | None = None) -> None:
         self._records, self._report, self._until = map(_of_our_format, records), report, until
-        self.start = 0  # the time of its first snapshot
-        self._player = self._from_first_snapshot()
+        self._players: dict[int, Player] = {}
+        self._headless: dict[int, Record] = {}  # the first entry of each partition that has had no snapshot yet
+        self._union: Union | None = None
         self.round_counters = RoundCounters()  # They stay at 0, since a journal holds each round's outcome.
+        for record in self._records:
+            if self._player_for(record):
+                self.start = read_time(record.time, "time")
+                return
+        first = next(iter(self._headless.values()))
+        raise InputError(first.problem("the journal has no snapshot; give --policy to replay it as an ordinary log"))
 
     @property
     def engine(self) -> Engine:
-        return self._player.engine
+        return (self._union or next(iter(self._players.values()))).engine
 
     def run(self) -> Iterator[Instant]:
         instant = Instant()
         for record in self._records:
             try:
                 if self._until is not None and read_time(record.time, "time") > self._until:
-                    return
-                decisions = self._player.play(record)
+                    break
+                if not (player := self._player_for(record)):
+                    continue
+                decisions = player.play(record)
             except Invalid as error:
                 self._report(record.problem(str(error)))
                 continue
-            if record.type in WITH_OBJECT:
-                instant.events += 1
-                uid = metadata_text(record.item, "uid")
-                if record.item["kind"] == "Pod" and uid not in self.engine.state.entries:
-                    instant.ended.append(uid)
-            elif record.type in (entries.TICK, entries.PROPOSAL):
+            instant.events += record.type in WITH_OBJECT
+            if record.type in (entries.TICK, entries.PROPOSAL):
+                for partition in self._players:
+                    self._share(partition)
+                state = self.engine.state
                 instant.time, instant.decisions = read_time(record.time, "time"), decisions
-                instant.changed = self.engine.state.take_changed_keys()
+                instant.changed = state.take_changed_keys()
+                uids = (key.removeprefix("pod/") for key in instant.changed if key.startswith("pod/"))
+                instant.ended = sorted(uid for uid in uids if uid not in state.entries)
                 yield instant
                 instant = Instant()
 
-    def _from_first_snapshot(self) -> Player:
-        """What comes before it cannot be played, since the journal's head has expired."""
-        first = None
-        for record in self._records:
-            first = first or record
-            if record.type != entries.SNAPSHOT:
-                continue
-            if record is not first:
-                self._report(first.problem(f"the journal's head is missing; it is replayed from line {record.line}"))
-            try:
-                self.start = read_time(record.time, "time")
-                return Player(recorded_policy(record.entry or {}), self._rows(record.entry or {}))
-            except Invalid as error:
-                raise InputError(record.problem(str(error))) from None
-        assert first, "only a log that starts with a journal entry comes here"
-        raise InputError(first.problem("the journal has no snapshot; give --policy to replay it as an ordinary log"))
+    def _player_for(self, record: Record) -> Player | None:
+        """What comes before a partition's first snapshot cannot be played, since the journal's head has expired."""
+        partition, entry = entries.partition_of(record), record.entry or {}
+        if record.type != entries.SNAPSHOT or (partition in self._players and not entry.get("afresh")):
+            if partition not in self._players:
+                self._headless.setdefault(partition, record)
+            return self._players.get(partition)
+        if first := self._headless.pop(partition, None):
+            self._report(first.problem(f"the journal's head is missing; it is replayed from line {record.line}"))
+        try:
+            read_time(record.time, "time")
+            self._start(partition, Player(recorded_policy(entry), self._rows(entry)))
+        except Invalid as error:
+            raise InputError(record.problem(str(error))) from None
+        return self._players[partition]
+
+    def _start(self, partition: int, player: Player) -> None:
+        old, state = self._players.get(partition), player.engine.state
+        if self._players and not old and not self._union:
+            ((first, only),) = self._players.items()
+            self._union = Union()
+            self._union.engine.state.before_reserve = only.engine.state.before_reserve
+            self._watch(first, only)
+        if old:
+            state.changed_keys |= {*all_keys(old.engine.state), *old.engine.state.changed_keys}
+            state.before_reserve = old.engine.state.before_reserve
+        self._players[partition] = player
+        self._watch(partition, player)
+
+    def _watch(self, partition: int, player: Player) -> None:
+        def before_reserve(entry: Entry, decision: str) -> None:
+            if watch := self.engine.state.before_reserve:
+                self._share(partition, "mix")  # Each partition has learned its own.
+                watch(entry, decision)
+
+        player.engine.state.changed_keys.update(all_keys(player.engine.state))
+        if self._union:
+            player.engine.state.before_reserve = before_reserve
+
+    def _share(self, partition: int, *more: str) -> None:
+        engine = self._players[partition].engine
+        if self._union and (more or engine.state.changed_keys):
+            engine.state.changed_keys.update(more)
+            self._union.set_policy(engine.policy)
+            self._union.update(partition, take_changed_rows(engine.state))
 
     def _rows(self, snapshot: Json) -> dict[str, Json]:
         rows = {}

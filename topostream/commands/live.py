@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import closing
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -14,8 +15,7 @@ from connectors.trouble import Misconfigured, log
 from streams.model.policy import Policy
 from topostream.commands.options import KAFKA, PolicyFile, Prefix, broker_at, clear_errors, was_typed
 from topostream.inputs import check_paths
-from topostream.policy_file import load_policy, without_effect
-from topostream.text.terminal import console, say
+from topostream.policy_file import load_policy
 
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: in-cluster credentials, or kubectl's.")]
 
@@ -45,6 +45,9 @@ def run(
     replication: Annotated[
         int | None, typer.Option(min=1, max=32, metavar="N", help="Of new topics. Default: 3, or all the brokers.")
     ] = None,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Of new topics. Default: 1, or 8 with poolLabel.")
+    ] = None,
     listen: Annotated[
         str | None,
         typer.Option(
@@ -70,8 +73,6 @@ def run(
         if not _NAMESPACE.fullmatch(lease_namespace):
             raise Misconfigured("--lease-namespace must be the name of a namespace")
         chosen = load_policy(policy) if policy else Policy()
-        if ignored := without_effect(chosen):
-            say(console(stderr=True), f"warning: not acted on by this release: {', '.join(ignored)}", "yellow")
         broker = broker_at(kafka, prefix)
 
         from streams.agents.worker import Worker, WorkerSettings
@@ -81,9 +82,11 @@ def run(
         settings = WorkerSettings(
             roles=roles,
             policy=chosen,
+            load_policy=partial(load_policy, policy) if policy and os.path.isfile(policy) else None,
             kubeconfig=kubeconfig,
             lease_namespace=lease_namespace,
             replication=replication,
+            partitions=partitions,
             listen=listen,
             simulate=simulate or (),
             speed=speed,

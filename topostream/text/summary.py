@@ -71,5 +71,3 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.skipped:
         yield "Skipped", ", ".join(f"{count:,} {kind}" for kind, count in summary.skipped.items())
     yield from bad_input(summary.problem_count, summary.problems)
-    if summary.policy_without_effect:
-        yield "Policy", f"not acted on by this release: {', '.join(summary.policy_without_effect)}"

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -45,7 +44,7 @@ class LiveSource:
             await asyncio.wait_for(self._settled.wait(), _FIRST_WAIT_SECONDS)
         if self._trouble or not self._settled.is_set():
             raise NotReady(self._trouble or self._outage() or "reading the state topic")
-        self._shown, self._version = list(self._recent), self._view.offset
+        self._shown, self._version = [each for _, each in self._recent], self._view.version
         try:
             await asyncio.to_thread(self._view.load, self._view.take_rows())
         except Invalid as error:
@@ -86,7 +85,7 @@ class LiveSource:
 
     def _forget(self) -> None:
         self._view, self._settled, self._trouble, self._version = StateView(), asyncio.Event(), "", 0
-        self._recent: deque[Listed] = deque(maxlen=RECENT_DECISIONS)
+        self._recent: list[tuple[float, Listed]] = []  # with when each was written
 
     async def _follow(self) -> None:
         try:
@@ -101,15 +100,20 @@ class LiveSource:
             self._settled.set()
 
     async def _read(self) -> None:
-        spans = await spans_of(self._broker, (STATE, DECISIONS), committed=True)
+        spans = {topic: await spans_of(self._broker, topic, committed=True) for topic in (STATE, DECISIONS)}
         async with open_reader(self._broker, STATE) as state, open_reader(self._broker, DECISIONS) as decisions:
-            decisions.seek(max(spans[DECISIONS].start, spans[DECISIONS].stop - 2 * RECENT_DECISIONS))
+            decisions.seek(
+                {n: max(span.start, span.stop - 2 * RECENT_DECISIONS) for n, span in spans[DECISIONS].items()}
+            )
             readers = {STATE: state, DECISIONS: decisions}
             while time.monotonic() - self._asked_at < _IDLE_SECONDS:
                 batch = await decisions.batch(wait_ms=0)
                 for message in batch:
                     with suppress(ValueError):  # The binder reports it.
-                        self._recent.append(listed(Decision.from_json(message.value or b""), message.value or b""))
+                        line = message.value or b""
+                        self._recent.append((message.timestamp, listed(Decision.from_json(line), line)))
+                if batch:  # Partitions are not read in step.
+                    self._recent = sorted(self._recent, key=lambda each: each[0])[-RECENT_DECISIONS:]
                 self._view.take(await state.batch(wait_ms=0 if batch else 200))
-                if all([await reader.position() >= spans[topic].stop for topic, reader in readers.items()]):
+                if all([await reader.has_reached(spans[topic]) for topic, reader in readers.items()]):
                     self._settled.set()

@@ -21,6 +21,8 @@ def gang_objection(party: Party, gathering: Gathering | str | None, planner: Pla
         return party.objection
     if isinstance(gathering, str):
         return causes.INVALID_GANG, f"{party.title} cannot start, since {gathering}."
+    if planner.fitter.table.pool_label and len(pools := sorted(set(map(planner.fitter.state.pool_of, party.pods)))) > 1:
+        return causes.INVALID_GANG, f"{party.title} cannot start, since it is in several pools: {some_of(pools)}."
     if _team(party, gathering, planner):
         return None
     for pod in party.pods:

@@ -1,0 +1,101 @@
+"""What an allocation agent may take over from the last, given what has become of the topics since."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from connectors.kafka import messages
+from connectors.kafka.messages import BadMessage, Incoming
+from connectors.logs.problems import MAX_DEPTH
+from streams.allocation.rows import is_row_key
+from streams.journal import checkpoint
+from streams.journal.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
+from streams.journal.player import Player, recorded_policy
+from streams.model.fields import Invalid, shown
+from streams.model.policy import Policy
+
+INPUTS = (messages.TOPOLOGY, messages.PODS, messages.CLUSTER, messages.OUTCOMES, messages.PROPOSALS)
+TOPICS = (*INPUTS, messages.DECISIONS, messages.JOURNAL)
+
+
+class Topics(NamedTuple):
+    """One partition of them, as the agent finds it."""
+
+    state: Mapping[str, Incoming]  # by key
+    spans: Mapping[str, range]  # of TOPICS
+    first_written: Mapping[str, float]  # of INPUTS
+    tombstones_last: int
+
+
+@dataclass(slots=True)
+class Restored:
+    player: Player
+    checkpoint: Checkpoint
+    afresh: bool = False  # The state starts empty, whatever the journal has so far.
+    rereading: bool = False  # Whatever the compacted topics no longer have has ended.
+    orphaned: bool = False  # The binder may never answer the grants in flight.
+    stale_keys: list[str] = field(default_factory=list)
+    strays: list[Incoming] = field(default_factory=list)  # on the state topic, but not ours
+    warnings: list[str] = field(default_factory=list)
+
+
+def restore(policy: Policy, topics: Topics, now: int) -> Restored:
+    ours = {key: each for key, each in topics.state.items() if is_row_key(key) or key in (checkpoint.KEY, POLICY_KEY)}
+    try:
+        found = _saved(ours, topics, now) if ours else _afresh(policy, topics)
+    except Invalid as error:
+        found = _afresh(policy, topics)
+        found.stale_keys = sorted(ours)
+        found.warnings = [f"the state cannot be read ({error}); rebuilding it from the input topics"]
+    found.strays = [each for key, each in topics.state.items() if key not in ours]
+    saved, spans = found.checkpoint, topics.spans
+    saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
+    saved.decisions_end = spans[messages.DECISIONS].stop
+    if not spans[messages.JOURNAL]:
+        saved.snapshot_at = 0
+    return found
+
+
+def _afresh(policy: Policy, topics: Topics) -> Restored:
+    """Grants in flight are forgotten. If their binds land, the binder keeps the next grants off their devices."""
+    ends = {topic: span.stop for topic, span in topics.spans.items()}
+    answers = {topic: ends[topic] for topic in (messages.OUTCOMES, messages.PROPOSALS)}
+    found = Restored(Player(policy, {}), Checkpoint(answers), afresh=True)
+    found.player.engine.state.decisions_made = ends[messages.DECISIONS]  # so that no id is used twice
+    if ends[messages.JOURNAL]:
+        found.warnings.append("the state is gone; rebuilding it from the input topics")
+    return found
+
+
+def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
+    rows = {}
+    for key, message in state.items():
+        try:
+            rows[key] = messages.json_object(message, MAX_DEPTH)
+        except BadMessage as error:
+            raise Invalid(f"the saved row {shown(key)} is {error}") from None
+    saved, recorded = read_checkpoint(rows.pop(checkpoint.KEY, None)), rows.pop(POLICY_KEY, None)
+    if not rows:
+        raise Invalid("its rows are missing")
+    found, spans = Restored(Player(recorded_policy(recorded or {"policy": {}}), rows), saved), topics.spans
+
+    anew = [topic for topic in INPUTS if _is_made_anew(topic, saved, topics)]
+    for topic in anew:
+        saved.offsets[topic] = 0
+    if now - saved.caught_up_at > topics.tombstones_last or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}:
+        # Deletions may have been compacted away unread.
+        found.rereading, saved.synced, saved.caught_up_at = True, {}, 0
+        saved.offsets |= dict.fromkeys((messages.TOPOLOGY, messages.PODS, messages.CLUSTER), 0)
+        found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
+    has_expired = saved.offsets.get(messages.OUTCOMES, 0) < spans[messages.OUTCOMES].start
+    if messages.OUTCOMES in anew or has_expired or spans[messages.DECISIONS].stop < saved.decisions_end:
+        found.orphaned = True
+        found.warnings.append("decisions or outcomes have been lost; deciding again about the pods not yet bound")
+    return found
+
+
+def _is_made_anew(topic: str, saved: Checkpoint, topics: Topics) -> bool:
+    """It may already have grown past the checkpoint, but then its first record is later than the last one read."""
+    span, read = topics.spans[topic], saved.written_at.get(topic)
+    is_later = read is not None and not span.start and topics.first_written.get(topic, 0) > read
+    return is_later or saved.offsets.get(topic, 0) > span.stop

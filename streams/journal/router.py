@@ -1,0 +1,156 @@
+"""One step of the connectors, with no I/O: the cluster's changes in, each partition's records out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+import orjson
+
+from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing
+from connectors.kafka.mirror import objects_in, topic_records
+from connectors.kubernetes.changes import Change, Known, Listed
+from streams.model.fields import Json, dig
+from streams.model.pod import bound_node, metadata_text
+from streams.model.policy import Policy
+from streams.model.pools import DEFAULT_POOL, pool_in
+
+Routed = dict[int, list[Outgoing]]  # by partition, in order
+
+
+class Router:
+    """A node, its Device and its pods go to the partition of its pool. Nodes must be listed before those two."""
+
+    def __init__(self, policy: Policy, partitions: range, term: str) -> None:
+        self._label = policy.pool_label if len(partitions) > 1 else None
+        self._scheduler_names, self._partitions, self._term = policy.scheduler_names, partitions, term
+        self._known = {(kind, each): Known() for kind in TOPIC_OF_KIND for each in partitions}
+        self._synced: set[str] = set()  # kinds
+        self._moves: Counter[int] = Counter()  # of nodes, by partition
+        self._partition_of = {DEFAULT_POOL: 0}
+        self._pool_of: dict[str, str] = {}  # by node
+        self._followers: dict[str, dict[str, bytes]] = defaultdict(dict)  # a node's Device and pods, by UID
+        self._followed: dict[str, str] = {}  # the node, by UID
+        self._out: Routed = defaultdict(list)
+        self._time = ""
+
+    def opening(self, kind: str, time: str) -> Routed:
+        self._time = time
+        self._mark(self._partitions, [kind], synced=False)
+        return self._taken()
+
+    def relisted(self, kind: str, items: list[Json], tables: Mapping[int, Mapping[str, Incoming]], time: str) -> Routed:
+        """`tables` are the kind's topic, which is the record of what was published, also by earlier leaders."""
+        self._time, published = time, {}
+        for partition, table in tables.items():
+            known = self._known[kind, partition] = Known()
+            for _, item in known.note(objects_in(table, kind)):
+                published[metadata_text(item, "uid")] = item
+                if pool := self._pool_named_by(item):
+                    self._partition_of.setdefault(pool, partition)
+        everywhere = Known()
+        everywhere.note(("ADDED", item) for item in published.values())
+        self._route(everywhere.as_events(Listed(items)))
+        self._synced.add(kind)
+        self._mark(self._partitions, [kind], synced=True)
+        return self._taken()
+
+    def changed(self, changes: list[Change], time: str) -> Routed:
+        self._time = time
+        self._route(changes)
+        return self._taken()
+
+    def _route(self, changes: Iterable[Change]) -> None:
+        upset: set[int] = set()
+        for event_type, item in changes:
+            if not self._label or item["kind"] != "Node":
+                self._follow(event_type, item)
+                self._publish(event_type, item)
+                continue
+            name = metadata_text(item, "name")
+            if event_type == "DELETED":  # What is left on it stays where it is.
+                self._pool_of.pop(name, None)
+                self._publish(event_type, item)
+                continue
+            self._pool_of[name] = self._pool_named_by(item) or DEFAULT_POOL
+            target, before = self._place(self._pool_of[name]), self._homes(item)
+            followers = [] if before == {target} else list(map(orjson.loads, self._followers.get(name, {}).values()))
+            if before - {target} or followers:
+                # Nothing is decided in either pool until the node has arrived with all that is on it.
+                newly = (before | {target}) - upset
+                self._moves.update(newly)
+                self._mark(sorted(newly), POOLED_KINDS, synced=False)
+                upset |= newly
+            for each in (item, *followers):
+                self._publish("MODIFIED", each)
+        self._mark(sorted(upset), [kind for kind in POOLED_KINDS if kind in self._synced], synced=True)
+
+    def _follow(self, event_type: str, item: Json) -> None:
+        if not self._label or item["kind"] not in POOLED_KINDS:
+            return
+        if node := self._followed.pop(uid := metadata_text(item, "uid"), None):
+            del self._followers[node][uid]
+            if not self._followers[node]:
+                del self._followers[node]
+        if event_type != "DELETED" and (node := _node_of(item)):
+            # The copy drops the working buffer that orjson's result keeps.
+            self._followed[uid], self._followers[node][uid] = node, bytes(memoryview(orjson.dumps(item)))
+
+    def _publish(self, event_type: str, item: Json) -> None:
+        kind, homes = item["kind"], self._homes(item)
+        targets = homes if event_type == "DELETED" else self._targets(item, homes)
+        for partition in homes | targets:
+            known, stays = self._known[kind, partition], partition in targets
+            changes = known.note([(event_type if stays else "DELETED", item)])
+            # A bare tombstone, since the object lives on in another partition.
+            left = [Outgoing(TOPIC_OF_KIND[kind], metadata_text(item, "uid"), None)]
+            self._out[partition] += topic_records(kind, changes, self._time) if stays else left
+
+    def _homes(self, item: Json) -> set[int]:
+        kind, uid = item["kind"], metadata_text(item, "uid")
+        return {each for each in self._partitions if uid in self._known[kind, each]}
+
+    def _targets(self, item: Json, homes: set[int]) -> set[int]:
+        if item["kind"] not in POOLED_KINDS:
+            return set(self._partitions)
+        if not self._label:
+            return {0} | (homes if self._is_ours(item) and bound_node(item) else set())
+        if not (node := _node_of(item)):
+            return {self._place(self._pool_named_by(item) or DEFAULT_POOL)}
+        if node not in self._pool_of:
+            return homes or {0}
+        # The engine that reserved a pod owes its unreserve, so it must see the pod's end.
+        return {self._place(self._pool_of[node])} | (homes if self._is_ours(item) else set())
+
+    def _place(self, pool: str) -> int:
+        """A new pool gets the partition with the fewest pools that have nodes, and keeps it."""
+        if pool not in self._partition_of:
+            real = Counter(self._partition_of.get(each) for each in set(self._pool_of.values()))
+            named = Counter(self._partition_of.values())
+            self._partition_of[pool] = min(self._partitions, key=lambda each: (real[each], named[each]))
+        return self._partition_of[pool]
+
+    def _pool_named_by(self, item: Json) -> str | None:
+        """A node's, or that of a pending pod of ours."""
+        if item["kind"] == "Node":
+            labels = dig(item, "metadata", "labels")
+        else:
+            labels = dig(item, "spec", "nodeSelector") if self._is_ours(item) and not bound_node(item) else None
+        pool = pool_in(labels, self._label) if isinstance(labels, dict) else None
+        return pool if isinstance(pool, str) else None
+
+    def _is_ours(self, item: Json) -> bool:
+        return item["kind"] == "Pod" and dig(item, "spec", "schedulerName") in self._scheduler_names
+
+    def _mark(self, partitions: Iterable[int], kinds: Iterable[str], synced: bool) -> None:
+        for partition in partitions:
+            for kind in kinds:
+                moves = self._moves[partition] if kind in POOLED_KINDS else 0
+                term = f"{self._term}.{moves}" if moves else self._term
+                self._out[partition].append(Mark(kind, term, synced).to(TOPIC_OF_KIND[kind], self._time))
+
+    def _taken(self) -> Routed:
+        out, self._out = self._out, defaultdict(list)
+        return {partition: records for partition, records in out.items() if records}
+
+
+def _node_of(item: Json) -> str:
+    return bound_node(item) if item["kind"] == "Pod" else metadata_text(item, "name")

@@ -1,0 +1,32 @@
+"""The engines of all partitions as one, for questions about the whole cluster. It decides nothing."""
+
+from collections.abc import Mapping
+
+from streams.allocation.engine import Engine
+from streams.allocation.rows import load_rows
+from streams.model.fields import Json
+from streams.model.policy import Policy
+
+
+class Union:
+    def __init__(self) -> None:
+        self.engine = Engine(Policy())
+        self._holders: dict[str, set[int]] = {}  # the partitions that have each row
+
+    def set_policy(self, policy: Policy) -> None:
+        if policy != self.engine.policy:
+            self.engine = self.engine.under(policy)
+
+    def update(self, partition: int, rows: Mapping[str, Json | None]) -> None:
+        """With the rows of one transaction or more. Raises Invalid if their format is not ours."""
+        state, news = self.engine.state, {}
+        for key, row in rows.items():
+            holders = self._holders.setdefault(key, set())
+            holders.add(partition) if row else holders.discard(partition)
+            if row or not holders:
+                news[key] = row
+            if not holders:
+                del self._holders[key]
+        changed = state.take_changed_keys()
+        load_rows(state, news, skip_damaged=True)
+        state.changed_keys |= changed | news.keys()
