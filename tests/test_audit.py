@@ -7,13 +7,14 @@ import pytest
 
 import topostream
 from streams.inspection.checks import FAULTS
-from tests.logs import added, at, deleted, life, log_of, modified, until
+from tests.logs import added, at, deleted, life, log_of, modified, stamp, until
 from tests.objects import (
     ALLOCATED,
     GPU,
     RDMA,
     WELL_PLANNED,
     changed,
+    container,
     device,
     json_lines,
     node,
@@ -50,6 +51,14 @@ CASES = {
     "no Device": (
         [node(room={GPU: 2}), running("x", gpus=[0]), running("y", gpus=[0])],
         [("double-grant", "x", "y")],
+    ),
+    "no Device, and beyond its total": (
+        [node(room={GPU: 4}), pod("x", {GPU: 4}, nodeName="a"), pod("y", {GPU: 1}, nodeName="a")],
+        [("double-grant", "x", "y")],
+    ),
+    "too few listed": (
+        [*server("a", "g"), changed(running("x", gpus=[0]), "spec.containers", [container({GPU: 2})])],
+        [("no-allocation", "x")],
     ),
     "unhealthy": ([*server("a", "Gg"), running("x", gpus=[0]), running("y", gpus=[1])], [("failed-device", "x")]),
     "fallen off the bus": ([*server("a", "g"), running("x", gpus=[0, 1])], [("failed-device", "x")]),
@@ -130,6 +139,13 @@ def test_a_device_that_fails_and_recovers(write):
     (finding,) = topostream.audit(write(log_of(*events))).findings
 
     assert (finding.kind, finding.devices, finding.until) == ("failed-device", ("gpu 0",), "2026-01-01T00:00:09Z")
+
+
+def test_each_episode_is_a_finding(write):
+    flaps = (modified(second, device("a", layout)) for second, layout in zip((5, 9, 50, 55), "GgGg", strict=True))
+    findings = topostream.audit(write(log_of(added(0, *server("a", "g"), running("x", gpus=[0])), *flaps))).findings
+
+    assert [(each.since, each.until) for each in findings] == [(stamp(5), stamp(9)), (stamp(50), stamp(55))]
 
 
 def test_a_finding_ends_with_its_node(write):

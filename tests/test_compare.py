@@ -6,6 +6,7 @@ import pytest
 
 import topostream
 from streams.model.policy import Policy
+from tests.jobs import POD_GROUP, claim, mounting, pod_group, volume
 from tests.logs import added, deleted, life, log_of, until
 from tests.moves import settings
 from tests.objects import GPU, changed, event, json_lines, owned, pod, replica, running, server
@@ -91,14 +92,52 @@ def test_a_pod_that_never_starts_waits_to_the_end(compared):
     assert (waits(columns["ours"]), columns["ours"].waiting_end) == ({"2 GPUs": (1, 1, 90)}, 1)
 
 
-def test_evictions_are_counted_and_a_victim_runs_for_the_rest_of_its_time(compared):
-    low, high = owned(ran("low", gpus=[0], terminationGracePeriodSeconds=0), "job"), ran("high", gpus=[0], priority=9)
-    events = added(0, *server("a", "g")), life(low, 0, 0, 50), life(high, 10, 50, 70), until(100)
+@pytest.mark.parametrize(("has_controller", "is_seen_pending"), [(True, True), (False, True), (True, False)])
+def test_a_victim_runs_for_the_rest_of_its_time(compared, has_controller, is_seen_pending):
+    low, high = ran("low", gpus=[0], terminationGracePeriodSeconds=0), ran("high", gpus=[0], priority=9)
+    low = owned(low, "job") if has_controller else low
+    lives = life(low, 0, 0, 50) if is_seen_pending else added(0, low) + deleted(50, low)
+    events = added(0, *server("a", "g")), lives, life(high, 10, 50, 70), until(100)
     columns = compared(*events, ours=Policy(), gentle=Policy(preemption=False))
 
     assert [each.evictions for each in columns.values()] == [0, 1, 0]
     assert [each.gpu_mean_percent for each in columns.values()] == [70, 70, 70]
     assert [each.sizes["1 GPU"].waits.max_seconds for each in columns.values()] == [40, 20, 40]
+
+
+def test_a_pod_that_was_bound_as_it_came_has_waited_nothing(compared):
+    columns = compared(added(0, *server()), life(ran("x", gpus=[0]), 5, 5), life(ran("y", gpus=[1]), 5, 7, 7), until(9))
+
+    assert [waits(each) for each in columns.values()] == [{"1 GPU": (2, 0, 2)}, {"1 GPU": (2, 0, 0)}]
+
+
+@pytest.mark.parametrize(
+    ("upset", "percent"), [(deleted(20, *server("a", "g")), 66.67), (added(20, ran("z", gpus=[0])), 80)]
+)
+def test_a_pod_whose_room_the_log_takes_away_is_placed_again(compared, upset, percent):
+    columns = compared(
+        added(0, *server("a", "g"), *server("b", "g")), life(ran("x", "b", gpus=[0]), 0, 0, 80), upset, until(100)
+    )
+
+    assert [(each.gpu_mean_percent, each.displaced) for each in columns.values()] == [(percent, 0), (percent, 1)]
+
+
+@pytest.mark.parametrize(
+    ("objects", "options"),
+    [
+        ([pod_group("job", 1)], {"labels": {POD_GROUP: "job"}}),
+        ([claim("data", volume="v"), volume("v", of="data")], {"volumes": mounting("data")}),
+    ],
+)
+def test_what_a_late_pod_needs_is_kept_for_it(compared, objects, options):
+    lives = life(ran("x", gpus=[0]), 0, 0, 40), life(ran("y", gpus=[0], **options), 1, 1, 11)
+    columns = compared(added(0, *server("a", "g"), *objects), *lives, deleted(12, *objects), until(100))
+
+    assert (columns["ours"].gpu_mean_percent, waits(columns["ours"])) == (50, {"1 GPU": (2, 0, 39)})
+
+
+def test_without_nodes_it_says_so(write):
+    assert "no nodes" in topostream.compare(write(json_lines(pod("x"))), {"ours": Policy()}).notes[0]
 
 
 def test_recorded_evictions(compared):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import topostream
-from tests.jobs import away_from, gang, gang_settings, running_member, term
+from tests.jobs import ZONE, away_from, claim, gang, gang_settings, mounting, running_member, term, volume
 from tests.logs import added, at, deleted, life, log_of, until
 from tests.moves import blocked_by, in_the_way
 from tests.objects import (
@@ -77,6 +77,14 @@ def test_free_gpus_whose_nics_are_taken(explained):
             {GPU: 1},
             "a has room, but has the taint team=red:NoSchedule, which the pod does not tolerate",
         ),
+        (
+            [
+                node(ready="Unknown", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]),
+                device(),
+            ],
+            {GPU: 1},
+            "a has room, but is not ready",
+        ),
         ([node(unschedulable=True), device()], {GPU: 1}, "a has room, but is cordoned"),
         (
             [*server(), pod("x", {GPU: 1}, nodeName="a")],
@@ -113,7 +121,7 @@ def test_a_pod_too_big_for_any_node_is_not_told_to_wait(explained):
     found = explained(*server(), running("x", gpus=[0]), pod("p", {GPU: 16}))
 
     assert list(remedies(found)) == ["change", "node"]
-    assert found.notes == ("Waiting for pods to end will not help: with them gone, it would still not fit.",)
+    assert found.notes == ("Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.",)
 
 
 def test_a_move_is_offered_with_the_setting_that_makes_it(explained):
@@ -125,6 +133,39 @@ def test_a_move_is_offered_with_the_setting_that_makes_it(explained):
         "Set the descheduler's strategies: [defragment] and dryRun: false, to move default/x to b; "
         "it then starts on a (gpu 0,1)."
     )
+
+
+def test_a_pod_that_may_not_be_moved_is_named(explained):
+    found = explained(*blocked_by(running("x", gpus=[0])), name="big")
+
+    assert "default/x may not be moved: " in found.notes[1]
+    assert "schedulerNames" in found.notes[1]
+
+
+def test_several_obstacles_are_one_remedy(explained):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("gpu", "team")]
+    elsewhere = node("b", unschedulable=True)
+    found = explained(node(taints=taints), device("a", "g"), elsewhere, running("x", gpus=[0]), pod("p", {GPU: 1}))
+
+    assert found.remedies[0].message == (
+        "Tolerate the taint gpu and tolerate the taint team and end default/x; it then starts on a (gpu 0)."
+    )
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"labels": {"app": "db"}}, {"affinity": away_from(term("db", ZONE))}),
+        ({"volumes": mounting("data")}, {"volumes": mounting("data")}),
+    ],
+)
+def test_a_pod_on_another_node_may_be_what_must_end(explained, theirs, ours):
+    nodes = node("a", labels={ZONE: "z"}), device("a"), node("b", labels={ZONE: "z"})
+    storage = claim("data", volume="v", mode="ReadWriteOncePod"), volume("v", of="data", mode="ReadWriteOncePod")
+    found = explained(*nodes, *storage, running("x", "b", **theirs), pod("p", {GPU: 1}, **ours))
+
+    assert (remedies(found)["end"].pods, remedies(found)["end"].nodes) == (("default/x",), ("a",))
+    assert "node" not in remedies(found)
 
 
 def test_a_preemptor_need_only_wait(write):
@@ -139,6 +180,7 @@ def test_a_gang_is_explained_as_a_whole(explained):
 
     assert (found.gang, remedies(found)["end"].pods) == ("default/job", ("default/old-0",))
     assert remedies(found)["end"].message.endswith("the gang then starts on a.")
+    assert remedies(found)["preempt"].message.startswith("Give it priority 1 or more, throughout the gang, to")
     assert found.notes[0].startswith("End the whole job of default/old: a deleted member's room is held for 30s")
 
 
@@ -217,9 +259,9 @@ def test_recorded_follows_the_other_scheduler(write):
     ("asked", "error"),
     [
         ("train", "'train' is in several namespaces; give one of blue/train, red/train"),
-        ("red/trian", "no pod 'red/trian' was seen pending or running; did you mean red/train?"),
+        ("red/trian", "no pod 'red/trian' had been seen pending or running by then; did you mean red/train?"),
         ("green/train", "did you mean blue/train, red/train?"),
-        ("", "no pod '' was seen pending or running"),
+        ("", "no pod '' had been seen pending or running by then"),
     ],
 )
 def test_a_name_that_is_not_one_pod(write, asked, error):

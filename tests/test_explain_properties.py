@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from datetime import timedelta
+from functools import reduce
 from itertools import product
 
 import pytest
@@ -128,10 +129,12 @@ def test_the_runner_up_is_where_it_would_have_gone_without_the_winner(workload, 
 def edited(item, change):
     """The manifest as a user would change it."""
     spec, annotations = item["spec"], item["metadata"].setdefault("annotations", {})
+    if "all" in change:
+        return reduce(edited, change["all"], item)
     if "priority" in change:
         spec["priority"] = change["priority"]
     elif "tolerate" in change:
-        spec["tolerations"] = [{"key": key, "operator": "Exists"} for key in change["tolerate"]]
+        spec.setdefault("tolerations", []).extend({"key": key, "operator": "Exists"} for key in change["tolerate"])
     elif "requests" in change:
         for amounts in spec["containers"][0]["resources"].values():
             amounts.update(change["requests"])

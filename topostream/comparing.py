@@ -46,6 +46,7 @@ class Outcome:
     alignment: dict[str, int]
     sizes: dict[str, SizeClass]  # of the pods that were seen pending
     evictions: int
+    displaced: int  # pods that were placed again, since the log removed their node or bound another pod over them
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,13 +84,16 @@ def run_comparison(
         run = Replay(_without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
         steps = with_distinct_uids(runs.timeline(inputs))
         columns.append(_measure(name, run, run.follow(unbound(steps) if afresh else steps), afresh, with_maps))
+    has_no_nodes = not any(recorded.engine.state.ledger.nodes()) and not first.trend.mean(GPU_TOTAL)
     result = Comparison(
         start=format_time(start),
         end=format_time(end),
         columns=tuple(each.outcome for each in columns),
         notes=(
+            *["The input has no nodes, so nothing could start. Give a dump of nodes,devices beside it."] * has_no_nodes,
             *_notes(stopwatch, policies, afresh, start == end),
             *(_left_pending(first.outcome) if has_record else ()),
+            *(_displaced(each.outcome) for each in columns if each.outcome.displaced),
         ),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
@@ -106,10 +110,14 @@ def _measure(
     name: str, run: Replay | Recorded, instants: Iterable[Instant], afresh: bool, with_maps: bool
 ) -> _Measured:
     engine, trend, card, evictions = run.engine, Trend(), Scorecard(counts_bound=afresh), 0
-    camera = Camera(engine, name) if with_maps else None
+    camera, displaced = Camera(engine, name) if with_maps else None, 0
     for instant in instants:
         trend.add(instant.time, figures_of(engine))
-        card.add(engine, instant.time, instant.changed, instant.replacements)
+        card.note_sightings(instant.sightings, instant.replacements)
+        for reserve in filter(lambda each: each.type == "reserve", instant.decisions):
+            card.note_start(reserve.uid)
+        displaced += instant.displaced
+        card.add(engine, instant.time, instant.changed)
         evictions += sum(each.type == "evict" and not each.dry_run for each in instant.decisions)
         if camera:
             camera.add(engine, instant)
@@ -129,8 +137,14 @@ def _measure(
         alignment={level: card.alignment[level] for level in levels if card.alignment[level]},
         sizes=sizes,
         evictions=evictions,
+        displaced=displaced,
     )
     return _Measured(outcome, trend, camera.maps(one=True) if camera else [])
+
+
+def _displaced(outcome: Outcome) -> str:
+    pods = counted(outcome.displaced, "pod")
+    return f"Under {outcome.name}, {pods} had to be placed again: the log removed the node, or bound a pod over it."
 
 
 def _left_pending(recorded: Outcome) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Creates our topics, or checks them if they exist."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from statistics import mode
 from typing import Any
@@ -52,12 +53,12 @@ async def ensure_topics(broker: Broker, replication: int | None, partitions: int
             await backoff.pause()
 
 
-async def watch_topics(broker: Broker) -> None:
+async def watch_topics(broker: Broker, topics: Sequence[str] = messages.TOPICS) -> None:
     """Raises TopicsGone. The clients themselves would wait for a deleted topic for ever."""
     while True:
         with suppress(*TRANSIENT):  # The broker's own outage reports those.
             async with broker.client(AIOKafkaAdminClient) as admin:
-                while not (missing := await _missing(admin, broker)):
+                while not (missing := [each for each in await _missing(admin, broker) if each in topics]):
                     await asyncio.sleep(WATCH_SECONDS)
                 raise TopicsGone(f"topics have been deleted ({', '.join(map(broker.name, missing))})")
         await asyncio.sleep(WATCH_SECONDS)

@@ -33,7 +33,8 @@ class Auditor:
         self.open_counts: Counter[str] = Counter()  # by kind
         self.stranded_gpus = 0
         self._engine, self._version = engine, 0
-        self._findings: dict[tuple[str, _Key], Finding] = {}  # by node too
+        self._findings: dict[tuple[str, _Key], Finding] = {}  # those that last, by node too
+        self._past: list[Finding] = []
         self._open: dict[str, set[_Key]] = {}  # by node
         self._shapes: Counter[Shape] = Counter()
         self._samples: dict[Shape, Pod] = {}
@@ -56,7 +57,7 @@ class Auditor:
     def finish(self, now: int) -> list[Finding]:
         """By kind; within each, those that last come first."""
         samples = [self._samples[shape] for shape, _ in self._shapes.most_common(MOST_SHAPES)]
-        findings = list(self._findings.values())
+        findings = [*self._past, *self._findings.values()]
         for node, flaw in stranded_gpus(self._engine, samples):
             findings.append(_finding(node, flaw, format_time(now)))
             self.stranded_gpus += flaw.gpus
@@ -77,7 +78,7 @@ class Auditor:
     def _update(self, node: str, flaws: Iterable[Flaw], now: int) -> None:
         before, present = self._open.pop(node, set()), {(flaw.kind, flaw.subject): flaw for flaw in flaws}
         for key in before - present.keys():
-            self._findings[node, key] = replace(self._findings[node, key], until=format_time(now))
+            self._past.append(replace(self._findings.pop((node, key)), until=format_time(now)))
         for key, flaw in present.items():
             earlier = self._findings.get((node, key))
             self._findings[node, key] = _finding(node, flaw, earlier.since if earlier else format_time(now))

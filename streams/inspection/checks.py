@@ -42,11 +42,12 @@ def flaws_on(account: Account, placer: Placer, joint: Iterable[DeviceRequest] = 
     if held := [uid for uid, each in account.residents.items() if each.held]:
         account = account.without(held)
     residents = sorted(account.residents.values(), key=lambda each: (each.pod.full_name, each.pod.uid))
-    yield from _double_grants(account, residents)
+    yield from list(_double_grants(account, residents)) or _beyond_the_total(account, residents)
     for resident in residents:
         if resident.holdings:
             units = units_held(resident, account.row)
             yield from _failed_devices(account, resident, units)
+            yield from _too_few_listed(resident)
             yield from _misaligned(account, resident, units, placer)
     yield from _unreadable(account)
     yield from _false_label(account, placer, joint)
@@ -70,6 +71,23 @@ def _double_grants(account: Account, residents: list[Resident]) -> Iterator[Flaw
         if len(uids := sorted({each.pod.uid for each in sharers})) > 1:
             pods = holders_of(sharers)
             yield Flaw(DOUBLE_GRANT, f"{vf} {uids}", pods, (f"VF {vf}",), f"The VF {vf} is granted to {some(pods)}.")
+
+
+def _beyond_the_total(account: Account, residents: list[Resident]) -> Iterator[Flaw]:
+    """All that can be told without a Device. A total of 0 may only mean that its plugin is restarting."""
+    room = account.room
+    for name in () if room.devices else names.VENDOR_GPUS:
+        if 0 < (total := room.allocatable.get(name, 0)) < (used := room.used.get(name, 0)):
+            pods = holders_of(each for each in residents if name in dict(each.pod.shape.demand.totals))
+            yield Flaw(DOUBLE_GRANT, name, pods, (), f"Its pods have {name} {used} between them, and it has {total}.")
+
+
+def _too_few_listed(resident: Resident) -> Iterator[Flaw]:
+    request, pod = resident.pod.shape.demand.devices, resident.pod
+    listed = sum(each.kind == names.GPU for each in resident.holdings)
+    if request and request.gpu and 0 < listed < (asked := request.gpu.number or 0):
+        message = f"It asks for {asked} GPUs, but its device-allocated annotation lists only {listed}."
+        yield Flaw(NO_ALLOCATION, f"{names.GPU} {pod.uid}", (pod.full_name,), (), message)
 
 
 def _excess(state: DeviceState | None, kind: str, minor: int, taken: list[Amounts]) -> str:

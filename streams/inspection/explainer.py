@@ -37,7 +37,8 @@ def full_name_of(asked: str, known: Collection[str]) -> str:
     similar = sorted(known, key=lambda name: not name.partition("/")[2].startswith(initial))[:_MOST_COMPARED]
     close = namesakes or get_close_matches(asked[:320], similar, n=1)
     raise NoSuchPod(
-        f"no pod {shown(asked)} was seen pending or running" + (f"; did you mean {some(close)}?" if close else "")
+        f"no pod {shown(asked)} had been seen pending or running by then"
+        + (f"; did you mean {some(close)}?" if close else "")
     )
 
 

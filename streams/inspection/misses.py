@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streams.allocation import capacity, causes
-from streams.allocation.account import Account
+from streams.allocation.account import Account, Resident
 from streams.allocation.capacity import Mask
 from streams.allocation.fitter import Fitter
 from streams.inspection.explanation import Miss
@@ -57,7 +57,7 @@ def nearest_misses(pod: Pod, fitter: Fitter) -> tuple[Miss, ...]:
 def miss_on(account: Account, pod: Pod, cause: str, fitter: Fitter) -> Miss:
     """All that is in the way there, and not only the first cause."""
     short = shortages(account, pod.shape.demand)
-    barriers = list(_barriers(account, pod, fitter))
+    barriers = list(dict.fromkeys(_barriers(account, pod, fitter)))
     words = "; it ".join([*barriers, *(words for words, _ in short)]) or f"is refused: {cause}"
     message = f"{account.row.name} {'has room, but ' if barriers and not short else ''}{words}"
     return Miss(account.row.name, cause, message, tuple(lack for _, lack in short if lack))
@@ -108,7 +108,8 @@ def _barriers(account: Account, pod: Pod, fitter: Fitter) -> Iterator[str]:
             yield _tainted(taint)
     limits = fitter.limits(pod)
     for cause in dict.fromkeys(cause for cause, nodes in (limits.refused if limits else ()) if nodes[slot]):
-        yield f"is ruled out: {cause}{_culprits(pod, cause, slot, fitter)}"
+        culprits = holders_of(blockers(pod, cause, slot, fitter))
+        yield f"is ruled out: {cause}" + (f" ({some(culprits)})" if culprits else "")
 
 
 def _unmet(selector: Selector, labels: dict[str, str], owner: str) -> Iterator[str]:
@@ -126,8 +127,8 @@ def _tainted(taint: Taint) -> str:
     return f"has the taint {spelled}, which the pod does not tolerate" if taint.key in cause else f"is {cause}"
 
 
-def _culprits(pod: Pod, cause: str, slot: int, fitter: Fitter) -> str:
-    """The pods in the node's domain that an anti-affinity is about."""
+def blockers(pod: Pod, cause: str, slot: int, fitter: Fitter) -> list[Resident]:
+    """The pods, on whatever node, that have its claim, or that an anti-affinity in the node's domain is about."""
     neighbours, table, residents = fitter.neighbours, fitter.table, fitter.state.ledger.residents
     if cause == causes.REPELLED:
         terms = (term for term in neighbours.terms_about(pod) if not term.weight)
@@ -135,12 +136,15 @@ def _culprits(pod: Pod, cause: str, slot: int, fitter: Fitter) -> str:
     elif cause == causes.POD_ANTI_AFFINITY and pod.relations:
         pairs = ((term, each) for term in pod.relations.anti_affinity for each in residents.values())
         found = [(term.key, each) for term, each in pairs if neighbours.is_in(term.pods, each.pod)]
+    elif cause == causes.CLAIM_IN_USE:
+        claims = {mount.claim for mount in pod.mounts}
+        near = (each for each in residents.values() if each.pod.namespace == pod.namespace)
+        return [each for each in near if any(mount.claim in claims for mount in each.pod.mounts)]
     else:
-        return ""
+        return []
 
     def is_near(key: str, node: str) -> bool:
         domains = table.domains(key).of_slot
         return node in table.slots and bool(domains[slot] and domains[slot] == domains[table.slots[node]])
 
-    near = holders_of(each for key, each in found if is_near(key, each.node))
-    return f" ({some(near)})" if near else ""
+    return [each for key, each in found if is_near(key, each.node)]

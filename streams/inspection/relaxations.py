@@ -58,14 +58,16 @@ def fewer_demands(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
 def _tolerations(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
     refused, keys = fitter.placer.admission(pod.shape).refused, dict[str, set[str]]()
     for taint in (taint for taints in fitter.table.by_taints for taint in taints):
-        if (cause := causes.untolerated(taint)) in refused:
-            keys.setdefault(cause, set()).add(taint.key)
+        if taint.effect != "PreferNoSchedule" and not any(
+            each.tolerates(taint) for each in pod.shape.rules.tolerations
+        ):
+            keys.setdefault(causes.untolerated(taint), set()).add(taint.key)
 
     def tolerating(added: list[str]) -> Callable[[Pod], Pod]:
         more = tuple(Toleration(key, None, "") for key in added)
         return lambda each: _with_rules(each, tolerations=each.shape.rules.tolerations + more)
 
-    for cause in sorted(keys)[:_MOST_TAINTS]:
+    for cause in sorted(keys, key=lambda cause: (cause not in refused, cause))[:_MOST_TAINTS]:
         listed = sorted(keys[cause])
         advice = {"cordoned": "Uncordon the node", "not ready": "Bring back the node that is not ready"}
         yield Relaxation(advice.get(cause, f"Tolerate the taint {listed[0]}"), {"tolerate": listed}, tolerating(listed))

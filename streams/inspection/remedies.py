@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from streams.allocation import causes
+from streams.allocation.account import Resident
 from streams.allocation.clearing.clearer import Clearing
 from streams.allocation.clearing.terms import Terms
 from streams.allocation.earmark import earmark_uid
@@ -14,19 +15,21 @@ from streams.allocation.engine import Engine
 from streams.allocation.gangs.upkeep import REPLACEMENT_TIME
 from streams.allocation.party import Party, Seat
 from streams.allocation.preemption import Preemption
-from streams.allocation.refusal import Refusal
+from streams.allocation.refusal import Refusal, lowered
 from streams.allocation.state import State
 from streams.allocation.trial import Trial
 from streams.descheduler.draft import Draft
 from streams.descheduler.rounds import matches_for
 from streams.descheduler.strategies import Defragment
 from streams.inspection.explanation import Remedy
+from streams.inspection.misses import blockers, nodes_by_cause
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
 from streams.inspection.words import describe_demand, describe_grant, holders_of, some
 from streams.model.instants import SECOND
 from streams.model.pod import Pod
 
 _HIGHEST_PRIORITY = 10**9  # that Kubernetes lets a user define
+_MOST_NODES_TRIED = 8
 
 _FIXES = {
     causes.INVALID_REQUEST: "Correct its device request, as the message says, and create the pod again.",
@@ -55,11 +58,14 @@ class Remedies:
             return [Remedy("fix", _FIXES.get(objection[0], _MORE_MEMBERS))]
         if held := self._held_room(refusal):
             return [held]
-        ends = list(self._ends())
-        found = [*ends, *(self._move() if ends else ()), *(self._preemption() if ends else ()), *self._changes()]
+        ends = list(self._ends()) or list(islice(self._ends_elsewhere(), 1))
+        found = [*ends, *(self._move(ends[0].pods) if ends else ()), *(self._preemption() if ends else ())]
+        found += self._changes()
         if not ends:
+            found += () if found else self._several_changes()
+            if causes.ENDS_WITH_A_POD.isdisjoint(refusal.rejections):
+                self.notes.append("Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.")
             asked = describe_demand(self._pod.shape.demand)
-            self.notes.append("Waiting for pods to end will not help: with them gone, it would still not fit.")
             found.append(Remedy("node", f"Add {'a node' if self._party.needs is None else 'nodes'} for {asked}."))
         return found
 
@@ -88,26 +94,80 @@ class Remedies:
             terms.gone = {node: frozenset(uids) for node, uids in held.items()}
             freed = self._engine.clearer.clear(party, terms) if held else None
         if plain and plain.victims:
-            pods = holders_of(plain.victims)
-            until = "it ends" if len(pods) == 1 else "they end"
-            yield _remedy("end", f"End {some(pods)}, or wait until {until}", plain.seats, pods)
-            if gangs := sorted({each.pod.gang.name for each in plain.victims if each.pod.gang}):
-                held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
-                self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
+            yield self._ending(plain.victims, plain.seats)
         if freed and freed.gone and (not plain or freed.cost < plain.cost):
             pods, rooms = holders_of(freed.victims), some(holders_of(freed.gone))
             ending = f", and the end of {some(pods)}" if pods else ""
             yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.seats, pods)
 
-    def _move(self) -> Iterator[Remedy]:
+    def _ends_elsewhere(self) -> Iterator[Remedy]:
+        """A pod on one node may keep it off another, and the clearer looks at one node at a time."""
+        state, fitter = self._state, self._engine.fitter
+        by_cause = {} if fitter.objection(self._pod) else nodes_by_cause(self._pod, fitter)
+        for cause in sorted(by_cause.keys() & causes.ENDS_WITH_A_POD):
+            for slot in fitter.table.by_name[by_cause[cause][fitter.table.by_name]][:_MOST_NODES_TRIED].tolist():
+                others = {each.pod.uid: each for each in blockers(self._pod, cause, slot, fitter) if not each.held}
+                with Trial(state.ledger) as trial:
+                    trial.lift(others)
+                    clearing = self._clearing(self._party) if others else None
+                if clearing:
+                    yield self._ending([*others.values(), *clearing.victims], clearing.seats)
+
+    def _clearing(self, party: Party) -> Clearing | None:
+        with own_room_lifted(party, self._state):
+            return self._engine.clearer.clear(party, Terms(self._state, party))
+
+    def _ending(self, victims: Sequence[Resident], seats: Sequence[Seat]) -> Remedy:
+        if gangs := sorted({each.pod.gang.name for each in victims if each.pod.gang}):
+            held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
+            self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
+        pods = holders_of(victims)
+        return _remedy(
+            "end", f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}", seats, pods
+        )
+
+    def _several_changes(self) -> Iterator[Remedy]:
+        """Where no one change is enough: all of them, less each that can be done without."""
+
+        def relaxed(changes: list[Relaxation]) -> Party:
+            pods = self._party.pods
+            for each in changes:
+                pods = list(map(each.apply, pods))
+            return self._party._replace(pods=pods)
+
+        def outcome(changes: list[Relaxation]) -> tuple[list[Seat], tuple[str, ...]] | None:
+            if seats := self._seats(party := relaxed(changes)):
+                return seats, ()
+            clearing = None if self._engine.answers.objection(party) else self._clearing(party)
+            return clearing and (clearing.seats, holders_of(clearing.victims))
+
+        needed = [each for each in fewer_demands(self._pod, self._engine.fitter) if each.apply(self._pod) != self._pod]
+        if not (best := outcome(needed) if needed else None):
+            return
+        for each in needed.copy():
+            if fewer := outcome(rest := [other for other in needed if other is not each]):
+                needed, best = rest, fewer
+        steps = [each.advice for each in needed] + [f"End {some(best[1])}"] * bool(best[1])
+        if needed:
+            advice = " and ".join([steps[0], *map(lowered, steps[1:])]) + self._throughout()
+            yield replace(_remedy("change", advice, *best), change={"all": [each.change for each in needed]})
+
+    def _throughout(self) -> str:
+        return ", throughout the gang" if len(self._party.pods) > 1 else ""
+
+    def _move(self, in_the_way: Sequence[str]) -> Iterator[Remedy]:
         engine, pod = self._engine, self._pod
         if pod.gang:
             return
         candidates = matches_for(engine, ("defragment",)).by_strategy["defragment"]
         with Draft(engine, self._now) as draft:
             reason = draft.why_not_for(pod) or Defragment(draft, candidates).help(pod)
+            objections = {
+                each.pod.full_name: draft.objection(each) for each in candidates if each.pod.full_name in in_the_way
+            }
         if reason:
             self.notes.append(f"The descheduler has no move for it: {reason}.")
+            self.notes += islice((f"{name} may not be moved: {why}." for name, why in objections.items() if why), 3)
             return
         (plan,), policy = draft.plans, engine.policy.descheduler
         assert plan.start
@@ -127,7 +187,7 @@ class Remedies:
         if not (clearing := self._preempting_at(priority := max(needed, party.priority))) or not clearing.victims:
             return
         steps = [
-            f"give it priority {priority} or more" * (priority > party.priority),
+            f"give it priority {priority} or more{self._throughout()}" * (priority > party.priority),
             "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in party.pods)),
             "set preemption: true in the policy" * (not policy.preemption),
         ]
@@ -160,9 +220,7 @@ class Remedies:
         for each in relaxations:
             pods = list(map(each.apply, party.pods))
             if pods != party.pods and (seats := self._seats(party._replace(pods=pods))):
-                advice = each.advice + (
-                    ", throughout the gang" if len(pods) > 1 and "tolerate" not in each.change else ""
-                )
+                advice = each.advice + ("" if "tolerate" in each.change else self._throughout())
                 yield replace(_remedy("change", advice, seats), change=each.change)
 
     def _seats(self, party: Party) -> list[Seat] | None:

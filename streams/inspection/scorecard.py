@@ -1,7 +1,7 @@
 """Measures how the pods of a run fared. It reads only the engine's state, so a recorded run is measured alike."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from streams.allocation.engine import Engine
@@ -28,13 +28,11 @@ class Scorecard:
         self._placed: set[str] = set()
         self._by_name: dict[str, Wait | None] = {}
 
-    def add(self, engine: Engine, now: int, changed: Collection[str], replacements: Collection[str]) -> None:
+    def add(self, engine: Engine, now: int, changed: Collection[str]) -> None:
         state = engine.state
         uids = (key.removeprefix("pod/") for key in changed if key.startswith("pod/"))
         for uid in sorted(uids, key=lambda uid: (uid in state.entries, uid)):  # a victim before its replacement
             entry, resident = state.entries.get(uid), state.ledger.residents.get(uid)
-            if entry and uid not in self._living:
-                self._arrive(entry.pod, uid in replacements)
             if wait := self._living.get(uid):
                 is_waiting = bool(entry and not (resident or entry.pod.gated or entry.pod.terminating))
                 wait.length += 0 if wait.since is None else now - wait.since
@@ -48,6 +46,18 @@ class Scorecard:
                 self._living.pop(uid, None)
                 self._placed.discard(uid)
 
+    def note_sightings(self, pods: Iterable[Pod], replacements: Collection[str]) -> None:
+        """Before `add`, since a pod may come and start within one instant."""
+        for pod in pods:
+            if pod.uid not in self._living:
+                self._arrive(pod, pod.uid in replacements)
+            if pod.node:
+                self.note_start(pod.uid)
+
+    def note_start(self, uid: str) -> None:
+        if wait := self._living.get(uid):
+            wait.started = True
+
     def waits_by_size(self, end: int) -> dict[str, list[tuple[int, bool]]]:
         """Each pod's wait, and whether it started. One that still waits counts until the end."""
         found = defaultdict(list)
@@ -58,7 +68,7 @@ class Scorecard:
     def _arrive(self, pod: Pod, is_replacement: bool) -> None:
         """A replacement's wait adds to that of the pod which it replaces."""
         wait = self._by_name.get(pod.full_name) if is_replacement else None
-        if not is_replacement and (not pod.node or (self._counts_bound and pod.shape.demand.devices)):
+        if not wait and (not pod.node or (self._counts_bound and pod.shape.demand.devices)):
             self._waits.append(wait := Wait(_size(pod)))
         self._living[pod.uid] = self._by_name[pod.full_name] = wait
 

@@ -77,8 +77,10 @@ def _unusable(account: Account, pod: Pod, idle: int, usable: int, engine: Engine
         filled.add(resident_of(replace(pod, uid=f"filler {count}", namespace="those", name="pods"), grant))
     miss = miss_on(filled, pod, "no room", engine.fitter)
     lead = f"No request in the input could use {idle - usable} of its {counted(idle, 'idle GPU')}."
-    like = f"After {counted(count, 'pod')}" if count else "For a pod"
-    message = f"{lead} {like} of {describe_demand(pod.shape.demand)}, {miss.message.replace('those/pods', 'those')}."
+    like = f"After {counted(count, 'new pod')}" if count else "For a pod"
+    message = (
+        f"{lead} {like} of {describe_demand(pod.shape.demand)}, {miss.message.replace('those/pods', 'the new pods')}."
+    )
     return _flaw(account, miss, message, idle - usable)
 
 

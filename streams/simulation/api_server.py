@@ -82,10 +82,10 @@ class ApiServer:
         """The pod's own, or if it replaces an evicted one, that of the log's pod."""
         return self._originals.get(uid, uid)
 
-    def end_evicted(self, pod: Pod, now: int) -> Iterator[Event]:
+    def end_evicted(self, pod: Pod, now: int, even_if_bare: bool = False) -> Iterator[Event]:
         """Its controller makes it again, under the same name. The log's later events are about that one."""
         recorded = self._originals.pop(pod.uid, pod.uid)
-        comes_back = pod.tenure.controller_kind and not pod.terminating
+        comes_back = (pod.tenure.controller_kind or even_if_bare) and not pod.terminating
         uid = stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
         known = self._pods[recorded] = self._pods[recorded]._replace(
             ours=True, created=format_time(now), replacement=uid

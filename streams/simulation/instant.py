@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from streams.model.decision import Decision
+from streams.model.pod import Pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,4 +23,6 @@ class Instant:
     ended: list[str] = field(default_factory=list)  # UIDs
     overlaps: list[Overlap] = field(default_factory=list)
     replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
+    displaced: int = 0  # pods that a comparison had to place again, since the log took their room away
+    sightings: list[Pod] = field(default_factory=list)  # each pod event, if the run is to be compared
     changed: set[str] = field(default_factory=set)  # the keys of rows

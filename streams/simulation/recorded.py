@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from streams.allocation.engine import Engine
 from streams.allocation.intake import Event
 from streams.model.events import PodEnded
+from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.simulation.api_server import ApiServer
 from streams.simulation.instant import Instant
@@ -34,4 +35,6 @@ class Recorded:
     def _apply(self, event: Event, instant: Instant) -> None:
         if isinstance(event, PodEnded):
             instant.ended.append(event.uid)
+        elif isinstance(event, Pod):
+            instant.sightings.append(event)
         self.engine.apply(event)

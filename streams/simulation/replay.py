@@ -21,6 +21,7 @@ from streams.simulation.instant import Instant, Overlap
 from streams.simulation.round_clock import RoundClock
 from streams.simulation.running_times import Runners
 from streams.simulation.timeline import EndOfInstant, Report, Step, instants, read_ahead
+from streams.topology.row import NodeRow
 
 _MOST_CASCADES = 100  # a victim's replacement may preempt in its turn
 
@@ -39,6 +40,7 @@ class Replay:
         self._api_server = ApiServer(policy.scheduler_names[0], report)
         self._instant = Instant()
         self._arrived_bound: set[str] = set()
+        self._nodes_gone: set[str] = set()
         self._round_clock = RoundClock(policy.descheduler)
         self._evicted: list[tuple[int, str]] = []  # a heap of when each ends, and its UID
         self.round_counters = RoundCounters()
@@ -93,15 +95,21 @@ class Replay:
         return min(running) if running else None
 
     def _apply(self, event: Event) -> None:
+        if self._runners and isinstance(event, Pod):
+            self._instant.sightings.append(event)
         if isinstance(event, PodEnded):
             self._instant.ended.append(event.uid)
         elif isinstance(event, Pod) and event.node and event.uid not in self.engine.state.entries:
             self._arrived_bound.add(event.uid)
+        elif self._runners and isinstance(event, NodeRow) and not event.node:
+            self._nodes_gone.add(event.name)
         self.engine.apply(event)
 
     def _finish_instant(self, now: int) -> Instant:
         instant = self._instant
         instant.time = now
+        if self._runners:
+            self._make_way(self._runners, now)
         if self._arrived_bound and self.engine.state.decisions_made:
             overlaps = filter(None, map(self._overlap, self._arrived_bound))
             instant.overlaps = sorted(overlaps, key=lambda overlap: (overlap.pod, overlap.node))
@@ -112,6 +120,27 @@ class Replay:
         instant.changed = self.engine.state.take_changed_keys()
         self._instant = Instant()
         return instant
+
+    def _make_way(self, runners: Runners, now: int) -> None:
+        """The log knows nothing of our choices, so it may remove a node that we use, or bind a pod over ours."""
+        state, accounts = self.engine.state, self.engine.state.ledger.accounts
+        self._end_finished(runners, now)
+
+        def displace(uids: Iterable[str]) -> bool:
+            ours = (entry for uid in uids if (entry := state.entries.get(uid)) and entry.grant)
+            if latest := max(ours, key=lambda entry: (entry.reserved_at, entry.pod.uid), default=None):
+                self._instant.displaced += 1
+                self._replace(latest.pod, now)
+            return bool(latest)
+
+        for uid in sorted(self._arrived_bound & state.ledger.residents.keys()):
+            runners.start(uid, now)
+            while displace(accounts[state.ledger.residents[uid].node].rivals(uid)):
+                pass
+        for name in sorted(self._nodes_gone):
+            while name in accounts and not accounts[name].row.node and displace(accounts[name].residents):
+                pass
+        self._nodes_gone.clear()
 
     def _settle(self, now: int) -> None:
         engine = self.engine
@@ -156,12 +185,16 @@ class Replay:
     def _end_evicted(self, now: int) -> None:
         while self._evicted and self._evicted[0][0] <= now:
             if entry := self.engine.state.entries.get(heapq.heappop(self._evicted)[1]):
-                if self._runners:
-                    self._runners.pause(self._api_server.recorded_uid(entry.pod.uid), now)
-                for event in self._api_server.end_evicted(entry.pod, now):
-                    self._apply(event)
-                    if isinstance(event, Pod):
-                        self._instant.replacements.append(event.uid)
+                self._replace(entry.pod, now)
+
+    def _replace(self, pod: Pod, now: int) -> None:
+        """In a comparison even a bare pod comes back, or a policy would gain by losing work."""
+        if self._runners:
+            self._runners.pause(self._api_server.recorded_uid(pod.uid), now)
+        for event in self._api_server.end_evicted(pod, now, even_if_bare=bool(self._runners)):
+            self._apply(event)
+            if isinstance(event, Pod):
+                self._instant.replacements.append(event.uid)
 
     def _deschedule(self, now: int) -> None:
         result = run_round(self.engine, now)

@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeGuard
 from connectors.logs.records import Record
 from streams.model.events import end_of
 from streams.model.fields import Json, dig
-from streams.model.pod import bound_node, metadata_text
+from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.model.tenure import was_evicted
 from streams.simulation.api_server import stable_uid
 from streams.simulation.timeline import EndOfInstant, Step
+
+_Need = tuple[str, str]  # "claim" or "gang", and its full name
 
 
 class RunningTime(NamedTuple):
@@ -53,33 +55,34 @@ class Stopwatch:
         self.seen_bound = self.untimed_ends = 0
         self.untimed = True
         self._pending_since: dict[str, int] = {}
-        self._bound_since: dict[str, int | None] = {}  # None if it was first seen bound
+        self._bound_since: dict[str, int | None] = {}  # None if it was already leaving when first seen
         self._ran: dict[str, RunningTime] = {}
         self._lived: dict[str, RunningTime] = {}  # of the pods that were never bound
 
     def running_times(self) -> dict[str, RunningTime]:
         """By UID. In a log that records no bindings, a pod's life is its running time."""
-        return self._ran if self.bindings else self._lived
+        return self._ran if self.bindings else self._ran | self._lived
 
     def watch(self, timeline: Iterable[Step]) -> Iterator[Step]:
-        seen: list[tuple[str, bool, bool, bool, object]] = []
+        seen: list[Record] = []
         for step in timeline:
             if isinstance(step, EndOfInstant):
                 for each in seen:
-                    self._note(step.time, *each)
+                    self._note(step.time, each)
                 seen = []
             elif _is_about_a_pod(step):
-                uid, item = _uid(step.item), step.item
-                seen.append((uid, bool(bound_node(item)), _is_an_end(step), step.time is not None, _phase(item)))
-                if was_evicted(item):
-                    self.evicted.add(uid)
+                seen.append(step)
             yield step
 
-    def _note(self, now: int, uid: str, bound: bool, ends: bool, timed: bool, phase: object) -> None:
+    def _note(self, now: int, record: Record) -> None:
+        item, ends, timed = record.item, _is_an_end(record), record.time is not None
+        uid, bound, phase = _uid(item), bound_node(item), _phase(item)
+        if was_evicted(item):
+            self.evicted.add(uid)
         self.untimed &= not timed
         if bound and uid not in self._bound_since:
             was_pending = self._pending_since.pop(uid, None) is not None
-            self._bound_since[uid] = now if was_pending else None
+            self._bound_since[uid] = now if was_pending or not _is_leaving(record) else None
             self.bindings += was_pending
             self.seen_bound += not (was_pending or ends)
         elif not ends and uid not in self._bound_since:
@@ -104,6 +107,8 @@ class Runners:
         self._ends_at: dict[str, int] = {}
         self._ends: list[tuple[int, str]] = []  # a heap, in which an eviction leaves a stale entry
         self._over: set[str] = set()
+        self._needs: dict[str, set[_Need]] = {}  # of the pods that are yet to end
+        self._put_off: dict[_Need, list[Record]] = {}
 
     @property
     def due(self) -> int | None:
@@ -113,12 +118,30 @@ class Runners:
 
     def without_ends(self, timeline: Iterable[Step]) -> Iterator[Step]:
         for step in timeline:
-            if not (_is_about_a_pod(step) and self._withholds(step)):
+            if isinstance(step, Record) and (key := _need_met_by(step.item)):
+                yield from self._of_an_object(step, key)
+            elif not (_is_about_a_pod(step) and self._withholds(step)):
                 yield step
 
     def _withholds(self, record: Record) -> bool:
-        uid, is_ending = _uid(record.item), _is_an_end(record) or dig(record.item, "metadata", "deletionTimestamp")
-        return uid in self._times and bool(is_ending or uid in self._over)
+        uid = _uid(record.item)
+        if uid not in self._times:
+            return False
+        if not (is_withheld := _is_leaving(record) or uid in self._over):
+            self._needs[uid] = _needs_of(record.item)
+        return is_withheld
+
+    def _is_needed(self, key: _Need) -> bool:
+        return any(key in needs for needs in self._needs.values())
+
+    def _of_an_object(self, record: Record, key: _Need) -> Iterator[Record]:
+        """A job's PodGroup and volumes are cleared away when it ends, and it may now end later."""
+        if _is_leaving(record) and self._is_needed(key):
+            self._put_off.setdefault(key, []).append(record)
+            return
+        if record.type == "ADDED":  # It takes the old one's name.
+            yield from self._put_off.pop(key, ())
+        yield record
 
     def start(self, uid: str, now: int) -> None:
         if uid in self._times:
@@ -136,6 +159,26 @@ class Runners:
             self._over.add(uid)
             item = {"kind": "Pod", "metadata": {"uid": uid}, "status": {"phase": self._times[uid].phase}}
             yield Record("", 0, "DELETED", None, item)
+            for key in sorted(self._needs.pop(uid, set()) & self._put_off.keys()):
+                yield from () if self._is_needed(key) else self._put_off.pop(key)
+
+
+def _needs_of(item: Json) -> set[_Need]:
+    pod = read_pod(item)
+    claims = {("claim", f"{_name(item)[0]}/{mount.claim}") for mount in pod.mounts}
+    return claims | ({("gang", pod.gang.name)} if pod.gang else set())
+
+
+def _need_met_by(item: Json) -> _Need | None:
+    if item["kind"] == "PersistentVolume":
+        return "claim", "/".join(_name({"metadata": dig(item, "spec", "claimRef")}))
+    kind = {"PersistentVolumeClaim": "claim", "PodGroup": "gang"}.get(item["kind"])
+    return (kind, "/".join(_name(item))) if kind else None
+
+
+def _is_leaving(record: Record) -> bool:
+    is_an_end = _is_an_end(record) if record.item["kind"] == "Pod" else record.type == "DELETED"
+    return is_an_end or bool(dig(record.item, "metadata", "deletionTimestamp"))
 
 
 def _is_about_a_pod(step: Step) -> TypeGuard[Record]:

@@ -11,12 +11,15 @@ from topostream.text.summary import bad_input
 
 # Each kind's title, and what to do about it.
 _KINDS = {
-    checks.DOUBLE_GRANT: ("Devices granted twice", "delete all but one of the pods on each"),
+    checks.DOUBLE_GRANT: ("Devices granted twice", "delete pods from each until the rest fit"),
     checks.FAILED_DEVICE: ("Pods on failed devices", "delete them, or turn on the descheduler's device-failed"),
     checks.NO_ALLOCATION: ("Pods with no readable allocation", "create them again under a scheduler that writes one"),
     checks.MISALIGNED: ("Misaligned pods", "`topostream deschedule` shows which could be realigned"),
     checks.FALSE_LABEL: ("False well-planned labels", "remove the label from these nodes' Devices"),
-    checks.STRANDED: ("Stranded GPUs", "`topostream deschedule` shows which moves would start a waiting pod"),
+    checks.STRANDED: (
+        "Stranded GPUs",
+        "remove the cause that each names; where pods are in the way, try `topostream deschedule`",
+    ),
 }
 
 
@@ -60,4 +63,9 @@ def _figures(result: Audit, timed: bool) -> Iterator[tuple[str, str]]:
     if bare := result.gpu_nodes_without_device:
         yield "Unchecked", f"allocations, health and topology on {counted(bare, 'GPU node')} with no Device object"
     yield from bad_input(result.problem_count, result.problems)
-    yield "Result", counted(result.faults, "fault") if result.faults else "no faults"
+    yield (
+        "Result",
+        counted(result.faults, "fault")
+        if result.faults
+        else "no faults" + " in what could be read" * bool(result.problem_count),
+    )

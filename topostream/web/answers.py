@@ -8,7 +8,6 @@ import orjson
 from streams.allocation.engine import Engine
 from streams.allocation.entry import Entry
 from streams.allocation.queue import position
-from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explainer import status_of
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
 from streams.inspection.words import describe_demand
@@ -38,11 +37,10 @@ class Question:
 class Answers:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._map: ClusterMap | None = None
 
     def summary(self, question: Question) -> Json:
         engine, now = self._source.at(question.time)
-        figures, overview = figures_of(engine), self._map_of(engine).overview()
+        figures, overview = figures_of(engine), self._source.drawing(question.time).overview()
         return self._source.about() | {
             "time": format_time(now),
             "nodes": len(overview["names"]),
@@ -54,7 +52,7 @@ class Answers:
         }
 
     def nodes(self, question: Question) -> Json:
-        drawing = self._map_of(self._source.at(question.time)[0])
+        drawing = self._source.drawing(question.time)
         overview = drawing.overview(question.search, question.show)
         return {"overview": overview, "nodes": [drawing.node(name) for name in overview["names"][question.page]]}
 
@@ -94,11 +92,6 @@ class Answers:
 
     def timeline(self, _: Question) -> Json:
         return {"points": self._source.timeline()}
-
-    def _map_of(self, engine: Engine) -> ClusterMap:
-        if not self._map or self._map.engine is not engine:
-            self._map = ClusterMap(engine)
-        return self._map
 
 
 def _waiting(members: list[Entry], engine: Engine, now: int) -> Json:

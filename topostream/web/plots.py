@@ -29,7 +29,6 @@ _OF_AN_AUDIT: dict[str, _Figure] = {
 class Line(NamedTuple):
     name: str
     path: str
-    peak: float
 
 
 class Plot(NamedTuple):
@@ -50,7 +49,7 @@ def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
         points = {name: [(time, figure(values)) for time, values in each] for name, each in series.items()}
         peaks = {name: max(value for _, value in each) for name, each in points.items()}
         step = 25 if title.endswith("%") else _round_step(max(peaks.values()))
-        lines = [Line(name, _path(each, start, end, 4 * step), round(peaks[name], 1)) for name, each in points.items()]
+        lines = [Line(name, _path(each, start, end, 4 * step)) for name, each in points.items()]
         yield Plot(title, lines, _time_ticks(start, end), [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)])
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -95,7 +96,7 @@ def _question(query: Mapping[str, str]) -> Question:
 
     return Question(
         # An offset's plus sign arrives as a space, unless it was escaped.
-        time=read_time(query["at"].replace(" ", "+"), "at") if query.get("at") else None,
+        time=read_time(re.sub(r"(?<=[0-9:.]{8}) (?=..:..$)", "+", query["at"]), "at") if query.get("at") else None,
         search=query.get("q", ""),
         show=one_of(query.get("show"), "show", SHOWN) or SHOWN[0],
         offset=number("offset", 0, 10**8),

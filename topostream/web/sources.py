@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from streams.allocation.engine import Engine
+from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explanation import Explanation
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.model.decision import Decision
@@ -32,12 +33,18 @@ class Source(Protocol):
 
     def at(self, time: int | None) -> tuple[Engine, int]: ...
 
+    def drawing(self, time: int | None) -> ClusterMap: ...
+
     def explain(self, pod: str, time: int | None) -> Explanation: ...
 
     def decisions(self, time: int | None) -> Iterable[Listed]:
         """The latest first."""
 
     def timeline(self) -> list[Json]: ...
+
+
+def map_of(engine: Engine, last: ClusterMap | None) -> ClusterMap:
+    return last if last and last.engine is engine else ClusterMap(engine)
 
 
 def listed(decision: Decision, line: bytes) -> Listed:
@@ -50,6 +57,7 @@ class LogSource:
         self._inputs, self._recorded, self._trend = inputs, recorded, Trend()
         self._decisions: list[Listed] = []
         self._decided_at = array("q")
+        self._map: ClusterMap | None = None
         self._run: runs.Run
         self._run, instants = runs.recorded(inputs) if recorded else runs.replayed(inputs)
         self._archive = runs.archived(self._run, map(self._note, instants))
@@ -70,6 +78,10 @@ class LogSource:
 
     def at(self, time: int | None) -> tuple[Engine, int]:
         return self._archive.at(now := self._within(time)), now
+
+    def drawing(self, time: int | None) -> ClusterMap:
+        self._map = map_of(self.at(time)[0], self._map)
+        return self._map
 
     def explain(self, pod: str, time: int | None) -> Explanation:
         return self._archive.explain(pod, self._within(time))

@@ -85,7 +85,7 @@ function mapKey() {
   return h("div.row.key.soft",
     sample("idle GPU", {}), sample("in use, by pod A", { holders: [{ pod: 0, share: 100 }] }),
     sample("room held", { holders: [{ pod: 1, share: 100 }] }), sample("failed", { healthy: false }),
-    sample("NIC", { type: "rdma" }), h("span", "a box is a PCIe group"), h("span", "△ misaligned"));
+    sample("NIC", { type: "rdma" }), h("span", "a box is a PCIe group"), h("span", "△ misaligned"), h("span", "! over 100%"));
 }
 
 class ClusterMap {
