@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from dataclasses import asdict
+from copy import copy
 from functools import partial
 
 from connectors.kafka import messages
@@ -46,7 +46,7 @@ class AllocationAgent:
                     batch = await self._next_batch(allocator, inbox)
                     # 3. Decide, in memory only. A large gang may take seconds, and heartbeats must go on.
                     transaction = allocator.begin(batch, now())
-                    before = asdict(allocator.engine.counters)
+                    before = copy(allocator.engine.counters)
                     if allocator.engine.state.gangs:
                         await asyncio.to_thread(allocator.finish, transaction)
                     else:
@@ -57,9 +57,8 @@ class AllocationAgent:
                         host.report(inbox, ACTIVE)
                     engines[partition] = standing_of(allocator.engine)
                     self._measure(batch, transaction)
-                    work = asdict(allocator.engine.counters)
                     for name, counter in self._metrics.work.items():
-                        counter.inc(work[name] - before[name])
+                        counter.inc(getattr(allocator.engine.counters, name) - getattr(before, name))
             finally:
                 engines.pop(partition, None)
 

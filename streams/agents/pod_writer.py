@@ -101,6 +101,8 @@ class PodWriter:
             try:
                 async with self._requests:
                     self._lease.check()
+                    if objection := self._view.recheck(decision.uid):
+                        return Failure("fence", objection)
                     await pods.bind(self._api, pod, order.node, order.annotations(pod))
                 break
             except ApiError as error:

@@ -63,7 +63,7 @@ class Worker:
             while True:
                 await self._persist("creating topics", self._ensure_topics)
                 try:
-                    await self._run_roles(jobs)
+                    await _heeding_cancellation(partial(self._run_roles, jobs))
                 except* TopicsGone as group:
                     log.warning("%s; making them anew, and starting again", first_cause(group))
                 self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
@@ -130,7 +130,7 @@ class Worker:
         while True:
             await self._broker.reach()
             try:
-                return await job()
+                return await _heeding_cancellation(job)
             except Exception as group:
                 error = first_cause(group)
                 if isinstance(error, NOT_AUTHORIZED) or not isinstance(error, (*TRANSIENT, LeaseLost, FaustFailed)):
@@ -145,3 +145,12 @@ class Worker:
         """A standby is ready, or a rolling update could never finish."""
         waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in READY]
         return [str(outage) for outage in self._outages if outage.cause] + waiting
+
+
+async def _heeding_cancellation(job: Job) -> None:
+    """A task group raises its tasks' errors in place of a cancellation, and then SIGTERM would only restart a role."""
+    try:
+        await asyncio.ensure_future(job())
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError

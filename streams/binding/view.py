@@ -4,6 +4,7 @@ from streams.allocation.account import Resident
 from streams.allocation.catalog import Catalog
 from streams.allocation.gates import objection_before_devices
 from streams.allocation.ledger import Ledger
+from streams.allocation.trial import Trial
 from streams.model.allocation import Holding
 from streams.model.device import with_both_memory_forms
 from streams.model.events import end_of
@@ -67,6 +68,14 @@ class View:
         if not (objection := self._objection(resident)):
             self._ledger.add(resident)
         return objection
+
+    def recheck(self, uid: str) -> str | None:
+        """Why a claim no longer holds. It goes on counting, since an earlier Binding may yet land."""
+        if uid not in self.pending or not (claim := self._ledger.residents.get(uid)):
+            return None
+        with Trial(self._ledger) as trial:
+            trial.lift([uid])
+            return self._objection(claim)
 
     def release(self, uid: str) -> None:
         """Drops a claim. A pod that is seen to be bound stays."""

@@ -1,6 +1,6 @@
 """How far the allocation agent has got. It is committed with the state that it describes."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -32,7 +32,7 @@ class Checkpoint:
         self.synced[mark.kind] = mark.term if mark.synced else None
 
     def to_dict(self) -> Json:
-        return asdict(self)
+        return {name: getattr(self, name) for name in self.__slots__}
 
 
 _CHECKPOINT = TypeAdapter(Checkpoint)

@@ -84,9 +84,10 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
         saved.offsets[topic] = 0
     if now - saved.caught_up_at > topics.tombstones_last or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}:
         # Deletions may have been compacted away unread.
+        if saved.caught_up_at:
+            found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
         found.rereading, saved.synced, saved.caught_up_at = True, {}, 0
         saved.offsets |= dict.fromkeys((messages.TOPOLOGY, messages.PODS, messages.CLUSTER), 0)
-        found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
     has_expired = saved.offsets.get(messages.OUTCOMES, 0) < spans[messages.OUTCOMES].start
     if messages.OUTCOMES in anew or has_expired or spans[messages.DECISIONS].stop < saved.decisions_end:
         found.orphaned = True

@@ -1,0 +1,149 @@
+"""An API server in memory, with the preconditions that tests/live shows the real one to have."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from contextvars import Context, ContextVar
+from types import SimpleNamespace
+
+import orjson
+
+from connectors.kubernetes.api import ApiError
+from connectors.trouble import Outage
+from tests.simulation.loop import PROCESS, Bell
+from tests.simulation.weather import LATEST_LANDING
+
+# For a binder's tasks: when its watch first gave it each bound pod, by UID.
+SHOWN = ContextVar("shown", default=None)
+
+
+def copied(item):
+    return orjson.loads(orjson.dumps(item))
+
+
+class ApiServer:
+    def __init__(self, loop, weather, on_bind, on_evict):
+        self.objects = defaultdict(dict)  # by plural, then name
+        self.outage, self.is_down = Outage("the API server"), False
+        self._loop, self._weather, self._on_bind, self._on_evict = loop, weather, on_bind, on_evict
+        self._version, self._history, self._bells = 0, defaultdict(list), defaultdict(Bell)
+
+    def put(self, plural, item):
+        self._note(plural, "MODIFIED" if item["metadata"]["name"] in self.objects[plural] else "ADDED", item)
+        self.objects[plural][item["metadata"]["name"]] = item
+        return copied(item)
+
+    def remove(self, plural, name):
+        self._note(plural, "DELETED", self.objects[plural].pop(name))
+
+    def _note(self, plural, event_type, item):
+        self._version += 1
+        item["metadata"]["resourceVersion"] = str(self._version)
+        item["metadata"].setdefault("uid", f"uid-{self._version}")
+        if plural != "leases":
+            self._history[plural].append((self._version, orjson.dumps({"type": event_type, "object": item}) + b"\n"))
+            self._bells[plural].ring()
+
+    async def call(self, method, path, body=None, *, query=None, patience=None):
+        process, weather, body = PROCESS.get(), self._weather, copied(body)
+        known = {uid for uid, time in (SHOWN.get() or {}).items() if time < self._loop.now} if body else set()
+        if method != "GET":
+            await weather.travel(process)
+        if process.is_dead or self.is_down or weather.strikes("api refuses"):
+            await asyncio.sleep(0.01)
+            raise ApiError(weather.rng.choice((0, 503)), "the request was not taken")
+        if path.endswith("/binding") and weather.strikes("lands late"):
+            delay = weather.rng.uniform(0, LATEST_LANDING)
+            self._loop.call_later(delay, self._land_late, method, path, body, known, context=Context())
+            await asyncio.sleep(weather.rng.uniform(0, 1))
+            raise ApiError(0, "no answer yet")
+        answer = self._handle(method, path, body, known)
+        if method != "GET" and weather.strikes("api loses the answer"):
+            await weather.travel(process)
+            raise ApiError(0, "the answer was lost")
+        return answer
+
+    def _land_late(self, *request):
+        try:
+            self._handle(*request)
+        except ApiError:
+            return
+
+    def _handle(self, method, path, body, known):
+        parts = path.split("/")
+        if "namespaces" not in parts[:-1]:
+            items = copied(list(self.objects[parts[-1]].values()))
+            self._note_shown(items)
+            return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
+        plural, name, action = (*parts[parts.index("namespaces") + 2 :], "", "")[:3]
+        if plural == "events":
+            return {}
+        if not name and body["metadata"]["name"] in self.objects[plural]:
+            raise ApiError(409, "it exists")
+        if not name:
+            return self.put(plural, body)
+        if not (item := self.objects[plural].get(name)):
+            raise ApiError(404, "not found")
+        if method == "GET":
+            return copied(item)
+        options = body.get("deleteOptions", body)
+        given = options.get("preconditions") or body["metadata"]
+        if any(given[key] != item["metadata"][key] for key in ("uid", "resourceVersion") if key in given):
+            raise ApiError(409, "the object has changed")
+        if action == "binding":
+            return self._bind(item, body, known)
+        if action == "status":
+            conditions = {
+                each["type"]: each for each in (*item["status"].get("conditions", ()), *body["status"]["conditions"])
+            }
+            item["status"]["conditions"] = list(conditions.values())
+            return self.put(plural, item)
+        if method == "PUT":
+            return self.put(plural, body)
+        if not options["dryRun"]:
+            self._on_evict(item, is_preempted=method == "DELETE")
+        return {}
+
+    def _bind(self, pod, binding, known):
+        if pod["spec"].get("nodeName") or pod["metadata"].get("deletionTimestamp"):
+            raise ApiError(409, "the pod is bound, or being deleted")
+        if self._weather.strikes("bind denied"):
+            raise ApiError(403, "a webhook denied it")
+        pod["spec"]["nodeName"] = binding["target"]["name"]
+        pod["metadata"]["annotations"] |= binding["metadata"]["annotations"]
+        pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self._on_bind(pod, known)
+        return self.put("pods", pod)
+
+    def _note_shown(self, items):
+        if (shown := SHOWN.get()) is not None:
+            for item in items:
+                if item.get("spec", {}).get("nodeName"):
+                    shown.setdefault(item["metadata"]["uid"], self._loop.now)
+
+    @asynccontextmanager
+    async def request(self, _method, path, _body, query, _patience):
+        chunks = self._watch(path.rpartition("/")[2], int(query["resourceVersion"]), int(query["timeoutSeconds"]))
+        try:
+            yield SimpleNamespace(content=SimpleNamespace(iter_any=lambda: chunks))
+        finally:
+            await chunks.aclose()
+
+    async def _watch(self, plural, version, seconds):
+        weather, history, end = self._weather, self._history[plural], self._loop.now + seconds
+        index = sum(each <= version for each, _ in history)
+        while self._loop.now < end:
+            if index == len(history):
+                await Bell.any_of([self._bells[plural]], end - self._loop.now)
+                continue
+            if weather.strikes("slow"):
+                await asyncio.sleep(weather.rng.uniform(0, 3))
+            if self.is_down or weather.strikes("watch cut"):
+                raise ApiError(0, "the connection was cut")
+            if weather.strikes("watch expires"):
+                raise ApiError(410, "too old")
+            line, index = history[index][1], index + 1
+            if not weather.strikes("event lost"):
+                if SHOWN.get() is not None and plural == "pods":
+                    self._note_shown([orjson.loads(line)["object"]])
+                yield line * (1 + weather.strikes("repeats"))

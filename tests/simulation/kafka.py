@@ -1,0 +1,261 @@
+"""Topics in memory, behind the clients that our readers and writers use, and a consumer group in Faust's place."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import asynccontextmanager, contextmanager
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from aiokafka import AIOKafkaProducer, errors
+
+from connectors.kafka.broker import Broker
+from connectors.kafka.messages import TOPICS
+from connectors.kafka.reading import incoming
+from connectors.kafka.security import read_security
+from streams.agents.faust_host import Inbox
+from tests.simulation.loop import PROCESS, Bell
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    timestamp: int
+
+
+class Partition:
+    def __init__(self):
+        self.records, self.bell = [], Bell()  # None where one was compacted away
+
+    def since(self, offset, most=None):
+        return [each for each in self.records[offset:] if each][:most]
+
+    def table(self):
+        latest = {each.key: each.value for each in self.since(0)}
+        return {key.decode(): value for key, value in latest.items() if key and value}
+
+    def compact(self):
+        last = {each.key: each for each in self.since(0)}
+        self.records = [each if each and last[each.key] is each else None for each in self.records]
+
+
+class Kafka:
+    def __init__(self, loop, weather, partitions):
+        self.loop, self.weather, self.partitions = loop, weather, range(partitions)
+        self.logs, self.missing, self.deleted = defaultdict(Partition), set(TOPICS), Bell()
+        self.epochs, self.committed, self.groups = defaultdict(int), {}, defaultdict(Group)
+        self.on_commit = lambda records: None
+
+    def append(self, topic, partition, key, value):
+        if topic in self.missing:
+            raise errors.UnknownTopicOrPartitionError(topic)
+        log = self.logs[topic, partition]
+        log.records.append(Record(topic, partition, len(log.records), key, value, self.loop.time_ns() // 10**6))
+        log.bell.ring()
+        return log.records[-1]
+
+    def delete(self, topics):
+        self.missing.update(topics)
+        for place in [place for place in self.logs if place[0] in topics]:
+            self.logs[place].records = []
+            self.committed.pop(place, None)
+        self.deleted.ring()
+
+    async def write(self, land):
+        await self.weather.travel(process := PROCESS.get())
+        if process.is_dead or self.weather.strikes("kafka refuses"):
+            raise errors.KafkaConnectionError("not written")
+        result = land()
+        if self.weather.strikes("crash"):
+            await self.weather.travel(process)
+        if self.weather.strikes("kafka loses the answer"):
+            raise errors.KafkaConnectionError("written, but not answered")
+        return result
+
+
+class SimulatedBroker(Broker):
+    def __init__(self, kafka):
+        super().__init__("simulated:1", "simulated", read_security({}))
+        self.kafka, self.partitions = kafka, kafka.partitions
+
+    def name(self, short):
+        return short
+
+    @asynccontextmanager
+    async def client(self, client_type, **options):
+        is_producer = client_type is AIOKafkaProducer
+        yield Producer(self.kafka, options["transactional_id"]) if is_producer else Consumer(self.kafka, options)
+
+    async def _probe(self):
+        return None
+
+
+class Producer:
+    def __init__(self, kafka, transactional_id):
+        self._kafka, self._id, self._queued, self._sending = kafka, transactional_id, [], None
+        kafka.epochs[transactional_id] += 1
+        self._epoch = kafka.epochs[transactional_id]
+
+    async def begin_transaction(self):
+        self._queued = []
+
+    async def commit_transaction(self):
+        def land():
+            if self._kafka.epochs[self._id] != self._epoch:
+                raise errors.ProducerFenced()
+            if missing := self._kafka.missing & {topic for topic, *_ in self._queued}:
+                raise errors.UnknownTopicOrPartitionError(missing)
+            self._kafka.on_commit([self._kafka.append(*each) for each in self._queued])
+
+        await self._kafka.write(land)
+
+    async def send(self, topic, value, key, partition):
+        answer = self._kafka.loop.create_future()
+        if self._id:
+            self._queued.append((topic, partition, key, value))
+            answer.set_result(None)
+            return answer
+        self._queued.append(((topic, partition, key, value), answer))
+        if not self._sending or self._sending.done():
+            self._sending = asyncio.create_task(self._send_queued())
+        return answer
+
+    async def _send_queued(self):
+        """In order. After a failure nothing more goes out, as if the producer had been closed."""
+        while self._queued:
+            some, self._queued = self._queued[:8], self._queued[8:]
+            try:
+                landed = await self._kafka.write(lambda some=some: [self._kafka.append(*each) for each, _ in some])
+            except errors.KafkaError as error:
+                for answer in (answer for _, answer in (*some, *self._queued) if not answer.done()):
+                    answer.set_exception(error)
+                    answer.exception()
+                self._queued = []
+                return
+            for record, (_, answer) in zip(landed, some, strict=True):
+                if not answer.done():
+                    answer.set_result(record)
+
+
+class Consumer:
+    def __init__(self, kafka, options):
+        self._kafka, self._has_group, self._positions = kafka, options.get("group_id"), {}
+
+    def assign(self, places):
+        self._positions = {each: self._kafka.committed.get(each, 0) if self._has_group else 0 for each in places}
+
+    def seek(self, place, offset):
+        self._positions[place] = offset
+
+    async def position(self, place):
+        return self._positions[place]
+
+    async def beginning_offsets(self, places):
+        return dict.fromkeys(places, 0)
+
+    async def end_offsets(self, places):
+        return {each: len(self._kafka.logs[each].records) for each in places}
+
+    async def offsets_for_times(self, places):
+        return {each: next(iter(self._kafka.logs[each].since(0, 1)), None) for each in places}
+
+    async def commit(self, offsets):
+        if not any(topic in self._kafka.missing for topic, _ in offsets):
+            await self._kafka.write(lambda: self._kafka.missing or self._kafka.committed.update(offsets))
+
+    async def getmany(self, timeout_ms, max_records):
+        logs = {place: self._kafka.logs[place] for place in self._positions}
+        if all(len(log.records) <= self._positions[place] for place, log in logs.items()):
+            await Bell.any_of([log.bell for log in logs.values()], 60 if timeout_ms >= 1000 else timeout_ms / 1000)
+        if self._kafka.weather.strikes("slow"):
+            await asyncio.sleep(self._kafka.weather.rng.uniform(0, 3))
+        if any(topic in self._kafka.missing for topic, _ in logs):
+            raise errors.UnknownTopicOrPartitionError()
+        found = {place: log.since(self._positions[place]) for place, log in logs.items()}
+        self._positions = {place: len(log.records) for place, log in logs.items()}
+        return dict(self._kafka.weather.rng.sample(list(found.items()), len(found)))
+
+
+class Group:
+    def __init__(self):
+        self.members, self.generation, self.bell = [], 0, Bell()
+
+    def rebalance(self, without=None):
+        self.members = [each for each in self.members if each is not without]
+        self.generation += 1
+        self.bell.ring()
+
+
+class Host:
+    """As FaustHost. A member that is frozen keeps its partitions until it wakes, though others have them too."""
+
+    def __init__(self, kafka, role, topics):
+        self._kafka, self._role, self._topics, self.app = kafka, role, topics, kafka
+
+    def report(self, inbox, state):
+        inbox.state = state
+
+    async def send(self, record, partition):
+        key = record.key and record.key.encode()
+        await self._kafka.write(lambda: self._kafka.append(record.topic, partition, key, record.value))
+
+    async def run(self, owner):
+        group, process = self._kafka.groups[self._role], PROCESS.get()
+        try:
+            while True:
+                if process not in group.members:
+                    group.members.append(process)
+                    group.rebalance()
+                generation = group.generation
+                await asyncio.sleep(0.1)
+                if generation != group.generation:
+                    continue
+                async with asyncio.TaskGroup() as tasks:
+                    ours = self._kafka.partitions[group.members.index(process) :: len(group.members)]
+                    inboxes = [Inbox(partition, generation) for partition in ours]
+                    running = [tasks.create_task(job(inbox)) for inbox in inboxes for job in (owner, self._feed)]
+                    await Bell.any_of([group.bell])
+                    for task in running:
+                        task.cancel()
+        finally:
+            if not process.is_dead:
+                group.rebalance(without=process)
+
+    async def _feed(self, inbox):
+        """Topics are interleaved in any way."""
+        offsets, weather = dict(await inbox.opened), self._kafka.weather
+        logs = {topic: self._kafka.logs[topic, inbox.partition] for topic in self._topics}
+        while True:
+            if not (unread := [topic for topic, log in logs.items() if len(log.records) > offsets[topic]]):
+                await Bell.any_of([log.bell for log in logs.values()])
+                continue
+            if weather.strikes("slow"):
+                await asyncio.sleep(weather.rng.uniform(0, 3))
+            topic = weather.rng.choice(unread)
+            back = 3 if self._role == "allocation" and weather.strikes("repeats") else 0
+            for record in logs[topic].since(max(0, offsets[topic] - back), weather.rng.choice((4, None))):
+                await inbox.put(incoming(topic, record, record.timestamp / 1000))
+                offsets[topic] = max(offsets[topic], record.offset + 1)
+
+
+@contextmanager
+def host_for(broker, role, topics, _status):
+    yield Host(broker.kafka, role, topics)
+
+
+class Table:
+    """As FaustTable: recovered from its changelog when a partition is opened."""
+
+    def __init__(self, kafka, _name, topic):
+        self._kafka, self._topic, self._rows = kafka, topic, {}
+
+    def rows(self, partition):
+        self._rows[partition] = self._kafka.logs[self._topic, partition].table()
+        return self._rows[partition]
+
+    async def write(self, partition, name, row):
+        rows = self._rows[partition]
+        await Host(self._kafka, "", ()).send(SimpleNamespace(topic=self._topic, key=name, value=row), partition)
+        rows.update({name: row}) if row else rows.pop(name, None)

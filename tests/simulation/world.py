@@ -1,0 +1,281 @@
+"""One seed: real workers in a faulty world. Then the faults stop, and everything must come right."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict
+from contextlib import ExitStack, nullcontext
+from contextvars import Context
+from datetime import timedelta
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from connectors.kafka import messages
+from connectors.kafka.topics import SETTINGS, TopicsGone
+from connectors.logs.records import as_record
+from connectors.trouble import log
+from streams.agents.binder import Binder
+from streams.agents.worker import Worker, WorkerSettings
+from streams.model.policy import Policy
+from streams.simulation.journal_replay import JournalReplay
+from tests.moves import settings
+from tests.promises import DecisionChecker, ledger_faults, name_of, needless_waits
+from tests.simulation.api import SHOWN
+from tests.simulation.cluster import POOL, Cluster
+from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for
+from tests.simulation.loop import PROCESS, Bell, Loop, Process
+from tests.simulation.weather import LATEST_LANDING, Weather
+
+ROLES = ("connectors", "topology", "allocation", "descheduler", "binder")
+STEPS = 40
+SESSION_SECONDS = 6
+RELIST_SECONDS = 30  # in place of ten minutes, for the events that are lost without a sign
+PATIENCE_SECONDS = 400
+
+
+class World:
+    def __init__(self, seed, loop):
+        self._rng, self._loop, self._workers = Random(seed), loop, {}
+        self._weather, pools = Weather(self._rng, self.kill), self._rng.choice(((), ("red",), ("red", "blue")))
+        self.cluster = Cluster(loop, self._weather, pools)
+        self.kafka = Kafka(loop, self._weather, 2 if pools else 1)
+        self.kafka.on_commit = self._check_commit
+        self.counts, self._faults = self.cluster.counts, self.cluster.faults
+        self._checkers, self._journal_is_whole = defaultdict(DecisionChecker), True
+        moves = settings(interval=timedelta(seconds=4), move_timeout=timedelta(seconds=15), cooldown=timedelta())
+        self.policy = Policy(
+            pool_label=POOL if pools else None,
+            hold_after=self._rng.choice((None, timedelta(seconds=4))),
+            descheduler=moves if self._rng.random() < 0.5 else {},
+        )
+
+    async def run(self):
+        try:
+            await self._misbehave()
+            await self._settle()
+            self._check_journal()
+        finally:
+            self._weather.clear()
+            for process in list(self._workers):
+                self.kill(process, comes_back=False)
+
+    async def _misbehave(self):
+        upsets = [self.kill, self.terminate, self.freeze, self.rebalance, self.stop_api, self.compact]
+        upsets += [self.poison, self.delete_topics, self.change_policy]
+        upsets, actions = self._rng.sample(upsets, self._rng.randint(1, 4)), self.cluster.actions()
+        self.start()
+        self.start()
+        await asyncio.sleep(self._rng.choice((0, 1, 1, 1)))
+        self._weather.worsen()
+        for _ in range(STEPS):
+            await asyncio.sleep(self._rng.choice((0, 0.004, 0.2, 2)))
+            action = self._rng.choice(upsets if self._rng.random() < 0.1 else actions)
+            self.counts[action.__name__] += 1
+            log.info("%s", action.__name__)
+            action()
+            assert not self._faults, self._faults
+
+    async def _settle(self):
+        self._weather.clear()
+        self.policy = self.policy.model_copy(update={"hold_after": None})
+        await asyncio.sleep(LATEST_LANDING)
+        deadline = self._loop.now + PATIENCE_SECONDS
+        while unrest := list(self._unrest()):
+            assert not self._faults, self._faults
+            assert self._loop.now < deadline, unrest
+            await asyncio.sleep(3)
+        assert not self._faults, self._faults
+
+    def _unrest(self):
+        cluster, tables = (
+            self.cluster,
+            [self.kafka.logs[messages.STATE, each].table() for each in self.kafka.partitions],
+        )
+        rows = [
+            (key, json.loads(row))
+            for table in tables
+            for key, row in table.items()
+            if key[:4] != "kind" and row[:1] == b"{"
+        ]
+        pods = list(cluster.pods.values())
+        yield from ledger_faults([(key, row) for key, row in rows if row], pods)
+        yield from needless_waits(pods, cluster.nodes, cluster.devices, POOL)
+        yield from (f"{name_of(each)} is still leaving" for each in pods if "deletionTimestamp" in each["metadata"])
+        known = sorted(_essence(row["node"], row["device"]) for key, row in rows if key.startswith("node/") and row)
+        if known != (real := sorted(_essence(item, cluster.devices[name]) for name, item in cluster.nodes.items())):
+            yield f"the ledger's nodes are {known}, and the cluster's {real}"
+        living = {each["metadata"]["uid"] for each in pods}
+        yield from (
+            f"{uid} is never unreserved" for each in self._checkers.values() for uid in each.reserved.keys() - living
+        )
+
+    def _check_commit(self, records):
+        checker, gangs = self._checkers[records[0].partition], Counter()
+        if any(each.topic == messages.JOURNAL and b'"afresh"' in each.value and each.offset for each in records):
+            self.counts["rebuilds"] += 1
+            checker.forget()
+        for decision in (json.loads(each.value) for each in records if each.topic == messages.DECISIONS):
+            self.counts[decision["type"]] += 1
+            log.info("%s", [decision.get(key) for key in ("id", "type", "pod", "node", "reason")])
+            checker.take(decision)
+            if decision["type"] == "evict":
+                self.cluster.evictions.setdefault(decision["uid"], []).append(decision)
+            elif decision["type"] == "reserve" and "gang" in decision:
+                gangs[decision["gang"]] += 1
+        for gang, count in gangs.items():
+            # A gang that has had members before may be under repair.
+            assert self.counts[gang] or count > 1 or not checker.is_whole, f"{gang} was started in part"
+            self.counts[gang] += count
+
+    def _check_journal(self):
+        for partition in self.kafka.partitions if self._journal_is_whole else ():
+            written = self.kafka.logs[messages.JOURNAL, partition].since(0)
+            entries = [as_record("journal", each.offset, json.loads(each.value)) for each in written if not each.key]
+            instants = JournalReplay(entries, self._faults.append).run()
+            replayed = [each.to_json() for instant in instants for each in instant.decisions]
+            live = [each.value for each in self.kafka.logs[messages.DECISIONS, partition].since(0)]
+            assert replayed == [each for each in live if each.startswith(b'{"v"')], "the journal replays otherwise"
+            assert not self._faults, self._faults
+
+    def start(self):
+        unused = dict.fromkeys(("kubeconfig", "replication", "partitions", "listen", "speed"))
+        given = {"policy": self.policy, "load_policy": lambda: self.policy, "lease_namespace": "ours", "simulate": ()}
+        worker, process = (
+            Worker(SimulatedBroker(self.kafka), WorkerSettings(roles=ROLES, **given, **unused)),
+            Process(f"worker {self.counts['starts']}"),
+        )
+        self.counts["starts"] += 1
+        (context := Context()).run(PROCESS.set, process)
+        self._workers[process] = task = self._loop.create_task(worker.run(), context=context)
+        task.add_done_callback(self._note_exit)
+
+    def _note_exit(self, task):
+        if task in self._workers.values():
+            self._faults.append(task.exception())
+
+    def terminate(self, process=None, comes_back=True):
+        if (process := process or self._any_worker()) in self._workers:
+            self._loop.thaw(process)
+            self._workers.pop(process).cancel()
+            if comes_back:
+                self._later(self._rng.uniform(0, 4), self.start)
+
+    def kill(self, process=None, comes_back=True):
+        if process := process or self._any_worker():
+            log.info("%s is killed", process.name)
+            process.is_dead = True
+            self._later(SESSION_SECONDS, self._expel, process)
+            self.terminate(process, comes_back)
+
+    def freeze(self):
+        if (process := self._any_worker()) and process.parked is None:
+            process.parked, seconds = [], self._rng.uniform(1, 14)
+            if seconds > SESSION_SECONDS:
+                self._later(SESSION_SECONDS, self._expel, process)
+            self._later(seconds, self._loop.thaw, process)
+
+    def rebalance(self):
+        self.kafka.groups[self._rng.choice(ROLES[1:4])].rebalance()
+
+    def stop_api(self):
+        self.cluster.api.is_down = True
+        self._later(self._rng.uniform(0, 10), setattr, self.cluster.api, "is_down", False)
+
+    def compact(self):
+        for (topic, _), partition in self.kafka.logs.items():
+            if SETTINGS[topic]["cleanup.policy"] == "compact":
+                partition.compact()
+
+    def poison(self):
+        topic, partition = self._rng.choice(messages.TOPICS), self._rng.choice(self.kafka.partitions)
+        keys = ["poison", *self.kafka.logs[topic, partition].table()] if topic != messages.JOURNAL else ["poison"]
+        if topic not in self.kafka.missing:
+            log.info("%s %s", topic, key := self._rng.choice(keys))
+            value = self._rng.choice((b"\xff", b"[]", b"{}")) if topic != messages.JOURNAL else b"[]"
+            self.kafka.append(topic, partition, key.encode(), value)
+
+    def delete_topics(self):
+        topics = self._rng.choice((messages.TOPICS, [self._rng.choice(messages.TOPICS)]))
+        log.info("%s", topics)
+        self.kafka.delete(topics)
+        if {messages.JOURNAL, messages.DECISIONS, messages.STATE} & set(topics):
+            self._journal_is_whole &= topics == messages.TOPICS or topics == [messages.STATE]
+            for partition in self.kafka.partitions:
+                self._checkers[partition].forget()
+
+    def change_policy(self):
+        changes = {"packing": self._rng.choice(("spread", "binpack")), "preemption": self._rng.random() < 0.7}
+        self.policy = self.policy.model_copy(update=changes)
+
+    def _expel(self, process):
+        for group in self.kafka.groups.values():
+            if process in group.members:
+                group.rebalance(without=process)
+
+    def _any_worker(self):
+        return self._rng.choice(list(self._workers)) if self._workers else None
+
+    def _later(self, seconds, action, *arguments):
+        self._loop.call_later(seconds, action, *arguments, context=Context())
+
+
+def _essence(node, device):
+    health = [unit["health"] for unit in device["spec"]["devices"]] if device else []
+    return name_of(node), node["metadata"]["labels"].get(POOL, ""), node["status"]["conditions"][0]["status"], health
+
+
+def _seams(world, loop):
+    """Where a worker meets the outside."""
+    bind = Binder.run
+
+    async def ensure_topics(*_):
+        world.kafka.missing.clear()
+
+    async def watch_topics(_):
+        while not world.kafka.missing:
+            await Bell.any_of([world.kafka.deleted])
+        raise TopicsGone("topics have been deleted")
+
+    async def allowed(*_):
+        """Every right is there."""
+
+    async def run_binder(binder):
+        token = SHOWN.set({})
+        try:
+            await bind(binder)
+        finally:
+            SHOWN.reset(token)
+
+    agents = "streams.agents."
+    yield from {
+        agents + "worker.serve_probes": lambda *_: nullcontext(),
+        agents + "worker.open_api": lambda _: nullcontext(world.cluster.api),
+        agents + "worker.rights.require": allowed,
+        agents + "worker.ensure_topics": ensure_topics,
+        agents + "worker.watch_topics": watch_topics,
+        agents + "binder.Binder.run": run_binder,
+        agents + "clock.time": SimpleNamespace(time_ns=loop.time_ns),
+        "connectors.kubernetes.watching.RELIST_SECONDS": RELIST_SECONDS,
+        "connectors.kubernetes.watching._WATCH_SECONDS": RELIST_SECONDS,
+    }.items()
+    yield from ((f"{agents}{each}_agent.faust_host", host_for) for each in ROLES[1:4])
+    yield from ((f"{agents}{each}_agent.FaustTable", Table) for each in ("topology", "descheduler"))
+    clocked = agents + "pod_writer", "connectors.kubernetes.lease", "connectors.kubernetes.watching"
+    yield from ((f"{each}.monotonic", loop.time) for each in clocked)
+
+
+def simulate(seed):
+    """Gives the world as it ended. Raises AssertionError, with the seed, if a promise was broken."""
+    with asyncio.Runner(loop_factory=Loop) as runner, ExitStack() as stack:
+        loop = runner.get_loop()
+        loop.set_exception_handler(lambda *_: None)  # Killed processes leave answers unread.
+        world = World(seed, loop)
+        for target, replacement in _seams(world, loop):
+            stack.enter_context(patch(target, replacement))
+        try:
+            runner.run(world.run())
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}, at {loop.now:.1f} s: {error}") from error
+        finally:
+            runner.close()
+    return world
