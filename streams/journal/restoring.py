@@ -74,6 +74,8 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
             rows[key] = messages.json_object(message, MAX_DEPTH)
         except BadMessage as error:
             raise Invalid(f"the saved row {shown(key)} is {error}") from None
+        if not rows[key]:
+            raise Invalid(f"the saved row {shown(key)} is empty")
     saved, recorded = read_checkpoint(rows.pop(checkpoint.KEY, None)), rows.pop(POLICY_KEY, None)
     if not rows:
         raise Invalid("its rows are missing")

@@ -27,13 +27,13 @@ class Cluster:
             self.api.put("devices", device(name, self._rng.choice(("gn gn gn", "ggn | gn", "gggg", "gg")), vfs=0))
 
     def actions(self):
-        users = [self.submit] * 5 + [self.submit_gang, self.end_pod, self.end_pod, self.end_pod]
-        rare = [self.flip_device, self.flip_node, self.remove_or_return_node, self.squat, self.change_pool]
+        users = [self.submit] * self._rng.choice((3, 4, 6)) + [self.submit_gang] + [self.end_pod] * 3
+        rare = [self.flip_device, self.flip_device, self.flip_node, self.remove_or_return_node, self.squat, self.change_pool]
         return users + self._rng.sample(rare, self._rng.randint(1, len(rare)))
 
     def submit(self, size=1):
         (asked, annotations), name = self._rng.choice(_REQUESTS), f"p{next(self._numbers)}"
-        annotations = annotations | (gang_settings(size, name=name) if size > 1 else {})
+        annotations = annotations | (gang_settings(size, name=name, waiting_time="20s") if size > 1 else {})
         spec = {"priority": self._rng.choice((0, 0, 0, 5)), "nodeSelector": self._some_pool()}
         has_controller = self._rng.random() < 0.7
         for rank in range(size):
@@ -53,8 +53,11 @@ class Cluster:
             self.api.remove("pods", name_of(item))
 
     def flip_device(self):
-        if item := self._any(self.devices):
-            unit = self._rng.choice(item["spec"]["devices"])
+        """As a rule one that is in use, since that is what the descheduler is for."""
+        taken = +shares_taken(self.pods.values())
+        units = [(item, unit) for item in self.devices.values() for unit in item["spec"]["devices"]]
+        weights = [1 + 9 * ((name_of(item), unit["type"], unit["minor"]) in taken) for item, unit in units]
+        for item, unit in self._rng.choices(units, weights):
             unit["health"] = not unit["health"]
             self.api.put("devices", item)
 

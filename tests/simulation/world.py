@@ -46,7 +46,7 @@ class World:
         self.policy = Policy(
             pool_label=POOL if pools else None,
             hold_after=self._rng.choice((None, timedelta(seconds=4))),
-            descheduler=moves if self._rng.random() < 0.5 else {},
+            descheduler=moves if self._rng.random() < 0.6 else {},
         )
 
     async def run(self):
@@ -193,6 +193,8 @@ class World:
             log.info("%s %s", topic, key := self._rng.choice(keys))
             value = self._rng.choice((b"\xff", b"[]", b"{}")) if topic != messages.JOURNAL else b"[]"
             self.kafka.append(topic, partition, key.encode(), value)
+            if topic == messages.STATE:  # The next owner finds it.
+                self._later(self._rng.uniform(0, 5), self.kafka.groups["allocation"].rebalance)
 
     def delete_topics(self):
         topics = self._rng.choice((messages.TOPICS, [self._rng.choice(messages.TOPICS)]))

@@ -122,7 +122,7 @@ class Upkeep:
             is_futile = (
                 history.short_since is None or history.overdue or (is_lost and not (gang.placed or history.started))
             )
-            if index >= missing or is_futile:
+            if index >= missing or is_futile or earmark.pod.uid in gang.placed:
                 state.release_earmark(earmark.pod.uid)
             elif is_lost and earmark.until is None:
                 state.set_earmark(earmark._replace(until=now + REPLACEMENT_TIME))
