@@ -9,6 +9,7 @@ SECOND = 1_000_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_FIRST, _LAST = ((end.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max))
 
 
 def read_time(value: object, field: str) -> int:
@@ -20,7 +21,7 @@ def time_of(moment: datetime) -> int:
 
 
 def moment_of(time: int) -> datetime:
-    return _EPOCH + time * _MICROSECOND
+    return _EPOCH + _in_calendar(time) * _MICROSECOND
 
 
 def read_moment(value: object, field: str) -> datetime:
@@ -38,9 +39,14 @@ def microseconds(duration: timedelta) -> int:
 
 
 def format_time(time: int) -> str:
-    second, part = divmod(time, SECOND)
+    second, part = divmod(_in_calendar(time), SECOND)
     fraction = f".{part:06}" if part % 1000 else f".{part // 1000:03}" if part else ""
     return f"{_format_second(second)}{fraction}Z"
+
+
+def _in_calendar(time: int) -> int:
+    """A timer that starts at a readable time may ring after the year 9999."""
+    return min(max(time, _FIRST), _LAST)
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from streams.model.fields import Invalid, mapping, shown
 
 LARGEST = 2**63 - 1
 
-_FORM = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([a-zA-Z]{0,2}))")
+_FORM = re.compile(r"[+-]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,3})|([a-zA-Z]{0,2}))")
 _BINARY = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _DECIMAL = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
 _SCALES = {suffix: Fraction(1024) ** power for power, suffix in enumerate(_BINARY, 1)} | {
@@ -27,7 +27,8 @@ def amount(resource: str, value: object) -> int:
 @lru_cache(maxsize=8192)
 def _amount(resource: str, spelled: str) -> int:
     match = _FORM.fullmatch(spelled.strip())
-    if not match or (match[3] or "") not in _SCALES:
+    negative = match and match[0].startswith("-") and match[1].strip("0.")
+    if not match or negative or (match[3] or "") not in _SCALES:
         raise Invalid(f"{resource}: {shown(spelled)} is not a quantity such as 2, 500m or 16Gi")
     whole, _, decimals = match[1].partition(".")
     power, scale = int(match[2] or 0) - len(decimals), _SCALES[match[3] or ""]
