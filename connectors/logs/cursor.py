@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, TextIO
 from connectors.logs.problems import InputError, Problem
 
 STANDARD_INPUT = "-"
+BYTE_ORDER_MARK = "\ufeff"  # Files that were joined have one at each seam.
 
 OnRead = Callable[[int], object] | None
 
 _CHUNK = 2**16
 _GZIP_MAGIC = b"\x1f\x8b"
-_SPACE = re.compile(r"[ \t\n]*")
+_SPACE = re.compile(rf"[ \t\n{BYTE_ORDER_MARK}]*")
 
 
 class Parsed(NamedTuple):
@@ -63,7 +64,7 @@ class Cursor:
 
     def skip_space(self) -> str:
         """Returns the character that follows, or "" at the end of the file."""
-        if (following := self._buffer[self._start : self._start + 1]) > " ":
+        if " " < (following := self._buffer[self._start : self._start + 1]) < BYTE_ORDER_MARK:
             return following
         while skipped := self.after_space():
             self.advance(skipped)
@@ -113,7 +114,8 @@ def open_cursor(path: str, on_read: OnRead = None, name: str = "") -> Iterator[C
             source = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
             data: Any = io.BufferedReader(_Counting(source, on_read), _CHUNK)
             if data.peek(2).startswith(_GZIP_MAGIC):
-                data = gzip.GzipFile(fileobj=data)
+                # GzipFile's own peek stops at the end of a member, which may be inside the byte-order mark.
+                data = io.BufferedReader(_Counting(gzip.GzipFile(fileobj=data), None), _CHUNK)
             # By the byte-order mark alone: leading NULs are what a rotated log has, not UTF-32.
             encoding = json.detect_encoding(data.peek(4).replace(b"\0", b" "))
             cursor = Cursor(name, io.TextIOWrapper(data, encoding, errors="replace"))

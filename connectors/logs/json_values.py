@@ -70,7 +70,10 @@ def _value_text(cursor: Cursor, offset: int) -> str:
     while offset < MAX_OBJECT_CHARACTERS:
         window = cursor.peek(size, offset)
         try:
-            return window[: _SCANNER.raw_decode(window)[1]]
+            end = _SCANNER.raw_decode(window)[1]
+            # A number may go on past the window.
+            if len(window) < size or end <= size - _LONGEST_TOKEN or not window[end - 1].isdigit():
+                return window[:end]
         except RecursionError:
             raise Malformed(cursor.line, TOO_DEEP) from None
         except json.JSONDecodeError as error:
@@ -171,7 +174,7 @@ def _skip_bad_value(cursor: Cursor, error: Malformed) -> Problem:
 
 def _continues(line: str) -> bool:
     stripped = line.strip()
-    whole_object = stripped.startswith("{") and stripped.endswith("}") and '"kind"' in stripped
+    whole_object = stripped.startswith("{") and stripped.endswith("}") and ('"kind"' in line or '"TICK"' in line)
     return line[0] in ' \t\n"}]' and not whole_object
 
 

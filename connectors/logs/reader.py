@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterator
 
-from connectors.logs.cursor import Cursor, OnRead, Parsed, open_cursor
+from connectors.logs.cursor import BYTE_ORDER_MARK, Cursor, OnRead, Parsed, open_cursor
 from connectors.logs.json_values import json_values
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record, Skipped, as_record
@@ -12,6 +12,8 @@ from connectors.logs.yaml_values import yaml_values
 _MOST_LEADING_PROBLEMS = 1000
 _HEAD = 2**16
 _JSON_START = re.compile(r'(\A\s*|^)(\[\s*)?\{\s*("|\}|\Z)', re.MULTILINE)
+# Only at the very start, but for one bad line: further down it may be a block of text in YAML.
+_INDENTED_LOG = re.compile(r'(?:(?:[ \t]+\{".*\n)?.*\n)?[ \t]+\{".*\}[ \t]*\n[ \t]+\{"')
 _YAML_SEPARATOR = re.compile(r"^--- *(#.*)?$", re.MULTILINE)
 _JSON_SEQUENCE = re.compile(r'\}\s*^\{\s*"', re.MULTILINE)
 
@@ -37,6 +39,6 @@ def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Rec
 
 def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
     """Goes by content, since standard input has no name; and by more than one line, since one may be bad."""
-    head = cursor.peek(_HEAD)
+    head = cursor.peek(_HEAD).replace(BYTE_ORDER_MARK, "")
     is_json = _JSON_START.search(head) and (_JSON_SEQUENCE.search(head) or not _YAML_SEPARATOR.search(head))
-    return json_values(cursor) if is_json else yaml_values(cursor)
+    return json_values(cursor) if is_json or _INDENTED_LOG.match(head) else yaml_values(cursor)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from connectors.logs.cursor import Cursor, Parsed
+from connectors.logs.cursor import BYTE_ORDER_MARK, Cursor, Parsed
 from connectors.logs.problems import (
     ALIAS_FACTOR,
     FREE_ALIASED_CHARACTERS,
@@ -28,8 +28,10 @@ from connectors.logs.problems import (
 Path = tuple[str | int, ...]
 
 _CHUNK = 2**14
-_SEPARATOR = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
-_VERSION_DIRECTIVE = re.compile(r"^%YAML .*", re.MULTILINE)
+_SEPARATOR = re.compile(rf"^{BYTE_ORDER_MARK}?---(?=\s|\Z)", re.MULTILINE)
+# The directive stands before the `---` of its document, and the parser takes a mark for indentation.
+_PREAMBLE = re.compile(rf"^(?:{BYTE_ORDER_MARK}?%YAML .*|{BYTE_ORDER_MARK})", re.MULTILINE)
+_MERGE: Any = object()  # the key `<<`, unless it is quoted
 _CHARACTERS_PER_VALUE = 4  # for quotes and punctuation
 _NULLS = ("", "~", "null", "Null", "NULL")
 _UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
@@ -54,18 +56,19 @@ class _DocumentText:
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._at_line_start = False  # False at first, so that the document's own `---` does not end it
+        self._started = False  # The document's own `---` does not end it.
+        self._at_line_start = True
         self.allowance = MAX_OBJECT_CHARACTERS
 
     def read(self, _size: int = -1) -> str:
-        line, chunk = self._cursor.line, self._next_chunk()
+        line, at_line_start, chunk = self._cursor.line, self._at_line_start, self._next_chunk()
         if found := _UNPRINTABLE.search(chunk):
             cause = f"not valid YAML or JSON: it has the control character {found[0]!a}"
             raise Malformed(line + chunk.count("\n", 0, found.start()), cause)
         self.allowance -= len(chunk)
         if self.allowance < 0:
             raise Malformed(line, TOO_LARGE)
-        return _VERSION_DIRECTIVE.sub("#", chunk)  # It stands before the `---` of its document.
+        return _PREAMBLE.sub(lambda found: "" if found.start() or at_line_start else found[0], chunk)
 
     def skip(self) -> None:
         while self._next_chunk():
@@ -74,9 +77,9 @@ class _DocumentText:
     def _next_chunk(self) -> str:
         chunk = self._cursor.peek(_CHUNK)
         chunk = chunk[: chunk.rfind("\n") + 1] or chunk
-        if separator := _SEPARATOR.search(chunk, 0 if self._at_line_start else 1):
+        if separator := _SEPARATOR.search(chunk, 0 if self._started and self._at_line_start else 1):
             chunk = chunk[: separator.start()]
-        self._at_line_start = not chunk or chunk.endswith("\n")
+        self._started, self._at_line_start = True, not chunk or chunk.endswith("\n")
         self._cursor.advance(len(chunk))
         return chunk
 
@@ -110,6 +113,8 @@ class Document:
                     yield Parsed(self._line(event), value)
         except yaml.MarkedYAMLError as error:
             raise self._malformed(error) from None
+        except UnicodeDecodeError:
+            raise Malformed(self._first_line, "not valid YAML: the %-escapes of a tag are not UTF-8") from None
 
     def _object_or_items(self, start: Any) -> Iterator[Parsed]:
         found: dict[str, Any] = {}
@@ -129,20 +134,23 @@ class Document:
     def _items(self, kind: object) -> Iterator[Parsed]:
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             yield Parsed(self._line(event), self._value(event, ()), kind)
-            self.text.allowance, self.is_list = MAX_OBJECT_CHARACTERS, True
+            self.text.allowance = MAX_OBJECT_CHARACTERS
+            # Only objects make it a list: `[INFO] restarting` is just a bad document.
+            self.is_list |= isinstance(event, yaml.MappingStartEvent)
 
     def _members(self, found: dict[str, Any], path: Path) -> Iterator[tuple[str, Any]]:
         """Each key of a mapping, with the first event of its value."""
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise Malformed(self._line(event), "a key must be plain text; is this a template, not yet rendered?")
-            if event.value in found:
+            key = _MERGE if event.value == "<<" and (event.implicit[0] or event.tag) else event.value
+            if key in found:
                 hint = "" if path or self._key_lines is not None else "; is a --- line missing above it?"
                 raise Malformed(self._line(event), f"the key {event.value[:60]!r} appears twice{hint}")
             if self._key_lines is not None:
                 self._key_lines[(*path, event.value)] = self._line(event)
             self._built += len(event.value)
-            yield event.value, next(self._events)
+            yield key, next(self._events)
 
     def _value(self, event: Any, path: Path) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -188,7 +196,7 @@ class Document:
 
     def _merged(self, found: dict[str, Any], event: Any) -> dict[str, Any]:
         """Applies the merge key, `<<`."""
-        sources = found.pop("<<", [])
+        sources = found.pop(_MERGE, [])
         for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
                 raise Malformed(self._line(event), "<< must name a mapping")
