@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 
 import orjson
 
-from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing
+from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing, is_mark
 from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
+from streams.journal.entries import named
 from streams.model.fields import Json, dig
 from streams.model.pod import bound_node, metadata_text
 from streams.model.policy import Policy
@@ -39,13 +40,19 @@ class Router:
 
     def relisted(self, kind: str, items: list[Json], tables: Mapping[int, Mapping[str, Incoming]], time: str) -> Routed:
         """`tables` are the kind's topic, which is the record of what was published, also by earlier leaders."""
-        self._time, published = time, {}
+        self._time, published, listed = time, {}, {metadata_text(item, "uid") for item in items}
         for partition, table in tables.items():
             known = self._known[kind, partition] = Known()
             for _, item in known.note(objects_in(table, kind)):
                 published[metadata_text(item, "uid")] = item
                 if pool := self._pool_named_by(item):
                     self._partition_of.setdefault(pool, partition)
+            # A bad record may hide an object's last event, and then its deletion or move would be missed.
+            for uid in (key for key in table if kind in POOLED_KINDS and key and key not in known and not is_mark(key)):
+                if uid in listed:
+                    known.note([("ADDED", named(kind, "", uid=uid))])
+                else:
+                    self._out[partition].append(Outgoing(TOPIC_OF_KIND[kind], uid, None))
         everywhere = Known()
         everywhere.note(("ADDED", item) for item in published.values())
         self._route(everywhere.as_events(Listed(items)))

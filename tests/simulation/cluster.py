@@ -28,7 +28,14 @@ class Cluster:
 
     def actions(self):
         users = [self.submit] * self._rng.choice((3, 4, 6)) + [self.submit_gang] + [self.end_pod] * 3
-        rare = [self.flip_device, self.flip_device, self.flip_node, self.remove_or_return_node, self.squat, self.change_pool]
+        rare = [
+            self.flip_device,
+            self.flip_device,
+            self.flip_node,
+            self.remove_or_return_node,
+            self.squat,
+            self.change_pool,
+        ]
         return users + self._rng.sample(rare, self._rng.randint(1, len(rare)))
 
     def submit(self, size=1):
