@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 10000
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint check-install servers clean
+.PHONY: demo test simulate faults bench lint check-install servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
@@ -21,6 +22,12 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+simulate: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.simulation 0 $(SEEDS)
+
+faults: $(VENV)/.installed-dev servers
+	$(BIN)/python -m tests.faults
 
 bench: $(VENV)/.installed-bench
 	@test -d "$(OPENB)" || { echo "usage: make bench OPENB=FOLDER (the trace; see docs/benchmarks.md)"; exit 2; }

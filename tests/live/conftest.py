@@ -55,9 +55,7 @@ def kubeconfig(kube):
 @pytest.fixture
 def proxy(kube, kubeconfig):
     with FaultyProxy(kube) as faulty:
-        faulty.kubeconfig = kubeconfig.with_name("proxied.kubeconfig")
-        direct, proxied = f"https://127.0.0.1:{kube.port}", f"http://127.0.0.1:{faulty.port}"
-        faulty.kubeconfig.write_text(kubeconfig.read_text().replace(direct, proxied))
+        faulty.kubeconfig = faulty.kubeconfig_like(kubeconfig)
         yield faulty
 
 

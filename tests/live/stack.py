@@ -10,7 +10,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from streams.model.decision import Decision
 from tests.scenario import transcript
@@ -63,11 +63,11 @@ class Stack:
 
     def __init__(self, kafka, prefix, folder):
         self.kafka, self.prefix, self.folder = kafka, prefix, folder
-        self.workers = []
+        self.workers, self.program = [], COMMAND
 
     def spawn(self, *arguments, **settings):
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker([*COMMAND, *arguments], log, env=self._environment(settings), cwd=ROOT))
+        self.workers.append(Worker([*self.program, *arguments], log, env=self._environment(settings), cwd=ROOT))
         return self.workers[-1]
 
     def run(self, kubeconfig, *roles):
@@ -86,25 +86,27 @@ class Stack:
             worker.kill()
             print(worker.log)
 
-    def records(self, topic, isolation="read_committed"):
-        """Keys and values, as any subscriber would read them."""
+    def read(self, topic, isolation="read_committed"):
+        """Every partition in turn, as any subscriber would read it."""
 
         async def read():
-            partition, found = TopicPartition(f"{self.prefix}.{topic}", 0), []
+            name, found = f"{self.prefix}.{topic}", []
             options = {"isolation_level": isolation, "auto_offset_reset": "earliest", "fetch_max_wait_ms": 10}
-            async with AIOKafkaConsumer(bootstrap_servers=self.kafka.address, **options) as consumer:
-                consumer.assign([partition])
-                end = (await consumer.end_offsets([partition]))[partition]
-                while await consumer.position(partition) < end:
-                    found += (await consumer.getmany(timeout_ms=50)).get(partition, [])
-            return [(record.key and record.key.decode(), record.value) for record in found]
+            async with AIOKafkaConsumer(name, bootstrap_servers=self.kafka.address, **options) as consumer:
+                for partition, end in (await consumer.end_offsets(consumer.assignment())).items():
+                    while await consumer.position(partition) < end:
+                        found += (await consumer.getmany(partition, timeout_ms=50)).get(partition, [])
+            return sorted(found, key=lambda record: record.partition)
 
         return asyncio.run(read())
 
-    def publish(self, topic, key, value):
+    def records(self, topic, isolation="read_committed"):
+        return [(record.key and record.key.decode(), record.value) for record in self.read(topic, isolation)]
+
+    def publish(self, topic, key, value, partition=0):
         async def send():
             async with AIOKafkaProducer(bootstrap_servers=self.kafka.address) as producer:
-                await producer.send_and_wait(f"{self.prefix}.{topic}", value, key)
+                await producer.send_and_wait(f"{self.prefix}.{topic}", value, key, partition)
 
         asyncio.run(send())
 
@@ -118,11 +120,18 @@ class Stack:
         eventually(lambda: line in self.transcript(), lambda: f"{line!r} after {self.transcript()[-20:]}")
 
     def values(self, topic):
-        return [json.loads(value) for _, value in self.records(topic) if value]
+        return [json.loads(value) for _, value in self.records(topic) if value and value.startswith(b"{")]
 
     def assert_journal_replays(self):
         """To be called when the run is at rest."""
         journal, replayed = self.folder / "journal.jsonl.gz", self.folder / "replayed.jsonl"
         assert self.command("record", "--out", journal).returncode == 0
         assert self.command("replay", journal, "--strict", "--out", replayed).returncode == 0
-        assert replayed.read_bytes() == b"".join(value + b"\n" for _, value in self.records("decisions")) != b""
+        # A pool is on one partition, and partitions are in no order among themselves.
+        live = (value for _, value in self.records("decisions") if b'"id"' in value)
+        again, live = (sorted(lines, key=_pool_of) for lines in (replayed.read_bytes().splitlines(), live))
+        assert again == live != [], "the journal replays to other decisions"
+
+
+def _pool_of(line):
+    return json.loads(line)["pool"]

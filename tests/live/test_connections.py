@@ -6,7 +6,7 @@ import sys
 from contextlib import aclosing
 
 import pytest
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from kubernetes_asyncio.config import incluster_config
 
@@ -28,18 +28,6 @@ def secured(kafka, **changes):
     return {"TOPOSTREAM_KAFKA": kafka.secure_address} | {
         f"TOPOSTREAM_KAFKA_{key}": value for key, value in settings.items()
     }
-
-
-def administer(kafka, action):
-    async def act():
-        admin = AIOKafkaAdminClient(bootstrap_servers=kafka.address)
-        await admin.start()
-        try:
-            return await action(admin)
-        finally:
-            await admin.close()
-
-    return asyncio.run(act())
 
 
 class TestKafka:
@@ -80,7 +68,7 @@ class TestKafka:
         stack.spawn(*HELLO).ready()
         resources = [ConfigResource(ConfigResourceType.TOPIC, f"{stack.prefix}.{name}") for name in ("pods", "journal")]
 
-        (reply,) = administer(stack.kafka, lambda admin: admin.describe_configs(resources))
+        (reply,) = stack.kafka.administer(lambda admin: admin.describe_configs(resources))
 
         pods, journal = ({key: value for key, value, *_ in resource[-1]} for resource in reply.resources)
         assert (pods["cleanup.policy"], pods["delete.retention.ms"]) == ("compact", "86400000")
@@ -96,7 +84,7 @@ class TestKafka:
     )
     def test_a_topic_that_exists_is_checked(self, partitions, settings, named, stack):
         topic = NewTopic(f"{stack.prefix}.state", partitions, 1, None, settings)
-        administer(stack.kafka, lambda admin: admin.create_topics([topic]))
+        stack.kafka.administer(lambda admin: admin.create_topics([topic]))
 
         result = stack.command(*HELLO)
 

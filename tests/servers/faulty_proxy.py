@@ -36,6 +36,11 @@ class FaultyProxy:
         self._thread.join()
         self._loop.close()
 
+    def kubeconfig_like(self, direct):
+        proxied, real = direct.with_name("proxied.kubeconfig"), f"https://{LOOPBACK}:{self._control_plane.port}"
+        proxied.write_text(direct.read_text().replace(real, f"http://{LOOPBACK}:{self.port}"))
+        return proxied
+
     async def _start(self):
         connector = aiohttp.TCPConnector(ssl=self._control_plane.tls)
         self._session = aiohttp.ClientSession(f"https://{LOOPBACK}:{self._control_plane.port}", connector=connector)

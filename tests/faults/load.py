@@ -1,0 +1,51 @@
+"""Pods that come and go on a real API server, and a watch on the promise that no device is granted twice."""
+
+import http.client
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from random import Random
+
+from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod
+from tests.promises import granted_twice, node_of
+from tests.servers.control_plane import Refused
+
+POOLS = ({}, {"pool": "red"}, {"pool": "blue"})
+PER_SECOND, MOST_PODS = 10, 90  # They always fit, even if a node or two are taken.
+
+_REQUESTS = (({GPU: 1}, {}), ({GPU: 2}, {}), ({PERCENT: 50}, {}), ({GPU: 1, RDMA: 1}, SAME_PCIE | VF))
+
+
+class Load:
+    def __init__(self, kube):
+        self.created, self.twice = {}, set()  # when, by name; and the devices that were ever granted twice
+        self.longest_to_bind = 0.0
+        self._kube, self._rng, self._numbers, self._bound = kube, Random(1), count(), set()
+        self._stopping, self._thread = threading.Event(), threading.Thread(target=self._run)
+
+    def start(self):
+        self._thread.start()
+
+    def stop(self):
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self):
+        while not self._stopping.wait(len(POOLS) / PER_SECOND):
+            with suppress(OSError, http.client.HTTPException, Refused):  # The API server may be away.
+                self._step()
+
+    def _step(self):
+        pods = self._kube.pods()
+        self.twice.update(granted_twice(pods.values()))
+        bound = sorted((name for name in pods if name in self.created and node_of(pods[name])), key=self.created.get)
+        for name in set(bound) - self._bound:
+            self._bound.add(name)
+            self.longest_to_bind = max(self.longest_to_bind, time.time() - self.created[name])
+        for name in bound[: len(POOLS)] if len(pods) > MOST_PODS / 3 else ():
+            self._kube.delete("Pod", name)
+        for selector in POOLS if len(pods) < MOST_PODS else ():
+            self.created[name := f"p{next(self._numbers)}"] = time.time()
+            self._kube.create(pod(name, *self._rng.choice(_REQUESTS), nodeSelector=selector))

@@ -1,0 +1,210 @@
+"""Each fault. A scenario starts the rig, does its harm under load, and returns when that has passed."""
+
+import signal
+import time
+from contextlib import contextmanager
+
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from connectors.kafka.messages import TOPICS
+from connectors.kafka.topics import SETTINGS
+from tests.objects import pod, running
+from tests.promises import shares_taken
+from tests.servers.control_plane import PATHS
+from tests.servers.faulty_proxy import FaultyProxy
+from tests.servers.processes import eventually
+
+
+@contextmanager
+def frozen(process):
+    process.popen.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.popen.send_signal(signal.SIGCONT)
+
+
+def nothing(rig):
+    rig.start()
+    time.sleep(8)
+
+
+def kill_9(rig):
+    """The worker without the Leases first, and then the one with them."""
+    _stop_each(rig, signal.SIGKILL)
+
+
+def sigterm(rig):
+    _stop_each(rig, signal.SIGTERM)
+
+
+def _stop_each(rig, number):
+    rig.start()
+    for worker in rig.workers[::-1]:
+        worker.popen.send_signal(number)
+        assert worker.popen.wait(60) == (0 if number == signal.SIGTERM else -number)
+        rig.until_binding()
+        rig.replace(worker)
+
+
+def sigstop(rig):
+    """Past the group's session and the Leases."""
+    rig.start()
+    for worker in rig.workers:
+        with frozen(worker):
+            time.sleep(12)
+        rig.until_shared()
+        rig.until_binding()
+
+
+def one_of_three_brokers_killed(rig):
+    rig.start()
+    for broker in rig.kafka.brokers[1:]:
+        broker.stop()
+        time.sleep(1)
+        rig.until_binding()
+        broker.start()
+        eventually(rig.kafka.is_in_sync, "the broker to catch up")
+
+
+def the_only_broker_killed(rig):
+    rig.start()
+    rig.kafka.stop()
+    time.sleep(3)
+    rig.kafka.start()
+
+
+def the_broker_stalls(rig):
+    """Meanwhile 2,000 more pods come and go. Their events must wait in the API server, and not in our memory."""
+    rig.start()
+    before = [each.metrics()["process_resident_memory_bytes"] for each in rig.workers]
+    labels = {f"label-{number}": "x" * 60 for number in range(300)}
+    with frozen(rig.kafka.process):
+        for first in range(0, 2000, 8):
+            rig.kube.create(
+                *(pod(f"x{first + each}", labels=labels | {"passing": ""}, schedulerName="other") for each in range(8))
+            )
+            rig.kube.call("DELETE", f"{PATHS['Pod']}?labelSelector=passing")
+        after = [each.metrics()["process_resident_memory_bytes"] for each in rig.workers]
+    rig.remarks.append("memory " + " and ".join(f"{new / old:.2f}" for old, new in zip(before, after, strict=True)))
+
+
+def the_api_server_restarts(rig):
+    rig.start()
+    rig.kube.stop_api_server()
+    rig.kube.start_api_server()
+
+
+def a_watch_expires(rig):
+    """The events of three seconds are lost."""
+    proxy = rig.exits.enter_context(FaultyProxy(rig.kube))
+    rig.kubeconfig = proxy.kubeconfig_like(rig.kubeconfig)
+    rig.start()
+    proxy.holding_pod_watches = True
+    time.sleep(3)
+    proxy.expiring_pod_watches, proxy.holding_pod_watches = True, False
+    rig.workers[0].says("the watch of pods has expired")
+    proxy.expiring_pod_watches = False
+
+
+def compaction(rig):
+    """Then both workers are replaced, so that they read what is left."""
+    rig.start()
+    hasty = {"segment.ms": 1000, "min.cleanable.dirty.ratio": 0.01, "max.message.bytes": 2**23}
+    topics = {
+        f"{rig.stack.prefix}.{name}": kept | hasty for name, kept in SETTINGS.items() if "delete.retention.ms" in kept
+    }
+    changes = [
+        ConfigResource(ConfigResourceType.TOPIC, name, {key: str(value) for key, value in settings.items()})
+        for name, settings in topics.items()
+    ]
+    rig.kafka.administer(lambda admin: admin.alter_configs(changes))
+    for topic in ("pods", "state"):
+        first = rig.stack.read(topic)
+        eventually(
+            lambda topic=topic, first=first: len(_places(first) - _places(rig.stack.read(topic))) > 20, "compaction"
+        )
+    for worker in rig.workers.copy():
+        worker.terminate()
+        rig.replace(worker)
+
+
+def _places(records):
+    return {(each.partition, each.offset) for each in records}
+
+
+def a_poison_record_on_each_topic(rig):
+    """Then a worker is replaced, so that they are also met at a start."""
+    rig.start()
+    for topic in TOPICS:
+        for key, value in ((b"poison", b"\xff{"), (None, b"[]"), (b"poison", b'{"v":9}')):
+            rig.stack.publish(topic, key, value, partition=1)
+    rig.until_binding()
+    rig.workers[0].terminate()
+    rig.replace(rig.workers[0])
+    reported = {each["topic"] for each in rig.stack.values("dead-letters") if "topic" in each}
+    assert reported == {*TOPICS} - {"journal", "descheduler-view", "dead-letters"}, reported
+
+
+def another_scheduler_binds(rig):
+    """It takes the GPUs that are next in turn while Kafka stalls, so that the engine hears of it too late."""
+    rig.start()
+    with frozen(rig.kafka.process):
+        time.sleep(1.5)
+        taken = shares_taken(rig.kube.pods().values())
+        places = [
+            (f"{pool}-{number:02}", minor)
+            for pool in ("plain", "red", "blue")
+            for number in range(3)
+            for minor in range(8)
+        ]
+        free = [(name, minor) for name, minor in places if not taken[name, "gpu", minor]]
+        rig.kube.create(*(running(f"theirs-{name}-{minor}", name, gpus=[minor]) for name, minor in free))
+        time.sleep(1)
+    rig.until_binding()
+    time.sleep(3)
+    refused = sum(each.metrics()['bind_failures_total{cause="fence"}'] for each in rig.workers)
+    rig.remarks.append(f"{refused:.0f} grants refused")
+
+
+def every_topic_deleted(rig):
+    rig.start()
+    rig.state_was_lost = True
+    rig.kafka.administer(lambda admin: admin.delete_topics([f"{rig.stack.prefix}.{each}" for each in TOPICS]))
+    for worker in rig.workers:
+        worker.says("topics have been deleted")
+
+
+def a_state_of_another_format(rig):
+    rig.start()
+    rig.state_was_lost = True
+    for worker in rig.workers:
+        worker.terminate()
+    rig.stack.publish("state", b"engine", b'{"v":2}', partition=1)
+    rig.workers.clear()
+    rig.add_worker()
+    rig.workers[0].says("the saved state has format 2; this release reads format 1); rebuilding it")
+
+
+def nodes_change_pool(rig):
+    """The first of each is the fullest."""
+    rig.start()
+    for name, pool in (("red-00", "blue"), ("blue-00", None), ("plain-00", "red"), ("red-00", "red")):
+        rig.kube.call("PATCH", f"{PATHS['Node']}/{name}", {"metadata": {"labels": {"pool": pool}}})
+        time.sleep(2)
+
+
+def the_policy_changes(rig):
+    rig.start()
+    rig.policy.write_text("poolLabel: pool\npacking: spread\n")
+    eventually(lambda: any(each.get("policy", {}).get("packing") == "spread" for each in rig.stack.values("journal")))
+    rig.until_binding()
+
+
+SCENARIOS = (
+    *(nothing, kill_9, sigterm, sigstop, one_of_three_brokers_killed, the_only_broker_killed, the_broker_stalls),
+    *(the_api_server_restarts, a_watch_expires, compaction, a_poison_record_on_each_topic, another_scheduler_binds),
+    *(every_topic_deleted, a_state_of_another_format, nodes_change_pool, the_policy_changes),
+)
+# Each safeguard, and a scenario whose checks must fail without it.
+SABOTAGED = {"fence": another_scheduler_binds, "checkpoint": kill_9, "resync": a_watch_expires}
