@@ -1,9 +1,12 @@
 """Mistakes in calling the live commands. Each is refused before any server is contacted."""
 
+import asyncio
 import subprocess
+from unittest.mock import AsyncMock
 
 import pytest
 
+from connectors.kafka.broker import close_client
 from tests.live.stack import COMMAND, environment
 
 RUN = "run", "--kafka", "127.0.0.1:1", "--listen", "0", "--page", "0"
@@ -43,3 +46,11 @@ def test_it_is_named_and_exits_2(arguments, settings, message, tmp_path):
     assert result.returncode == 2
     assert message in result.stderr.splitlines()[-1]
     assert "hunter2" not in result.stderr
+
+
+async def test_a_consumer_that_fails_to_stop_in_an_outage_is_still_disconnected():
+    consumer = AsyncMock(**{"stop.side_effect": asyncio.CancelledError})
+
+    await close_client(consumer)
+
+    consumer._client.close.assert_awaited_once()

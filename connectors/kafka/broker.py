@@ -64,7 +64,7 @@ class Broker:
             yield client
         finally:
             # A client would wait for ever to flush to a broker that is gone.
-            closing = asyncio.ensure_future(_close(client))
+            closing = asyncio.ensure_future(close_client(client))
             await asyncio.wait([closing], timeout=_STOP_SECONDS)
             closing.cancel()
 
@@ -121,6 +121,12 @@ class Broker:
         return cause
 
 
-async def _close(client: Any) -> None:
-    with suppress(*TRANSIENT):
-        await (client.stop() if hasattr(client, "stop") else client.close())
+async def close_client(client: Any) -> None:
+    try:
+        with suppress(*TRANSIENT):
+            await (client.stop() if hasattr(client, "stop") else client.close())
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # A consumer that is pausing after a failed fetch raises this itself, and leaves its connections open.
+        await client._client.close()

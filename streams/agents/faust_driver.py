@@ -13,6 +13,8 @@ from faust.assignor.client_assignment import ClientAssignment
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from connectors.kafka.broker import close_client
+
 # Given the input partitions that we now have, opens them and returns the offsets to read from.
 Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
 
@@ -38,6 +40,11 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         return consumer
+
+    async def on_thread_stop(self) -> None:
+        await self.method_queue.stop()
+        if self._consumer:
+            await close_client(self._consumer)
 
 
 class Consumer(driver.Consumer):

@@ -179,7 +179,7 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         broker_credentials=credentials or security.tls,
         broker_client_id="topostream",
         broker_session_timeout=_SESSION_SECONDS,
-        broker_heartbeat_interval=0.5,  # how soon a standby hears that the owner has left
+        broker_heartbeat_interval=0.25,  # how soon a standby hears that the owner has left
         broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
         broker_max_poll_records=_BATCH,
         producer_max_request_size=MAX_RECORD_BYTES,

@@ -31,19 +31,24 @@ class Load:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
+            self._look()
 
     def _run(self):
         while not self._stopping.wait(len(POOLS) / PER_SECOND):
             with suppress(OSError, http.client.HTTPException, Refused):  # The API server may be away.
                 self._step()
 
-    def _step(self):
+    def _look(self):
         pods = self._kube.pods()
         self.twice.update(granted_twice(pods.values()))
         bound = sorted((name for name in pods if name in self.created and node_of(pods[name])), key=self.created.get)
         for name in set(bound) - self._bound:
             self._bound.add(name)
             self.longest_to_bind = max(self.longest_to_bind, time.time() - self.created[name])
+        return pods, bound
+
+    def _step(self):
+        pods, bound = self._look()
         for name in bound[: len(POOLS)] if len(pods) > MOST_PODS / 3 else ():
             self._kube.delete("Pod", name)
         for selector in POOLS if len(pods) < MOST_PODS else ():

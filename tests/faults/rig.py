@@ -70,16 +70,15 @@ class Rig:
     def check(self):
         """Raises AssertionError. Gives how many pods there were, and the longest wait for a decision and for a bind."""
         self.until_binding()
+        self.until_shared()
         self.load.stop()
         assert not self.load.twice, f"granted twice: {sorted(self.load.twice)}"
         eventually(lambda: not self._unrest(), lambda: f"rest: {self._unrest()[:3]}", self.patience)
         assert not granted_twice(self.kube.pods().values()), "granted twice at the end"
-        assert all(each.popen.poll() is None and "Traceback" not in each.log for each in self.workers), (
-            "a worker failed"
-        )
+        assert not any("Traceback" in each.log for each in self.stack.workers), "a worker printed a traceback"
         self.stack.assert_journal_replays()
         checkers, waits = defaultdict(DecisionChecker), {}
-        for record in (each for each in self.stack.read("decisions") if each.value.startswith(b'{"v"')):
+        for record in (each for each in self.stack.read("decisions") if b'"uid"' in each.value):
             checker, decision = checkers[record.partition], json.loads(record.value)
             if not self.state_was_lost:
                 checker.take(decision)

@@ -79,6 +79,7 @@ def the_broker_stalls(rig):
     rig.start()
     before = [each.metrics()["process_resident_memory_bytes"] for each in rig.workers]
     labels = {f"label-{number}": "x" * 60 for number in range(300)}
+    started = time.monotonic()
     with frozen(rig.kafka.process):
         for first in range(0, 2000, 8):
             rig.kube.create(
@@ -86,7 +87,8 @@ def the_broker_stalls(rig):
             )
             rig.kube.call("DELETE", f"{PATHS['Pod']}?labelSelector=passing")
         after = [each.metrics()["process_resident_memory_bytes"] for each in rig.workers]
-    rig.remarks.append("memory " + " and ".join(f"{new / old:.2f}" for old, new in zip(before, after, strict=True)))
+    growth = " and ".join(f"{new / old:.2f}" for old, new in zip(before, after, strict=True))
+    rig.remarks.append(f"stalled for {time.monotonic() - started:.0f} s, in which memory grew by {growth}")
 
 
 def the_api_server_restarts(rig):
@@ -137,7 +139,8 @@ def a_poison_record_on_each_topic(rig):
     """Then a worker is replaced, so that they are also met at a start."""
     rig.start()
     for topic in TOPICS:
-        for key, value in ((b"poison", b"\xff{"), (None, b"[]"), (b"poison", b'{"v":9}')):
+        no_key = None if SETTINGS[topic]["cleanup.policy"] == "delete" else b""  # The broker insists.
+        for key, value in ((b"poison", b"\xff{"), (no_key, b"[]"), (b"poison", b'{"v":9}')):
             rig.stack.publish(topic, key, value, partition=1)
     rig.until_binding()
     rig.workers[0].terminate()
