@@ -41,6 +41,8 @@ bench: $(VENV)/.installed-bench
 	tests/servers/fetch
 	$(BIN)/python -m benchmarks.binding
 	$(BIN)/python -m benchmarks.handover
+	$(BIN)/python -m benchmarks.pools
+	$(BIN)/python -m benchmarks.memory
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -44,7 +44,7 @@ def measure(kube, stack, nodes):
 
 
 def main():
-    nodes = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    nodes = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     with tempfile.TemporaryDirectory() as name, Kafka(Path(name)) as kafka, ControlPlane(Path(name)) as kube:
         stack = Stack(kafka, "handover", Path(name))
         try:

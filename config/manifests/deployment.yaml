@@ -14,7 +14,7 @@ metadata:
   name: topostream
   namespace: topostream
 spec:
-  replicas: 2 # One of them stands by for each role.
+  replicas: 2 # They share the pools, or else one stands by.
   selector:
     matchLabels: {app: topostream}
   template:
