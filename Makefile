@@ -21,7 +21,7 @@ demo: $(VENV)/.installed
 	@echo "To see that day in a browser: $(BIN)/topostream serve examples/day.jsonl"
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 simulate: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.simulation 0 $(SEEDS)

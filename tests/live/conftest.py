@@ -12,10 +12,12 @@ from tests.servers.processes import BIN, ROOT, SERVERS, missing
 _numbers = count()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.live)
+            item.add_marker(pytest.mark.xdist_group("live"))  # One process, so one set of servers.
 
 
 @pytest.fixture(scope="session", autouse=True)
