@@ -10,7 +10,7 @@ from streams.model.policy import Policy
 from tests.objects import GPU, pod, running, server
 from tests.pipeline import Pipeline
 from tests.simulation.loop import Loop
-from topostream.policy_file import load_policy
+from topostream.policy_file import reload_policy
 
 
 def followed(write, *contents):
@@ -18,7 +18,7 @@ def followed(write, *contents):
 
     async def follow():
         live, seen = LivePolicy(Policy()), []
-        following = asyncio.create_task(live.follow(partial(load_policy, write("", "policy.yaml"))))
+        following = asyncio.create_task(live.follow(partial(reload_policy, write("", "policy.yaml"))))
         await asyncio.sleep(POLL_SECONDS / 2)
         for content in contents:
             path = write(content or "", "policy.yaml")
@@ -34,7 +34,7 @@ def followed(write, *contents):
 
 
 def test_a_file_that_is_caught_half_written_is_not_taken(write):
-    seen = followed(write, *2 * ["packing: spread"], "", *2 * ["packing: binpack"])
+    seen = followed(write, *2 * ["packing: spread"], "holdAfter: 1m", *2 * ["packing: binpack"])
 
     assert [packing for packing, _ in seen] == ["fragmentation", "spread", "spread", "spread", "binpack"]
 
@@ -47,6 +47,12 @@ def test_a_bad_or_missing_file_leaves_the_policy_as_it_was_and_says_why_once(wri
     assert "policy.yaml" in seen[6][1]
     assert seen[-1][1] == ""
     assert caplog.text.count("keeping the policy as it was") == 2
+
+
+def test_a_file_that_is_emptied_does_not_bring_back_the_defaults(write):
+    *_, (packing, fault) = followed(write, *2 * ["packing: spread"], *3 * [""])
+
+    assert (packing, "it sets nothing" in fault) == ("spread", True)
 
 
 def test_a_change_is_journalled_and_the_waiting_pods_are_tried_under_it():

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from connectors.logs.problems import InputError
+from connectors.logs.problems import InputError, Problem
 from connectors.logs.settings import read_settings
 from streams.model.fields import shown
 from streams.model.policy import Policy
@@ -22,6 +22,13 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     except ValidationError as errors:
         error = errors.errors()[0]
         raise InputError(settings.problem(error["loc"], _cause(error))) from None
+
+
+def reload_policy(path: str) -> Policy:
+    """A failed export leaves an empty file, which must not put a running cluster on the defaults."""
+    if not (policy := load_policy(path)).model_fields_set:
+        raise InputError(Problem(path, None, "it sets nothing; for the defaults, give any key its default"))
+    return policy
 
 
 def _cause(error: ErrorDetails) -> str:

@@ -84,7 +84,6 @@ class Summary:
     skipped: dict[str, int]
     problem_count: int
     problems: tuple[Problem, ...]
-    policy_without_effect: tuple[str, ...] = ()  # Every key of this release has an effect.
     counters: dict[str, int]
 
     def to_dict(self) -> dict[str, Any]:

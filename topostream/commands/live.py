@@ -15,7 +15,7 @@ from connectors.trouble import Misconfigured, log
 from streams.model.policy import Policy
 from topostream.commands.options import KAFKA, PolicyFile, Prefix, broker_at, clear_errors, was_typed
 from topostream.inputs import check_paths
-from topostream.policy_file import load_policy
+from topostream.policy_file import load_policy, reload_policy
 
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: in-cluster credentials, or kubectl's.")]
 
@@ -82,7 +82,7 @@ def run(
         settings = WorkerSettings(
             roles=roles,
             policy=chosen,
-            load_policy=partial(load_policy, policy) if policy and os.path.isfile(policy) else None,
+            load_policy=partial(reload_policy, policy) if policy and os.path.isfile(policy) else None,
             kubeconfig=kubeconfig,
             lease_namespace=lease_namespace,
             replication=replication,
