@@ -99,7 +99,11 @@ def needless_waits(pods, nodes, devices, pool_label):
         if gang := annotation(pod, GANG + "name"):
             members = [each for each in alive if annotation(each, GANG + "name") == gang]
             minimum = int(annotation(pod, GANG + "min-available"))
-            needed = minimum if len(members) >= minimum else float("inf")
+            needed = (
+                max(1, minimum - sum(bool(node_of(each)) for each in members))
+                if len(members) >= minimum
+                else float("inf")
+            )
         if seats >= needed:
             yield f"{name_of(pod)} waits, though there is room for {seats}"
 

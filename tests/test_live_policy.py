@@ -4,13 +4,16 @@ import asyncio
 import json
 from functools import partial
 
+import pytest
+
 from connectors.kafka.messages import JOURNAL
+from connectors.logs.problems import InputError
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
-from streams.model.policy import Policy
+from streams.model.policy import DeschedulerPolicy, Policy
 from tests.objects import GPU, pod, running, server
 from tests.pipeline import Pipeline
 from tests.simulation.loop import Loop
-from topostream.policy_file import reload_policy
+from topostream.policy_file import load_policy, reload_policy
 
 
 def followed(write, *contents):
@@ -66,3 +69,47 @@ def test_a_change_is_journalled_and_the_waiting_pods_are_tried_under_it():
     assert "low is preempted on a for high" in pipeline.run()
     entries = [json.loads(each.value) for each in pipeline.topics[JOURNAL]]
     assert [each["policy"]["preemption"] for each in entries if "policy" in each] == [False, True]
+
+
+def test_room_is_no_longer_held_for_the_pods_of_a_name_that_is_dropped():
+    pipeline = Pipeline(scheduler_names=("topostream", "theirs"))
+    pipeline.publish(
+        "ADDED", *server("a", "gg"), running("old", gpus=[0]), pod("big", {GPU: 2}, schedulerName="theirs")
+    )
+    pipeline.run()
+    pipeline.run(seconds=601)
+    pipeline.publish("ADDED", pod("x", {GPU: 1}))
+    assert pipeline.run() == ["x waits: too few free gpu devices"]
+
+    pipeline.allocator.policy = Policy()
+
+    assert pipeline.run() == ["x -> a gpu 1"]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        *(f"{field.alias}: VALUE" for field in Policy.model_fields.values()),
+        *(f"descheduler: {{{field.alias}: VALUE}}" for field in DeschedulerPolicy.model_fields.values()),
+        "descheduler: {priorityThreshold: {value: VALUE}}",
+        "descheduler: {labelSelector: {matchLabels: {a: VALUE}}}",
+        "descheduler: {labelSelector: {matchExpressions: [{key: a, operator: In, values: [VALUE]}]}}",
+    ],
+)
+def test_an_extreme_value_is_refused_or_survives_the_journal(place, write):
+    for value in (10**20, -(10**20), 2**63 - 1, "99999999d99999999d", "1000000d", ".inf", "[a]", "{}", "2026-01-01"):
+        try:
+            policy = load_policy(write(place.replace("VALUE", str(value))))
+        except InputError:
+            continue
+        pipeline = Pipeline(**dict(policy))
+        pipeline.publish("ADDED", *server("a", "g"), pod("x", {GPU: 2}, schedulerName=policy.scheduler_names[0]))
+        assert len(pipeline.run()) == 1
+        pipeline.restart(**dict(policy))
+        assert (pipeline.allocator.warnings, pipeline.allocator.engine.policy) == ([], policy)
+
+
+@pytest.mark.parametrize("label", ["pool=red", "'pool '", "a/b/c"])
+def test_a_pool_label_that_no_node_could_have_is_refused(label, write):
+    with pytest.raises(InputError, match="poolLabel: must be the key of a node label"):
+        load_policy(write(f"poolLabel: {label}"))

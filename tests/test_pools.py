@@ -7,9 +7,11 @@ import pytest
 import topostream
 from connectors.kafka.messages import JOURNAL, NODES, PODS, TOPIC_OF_KIND, Incoming
 from connectors.kubernetes.trimming import trimmed
+from streams.allocation.rows import all_rows
 from streams.journal.router import Router
+from streams.journal.union import Union
 from streams.model.policy import Policy
-from tests.jobs import gang, pod_group
+from tests.jobs import gang, pod_group, running_member
 from tests.objects import ALLOCATED, GPU, changed, device, node, pod, running
 from tests.pipeline import TIME, Pipeline
 from tests.scenario import Cluster, transcript
@@ -53,6 +55,12 @@ class TestEngine:
         assert cluster.modify(labelled("a", None)) == ["z -> a gpu 1"]
         assert cluster.delete(asking("x", "red")) == ["x leaves a: deleted"]
         assert cluster.last.pool == "red"
+
+    def test_a_pod_whose_pool_has_no_node_is_told_so(self):
+        for cluster in Cluster(pool_label="pool"), Cluster(*pooled("a", "red"), pool_label="pool"):
+            cluster.add(asking("x", None))
+
+            assert cluster.last.message.startswith("No node is in the pool default; set pool in the pod's nodeSelector")
 
     def test_a_gang_in_two_pools_is_refused(self):
         cluster, (first, second) = self.cluster(), gang("g", 2)
@@ -146,6 +154,40 @@ class TestPartitions:
 
         assert partitions.names_on(NODES) == [[], ["m"], ["n"]]
 
+    def test_pools_are_spread_when_the_label_is_set_later(self):
+        partitions = Partitions(count=3)
+        partitions.relist(
+            *pooled("a", None), *pooled("b", "red"), *pooled("c", "blue"), asking("x", "red", 9), label=None
+        )
+        assert partitions.names_on(NODES) == [["a", "b", "c"], [], []]
+
+        for _ in range(2):
+            partitions.relist()
+            assert partitions.names_on(NODES) == partitions.names_on("devices") == [["a"], ["c"], ["b"]]
+            assert partitions.names_on(PODS) == [[], [], ["x"]]
+
+    def test_a_gang_counts_a_member_whose_node_is_in_another_pool(self):
+        first, second = gang("g", 2, nodeSelector={"pool": "red"})
+        away = changed(running_member("g", 0, "a", 2, gpus=[0]), "spec.nodeSelector", first["spec"]["nodeSelector"])
+
+        assert Partitions(*pooled("a", None), *pooled("b", "red"), away, second).run() == ["g-1 -> b gpu 0"]
+
+    def test_a_gang_that_is_split_over_partitions_is_told_of_pools(self):
+        first, second = gang("g", 2)
+        split = first, changed(second, "spec.nodeSelector", {"pool": "red"})
+        partitions = Partitions(*pooled("a", None), *pooled("b", "red"), *split)
+        partitions.run()
+
+        assert [each.message.endswith("must name the same pool.") for each in partitions.decisions()] == [True, True]
+
+    def test_the_view_of_all_partitions_drops_the_last_word_of_one_that_a_node_has_left(self):
+        union, rows = Union(), [all_rows(Cluster(*pooled("a", None, each)).engine.state) for each in ("gg", "g")]
+        union.update(0, rows[0])
+        union.update(1, rows[1])
+        union.update(1, {"node/a": None, "engine": rows[1]["engine"]})
+
+        assert union.engine.gpu_percent() == (0, 200)
+
     def test_a_pod_that_comes_before_its_pool_starts_with_its_first_node(self):
         partitions = Partitions(*pooled("a", None), asking("x", "red"))
         partitions.run()
@@ -180,12 +222,13 @@ class TestPartitions:
 
 
 class TestJournal:
-    @pytest.fixture
-    def partitions(self):
+    @pytest.fixture(params=["arrival first", "departure first"])
+    def partitions(self, request):
         partitions = Partitions(*pooled("a", "red"), *pooled("b", None), x := asking("x", "red"), asking("y", None, 2))
         partitions.run()
         partitions.bind(x)
         partitions.change("ADDED", asking("z", None))
+        partitions.pipelines[request.param == "arrival first"].now += 1000
         assert partitions.change("MODIFIED", labelled("a", None)) == ["z -> a gpu 1"]
         return partitions
 
@@ -202,6 +245,11 @@ class TestJournal:
 
         assert transcript(decisions[-1]) == "z -> a gpu 1"
         assert "unreserve" not in {each.type for each in decisions}
+
+    def test_a_comparison_displaces_no_pod_for_a_move(self, partitions, write):
+        result = topostream.compare(write(partitions.journal()), {"ours": Policy(pool_label="pool")})
+
+        assert [each.displaced for each in result.columns] == [0, 0]
 
     def test_explain_and_audit_see_one_cluster(self, partitions, write):
         journal = write(partitions.journal())

@@ -107,7 +107,7 @@ class Fitter:
             terms = (term for term in self.neighbours.terms_about(pod) if not term.weight)
             names = {owner.full_name for term in terms for owner in self.neighbours.owners(term)}
             culprits[causes.REPELLED] = f" (that of {some_of(sorted(names))})"
-        return no_room(pod.shape, rejections, culprits, self.placer, self.state.ledger)
+        return no_room(pod.shape, rejections, culprits, self.placer, self.state.ledger, self.table.pool_label)
 
     def _place(self, pod: Pod, limits: Limits | None, within: Mask | None) -> Grant | None:
         among, liking = (both(limits.allowed, within), limits.liking) if limits else (within, None)

@@ -8,6 +8,7 @@ from streams.allocation.placer import Placer
 from streams.allocation.room import ALL
 from streams.model import names
 from streams.model.pod import Shape
+from streams.model.pools import pool_asked
 from streams.model.quantity import format_amount
 
 _NAMED_PODS = 3
@@ -29,9 +30,20 @@ def shape_objection(shape: Shape) -> tuple[str, str] | None:
 
 
 def no_room(
-    shape: Shape, rejections: dict[str, int], culprits: dict[str, str], placer: Placer, ledger: Ledger
+    shape: Shape,
+    rejections: dict[str, int],
+    culprits: dict[str, str],
+    placer: Placer,
+    ledger: Ledger,
+    pool_label: str | None,
 ) -> Refusal:
     """For a shape that the placer has just refused. `culprits` are words to add to some of the causes."""
+    if pool_label and rejections.keys() <= {causes.OTHER_POOL}:
+        pool = pool_asked(shape.rules, pool_label)
+        return Refusal(
+            f"No node is in the pool {pool}; set {pool_label} in the pod's nodeSelector to one that has nodes.",
+            rejections,
+        )
     if not rejections:
         return Refusal("No node is known, so there is nowhere to place the pod.", rejections)
     parts = [

@@ -1,7 +1,8 @@
 """A journal as an ordinary log: what happened in the cluster, without what the recorded run made of it."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.journal.entries import ROW, SNAPSHOT, TICK, named, partition_of
@@ -12,18 +13,15 @@ from streams.model.pod import metadata_text
 _Key = tuple[str, str]  # the kind, and the UID or a node's name
 
 
+_LOOK_AHEAD = 10_000  # entries by which a move's arrival may trail its departure
+
+
 def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
     presence = _Presence()
     for record in records:
-        if not record.entry:
-            yield record
-        elif record.type == SNAPSHOT and record.entry.get("afresh"):
-            presence.doubt(partition_of(record))
-        elif record.type == TICK:
-            yield from presence.end_doubted(record)
-            yield record
-        else:
-            yield from filter(presence.is_news, _events(record))
+        presence.take(record)
+        yield from presence.settled(_LOOK_AHEAD if record.entry else 0)
+    yield from presence.settled(0)
 
 
 def _events(record: Record) -> Iterator[Record]:
@@ -38,29 +36,58 @@ def _events(record: Record) -> Iterator[Record]:
                 yield record._replace(type="ADDED", item=item)
 
 
+@dataclass(slots=True)
+class _News:
+    record: Record
+    ended_uid: str = ""
+    is_move: bool = False
+
+
 class _Presence:
-    """An object is gone when no partition has it, or when a state that was rebuilt lacks it."""
+    """An object is gone when no partition has it or is about to, or when a state that was rebuilt lacks it."""
 
     def __init__(self) -> None:
         self._objects: dict[int, dict[_Key, Record]] = defaultdict(dict)  # by partition
         self._doubted: dict[int, set[_Key]] = defaultdict(set)
+        self._news: deque[_News] = deque()
+        self._ends: dict[str, _News] = {}  # by UID: those among the news
 
-    def is_news(self, record: Record) -> bool:
+    def take(self, record: Record) -> None:
+        if not record.entry:
+            self._news.append(_News(record))
+        elif record.type == SNAPSHOT and record.entry.get("afresh"):
+            self._doubted[partition_of(record)] = set(self._objects[partition_of(record)])
+        elif record.type == TICK:
+            objects = self._objects[partition_of(record)]
+            for item in [objects[key].item for key in sorted(self._doubted[partition_of(record)])]:
+                self._note(record._replace(type="DELETED", item=item))
+            self._news.append(_News(record))
+        else:
+            for event in _events(record):
+                self._note(event)
+
+    def settled(self, kept_back: int) -> Iterator[Record]:
+        while len(self._news) > kept_back:
+            if self._ends.get((news := self._news.popleft()).ended_uid) is news:
+                del self._ends[news.ended_uid]
+            if not news.is_move:
+                yield news.record
+
+    def _note(self, record: Record) -> None:
         kind, partition = record.item["kind"], partition_of(record)
         key = kind, metadata_text(record.item, "name" if kind in ("Node", "Device") else "uid")
         self._doubted[partition].discard(key)
         if record.type != "DELETED":
             self._objects[partition][key] = record
-            return True
-        self._objects[partition].pop(key, None)
-        return not any(key in objects for objects in self._objects.values())
-
-    def doubt(self, partition: int) -> None:
-        self._doubted[partition] = set(self._objects[partition])
-
-    def end_doubted(self, tick: Record) -> Iterator[Record]:
-        objects = self._objects[partition_of(tick)]
-        ends = [
-            tick._replace(type="DELETED", item=objects[key].item) for key in sorted(self._doubted[partition_of(tick)])
-        ]
-        return filter(self.is_news, ends)
+            if end := self._ends.pop(metadata_text(record.item, "uid"), None):
+                end.is_move = partition_of(end.record) != partition
+            self._news.append(_News(record))
+            return
+        if kind == "Node":  # Its Device leaves the partition with it.
+            self._objects[partition].pop(("Device", key[1]), None)
+            self._doubted[partition].discard(("Device", key[1]))
+        last = self._objects[partition].pop(key, None)
+        if not any(key in objects for objects in self._objects.values()):
+            self._news.append(news := _News(record, metadata_text(last.item, "uid") if last else ""))
+            if news.ended_uid:
+                self._ends[news.ended_uid] = news

@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from connectors.logs.records import WITH_OBJECT, Record
+from streams.allocation.earmark import Patience
 from streams.allocation.engine import Engine
 from streams.allocation.intake import Event
 from streams.descheduler.proposal import read_proposal
@@ -39,12 +40,20 @@ class Player:
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
-                self.engine = self.engine.under(policy)
-                for waiting in self.engine.state.waiting():
-                    self.engine.state.set_entry(waiting._replace(tried=False))
+                self._change_to(policy)
         elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
             raise Invalid(f"a journal has no entries of type {shown(record.type)}")
         return []
+
+    def _change_to(self, policy: Policy) -> None:
+        """What was refused or held under the old policy is looked at again."""
+        self.engine = self.engine.under(policy)
+        state = self.engine.state
+        for uid in sorted(uid for uid, each in state.earmarks.items() if not state.is_ours(each.pod)):
+            state.release_earmark(uid)
+        for waiting in state.waiting():
+            state.set_entry(waiting._replace(tried=False))
+        state.patience, state.holds_stirred = Patience(), bool(state.holds)
 
     def _event(self, record: Record) -> Event | None:
         if record.type == entries.OUTCOME:

@@ -53,6 +53,8 @@ class Router:
                     known.note([("ADDED", named(kind, "", uid=uid))])
                 else:
                     self._out[partition].append(Outgoing(TOPIC_OF_KIND[kind], uid, None))
+        if kind == "Node" and kind not in self._synced:
+            self._even_out({self._pool_named_by(item) or DEFAULT_POOL for item in items})
         everywhere = Known()
         everywhere.note(("ADDED", item) for item in published.values())
         self._route(everywhere.as_events(Listed(items)))
@@ -122,13 +124,23 @@ class Router:
             return {0} | (homes if self._is_ours(item) and bound_node(item) else set())
         if not (node := _node_of(item)):
             return {self._place(self._pool_named_by(item) or DEFAULT_POOL)}
-        if node not in self._pool_of:
-            return homes or {0}
-        # The engine that reserved a pod owes its unreserve, so it must see the pod's end.
-        return {self._place(self._pool_of[node])} | (homes if self._is_ours(item) else set())
+        beside_its_node = {self._place(self._pool_of[node])} if node in self._pool_of else homes or {0}
+        if not self._is_ours(item):
+            return beside_its_node
+        # The engine that reserved it owes its unreserve, and the pool that it asked for counts it in its gang.
+        return beside_its_node | homes | {self._place(self._pool_in(dig(item, "spec", "nodeSelector")) or DEFAULT_POOL)}
+
+    def _even_out(self, pools: set[str]) -> None:
+        """Only before the pods are listed, since the pending ones must follow their pool."""
+        counts = Counter(self._partition_of.get(each) for each in pools)
+        for pool in sorted(pools & self._partition_of.keys() - {DEFAULT_POOL}):
+            home, emptiest = self._partition_of[pool], min(self._partitions, key=counts.__getitem__)
+            if counts[home] > counts[emptiest] + 1:
+                self._partition_of[pool] = emptiest
+                counts.update({home: -1, emptiest: 1})
 
     def _place(self, pool: str) -> int:
-        """A new pool gets the partition with the fewest pools that have nodes, and keeps it."""
+        """A new pool gets the partition with the fewest pools that have nodes."""
         if pool not in self._partition_of:
             real = Counter(self._partition_of.get(each) for each in set(self._pool_of.values()))
             named = Counter(self._partition_of.values())
@@ -141,6 +153,9 @@ class Router:
             labels = dig(item, "metadata", "labels")
         else:
             labels = dig(item, "spec", "nodeSelector") if self._is_ours(item) and not bound_node(item) else None
+        return self._pool_in(labels)
+
+    def _pool_in(self, labels: object) -> str | None:
         pool = pool_in(labels, self._label) if isinstance(labels, dict) else None
         return pool if isinstance(pool, str) else None
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import orjson
+
 from streams.allocation.engine import Engine
 from streams.allocation.rows import load_rows
 from streams.model.fields import Json
@@ -11,7 +13,7 @@ from streams.model.policy import Policy
 class Union:
     def __init__(self) -> None:
         self.engine = Engine(Policy())
-        self._holders: dict[str, set[int]] = {}  # the partitions that have each row
+        self._holders: dict[str, dict[int, bytes]] = {}  # each row as each partition has it
 
     def set_policy(self, policy: Policy) -> None:
         if policy != self.engine.policy:
@@ -21,10 +23,11 @@ class Union:
         """With the rows of one transaction or more. Raises Invalid if their format is not ours."""
         state, news = self.engine.state, {}
         for key, row in rows.items():
-            holders = self._holders.setdefault(key, set())
-            holders.add(partition) if row else holders.discard(partition)
-            if row or not holders:
-                news[key] = row
+            holders = self._holders.setdefault(key, {})
+            holders.pop(partition, None)
+            if row:  # The copy drops the working buffer that orjson's result keeps.
+                holders[partition] = bytes(memoryview(orjson.dumps(row)))
+            news[key] = row or (orjson.loads([*holders.values()][-1]) if holders else None)
             if not holders:
                 del self._holders[key]
         changed = state.take_changed_keys()

@@ -1,5 +1,6 @@
 """The policy file."""
 
+import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -7,8 +8,26 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from streams.model.durations import read_duration
+from streams.model.fields import Invalid, shown
 from streams.model.selectors import read_label_selector
 from streams.model.workloads import read_portion
+
+# The policy is written to the journal, so each value must survive that.
+_LARGEST = 2**63 - 1
+_LONGEST_DAYS = 1_000_000
+_LABEL_KEY = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+
+
+def _checked_duration(value: object) -> timedelta:
+    if (duration := read_duration(value)).days > _LONGEST_DAYS:
+        raise Invalid(f"must be at most {_LONGEST_DAYS}d")
+    return duration
+
+
+def _checked_label(key: str | None) -> str | None:
+    if key and not _LABEL_KEY.fullmatch(key):
+        raise Invalid(f"must be the key of a node label, such as example.com/pool, not {shown(key)}")
+    return key
 
 
 def _spelled(duration: timedelta) -> str:
@@ -21,13 +40,14 @@ def _checked_selector(selector: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked_portion(value: object) -> object:
-    if value is not None:
-        read_portion(value, "it")
+    if value is not None and read_portion(value, "it")[0] > _LARGEST:
+        raise Invalid(f"it must be at most {_LARGEST}")
     return value
 
 
 LabelSelector = Annotated[dict[str, Any], AfterValidator(_checked_selector)]
-Limit = Annotated[int | None, Field(ge=0)]
+Count = Annotated[int, Field(ge=0, le=_LARGEST)]
+Limit = Annotated[int | None, Field(ge=0, le=_LARGEST)]
 WorkloadLimit = Annotated[int | str | None, BeforeValidator(_checked_portion)]
 StrategyName = Literal["device-failed", "defragment", "realign"]
 Gate = Literal[
@@ -43,7 +63,7 @@ Gate = Literal[
     "MaxMigratingPerWorkload",
     "MaxUnavailablePerWorkload",
 ]
-Duration = Annotated[timedelta, BeforeValidator(read_duration), PlainSerializer(_spelled, when_used="json")]
+Duration = Annotated[timedelta, BeforeValidator(_checked_duration), PlainSerializer(_spelled, when_used="json")]
 Packing = Literal["fragmentation", "binpack", "spread"]
 
 
@@ -57,7 +77,7 @@ class Namespaces(_Section):
 
 
 class PriorityThreshold(_Section):
-    value: int | None = None
+    value: int | None = Field(default=None, ge=-_LARGEST, le=_LARGEST)
 
 
 class DeschedulerPolicy(_Section):
@@ -83,7 +103,7 @@ class DeschedulerPolicy(_Section):
     skip_eviction_gates: tuple[Gate, ...] = ()
 
     cooldown: Duration = timedelta(minutes=5)
-    max_evictions_per_round: int = Field(default=10, ge=0)
+    max_evictions_per_round: Count = 10
     max_evictions_per_node: Limit = None
     max_evictions_per_namespace: Limit = None
     max_migrating_globally: Limit = None
@@ -97,7 +117,7 @@ class Policy(_Section):
     """How to schedule. Every field is optional; in a file their names are in camelCase."""
 
     scheduler_names: tuple[str, ...] = Field(default=("topostream",), min_length=1)
-    pool_label: str | None = None
+    pool_label: Annotated[str | None, AfterValidator(_checked_label)] = None
     packing: Packing = "fragmentation"
     hold_after: Duration | None = timedelta(minutes=10)
     preemption: bool = True

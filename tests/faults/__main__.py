@@ -3,6 +3,7 @@
 usage: python -m tests.faults [SCENARIO or SAFEGUARD]...     (after `make servers`)
 """
 
+import re
 import shutil
 import sys
 from contextlib import ExitStack
@@ -49,7 +50,9 @@ def main(*chosen):
             print(f"{scenario.__name__:31} {'ok' if held else 'FAILED':6} {line}", flush=True)
             failures += not held
         for safeguard in (each for each in SABOTAGED if not chosen or each in chosen):
-            held, line = run(SABOTAGED[safeguard], kafka, kube, safeguard)
+            scenario, complaint = SABOTAGED[safeguard]
+            held, line = run(scenario, kafka, kube, safeguard)
+            held |= not re.search(complaint, line)
             print(f"without the {safeguard:19} {'MISSED' if held else 'caught'} {line}", flush=True)
             failures += held
     return int(bool(failures))

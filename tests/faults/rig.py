@@ -27,7 +27,7 @@ class Rig:
             self.stack.program = sys.executable, "-m", "tests.sabotage", sabotage
         self.policy, self.workers = folder / "policy.yaml", []
         self.policy.write_text("poolLabel: pool\ndescheduler: {strategies: [defragment], interval: 5s}\n")
-        self.patience, self.state_was_lost, self.remarks = 90, False, []
+        self.patience, self.state_lost_at, self.remarks = 90, 0, []
 
     def start(self):
         """Returns under load."""
@@ -80,10 +80,11 @@ class Rig:
         checkers, waits = defaultdict(DecisionChecker), {}
         for record in (each for each in self.stack.read("decisions") if b'"uid"' in each.value):
             checker, decision = checkers[record.partition], json.loads(record.value)
-            if not self.state_was_lost:
+            decided_at = datetime.fromisoformat(decision["time"]).timestamp()
+            if decided_at > self.state_lost_at:
                 checker.take(decision)
             if (created := self.load.created.get(decision["pod"].partition("/")[2], 0)) > self._since:
-                waits.setdefault(decision["uid"], datetime.fromisoformat(decision["time"]).timestamp() - created)
+                waits.setdefault(decision["uid"], decided_at - created)
         living = {each["metadata"]["uid"] for each in self.kube.pods().values()}
         assert all(each.reserved.keys() <= living for each in checkers.values()), "a reserve was never undone"
         return len(self.load.created), max(waits.values()), self.load.longest_to_bind

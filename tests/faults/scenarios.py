@@ -172,7 +172,7 @@ def another_scheduler_binds(rig):
 
 def every_topic_deleted(rig):
     rig.start()
-    rig.state_was_lost = True
+    rig.state_lost_at = time.time()
     rig.kafka.administer(lambda admin: admin.delete_topics([f"{rig.stack.prefix}.{each}" for each in TOPICS]))
     for worker in rig.workers:
         worker.says("topics have been deleted")
@@ -180,9 +180,9 @@ def every_topic_deleted(rig):
 
 def a_state_of_another_format(rig):
     rig.start()
-    rig.state_was_lost = True
     for worker in rig.workers:
         worker.terminate()
+    rig.state_lost_at = time.time()
     rig.stack.publish("state", b"engine", b'{"v":2}', partition=1)
     rig.workers.clear()
     rig.add_worker()
@@ -209,5 +209,9 @@ SCENARIOS = (
     *(the_api_server_restarts, a_watch_expires, compaction, a_poison_record_on_each_topic, another_scheduler_binds),
     *(every_topic_deleted, a_state_of_another_format, nodes_change_pool, the_policy_changes),
 )
-# Each safeguard, and a scenario whose checks must fail without it.
-SABOTAGED = {"fence": another_scheduler_binds, "checkpoint": kill_9, "resync": a_watch_expires}
+# Each safeguard, a scenario whose checks must fail without it, and what they must then say.
+SABOTAGED = {
+    "fence": (another_scheduler_binds, "granted twice"),
+    "checkpoint": (kill_9, "is not bound|the ledger has"),
+    "resync": (a_watch_expires, "and the cluster as None"),
+}

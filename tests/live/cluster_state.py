@@ -1,9 +1,9 @@
 """What the API server says about pods."""
 
 import json
-from collections import Counter
 
-from tests.objects import ALLOCATED, RATIO, RDMA
+from tests.objects import ALLOCATED
+from tests.promises import shares_taken
 from tests.servers.processes import eventually
 
 
@@ -33,13 +33,4 @@ def scheduled_condition(kube, name):
 
 
 def assert_no_device_granted_twice(kube):
-    shares = Counter()
-    for pod in kube.pods().values():
-        for kind, entries in allocation(pod).items():
-            for entry in entries:
-                shares[pod["spec"]["nodeName"], kind, entry["minor"]] += int(
-                    entry["resources"][RATIO if kind == "gpu" else RDMA]
-                )
-                for vf in entry.get("extension", {}).get("vfs", []):
-                    shares[pod["spec"]["nodeName"], vf["busID"]] += 100
-    assert 0 < max(shares.values()) <= 100
+    assert 0 < max(shares_taken(kube.pods().values()).values()) <= 100

@@ -21,6 +21,7 @@ class Cluster:
         self.api = ApiServer(loop, weather, self._check_bind, self._evict)
         self.pods, self.nodes, self.devices = (self.api.objects[each] for each in ("pods", "nodes", "devices"))
         self.faults, self.counts, self.evictions = [], Counter(), {}  # the last by UID: the decisions that allow each
+        self.sizes = {}  # of gangs
         self._loop, self._rng, self._pools, self._numbers, self._away = loop, weather.rng, pools, count(), {}
         for name in "abcd"[: self._rng.randint(2, 4)]:
             self.api.put("nodes", node(name, labels=self._some_pool()))
@@ -42,6 +43,7 @@ class Cluster:
         (asked, annotations), name = self._rng.choice(_REQUESTS), f"p{next(self._numbers)}"
         annotations = annotations | (gang_settings(size, name=name, waiting_time="20s") if size > 1 else {})
         spec = {"priority": self._rng.choice((0, 0, 0, 5)), "nodeSelector": self._some_pool()}
+        self.sizes[f"default/{name}"] = size
         has_controller = self._rng.random() < 0.7
         for rank in range(size):
             item = pod(f"{name}-{rank}", asked, annotations, terminationGracePeriodSeconds=2, **spec)

@@ -43,7 +43,7 @@ class World:
         self.counts, self._faults = self.cluster.counts, self.cluster.faults
         self._checkers, self._journal_is_whole = defaultdict(DecisionChecker), True
         moves = settings(interval=timedelta(seconds=4), move_timeout=timedelta(seconds=15), cooldown=timedelta())
-        self.policy = Policy(
+        self.policy = self._first_policy = Policy(
             pool_label=POOL if pools else None,
             hold_after=self._rng.choice((None, timedelta(seconds=4))),
             descheduler=moves if self._rng.random() < 0.6 else {},
@@ -77,7 +77,7 @@ class World:
 
     async def _settle(self):
         self._weather.clear()
-        self.policy = self.policy.model_copy(update={"hold_after": None})
+        self.policy = self._first_policy.model_copy(update={"hold_after": None})  # or room would rightly stay held
         await asyncio.sleep(LATEST_LANDING)
         deadline = self._loop.now + PATIENCE_SECONDS
         while unrest := list(self._unrest()):
@@ -124,7 +124,8 @@ class World:
                 gangs[decision["gang"]] += 1
         for gang, count in gangs.items():
             # A gang that has had members before may be under repair.
-            assert self.counts[gang] or count > 1 or not checker.is_whole, f"{gang} was started in part"
+            is_whole = count == self.cluster.sizes[gang]
+            assert self.counts[gang] or is_whole or not checker.is_whole, f"{gang} was started in part"
             self.counts[gang] += count
 
     def _check_journal(self):
@@ -207,6 +208,8 @@ class World:
 
     def change_policy(self):
         changes = {"packing": self._rng.choice(("spread", "binpack")), "preemption": self._rng.random() < 0.7}
+        changes["pool_label"] = self._first_policy.pool_label if self._rng.random() < 0.6 else None
+        changes["scheduler_names"] = ("topostream",) if self._rng.random() < 0.8 else ("nobody",)
         self.policy = self.policy.model_copy(update=changes)
 
     def _expel(self, process):

@@ -79,10 +79,11 @@ def run(
         from topostream.pipeline import beside_its_page
         from topostream.service import serve
 
+        reload = reload_policy if chosen.model_fields_set else load_policy
         settings = WorkerSettings(
             roles=roles,
             policy=chosen,
-            load_policy=partial(reload_policy, policy) if policy and os.path.isfile(policy) else None,
+            load_policy=partial(reload, policy) if policy and os.path.isfile(policy) else None,
             kubeconfig=kubeconfig,
             lease_namespace=lease_namespace,
             replication=replication,

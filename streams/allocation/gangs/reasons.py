@@ -18,7 +18,9 @@ from streams.model.pod import Pod
 def gang_objection(party: Party, gathering: Gathering | str | None, planner: Planner) -> tuple[str, str] | None:
     """The cause and the message, if no room would let it start."""
     if party.objection:
-        return party.objection
+        cause, message = party.objection
+        is_short = planner.fitter.table.pool_label and cause.startswith(causes.incomplete(0, None))
+        return cause, message + (" All members must name the same pool." if is_short else "")
     if isinstance(gathering, str):
         return causes.INVALID_GANG, f"{party.title} cannot start, since {gathering}."
     if planner.fitter.table.pool_label and len(pools := sorted(set(map(planner.fitter.state.pool_of, party.pods)))) > 1:
