@@ -83,6 +83,8 @@ class Rig:
             decided_at = datetime.fromisoformat(decision["time"]).timestamp()
             if decided_at > self.state_lost_at:
                 checker.take(decision)
+            else:
+                checker.forget()  # A partition whose state survived will still undo these.
             if (created := self.load.created.get(decision["pod"].partition("/")[2], 0)) > self._since:
                 waits.setdefault(decision["uid"], decided_at - created)
         living = {each["metadata"]["uid"] for each in self.kube.pods().values()}
