@@ -79,7 +79,7 @@ class TestKafka:
         [
             (1, {"cleanup.policy": "delete"}, "state has cleanup.policy=delete, and needs compact"),
             (1, {"cleanup.policy": "compact", "delete.retention.ms": "5"}, "has delete.retention.ms=5"),
-            (3, {"cleanup.policy": "compact"}, "state has 3 partitions"),
+            (3, {"cleanup.policy": "compact"}, "--simulate needs topics with one partition"),
         ],
     )
     def test_a_topic_that_exists_is_checked(self, partitions, settings, named, stack):
@@ -89,6 +89,12 @@ class TestKafka:
         result = stack.command(*HELLO)
 
         assert (result.returncode, named in result.stderr) == (2, True)
+
+    def test_topics_must_have_the_same_number_of_partitions(self, stack):
+        topics = [NewTopic(f"{stack.prefix}.{name}", count, 1) for name, count in (("pods", 1), ("journal", 3))]
+        stack.kafka.administer(lambda admin: admin.create_topics(topics))
+
+        assert "journal has 3 partitions, and needs 1" in stack.command(*HELLO).stderr
 
     def test_more_replication_than_brokers_is_refused_and_a_wrong_prefix_named(self, stack):
         assert "replication factor" in stack.command(*HELLO, "--replication", "3").stderr.lower()
