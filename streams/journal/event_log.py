@@ -12,15 +12,17 @@ from streams.model.pod import metadata_text
 
 _Key = tuple[str, str]  # the kind, and the UID or a node's name
 
-
 _LOOK_AHEAD = 10_000  # entries by which a move's arrival may trail its departure
 
 
 def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
     presence = _Presence()
     for record in records:
-        presence.take(record)
-        yield from presence.settled(_LOOK_AHEAD if record.entry else 0)
+        if record.entry or presence.has_news:
+            presence.take(record)
+            yield from presence.settled(_LOOK_AHEAD if record.entry else 0)
+        else:
+            yield record
     yield from presence.settled(0)
 
 
@@ -51,6 +53,10 @@ class _Presence:
         self._doubted: dict[int, set[_Key]] = defaultdict(set)
         self._news: deque[_News] = deque()
         self._ends: dict[str, _News] = {}  # by UID: those among the news
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news)
 
     def take(self, record: Record) -> None:
         if not record.entry:

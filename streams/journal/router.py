@@ -9,7 +9,7 @@ from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mar
 from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
 from streams.journal.entries import named
-from streams.model.fields import Json, dig
+from streams.model.fields import Json, dig, frozen
 from streams.model.pod import bound_node, metadata_text
 from streams.model.policy import Policy
 from streams.model.pools import DEFAULT_POOL, pool_in
@@ -100,8 +100,7 @@ class Router:
             if not self._followers[node]:
                 del self._followers[node]
         if event_type != "DELETED" and (node := _node_of(item)):
-            # The copy drops the working buffer that orjson's result keeps.
-            self._followed[uid], self._followers[node][uid] = node, bytes(memoryview(orjson.dumps(item)))
+            self._followed[uid], self._followers[node][uid] = node, frozen(item)
 
     def _publish(self, event_type: str, item: Json) -> None:
         kind, homes = item["kind"], self._homes(item)

@@ -6,7 +6,7 @@ import orjson
 
 from streams.allocation.engine import Engine
 from streams.allocation.rows import load_rows
-from streams.model.fields import Json
+from streams.model.fields import Json, frozen
 from streams.model.policy import Policy
 
 
@@ -25,8 +25,8 @@ class Union:
         for key, row in rows.items():
             holders = self._holders.setdefault(key, {})
             holders.pop(partition, None)
-            if row:  # The copy drops the working buffer that orjson's result keeps.
-                holders[partition] = bytes(memoryview(orjson.dumps(row)))
+            if row:
+                holders[partition] = frozen(row)
             news[key] = row or (orjson.loads([*holders.values()][-1]) if holders else None)
             if not holders:
                 del self._holders[key]

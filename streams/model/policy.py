@@ -9,11 +9,11 @@ from pydantic.alias_generators import to_camel
 
 from streams.model.durations import read_duration
 from streams.model.fields import Invalid, shown
+from streams.model.quantity import LARGEST
 from streams.model.selectors import read_label_selector
 from streams.model.workloads import read_portion
 
-# The policy is written to the journal, so each value must survive that.
-_LARGEST = 2**63 - 1
+# The policy is written to the journal, so its numbers and durations are bounded to survive that.
 _LONGEST_DAYS = 1_000_000
 _LABEL_KEY = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
@@ -40,14 +40,14 @@ def _checked_selector(selector: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked_portion(value: object) -> object:
-    if value is not None and read_portion(value, "it")[0] > _LARGEST:
-        raise Invalid(f"it must be at most {_LARGEST}")
+    if value is not None and read_portion(value, "it")[0] > LARGEST:
+        raise Invalid(f"it must be at most {LARGEST}")
     return value
 
 
 LabelSelector = Annotated[dict[str, Any], AfterValidator(_checked_selector)]
-Count = Annotated[int, Field(ge=0, le=_LARGEST)]
-Limit = Annotated[int | None, Field(ge=0, le=_LARGEST)]
+Count = Annotated[int, Field(ge=0, le=LARGEST)]
+Limit = Annotated[int | None, Field(ge=0, le=LARGEST)]
 WorkloadLimit = Annotated[int | str | None, BeforeValidator(_checked_portion)]
 StrategyName = Literal["device-failed", "defragment", "realign"]
 Gate = Literal[
@@ -77,7 +77,7 @@ class Namespaces(_Section):
 
 
 class PriorityThreshold(_Section):
-    value: int | None = Field(default=None, ge=-_LARGEST, le=_LARGEST)
+    value: int | None = Field(default=None, ge=-LARGEST, le=LARGEST)
 
 
 class DeschedulerPolicy(_Section):
