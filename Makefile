@@ -38,7 +38,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.well_planned
 	$(BIN)/python -m benchmarks.match_first
 	$(BIN)/python -m benchmarks.page
-	tests/servers/fetch
+	tests/support/servers/fetch
 	$(BIN)/python -m benchmarks.binding
 	$(BIN)/python -m benchmarks.handover
 	$(BIN)/python -m benchmarks.pools
@@ -51,7 +51,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 servers:
-	tests/servers/fetch
+	tests/support/servers/fetch
 
 check-install:
 	PYTHON=$(PYTHON) tests/check-install

@@ -13,11 +13,11 @@ from time import monotonic
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Listed
 from connectors.kubernetes.watching import Resource, Watcher
-from tests.live.stack import Stack
-from tests.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
-from tests.servers.control_plane import PATHS, ControlPlane
-from tests.servers.kafka import Kafka
-from tests.servers.processes import BIN, Process
+from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
+from tests.support.servers.control_plane import PATHS, ControlPlane
+from tests.support.servers.kafka import Kafka
+from tests.support.servers.processes import BIN, Process
+from tests.support.stack import Stack
 
 ROUNDS = 5
 NODES, BURST = 500, 1500

@@ -13,7 +13,7 @@ from connectors.kafka.writing import open_writer
 from connectors.kubernetes.trimming import trimmed
 from streams.agents.clock import now_text
 from streams.journal.router import Router
-from tests.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
+from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
 from topostream.policy_file import load_policy
 
 ROLES = "--role=topology", "--role=allocation", "--role=descheduler"

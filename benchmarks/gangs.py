@@ -9,9 +9,9 @@ from statistics import median
 from streams.allocation.engine import Engine
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
-from tests.jobs import BLOCK, SPINE, away_from, gang, gathered, network, term
-from tests.objects import GPU, RDMA, SAME_PCIE, VF, device, node, pod, running
-from tests.scenario import Cluster, preempted
+from tests.support.jobs import BLOCK, SPINE, away_from, gang, gathered, network, term
+from tests.support.objects import GPU, RDMA, SAME_PCIE, VF, device, node, pod, running
+from tests.support.scenario import Cluster, preempted
 from topostream.cli import collect_seldom
 
 NODES, MEMBERS, ROUNDS = 5000, 512, 3

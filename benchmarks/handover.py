@@ -10,11 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.live.stack import Stack
-from tests.objects import GPU, pod, server
-from tests.servers.control_plane import PATHS, ControlPlane
-from tests.servers.kafka import Kafka
-from tests.servers.processes import eventually
+from tests.support.objects import GPU, pod, server
+from tests.support.servers.control_plane import PATHS, ControlPlane
+from tests.support.servers.kafka import Kafka
+from tests.support.servers.processes import eventually
+from tests.support.stack import Stack
 
 ROUNDS = 3
 

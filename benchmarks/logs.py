@@ -6,7 +6,22 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
-from tests.objects import CORE, EVEN, GPU, JOINT, MODEL, RATIO, RDMA, REQUIRED, SAME_PCIE, VF, device, node, owned, pod
+from tests.support.objects import (
+    CORE,
+    EVEN,
+    GPU,
+    JOINT,
+    MODEL,
+    RATIO,
+    RDMA,
+    REQUIRED,
+    SAME_PCIE,
+    VF,
+    device,
+    node,
+    owned,
+    pod,
+)
 
 OFFERED_PERCENT = 130
 MEAN_LIFE_SECONDS = 3600

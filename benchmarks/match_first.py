@@ -18,7 +18,7 @@ from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
-from tests import objects
+from tests.support import objects
 from topostream.cli import collect_seldom
 
 PODS_PER_NODE = 50

@@ -13,9 +13,9 @@ from prometheus_client import REGISTRY
 
 from benchmarks.feed import ROLES, feeding, mib, pending, servers
 from streams.binding.view import View
-from tests.live.stack import Stack
-from tests.objects import ALLOCATED
-from tests.servers.kafka import Kafka
+from tests.support.objects import ALLOCATED
+from tests.support.servers.kafka import Kafka
+from tests.support.stack import Stack
 
 POOLS, NODES_IN_A_POOL, WAVE, READINGS = 2, 200, 1000, 10
 

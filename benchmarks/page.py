@@ -7,7 +7,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks import logs, timing
-from tests.browser import chromium, opened, served
+from tests.support.browser import chromium, opened, served
 
 SIZES, ROUNDS = (50, 5000), 7
 PODS_FOR_EACH_NODE, LOAD = 6, 4  # so that the cluster fills, and a queue forms

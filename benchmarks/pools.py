@@ -8,8 +8,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from benchmarks.feed import ROLES, feeding, mib, pending, servers
-from tests.live.stack import Stack
-from tests.servers.kafka import Kafka
+from tests.support.servers.kafka import Kafka
+from tests.support.stack import Stack
 
 ROUNDS = 3
 

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from tests.servers.processes import ROOT
+from tests.support.servers.processes import ROOT
 
 
 class Run(NamedTuple):

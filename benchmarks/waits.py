@@ -9,7 +9,7 @@ from statistics import fmean, quantiles
 
 import topostream
 from benchmarks import logs
-from tests.objects import EVEN, GPU
+from tests.support.objects import EVEN, GPU
 from topostream.cli import collect_seldom
 
 SEEDS = range(1, 11)

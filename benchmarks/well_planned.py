@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import logs, timing
-from tests.objects import WELL_PLANNED
+from tests.support.objects import WELL_PLANNED
 
 ROUNDS = 5
 CHURN = {"nodes": 200, "pods": 6000, "load": 0.85, "vfs": 64}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import topostream
-from tests.scenario import transcript
+from tests.support.scenario import transcript
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 
 from tests.faults.rig import Rig
 from tests.faults.scenarios import SABOTAGED, SCENARIOS, one_of_three_brokers_killed
-from tests.servers.control_plane import ControlPlane
-from tests.servers.kafka import Kafka, ThreeBrokers
-from tests.servers.processes import ROOT
+from tests.support.servers.control_plane import ControlPlane
+from tests.support.servers.kafka import Kafka, ThreeBrokers
+from tests.support.servers.processes import ROOT
 
 FOLDER = ROOT / "build/faults"  # It keeps the logs.
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import count
 from random import Random
 
-from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod
-from tests.promises import granted_twice, node_of
-from tests.servers.control_plane import Refused
+from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod
+from tests.support.promises import granted_twice, node_of
+from tests.support.servers.control_plane import Refused
 
 POOLS = ({}, {"pool": "red"}, {"pool": "blue"})
 PER_SECOND, MOST_PODS = 10, 90  # They always fit, even if a node or two are taken.

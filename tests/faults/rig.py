@@ -9,11 +9,11 @@ from datetime import datetime
 
 from connectors.kafka.messages import STATE
 from tests.faults.load import POOLS, Load
-from tests.live.stack import Stack
-from tests.objects import device, node
-from tests.promises import DecisionChecker, granted_twice, ledger_faults, node_of
-from tests.servers.control_plane import PATHS
-from tests.servers.processes import eventually
+from tests.support.objects import device, node
+from tests.support.promises import DecisionChecker, granted_twice, ledger_faults, node_of
+from tests.support.servers.control_plane import PATHS
+from tests.support.servers.processes import eventually
+from tests.support.stack import Stack
 
 NODES_IN_A_POOL, PARTITIONS = 12, 4
 
@@ -24,7 +24,7 @@ class Rig:
         self.kafka, self.kube, self.kubeconfig = kafka, kube, kube.admin_kubeconfig
         self.stack, self.load = Stack(kafka, re.sub(r"\W+", "-", folder.name.lower()), folder), Load(kube)
         if sabotage:
-            self.stack.program = sys.executable, "-m", "tests.sabotage", sabotage
+            self.stack.program = sys.executable, "-m", "tests.support.sabotage", sabotage
         self.policy, self.workers = folder / "policy.yaml", []
         self.policy.write_text("poolLabel: pool\ndescheduler: {strategies: [defragment], interval: 5s}\n")
         self.patience, self.state_lost_at, self.remarks = 90, 0, []

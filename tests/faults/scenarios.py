@@ -8,11 +8,11 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from connectors.kafka.messages import TOPICS
 from connectors.kafka.topics import SETTINGS
-from tests.objects import pod, running
-from tests.promises import shares_taken
-from tests.servers.control_plane import PATHS
-from tests.servers.faulty_proxy import FaultyProxy
-from tests.servers.processes import eventually
+from tests.support.objects import pod, running
+from tests.support.promises import shares_taken
+from tests.support.servers.control_plane import PATHS
+from tests.support.servers.faulty_proxy import FaultyProxy
+from tests.support.servers.processes import eventually
 
 
 @contextmanager

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.stack import Stack
-from tests.servers.control_plane import PATHS, ControlPlane
-from tests.servers.faulty_proxy import FaultyProxy
-from tests.servers.kafka import Kafka
-from tests.servers.processes import BIN, ROOT, SERVERS, missing
+from tests.support.servers.control_plane import PATHS, ControlPlane
+from tests.support.servers.faulty_proxy import FaultyProxy
+from tests.support.servers.kafka import Kafka
+from tests.support.servers.processes import BIN, ROOT, SERVERS, missing
+from tests.support.stack import Stack
 
 _numbers = count()
 

@@ -20,9 +20,9 @@ from streams.allocation.causes import (
     VOLUME_ZONE,
 )
 from streams.model.volumes import SELECTED_NODE
-from tests.live.related_cases import LAB, NODES, affinity_case, spread_case, volume_case
-from tests.objects import REQUIRED, changed, container, json_lines, node, pod
-from tests.servers.control_plane import PATHS
+from tests.support.objects import REQUIRED, changed, container, json_lines, node, pod
+from tests.support.related_cases import LAB, NODES, affinity_case, spread_case, volume_case
+from tests.support.servers.control_plane import PATHS
 
 CASES = 300
 

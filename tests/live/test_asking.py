@@ -4,10 +4,10 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.browser import ask, chromium, fetch, opened
-from tests.live.cluster_state import bound
-from tests.objects import GPU, pod, running, server
-from tests.servers.processes import eventually
+from tests.support.browser import ask, chromium, fetch, opened
+from tests.support.cluster_state import bound
+from tests.support.objects import GPU, pod, running, server
+from tests.support.servers.processes import eventually
 
 
 def answer(stack, *arguments, status=0):

@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 import topostream
-from tests.browser import ask
-from tests.live.cluster_state import bound
-from tests.live.stack import Stack, environment
-from tests.objects import GPU, pod, server
-from tests.servers.kafka import Kafka
-from tests.servers.processes import BIN, LOOPBACK, ROOT, free_ports
+from tests.support.browser import ask
+from tests.support.cluster_state import bound
+from tests.support.objects import GPU, pod, server
+from tests.support.servers.kafka import Kafka
+from tests.support.servers.processes import BIN, LOOPBACK, ROOT, free_ports
+from tests.support.stack import Stack, environment
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.live.cluster_state import assert_no_device_granted_twice, bound, placement
-from tests.moves import blocked_by, in_the_way, replacement
-from tests.objects import GPU, budget, changed, pod, replica, server, workload_object
-from tests.servers.control_plane import PATHS
-from tests.servers.processes import eventually
+from tests.support.cluster_state import assert_no_device_granted_twice, bound, evicted, leaving, placement
+from tests.support.moves import blocked_by, in_the_way, replacement
+from tests.support.objects import GPU, budget, changed, pod, replica, server, workload_object
+from tests.support.servers.control_plane import PATHS
+from tests.support.servers.processes import eventually
 
 GUARDED = {"app": "guarded"}
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -35,14 +35,6 @@ def create(kube, *items):
 def allow(kube, evictions):
     status = {"observedGeneration": 1, "disruptionsAllowed": evictions, "currentHealthy": 1, "expectedPods": 1}
     kube.call("PATCH", f"{PATHS['PodDisruptionBudget']}/guard/status", {"status": status})
-
-
-def leaving(kube):
-    return {name for name, item in kube.pods().items() if item["metadata"].get("deletionTimestamp")}
-
-
-def evicted(kube, *names):
-    eventually(lambda: leaving(kube) == set(names), f"the eviction of {names}")
 
 
 def after_rounds(worker, count=3):

@@ -9,10 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.live.cluster_state import assert_no_device_granted_twice, bound, count_bound, placement, scheduled_condition
-from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod, running, server
-from tests.servers.control_plane import Refused
-from tests.servers.processes import LOOPBACK, eventually, make_certificate
+from tests.support.cluster_state import (
+    assert_no_device_granted_twice,
+    bound,
+    count_bound,
+    placement,
+    scheduled_condition,
+)
+from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod, running, server
+from tests.support.servers.control_plane import Refused
+from tests.support.servers.processes import LOOPBACK, eventually, make_certificate
 
 FULL = "too few free gpu devices"
 ROLES = "connectors", "topology", "allocation", "binder"

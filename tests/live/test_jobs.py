@@ -3,13 +3,20 @@
 import pytest
 
 from streams.model.volumes import SELECTED_NODE
-from tests.jobs import HOST, POD_GROUP, claim, fabric, gathered, mounting, pod_group, storage_class, volume
-from tests.live.cluster_state import allocation, assert_no_device_granted_twice, bound, count_bound, scheduled_condition
-from tests.live.test_descheduling import evicted, leaving
-from tests.objects import EVEN, GPU, PERCENT, RDMA, SAME_PCIE, budget, hint, node, pod
-from tests.scenario import placed, preempted
-from tests.servers.control_plane import PATHS
-from tests.servers.processes import eventually
+from tests.support.cluster_state import (
+    allocation,
+    assert_no_device_granted_twice,
+    bound,
+    count_bound,
+    evicted,
+    leaving,
+    scheduled_condition,
+)
+from tests.support.jobs import HOST, POD_GROUP, claim, fabric, gathered, mounting, pod_group, storage_class, volume
+from tests.support.objects import EVEN, GPU, PERCENT, RDMA, SAME_PCIE, budget, hint, node, pod
+from tests.support.scenario import placed, preempted
+from tests.support.servers.control_plane import PATHS
+from tests.support.servers.processes import eventually
 
 EIGHT_VFS = SAME_PCIE | hint(rdma={"vfSelector": {}, "allocateStrategy": "RequestsAsCount"})
 

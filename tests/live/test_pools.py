@@ -3,11 +3,11 @@
 import json
 
 from connectors.kafka.messages import TOPICS
-from tests.browser import ask
-from tests.live.cluster_state import bound
-from tests.objects import GPU, device, node, pod
-from tests.servers.control_plane import PATHS
-from tests.servers.processes import eventually
+from tests.support.browser import ask
+from tests.support.cluster_state import bound
+from tests.support.objects import GPU, device, node, pod
+from tests.support.servers.control_plane import PATHS
+from tests.support.servers.processes import eventually
 
 RED = {"pool": "red"}
 

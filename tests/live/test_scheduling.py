@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 from connectors.kafka.messages import TOPICS
-from tests.live.cluster_state import bound, placement, scheduled_condition
-from tests.live.stack import COMMAND, environment
-from tests.objects import (
+from tests.support.cluster_state import bound, placement, scheduled_condition
+from tests.support.command import COMMAND
+from tests.support.objects import (
     ALLOCATED,
     GPU,
     JOINT,
@@ -24,8 +24,9 @@ from tests.objects import (
     running,
     server,
 )
-from tests.servers.control_plane import DEVICE_CRD, PATHS
-from tests.servers.processes import ROOT, Process, eventually
+from tests.support.servers.control_plane import DEVICE_CRD, PATHS
+from tests.support.servers.processes import ROOT, Process, eventually
+from tests.support.stack import environment
 
 SECRET = "do-not-record-this"
 

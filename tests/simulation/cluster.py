@@ -6,10 +6,10 @@ from itertools import count
 
 from connectors.trouble import log
 from streams.model.instants import format_time
-from tests.jobs import gang_settings
-from tests.objects import GPU, PERCENT, RDMA, SAME_PCIE, device, node, owned, pod, running
-from tests.promises import granted_twice, is_alive, name_of, node_of, shares_of, shares_taken
 from tests.simulation.api import ApiServer, copied
+from tests.support.jobs import gang_settings
+from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, device, node, owned, pod, running
+from tests.support.promises import granted_twice, is_alive, name_of, node_of, shares_of, shares_taken
 
 POOL = "pool"
 

@@ -18,13 +18,13 @@ from streams.agents.binder import Binder
 from streams.agents.worker import Worker, WorkerSettings
 from streams.model.policy import Policy
 from streams.simulation.journal_replay import JournalReplay
-from tests.moves import settings
-from tests.promises import DecisionChecker, ledger_faults, name_of, needless_waits
 from tests.simulation.api import SHOWN
 from tests.simulation.cluster import POOL, Cluster
 from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for
 from tests.simulation.loop import PROCESS, Bell, Loop, Process
 from tests.simulation.weather import LATEST_LANDING, Weather
+from tests.support.moves import settings
+from tests.support.promises import DecisionChecker, ledger_faults, name_of, needless_waits
 
 ROLES = ("connectors", "topology", "allocation", "descheduler", "binder")
 STEPS = 40

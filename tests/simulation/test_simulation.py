@@ -1,0 +1,31 @@
+"""A quick batch of the simulation, and the proof that it can fail. `make simulate` runs many more seeds."""
+
+import pytest
+
+from connectors.kafka.messages import DECISIONS
+from tests.simulation.world import simulate
+from tests.support.sabotage import SABOTAGE
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_promises_hold(seed):
+    assert simulate(seed).counts["starts"] >= 2
+
+
+def test_a_seed_gives_the_same_run_each_time():
+    first, second = (simulate(3).kafka.logs[DECISIONS, 0].since(0) for _ in range(2))
+
+    assert first == second != []
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "complaint"),
+    [("fence", "which is taken"), ("checkpoint", "ledger"), ("resync", "and the cluster as None")],
+)
+def test_it_fails_without(safeguard, complaint):
+    def run_until_it_fails():
+        for seed in range(40):
+            simulate(seed)
+
+    with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=rf"^seed \d+, .*{complaint}"):
+        run_until_it_fails()

@@ -1,0 +1,95 @@
+"""The binder's last check, and its stamps."""
+
+import json
+
+import pytest
+
+from streams.binding.orders import read_order
+from streams.binding.stamp import is_superseded, stamped
+from streams.binding.view import View
+from streams.model.allocation import read_holdings
+from tests.support.objects import ALLOCATED, GPU, PERCENT, RATIO, RDMA, changed, device, node, pod, running
+
+
+def gpu(minor, share=100):
+    return {"gpu": [{"minor": minor, "resources": {RATIO: str(share)}}]}
+
+
+VF = {"rdma": [{"minor": 0, "resources": {RDMA: "1"}, "extension": {"vfs": [{"busID": "0000:00:00.1"}]}}]}
+
+
+def view_of(*items):
+    view = View()
+    for item in (node(room={"cpu": 4}), device("a", "ggGn"), *items):
+        view.apply(item, deleted=False)
+    return view
+
+
+def claim(view, name, devices, on="a"):
+    return view.claim(f"uid-{name}", on, read_holdings(devices))
+
+
+@pytest.mark.parametrize(
+    ("asked", "devices", "others", "objection"),
+    [
+        ({PERCENT: 50}, gpu(0, 50), [running("old", gpus=[0], share=50)], None),
+        ({PERCENT: 51}, gpu(0, 51), [running("old", gpus=[0], share=50)], "gpu 0 is taken"),
+        ({GPU: 1}, gpu(0), [changed(running("old", gpus=[0]), "status.phase", "Failed")], None),
+        ({GPU: 1}, gpu(2), [], "gpu 2 is missing or unhealthy"),
+        ({GPU: 1}, gpu(7), [], "gpu 7 is missing or unhealthy"),
+        ({GPU: 1}, gpu(0), [pod("vague", {GPU: 1}, nodeName="a")], "gpu fenced"),
+        ({GPU: 1}, {}, [], "the node has a Device object, and the grant names no device"),
+        ({RDMA: 1}, VF, [pod("old", {RDMA: 1}, {ALLOCATED: json.dumps(VF)}, nodeName="a")], "a VF of rdma 0 is taken"),
+        ({"cpu": 3}, {}, [pod("old", {"cpu": 2}, nodeName="a")], "insufficient cpu"),
+    ],
+)
+def test_a_grant_is_checked_against_the_api_servers_pods(asked, devices, others, objection):
+    assert claim(view_of(pod("x", asked), *others), "x", devices) == objection
+
+
+def test_a_bind_to_a_node_that_does_not_exist_is_refused():
+    assert claim(view_of(pod("x")), "x", {}, on="b") == "the node does not exist"
+
+
+def test_a_bind_in_flight_counts_until_it_is_released_or_its_pod_ends():
+    view = view_of(pod("x", {GPU: 1}), pod("y", {GPU: 1}), pod("z", {GPU: 1}))
+    assert claim(view, "x", gpu(0)) is None
+
+    view.apply(pod("x", {GPU: 1}, labels={"changed": "yes"}), deleted=False)
+    assert claim(view, "y", gpu(0)) == "gpu 0 is taken"
+    view.release("uid-x")
+    assert claim(view, "y", gpu(0)) is None
+
+    view.apply(running("y", gpus=[0]), deleted=False)
+    view.release("uid-y")
+    assert claim(view, "z", gpu(0)) == "gpu 0 is taken"
+    view.apply(running("y"), deleted=True)
+    assert claim(view, "z", gpu(0)) is None
+
+
+def order(number=9, time="2026-01-01T00:00:05Z", **more):
+    fields = {"id": f"default/{number}", "type": "reserve", "time": time, "pool": "default", "pod": "default/x"}
+    return read_order(json.dumps(fields | {"uid": "uid-x", "node": "a", "added-later": 1} | more).encode())
+
+
+@pytest.mark.parametrize(
+    ("found", "superseded"),
+    [
+        (order(), True),
+        (order(10), True),
+        (order(8), False),
+        (order(1, "2026-01-01T00:00:05.001Z"), True),
+        (order(500, "2025-01-01T00:00:00Z"), False),
+    ],
+)
+def test_no_binder_acts_on_a_decision_that_is_not_newer_than_the_pods_stamp(found, superseded):
+    assert is_superseded(order().decision, stamped("It failed.", found.decision)) == superseded
+
+
+def test_another_schedulers_message_supersedes_nothing():
+    assert not is_superseded(order().decision, "0/3 nodes are available (topostream decision default/99 at noon)")
+
+
+def test_an_old_allocation_is_emptied_when_the_grant_has_no_devices():
+    assert order().annotations(pod("x")) == {}
+    assert order().annotations(pod("x", None, {ALLOCATED: json.dumps(gpu(0))})) == {ALLOCATED: "{}"}

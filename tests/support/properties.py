@@ -1,0 +1,74 @@
+"""Ways to run a seeded log, for the property tests."""
+
+import json
+from random import Random
+
+import pytest
+
+from streams.allocation.engine import Engine
+from streams.allocation.rows import take_changed_rows
+from streams.model.policy import Policy
+from streams.model.quantity import amount
+from streams.simulation.replay import Replay
+from tests.support.objects import CORE, MEMORY, RATIO, RDMA
+from tests.support.scenario import record
+
+PACKINGS = "fragmentation", "binpack", "spread"
+CAPACITY = {CORE: 100, RATIO: 100, MEMORY: 80 * 2**30, RDMA: 100}
+
+
+def policy_for(seed):
+    return Policy(packing=PACKINGS[seed % 3])
+
+
+def run(instants, policy):
+    replay = Replay(policy, pytest.fail)
+    for instant in replay.run([[record(each) for events in instants for each in events]]):
+        yield replay.engine, instant
+
+
+def decisions_of(instants, policy):
+    return [decision for _, instant in run(instants, policy) for decision in instant.decisions]
+
+
+class Restarting:
+    """An engine that is stopped after each event and each step of a tick, and restored from its saved rows."""
+
+    def __init__(self, policy):
+        self._engine, self._saved, self._rng = Engine(policy), {}, Random(0)
+
+    def __getattr__(self, name):
+        return getattr(self._engine, name)
+
+    def apply(self, event):
+        self._engine.apply(event)
+        self._restart()
+
+    def tick(self, now):
+        decisions = self._engine.tick(now, limit=1)
+        self._restart()
+        return decisions
+
+    def _restart(self):
+        self._saved |= {key: json.dumps(row) for key, row in take_changed_rows(self.state).items()}
+        keys = self._rng.sample(list(self._saved), len(self._saved))
+        self._engine = Engine(self.policy, {key: row for key in keys if (row := json.loads(self._saved[key]))})
+
+
+def decisions_with_restarts(instants, policy):
+    replay = Replay(policy, pytest.fail)
+    replay.engine = Restarting(policy)
+    return [
+        each
+        for instant in replay.run([[record(each) for events in instants for each in events]])
+        for each in instant.decisions
+    ]
+
+
+def claims(decision):
+    for kind, entries in (decision.devices or {}).items():
+        for entry in entries:
+            for resource, quantity in entry["resources"].items():
+                yield (decision.node, kind, entry["minor"], resource), amount(resource, quantity)
+            for vf in entry.get("extension", {}).get("vfs", []):
+                yield (decision.node, vf["busID"]), 1

@@ -1,0 +1,87 @@
+"""Runs a scenario one instant at a time, and gives its decisions as lines that read like a transcript."""
+
+from connectors.kubernetes.trimming import trimmed
+from connectors.logs.records import Record
+from streams.model.policy import Policy
+from streams.simulation.replay import Replay
+from tests.support.objects import event
+
+
+def transcript(decision):
+    name = decision.pod.removeprefix("default/")
+    if decision.type == "unschedulable":
+        return f"{name} waits: {', '.join(decision.rejections)}"
+    if decision.type == "unreserve":
+        return f"{name} leaves {decision.node}: {decision.reason}"
+    if decision.reason == "preempt":
+        return f"{name} is preempted on {decision.node} for {decision.for_pod.removeprefix('default/')}"
+    if decision.type == "evict":
+        gain = "" if decision.for_pod == decision.pod else f" for {decision.for_pod.removeprefix('default/')}"
+        verb = "would move" if decision.dry_run else "moves"
+        return f"{name} {verb} from {decision.node} to {decision.to}: {decision.reason}{gain}"
+    devices = sorted((decision.devices or {}).items(), key=lambda item: item[0] != "gpu")
+    held = "".join(f" {kind} {','.join(str(entry['minor']) for entry in entries)}" for kind, entries in devices)
+    return f"{name} -> {decision.node}{held}" + (f" ({decision.alignment})" if decision.alignment else "")
+
+
+def record(watch_event):
+    item = trimmed(watch_event["object"]) if "object" in watch_event else {}
+    return Record("scenario", 1, watch_event["type"], watch_event.get("time"), item)
+
+
+class Cluster:
+    def __init__(self, *items, **policy):
+        self.problems = []
+        self.decisions = []
+        self.overlaps = []
+        self.replay = Replay(Policy(**policy), self.problems.append)
+        self.engine = self.replay.engine
+        self._second = 0
+        self.opening = self.add(*items)
+
+    def add(self, *items):
+        return self.instant(*(("ADDED", item) for item in items))
+
+    def modify(self, *items):
+        return self.instant(*(("MODIFIED", item) for item in items))
+
+    def delete(self, *items):
+        return self.instant(*(("DELETED", item) for item in items))
+
+    def instant(self, *changes):
+        self._second += 1
+        return self._run([record(event(item, event_type, self._second)) for event_type, item in changes])
+
+    def wait(self, seconds):
+        """Timers fire on the way."""
+        ticks = self._second, self._second + seconds
+        self._second += seconds
+        return self._run([record(event(None, "TICK", second)) for second in ticks])
+
+    def _run(self, records):
+        made = []
+        for instant in self.replay.run([records]):
+            made += instant.decisions
+            self.now = instant.time
+            self.overlaps += instant.overlaps
+        self.decisions += made
+        return [transcript(decision) for decision in made]
+
+    @property
+    def last(self):
+        return self.decisions[-1]
+
+
+def outcome(item, *cluster, **policy):
+    """The one decision about a pod that is added to a cluster, less the pod's name."""
+    (line,) = Cluster(*cluster, **policy).add(item)
+    return line.partition(" ")[2]
+
+
+def placed(lines):
+    """The node of each pod that these lines of a transcript reserve."""
+    return {line.split()[0]: line.split()[2] for line in lines if " -> " in line}
+
+
+def preempted(lines):
+    return [line.split()[0] for line in lines if " is preempted " in line]

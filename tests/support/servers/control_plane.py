@@ -1,0 +1,181 @@
+"""A real etcd and API server. There is no kubelet or controller, so pods are deleted with no grace."""
+
+import http.client
+import json
+import secrets
+import ssl
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from tests.support.servers.processes import BIN, LOOPBACK, ROOT, Process, eventually, free_ports, make_certificate
+
+DEVICE_CRD = ROOT / "config/crds/device.yaml"
+PATHS = {
+    "Node": "/api/v1/nodes",
+    "Device": "/apis/scheduling.koordinator.sh/v1alpha1/devices",
+    "Pod": "/api/v1/namespaces/default/pods",
+    "ReplicaSet": "/apis/apps/v1/namespaces/default/replicasets",
+    "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
+    "PodGroup": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/podgroups",
+    "ClusterNetworkTopology": "/apis/scheduling.koordinator.sh/v1alpha1/clusternetworktopologies",
+    "PersistentVolumeClaim": "/api/v1/namespaces/default/persistentvolumeclaims",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
+}
+
+
+class Refused(Exception):
+    def __init__(self, status, text):
+        super().__init__(status, text)
+        self.status = status
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.folder = folder
+        self.port, self._etcd_port, self._peer_port = free_ports(3)
+        self.certificate, self._key = make_certificate(folder, "apiserver")
+        self.tls = ssl.create_default_context(cafile=self.certificate)
+        self._token = secrets.token_hex(16)
+        (folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        self.admin_kubeconfig = self.kubeconfig("admin", {"token": self._token})
+        self._connections = threading.local()
+        self._etcd = self._api_server = None
+
+    def __enter__(self):
+        etcd, peer = (f"http://{LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
+        flags = dict.fromkeys(("listen-client-urls", "advertise-client-urls"), etcd)
+        flags |= dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), peer)
+        flags |= {"initial-cluster": f"default={peer}", "data-dir": self.folder / "etcd", "unsafe-no-fsync": "true"}
+        self._etcd = self._start("etcd", flags)
+        try:
+            self.start_api_server()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for process in filter(None, (self._api_server, self._etcd)):
+            process.kill()
+
+    def start_api_server(self):
+        flags = {
+            "etcd-servers": f"http://{LOOPBACK}:{self._etcd_port}",
+            "bind-address": LOOPBACK,
+            "advertise-address": LOOPBACK,
+            "secure-port": self.port,
+            "endpoint-reconciler-type": "none",
+            "tls-cert-file": self.certificate,
+            "tls-private-key-file": self._key,
+            "token-auth-file": self.folder / "tokens.csv",
+            "authorization-mode": "RBAC",
+            "service-cluster-ip-range": "10.96.0.0/24",
+            "service-account-issuer": "topostream-tests",
+            "service-account-key-file": self._key,
+            "service-account-signing-key-file": self._key,
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+        }
+        self._api_server = self._start("kube-apiserver", flags)
+        self._api_server.until(
+            lambda: self.answers("/readyz") and self.answers("/api/v1/namespaces/default"), "it is ready"
+        )
+
+    def stop_api_server(self):
+        self._api_server.kill()
+
+    def kubeconfig(self, name, user):
+        cluster = {"server": f"https://{LOOPBACK}:{self.port}", "certificate-authority": str(self.certificate)}
+        content = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        }
+        path = self.folder / f"{name}.kubeconfig"
+        path.write_text(json.dumps(content))
+        return path
+
+    def token_of(self, account, namespace="topostream"):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return self.call("POST", path, {"spec": {}})["status"]["token"]
+
+    def kubectl(self, *arguments):
+        command = [
+            BIN / "kubectl",
+            "--kubeconfig",
+            self.admin_kubeconfig,
+            "--cache-dir",
+            self.folder / "cache",
+            *arguments,
+        ]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def define_kinds(self):
+        self.kubectl("apply", "-f", DEVICE_CRD.parent)
+        eventually(lambda: all(map(self.answers, PATHS.values())), "the CRDs")
+
+    @contextmanager
+    def running(self, program, *flags):
+        """Another of Kubernetes' programs, with no port of its own."""
+        command = [BIN / program, "--secure-port=0", "--leader-elect=false", "--kubeconfig", self.admin_kubeconfig]
+        process = Process(
+            [*command, "--kube-api-qps=1000", "--kube-api-burst=1000", *flags], self.folder / f"{program}.log"
+        )
+        try:
+            yield process
+        finally:
+            process.kill()
+
+    def call(self, method, path, body=None):
+        patch = "application/merge-patch+json"
+        headers = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": patch if method == "PATCH" else "application/json",
+        }
+        if not getattr(self._connections, "open", None):
+            self._connections.open = http.client.HTTPSConnection(LOOPBACK, self.port, context=self.tls, timeout=60)
+        try:
+            self._connections.open.request(method, path, body and json.dumps(body), headers)
+            reply = self._connections.open.getresponse()
+            text = reply.read().decode()
+        except (OSError, http.client.HTTPException):
+            self._connections.open = None
+            raise
+        if reply.status >= 300:
+            raise Refused(reply.status, text)
+        return json.loads(text) if text.startswith("{") else text
+
+    def answers(self, path):
+        with suppress(OSError, http.client.HTTPException, Refused):
+            return bool(self.call("GET", path))
+        return False
+
+    def create(self, *items):
+        """The server gives each its own UID."""
+
+        def post(item):
+            path = PATHS[item["kind"]].replace("/default/", f"/{item['metadata'].get('namespace')}/")
+            return self.call("POST", path, item | {"metadata": item["metadata"] | {"uid": None}})
+
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(post, items))
+
+    def delete(self, kind, name=""):
+        self.call("DELETE", f"{PATHS[kind]}/{name}".rstrip("/") + "?gracePeriodSeconds=0")
+
+    def pods(self):
+        return self.objects("Pod")
+
+    def objects(self, kind):
+        return {item["metadata"]["name"]: item for item in self.call("GET", PATHS[kind])["items"]}
+
+    def _start(self, program, flags):
+        arguments = [f"--{name}={value}" for name, value in flags.items()]
+        return Process([BIN / program, *arguments], self.folder / f"{program}.log")

@@ -1,0 +1,182 @@
+"""The page and the reports, in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import topostream
+from tests.support import morning
+from tests.support.browser import chromium, opened, served
+from tests.support.command import EXAMPLES
+from tests.support.command import topostream as command
+from tests.support.logs import stamp
+from tests.support.objects import json_lines, running, server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    (log := tmp_path_factory.mktemp("page") / "morning.jsonl").write_text(morning.LOG)
+    with served(log.parent, log) as address:
+        yield address
+
+
+@pytest.fixture
+def page(browser, url):
+    with opened(browser, url) as tab:
+        settle(tab)
+        yield tab
+
+
+def settle(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+
+
+def focused(page):
+    return page.locator(":focus")
+
+
+def tab_to(page, text):
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if focused(page).count() and text in (focused(page).get_attribute("id"), focused(page).inner_text()):
+            return
+    pytest.fail(f"Tab does not reach {text}")
+
+
+def test_the_map_says_in_words_and_signs_what_it_says_in_colour(page):
+    group = page.get_by_role("article", name="a", exact=True).get_by_role("group", name="PCIe group pci-1-0")
+
+    assert [each.get_attribute("aria-label") for each in group.get_by_role("img").all()] == [
+        f"{device}: ml/big (100%)" for device in ("GPU 2", "GPU 3", "NIC 2", "NIC 3")
+    ]
+    expect(group.get_by_role("img").first).to_contain_text("A")
+    expect(page.locator(".node .holders li")).to_have_text(re.compile("^Aml/big4 GPUs, pcie"))
+    expect(page.get_by_role("img", name="GPU 1, failed: free")).to_contain_text("✕")
+    expect(page.locator("#figures")).to_contain_text("1 waiting")
+
+
+def test_from_a_waiting_pod_to_its_nearest_miss_by_keyboard(page):
+    tab_to(page, "ml/huge")
+    page.keyboard.press("Enter")
+    expect(page.locator("#explanation")).to_contain_text("a has 4 GPUs in all, of the 8 needed")
+    expect(page.locator("#explanation")).to_contain_text("Add a node for 8 GPUs")
+
+    page.keyboard.press("Escape")
+    expect(focused(page)).to_have_text("ml/huge")
+
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#panel li").first).to_contain_text("unschedulable")
+    expect(focused(page)).to_have_attribute("aria-selected", "true")
+
+
+def test_search(page):
+    page.keyboard.press("/")
+    page.keyboard.type("rack=r7")
+    expect(page.locator(".node h3")).to_have_text(["b"])
+
+    page.fill("#search", "ml/big")
+    expect(page.locator(".node h3")).to_have_text(["a"])
+    expect(page.locator("#panel")).to_have_text("No pod is waiting.")
+
+    page.locator(".node").get_by_role("button", name="ml/big").click()
+    expect(page.locator("#explanation")).to_contain_text("No other node could take it.")
+
+
+def test_the_slider_goes_back_in_time_and_the_address_keeps_the_view(page):
+    tab_to(page, "slider")
+    page.keyboard.press("Home")
+    expect(page.locator(".node .holders button")).to_have_text(["shop/web"])
+
+    page.keyboard.press("PageUp")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#clock")).to_have_value(stamp(101))
+    page.locator("#panel").get_by_role("button", name="ml/big").click()
+    page.reload()
+
+    expect(page.locator("#explanation")).to_contain_text("End shop/web, or wait until it ends")
+    expect(page.locator("#slider")).to_have_value("101")
+
+
+def test_the_deschedulers_plan(page):
+    page.fill("#clock", stamp(199))
+    page.keyboard.press("Enter")
+    page.click("#tab-plan")
+
+    expect(page.locator("#panel")).to_contain_text("shop/web from a to b")
+    expect(page.locator("#panel")).to_contain_text("Then ml/big starts on a")
+
+
+def test_a_time_that_cannot_be_read_is_said_and_can_be_corrected(page):
+    page.fill("#clock", "noon")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("noon")
+
+    page.fill("#clock", stamp(0))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
+
+
+def test_nothing_overflows_a_phone(browser, url):
+    with opened(browser, url, viewport={"width": 380, "height": 700}, color_scheme="dark") as page:
+        settle(page)
+
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_large_cluster_is_drawn_a_page_at_a_time(browser, write, tmp_path):
+    servers = [each for number in range(400) for each in server(f"n{number:03}", "gn")]
+    log = write(json_lines(*servers, running("x", "n399", gpus=[0]), running("y", "n399", gpus=[0])))
+    with served(tmp_path, log) as url, opened(browser, url) as page:
+        expect(page.locator(".node")).to_have_count(36)
+        expect(page.locator("canvas")).to_have_attribute("aria-label", re.compile("^400 nodes.* 1 in trouble"))
+        expect(page.locator("#slider")).to_be_hidden()
+
+        page.get_by_role("button", name="Next nodes").press("Enter")
+        expect(page.locator(".node h3").first).to_have_text("n036")
+        expect(focused(page)).to_have_text("Next")
+
+        page.locator("canvas").click(position={"x": 3, "y": 7})
+        expect(focused(page)).to_have_attribute("aria-label", "n000")
+
+        page.get_by_label("In trouble", exact=True).check()
+        expect(page.locator(".node .finding")).to_have_text(re.compile("Granted twice: GPU 0 is granted to default/x"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "lines"),
+    [
+        (["replay"], "Placed", 1),
+        (["audit"], "Devices granted twice", 1),
+        (["compare", "--policy=default", "--policy=spread"], "Waits by pod size", 2),
+    ],
+)
+def test_a_report_is_one_file_with_plots_and_the_map(browser, tmp_path, arguments, text, lines):
+    report = tmp_path / "report.html"
+    assert command(*arguments, EXAMPLES / "day.jsonl", "--report", report).returncode == 0
+
+    assert list(tmp_path.iterdir()) == [report]
+    with opened(browser, report.as_uri()) as page:
+        expect(page.locator("body")).to_contain_text(text)
+        expect(page.locator("figure > svg").first.locator("path.series")).to_have_count(lines)
+        first = page.locator(".node h3").first.inner_text()
+        page.fill("#search", first)
+        expect(page.locator(".node h3")).to_have_text([first])
+
+
+def test_a_report_has_a_map_for_each_policy(browser, write, tmp_path):
+    log = write(json_lines(*server("a"), *server("b"), running("x", "a", gpus=[0]), running("y", "b", gpus=[0])))
+    topostream.compare(log, {"ours": topostream.Policy()}, afresh=True, report=tmp_path / "report.html")
+
+    with opened(browser, (tmp_path / "report.html").as_uri()) as page:
+        page.get_by_label("Wholly free").check()
+        expect(page.locator(".node")).to_have_count(0)
+        page.select_option("#which", index=1)
+        expect(page.locator(".node h3")).to_have_text(["b"])
