@@ -138,8 +138,8 @@ def refuse(pipeline, name, plan=None):
 class Partitions:
     """A router before one pipeline for each partition."""
 
-    def __init__(self, *items, count=2):
-        self.pipelines = [Pipeline(synced=False, pool_label="pool") for _ in range(count)]
+    def __init__(self, *items, count=2, **policy):
+        self.pipelines = [Pipeline(synced=False, **{"pool_label": "pool"} | policy) for _ in range(count)]
         self.objects, self._terms = {}, 0
         self.relist(*items)
 

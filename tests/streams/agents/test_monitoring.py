@@ -7,10 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from connectors.kafka.messages import DEAD_LETTERS, Outgoing
-from streams.agents.metrics import ACTIVE, Metrics, standing_of
-from tests.support.objects import server
-from tests.support.scenario import Cluster
+from tests.support.metrics import every_metric
 from tests.support.servers.processes import ROOT, program
 
 ALERTS = ROOT / "config/alerts.yaml"
@@ -56,13 +53,8 @@ CASES = {
 @pytest.fixture(scope="module")
 def exported():
     """The labels of each sample, by its name."""
-    metrics, badly_planned = Metrics(), {"node.koordinator.sh/secondary-device-well-planned": "false"}
-    metrics.status.engines[0] = standing_of(Cluster(*server(labels=badly_planned)).engine)
-    metrics.status.set_role("binder", ACTIVE)
-    metrics.status.lags["binder"] = lambda: {"decisions": 0}
-    metrics.note_dead_letters([Outgoing(DEAD_LETTERS, None, b'{"topic": "pods", "offset": 0, "cause": ""}')])
     found = {}
-    for sample in (sample for metric in metrics.registry.collect() for sample in metric.samples):
+    for sample in (sample for metric in every_metric() for sample in metric.samples):
         found.setdefault(sample.name, []).append(sample.labels | {"job": ""})
     return found
 
