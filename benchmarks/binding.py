@@ -12,7 +12,8 @@ from time import monotonic
 
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Listed
-from connectors.kubernetes.watching import Resource, Watcher
+from connectors.kubernetes.kinds import KIND_NAMED
+from connectors.kubernetes.watching import Watcher
 from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
 from tests.support.servers.control_plane import PATHS, ControlPlane
 from tests.support.servers.kafka import Kafka
@@ -64,7 +65,7 @@ def kube_scheduler(kube):
 
 
 async def note_binds(api, bound):
-    async with aclosing(Watcher(api, Resource("Pod", "", "v1", "pods"), trim=lambda item: item).updates()) as updates:
+    async with aclosing(Watcher(api, KIND_NAMED["Pod"], trim=lambda item: item).updates()) as updates:
         async for update in updates:
             for _, item in () if isinstance(update, Listed) else update:
                 if item["spec"].get("nodeName"):

@@ -10,7 +10,7 @@ from connectors.kafka.reading import open_reader
 from connectors.kafka.security import Security
 from connectors.kafka.topics import ensure_topics
 from connectors.kafka.writing import open_writer
-from connectors.kubernetes.trimming import trimmed
+from connectors.kubernetes.kinds import trimmed
 from streams.agents.clock import now_text
 from streams.journal.router import Router
 from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod

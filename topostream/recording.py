@@ -13,7 +13,8 @@ from connectors.kafka.topics import require_topic
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Change, Known
-from connectors.kubernetes.watching import ESSENTIAL, FURTHER, RESOURCES, Watcher
+from connectors.kubernetes.kinds import WATCHED
+from connectors.kubernetes.watching import Watcher
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
@@ -108,13 +109,11 @@ async def read_state(broker: Broker) -> Engine:
 async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:
     """Until cancelled, or for so long. Each event is on disk as soon as it is seen."""
     async with open_api(kubeconfig) as api:
-        await rights.require(api, rights.to_watch(ESSENTIAL))
-        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(FURTHER))}
+        await rights.require(api, rights.to_watch(kind for kind in WATCHED if kind.per_pool))
+        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(WATCHED))}
         if closed:
             log.warning("we may not watch %s, so the log will lack them", ", ".join(sorted(closed)))
-        streams = [
-            (Watcher(api, resource).updates(), Known()) for resource in RESOURCES if resource.plural not in closed
-        ]
+        streams = [(Watcher(api, kind).updates(), Known()) for kind in WATCHED if kind.plural not in closed]
         # The first lists are one instant, so that no pod is replayed on a part of the cluster.
         present = [change for updates, known in streams for change in known.changes(await anext(updates))]
         with open_lines(out, as_it_goes=True) as write, suppress(TimeoutError):

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from connectors.kubernetes.kinds import WATCHED
 from connectors.logs.problems import MAX_DEPTH, Problem, is_deeper
 from connectors.logs.records import WITH_OBJECT, Record, as_record
 
@@ -14,14 +15,11 @@ TOPICS = (
     *(DECISIONS, PODS, NODES, DEVICES, CLUSTER, TOPOLOGY, PROPOSALS, OUTCOMES),
     *(JOURNAL, STATE, DESCHEDULER_VIEW, DEAD_LETTERS),
 )
-_SMALL_KINDS = (
-    *("PodDisruptionBudget", "ReplicaSet", "StatefulSet", "Job", "Namespace"),
-    *("PodGroup", "ClusterNetworkTopology", "Reservation"),
-    *("PersistentVolumeClaim", "PersistentVolume", "StorageClass"),
-)
-TOPIC_OF_KIND = {"Pod": PODS, "Node": NODES, "Device": DEVICES} | dict.fromkeys(_SMALL_KINDS, CLUSTER)
+TOPIC_OF_KIND = {kind.name: kind.plural if kind.per_pool else CLUSTER for kind in WATCHED}
 
-POOLED_KINDS = ("Node", "Device", "Pod")  # Every partition has all objects of the other kinds.
+POOLED_KINDS = tuple(
+    kind.name for kind in WATCHED if kind.per_pool
+)  # Every partition has all objects of the other kinds.
 
 _MARK_PREFIX = "/synced/"  # No UID or name has a slash.
 _INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.

@@ -4,7 +4,8 @@ import os
 from urllib.parse import quote
 
 from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.trimming import Json, trimmed
+from connectors.kubernetes.kinds import trimmed
+from connectors.kubernetes.trimming import Json
 
 _LONGEST_EVENT_MESSAGE = 1024
 

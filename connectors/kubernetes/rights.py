@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.watching import Resource
+from connectors.kubernetes.kinds import Kind
 from connectors.trouble import Backoff, Misconfigured
 
 
@@ -34,8 +34,8 @@ TO_BIND = [
 ]
 
 
-def to_watch(resources: Iterable[Resource]) -> list[Right]:
-    return [Right(verb, each.plural, each.group) for each in resources for verb in ("list", "watch")]
+def to_watch(kinds: Iterable[Kind]) -> list[Right]:
+    return [Right(verb, each.plural, each.group) for each in kinds for verb in ("list", "watch")]
 
 
 def to_lead(namespace: str) -> list[Right]:

@@ -1,28 +1,15 @@
-"""Cuts an object down to the fields that bear on scheduling.
+"""Functions that cut an object down to the fields that bear on scheduling. kinds.py gives each kind one of them.
 
-It is an allow-list, so env values, commands and `last-applied-configuration` go no further than here.
-Malformed parts are passed on, emptied, for the model to report.
+Only listed fields are kept, so env values, commands and `last-applied-configuration` go no further than here.
+A part of the wrong type is emptied and passed on, so that the model can report it.
 """
 
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 Json = dict[str, Any]
-_Trim = Callable[[Any], Any]
+Trim = Callable[[Any], Any]
 
-_API_GROUPS = {
-    "Device": "scheduling.koordinator.sh",
-    "PriorityClass": "scheduling.k8s.io",
-    "PodDisruptionBudget": "policy",
-    "ReplicaSet": "apps",
-    "StatefulSet": "apps",
-    "Job": "batch",
-    "PodGroup": "scheduling.sigs.k8s.io",
-    "ClusterNetworkTopology": "scheduling.koordinator.sh",
-    "Reservation": "scheduling.koordinator.sh",
-    "StorageClass": "storage.k8s.io",
-}
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
 _OTHER_ANNOTATIONS = frozenset(
     (
@@ -40,7 +27,8 @@ def _emptied(value: Any) -> Any:
     return type(value)() if isinstance(value, dict | list) else value
 
 
-def _fields(*whole: str, **nested: _Trim) -> _Trim:
+def keep(*whole: str, **nested: Trim) -> Trim:
+    """Keeps the fields in `whole` as they are, and trims each field in `nested` with its function."""
     kept = frozenset((*whole, *nested))
 
     def trim(value: Any) -> Any:
@@ -57,7 +45,7 @@ def _fields(*whole: str, **nested: _Trim) -> _Trim:
     return trim
 
 
-def _each(trim: _Trim) -> _Trim:
+def keep_in_each(trim: Trim) -> Trim:
     return lambda value: [trim(item) for item in value] if isinstance(value, list) else _emptied(value)
 
 
@@ -71,7 +59,7 @@ def _annotations(value: Any) -> Any:
     }
 
 
-def _readiness(conditions: Any) -> Any:
+def keep_readiness(conditions: Any) -> Any:
     """Other conditions change often, and change no decision."""
     if not isinstance(conditions, list):
         return _emptied(conditions)
@@ -86,10 +74,10 @@ def _pod_conditions(conditions: Any) -> Any:
     kept = [
         {"type": "DisruptionTarget", "reason": each.get("reason")} for each in marks if each.get("status") == "True"
     ]
-    return _readiness(conditions) + kept if kept else _readiness(conditions)
+    return keep_readiness(conditions) + kept if kept else keep_readiness(conditions)
 
 
-_METADATA = _fields(
+_METADATA = keep(
     "name",
     "namespace",
     "uid",
@@ -100,12 +88,12 @@ _METADATA = _fields(
     "ownerReferences",
     annotations=_annotations,
 )
-_CONTAINERS = _each(_fields("name", "resources", "ports", "restartPolicy"))
-_CONTAINER_STATUSES = _each(_fields("name", resources=_fields("requests")))
-_STORAGE_TERMS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
-_CLAIM_SPEC = _fields(*_STORAGE_TERMS, "resources", "selector", "volumeName")
-_EPHEMERAL = _fields(volumeClaimTemplate=_fields(spec=_CLAIM_SPEC))
-_POD_SPEC = _fields(
+_CONTAINERS = keep_in_each(keep("name", "resources", "ports", "restartPolicy"))
+_CONTAINER_STATUSES = keep_in_each(keep("name", resources=keep("requests")))
+STORAGE_FIELDS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
+CLAIM_SPEC = keep(*STORAGE_FIELDS, "resources", "selector", "volumeName")
+_EPHEMERAL = keep(volumeClaimTemplate=keep(spec=CLAIM_SPEC))
+POD_SPEC = keep(
     "affinity",
     "hostNetwork",
     "nodeName",
@@ -123,9 +111,11 @@ _POD_SPEC = _fields(
     "topologySpreadConstraints",
     containers=_CONTAINERS,
     initContainers=_CONTAINERS,
-    volumes=_each(_fields("name", "persistentVolumeClaim", ephemeral=_EPHEMERAL, emptyDir=_emptied, hostPath=_emptied)),
+    volumes=keep_in_each(
+        keep("name", "persistentVolumeClaim", ephemeral=_EPHEMERAL, emptyDir=_emptied, hostPath=_emptied)
+    ),
 )
-_POD_STATUS = _fields(
+POD_STATUS = keep(
     "phase",
     "startTime",
     conditions=_pod_conditions,
@@ -134,66 +124,6 @@ _POD_STATUS = _fields(
 )
 
 
-def _kind(*whole: str, **nested: _Trim) -> _Trim:
-    return _fields("apiVersion", "kind", *whole, metadata=_METADATA, **nested)
-
-
-def _workload_kind(spec: _Trim, **status: _Trim) -> _Trim:
-    identity = _fields("name", "namespace", "uid", "resourceVersion")
-    return _fields("apiVersion", "kind", metadata=identity, spec=spec, **status)
-
-
-_TEMPLATE = _fields(spec=_fields("nodeName"))
-_KINDS = {
-    "Pod": _kind(spec=_POD_SPEC, status=_POD_STATUS),
-    "Node": _kind(
-        spec=_fields("taints", "unschedulable"), status=_fields("allocatable", "capacity", conditions=_readiness)
-    ),
-    "Device": _kind(
-        spec=_fields(
-            devices=_each(_fields("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups"))
-        )
-    ),
-    "PriorityClass": _kind("value", "globalDefault", "preemptionPolicy"),
-    "PodDisruptionBudget": _workload_kind(
-        _fields("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
-        status=_fields("disruptionsAllowed"),
-    ),
-    "ReplicaSet": _workload_kind(_fields("replicas", template=_TEMPLATE)),
-    "StatefulSet": _workload_kind(_fields("replicas", template=_TEMPLATE)),
-    "Job": _workload_kind(
-        _fields("parallelism", "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", template=_TEMPLATE),
-        status=_fields("failed"),
-    ),
-    "Namespace": _fields("apiVersion", "kind", metadata=_fields("name", "uid", "resourceVersion", "labels")),
-    "PodGroup": _kind(spec=_fields("minMember", "scheduleTimeoutSeconds")),
-    "ClusterNetworkTopology": _kind(spec=_fields("networkTopologySpec")),
-    "Reservation": _kind(
-        spec=_fields(template=_fields(spec=_POD_SPEC)), status=_fields("phase", "nodeName", "allocatable")
-    ),
-    "PersistentVolumeClaim": _kind(spec=_CLAIM_SPEC, status=_fields("phase")),
-    "PersistentVolume": _kind(
-        spec=_fields(*_STORAGE_TERMS, "capacity", "nodeAffinity", claimRef=_fields("namespace", "name", "uid")),
-        status=_fields("phase"),
-    ),
-    "StorageClass": _kind("provisioner", "volumeBindingMode", "allowedTopologies"),
-}
-
-
-def intended_kind(kind: str) -> str:
-    """The kind of ours that this is a misspelling of, or else itself."""
-    plain = unicodedata.normalize("NFKC", kind).strip(" .").lower()
-    return next((ours for ours in _KINDS if ours.lower() == plain), kind)
-
-
-def qualified_kind(item: Json) -> str:
-    """The kind, with its API group unless that is the one we mean: other projects have a Node or Device too."""
-    kind, version = str(item["kind"]), item.get("apiVersion")
-    group = version.rpartition("/")[0] if isinstance(version, str) else None
-    return kind if group in (None, _API_GROUPS.get(kind, "")) else f"{kind}.{group or 'core'}"
-
-
-def trimmed(item: Json) -> Json | None:
-    """None for a kind that we do not use."""
-    trim = _KINDS.get(qualified_kind(item))
-    return trim(item) if trim else None
+def keep_object(*whole: str, **nested: Trim) -> Trim:
+    """Like `keep`, for a whole object. Its kind, labels and the annotations that we read are kept too."""
+    return keep("apiVersion", "kind", *whole, **{"metadata": _METADATA} | nested)

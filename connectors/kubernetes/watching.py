@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from time import monotonic
-from typing import NamedTuple
 
 import orjson
 
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.changes import Change, Listed
-from connectors.kubernetes.trimming import Json, trimmed
+from connectors.kubernetes.kinds import Kind, trimmed
+from connectors.kubernetes.trimming import Json
 from connectors.trouble import Backoff, Outage, log
 
 PAGE_SIZE = 500
@@ -19,56 +19,13 @@ _WATCH_SECONDS = 60  # The server ends each watch then, so a longer silence is a
 _CRD_POLL_SECONDS = 2
 
 
-class Resource(NamedTuple):
-    kind: str
-    group: str
-    version: str
-    plural: str
-    is_custom: bool = False
-
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
-
-    @property
-    def path(self) -> str:
-        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
-
-
-_KOORDINATOR = "scheduling.koordinator.sh", "v1alpha1"
-
-ESSENTIAL = (
-    Resource("Node", "", "v1", "nodes"),
-    Resource("Device", *_KOORDINATOR, "devices", is_custom=True),
-    Resource("Pod", "", "v1", "pods"),
-)
-_CHECKED_AT_BINDING = (
-    Resource("Reservation", *_KOORDINATOR, "reservations", is_custom=True),
-    Resource("PersistentVolumeClaim", "", "v1", "persistentvolumeclaims"),
-    Resource("PersistentVolume", "", "v1", "persistentvolumes"),
-)
-FURTHER = (
-    *_CHECKED_AT_BINDING,
-    Resource("StorageClass", "storage.k8s.io", "v1", "storageclasses"),
-    Resource("Namespace", "", "v1", "namespaces"),
-    Resource("PodGroup", "scheduling.sigs.k8s.io", "v1alpha1", "podgroups", is_custom=True),
-    Resource("ClusterNetworkTopology", *_KOORDINATOR, "clusternetworktopologies", is_custom=True),
-    Resource("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets"),
-    Resource("ReplicaSet", "apps", "v1", "replicasets"),
-    Resource("StatefulSet", "apps", "v1", "statefulsets"),
-    Resource("Job", "batch", "v1", "jobs"),
-)
-RESOURCES = (*FURTHER, *ESSENTIAL)
-BINDERS_VIEW = (*_CHECKED_AT_BINDING, *ESSENTIAL)
-
-
 class Watcher:
-    def __init__(self, api: Api, resource: Resource, trim: Callable[[Json], Json | None] = trimmed) -> None:
-        self._api, self._resource, self._trim = api, resource, trim
+    def __init__(self, api: Api, kind: Kind, trim: Callable[[Json], Json | None] = trimmed) -> None:
+        self._api, self._kind, self._trim = api, kind, trim
         self._version = ""  # where the watch goes on from
         self._relist_at = 0.0
         self._undefined = False
-        self._outage = Outage(f"watching {resource.plural}")
+        self._outage = Outage(f"watching {kind.plural}")
 
     async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
         """Starts with a list, and gives another after a gap and now and then."""
@@ -85,15 +42,15 @@ class Watcher:
                     backoff = Backoff()
                     continue
             except ApiError as error:
-                if error.status == 404 and self._resource.is_custom:
+                if error.status == 404 and self._kind.is_custom:
                     if not self._undefined:
-                        log.info("there is no %s CRD; going without it until there is", self._resource.kind)
+                        log.info("there is no %s CRD; going without it until there is", self._kind.name)
                         self._undefined, self._relist_at = True, 0
                         yield Listed([])
                     await asyncio.sleep(_CRD_POLL_SECONDS)
                     continue
                 if error.status in (410, 504):  # Our version is too old for the server, or too new.
-                    log.info("the watch of %s has expired; listing them again", self._resource.plural)
+                    log.info("the watch of %s has expired; listing them again", self._kind.plural)
                     self._relist_at = 0
                 elif error.status not in (0, 401):  # The API's own outage reports those.
                     self._outage.failed(str(error))
@@ -102,13 +59,13 @@ class Watcher:
     async def _list(self) -> Listed:
         items, query = [], {"limit": str(PAGE_SIZE)}
         while True:
-            page = await self._api.call("GET", self._resource.path, query=query, patience=_WATCH_SECONDS)
+            page = await self._api.call("GET", self._kind.path, query=query, patience=_WATCH_SECONDS)
             items += [self._kept(item) for item in page.get("items") or ()]
             if not (rest := page["metadata"].get("continue")):
                 break
             query["continue"] = rest
         if self._undefined:
-            log.info("the %s CRD has appeared", self._resource.kind)
+            log.info("the %s CRD has appeared", self._kind.name)
         self._version, self._undefined = page["metadata"]["resourceVersion"], False
         self._relist_at = monotonic() + RELIST_SECONDS
         return Listed(items)
@@ -116,7 +73,7 @@ class Watcher:
     async def _watch(self) -> AsyncGenerator[list[Change], None]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         query["resourceVersion"] = self._version
-        async with self._api.request("GET", self._resource.path, None, query, _WATCH_SECONDS + 15) as reply:
+        async with self._api.request("GET", self._kind.path, None, query, _WATCH_SECONDS + 15) as reply:
             self._outage.ended()
             unfinished = b""
             async for chunk in reply.content.iter_any():
@@ -142,6 +99,6 @@ class Watcher:
         return changes
 
     def _kept(self, item: Json) -> Json:
-        kept = self._trim({"apiVersion": self._resource.api_version, "kind": self._resource.kind} | item)
+        kept = self._trim({"apiVersion": self._kind.api_version, "kind": self._kind.name} | item)
         assert kept, "each watched kind has its fields listed"
         return kept

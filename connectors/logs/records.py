@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from connectors.kubernetes.slips import slip_in
-from connectors.kubernetes.trimming import Json, intended_kind, qualified_kind, trimmed
+from connectors.kubernetes.kinds import intended_kind, qualified_kind, trimmed
+from connectors.kubernetes.misspellings import misspelling_in
+from connectors.kubernetes.trimming import Json
 from connectors.logs.problems import Problem
 
 WITH_OBJECT = ("ADDED", "MODIFIED", "DELETED")
@@ -54,8 +55,8 @@ def as_record(file: str, line: int, value: object, list_kind: object = None) -> 
     item = item if item.get("kind") else item | {"kind": kind}
     if kept := trimmed(item):
         typed = not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
-        if typed and (slip := slip_in(item)):
-            return Problem(file, line, f"{kind}: {slip}")
+        if typed and (misspelling := misspelling_in(item)):
+            return Problem(file, line, f"{kind}: {misspelling}")
         return Record(file, line, event_type, event.get("time"), kept, bare, entry)
     if intended_kind(kind) != kind:
         return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")

@@ -15,8 +15,9 @@ from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
+from connectors.kubernetes.kinds import WATCHED, Kind
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.watching import BINDERS_VIEW, Resource, Watcher
+from connectors.kubernetes.watching import Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
 from streams.agents.evictor import Evictor, Stay, farewell
@@ -57,9 +58,9 @@ class Binder:
             asyncio.TaskGroup() as tasks,
         ):
             # The view starts from lists made under the Lease, so it has all that the last binder did.
-            listed = {resource: asyncio.Event() for resource in BINDERS_VIEW}
-            for resource in BINDERS_VIEW:
-                tasks.create_task(self._follow(resource, listed[resource]))
+            listed = {kind: asyncio.Event() for kind in WATCHED if kind.binder_reads}
+            for kind, event in listed.items():
+                tasks.create_task(self._follow(kind, event))
             self._next_offsets = await reader.positions()
             for event in listed.values():
                 await event.wait()
@@ -79,9 +80,9 @@ class Binder:
     def _lag(self, reader: Reader) -> int:
         return sum(map(len, self._open.values())) + reader.behind(self._next_offsets)
 
-    async def _follow(self, resource: Resource, listed: asyncio.Event) -> None:
+    async def _follow(self, kind: Kind, listed: asyncio.Event) -> None:
         known = Known(versions_matter=True)
-        async with aclosing(Watcher(self._api, resource, pods.with_condition).updates()) as updates:
+        async with aclosing(Watcher(self._api, kind, pods.with_condition).updates()) as updates:
             async for update in updates:
                 for count, (event_type, item) in enumerate(known.changes(update), 1):
                     self._view.apply(item, deleted=event_type == "DELETED")

@@ -11,8 +11,9 @@ from connectors.kafka.reading import latest_by_key
 from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Listed
+from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.watching import RESOURCES, Watcher
+from connectors.kubernetes.watching import Watcher
 from streams.agents.clock import now_text
 from streams.journal.router import Routed, Router
 from streams.model.policy import Policy
@@ -34,9 +35,9 @@ class Connectors:
 
     async def run(self) -> None:
         async with open_writer(self._broker) as writer, asyncio.TaskGroup() as tasks:
-            for resource in RESOURCES:
-                await self._send(writer, self._router.opening(resource.kind, now_text()))
-                tasks.create_task(self._mirror(writer, Watcher(self._api, resource), resource.kind))
+            for kind in WATCHED:
+                await self._send(writer, self._router.opening(kind.name, now_text()))
+                tasks.create_task(self._mirror(writer, Watcher(self._api, kind), kind.name))
 
     async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:
         async with aclosing(watcher.updates()) as updates:

@@ -10,8 +10,8 @@ from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
 from connectors.kafka.topics import WATCH_SECONDS, TopicsGone, ensure_topics, watch_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
+from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease, LeaseLost
-from connectors.kubernetes.watching import RESOURCES
 from connectors.trouble import described, first_cause, log
 from streams.agents.allocation_agent import AllocationAgent
 from streams.agents.binder import Binder
@@ -98,9 +98,7 @@ class Worker:
             api = await stack.enter_async_context(open_api(settings.kubeconfig))
             self._outages.append(api.outage)
             to_bind = rights.TO_BIND if "binder" in settings.roles else []
-            await rights.require(
-                api, [*rights.to_watch(RESOURCES), *to_bind, *rights.to_lead(settings.lease_namespace)]
-            )
+            await rights.require(api, [*rights.to_watch(WATCHED), *to_bind, *rights.to_lead(settings.lease_namespace)])
             jobs |= {role: partial(self._lead, api, role) for role in ("connectors", "binder")}
         return {role: jobs[role] for role in settings.roles}
 

@@ -13,13 +13,14 @@ from kubernetes_asyncio.config import incluster_config
 from connectors.kubernetes import watching
 from connectors.kubernetes.api import open_api
 from connectors.kubernetes.changes import Listed
+from connectors.kubernetes.kinds import KIND_NAMED
 from tests.support.cluster_state import bound
 from tests.support.objects import GPU, pod, server
 from tests.support.servers.kafka import PASSWORD, POWERLESS_USER, USER
 from tests.support.servers.processes import LOOPBACK, eventually, free_ports
 
 HELLO = "run", "--simulate", "examples/node.yaml", "--simulate", "examples/hello-gpu.yaml"
-PODS = watching.RESOURCES[-1]
+PODS = KIND_NAMED["Pod"]
 
 
 def secured(kafka, **changes):

@@ -15,7 +15,7 @@ from connectors.kafka.messages import (
     Mark,
 )
 from connectors.kafka.mirror import topic_records
-from connectors.kubernetes.trimming import trimmed
+from connectors.kubernetes.kinds import trimmed
 from streams.descheduler.rounds import run_round
 from streams.journal import topology_fold
 from streams.journal.allocator import Allocator

@@ -1,6 +1,6 @@
 """Runs a scenario one instant at a time, and gives its decisions as lines that read like a transcript."""
 
-from connectors.kubernetes.trimming import trimmed
+from connectors.kubernetes.kinds import trimmed
 from connectors.logs.records import Record
 from streams.model.policy import Policy
 from streams.simulation.replay import Replay

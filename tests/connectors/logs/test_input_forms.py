@@ -7,7 +7,7 @@ import json
 import pytest
 import yaml
 
-from connectors.kubernetes.trimming import trimmed
+from connectors.kubernetes.kinds import trimmed
 from connectors.logs import reader
 from tests.support.objects import GPU, JOINT, RDMA, changed, container, event, json_lines, node, pod, server
 

@@ -67,16 +67,16 @@ def _every_key(fields: _Fields) -> Iterator[str]:
 _ANYWHERE = {kind: set(map(_loosely, _every_key(fields))) for kind, fields in _KINDS.items()}
 
 
-def slip_in(item: dict[str, Any]) -> str | None:
+def misspelling_in(item: dict[str, Any]) -> str | None:
     kind = item["kind"]
-    return next(_slips(item, _KINDS[kind], "the object", _ANYWHERE[kind]), None) if kind in _KINDS else None
+    return next(_misspellings(item, _KINDS[kind], "the object", _ANYWHERE[kind]), None) if kind in _KINDS else None
 
 
-def _slips(value: object, fields: _Fields, place: str, known: set[str]) -> Iterator[str]:
+def _misspellings(value: object, fields: _Fields, place: str, known: set[str]) -> Iterator[str]:
     for given in value if isinstance(value, list) else [value]:
         for key, inner in given.items() if isinstance(given, dict) else ():
             if fields.get(key):
-                yield from _slips(inner, fields[key], key, known)
+                yield from _misspellings(inner, fields[key], key, known)
             elif key not in fields and (loose := _loosely(key)) in known:
                 intended = next((each for each in fields if _loosely(each) == loose), None)
                 yield (

@@ -1,0 +1,107 @@
+"""Every Kubernetes kind that topostream reads.
+
+A kind is registered by adding it to KINDS. Its watch, its trimming, its topic and the rights that we check at start-up
+all follow from that entry. docs/internals.md, under "Adding a watched kind", says how the engine then gets to use it.
+"""
+
+import unicodedata
+from typing import NamedTuple
+
+from connectors.kubernetes.trimming import (
+    CLAIM_SPEC,
+    POD_SPEC,
+    POD_STATUS,
+    STORAGE_FIELDS,
+    Json,
+    Trim,
+    keep,
+    keep_in_each,
+    keep_object,
+    keep_readiness,
+)
+
+
+class Kind(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+    trim: Trim
+    is_custom: bool = False  # its CRD may be missing, and we then go on without it
+    per_pool: bool = False  # it has a topic of its own, split by pool; other kinds share the `cluster` topic
+    binder_reads: bool = False  # the binder watches it too, for its last check before a Binding
+    watched: bool = True  # False if it is only read from files
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def path(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+
+
+_KOORDINATOR = "scheduling.koordinator.sh/v1alpha1"
+_NAME = keep("name", "namespace", "uid", "resourceVersion")
+_PHASE = keep("phase")
+_TEMPLATE = keep(spec=keep("nodeName"))
+
+_RESERVATION = keep_object(spec=keep(template=keep(spec=POD_SPEC)), status=keep("phase", "nodeName", "allocatable"))
+_CLAIM = keep_object(spec=CLAIM_SPEC, status=_PHASE)
+_VOLUME_SPEC = keep(*STORAGE_FIELDS, "capacity", "nodeAffinity", claimRef=keep("namespace", "name", "uid"))
+_VOLUME = keep_object(spec=_VOLUME_SPEC, status=_PHASE)
+_STORAGE_CLASS = keep_object("provisioner", "volumeBindingMode", "allowedTopologies")
+_NAMESPACE = keep_object(metadata=keep("name", "uid", "resourceVersion", "labels"))
+_POD_GROUP = keep_object(spec=keep("minMember", "scheduleTimeoutSeconds"))
+_NETWORK = keep_object(spec=keep("networkTopologySpec"))
+_BUDGET_SPEC = keep("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
+_BUDGET = keep_object(metadata=_NAME, spec=_BUDGET_SPEC, status=keep("disruptionsAllowed"))
+_REPLICAS = keep_object(metadata=_NAME, spec=keep("replicas", template=_TEMPLATE))
+_JOB_SPEC = keep("parallelism", "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", template=_TEMPLATE)
+_JOB = keep_object(metadata=_NAME, spec=_JOB_SPEC, status=keep("failed"))
+_NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
+_NODE = keep_object(spec=keep("taints", "unschedulable"), status=_NODE_STATUS)
+_DEVICE_INFO = keep("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups")
+_DEVICE = keep_object(spec=keep(devices=keep_in_each(_DEVICE_INFO)))
+_POD = keep_object(spec=POD_SPEC, status=POD_STATUS)
+_PRIORITY_CLASS = keep_object("value", "globalDefault", "preemptionPolicy")
+
+# Kinds are listed in this order. Pods come last, so that a recording has what they refer to before it has them.
+KINDS = (
+    Kind("Reservation", _KOORDINATOR, "reservations", _RESERVATION, is_custom=True, binder_reads=True),
+    Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", _CLAIM, binder_reads=True),
+    Kind("PersistentVolume", "v1", "persistentvolumes", _VOLUME, binder_reads=True),
+    Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", _STORAGE_CLASS),
+    Kind("Namespace", "v1", "namespaces", _NAMESPACE),
+    Kind("PodGroup", "scheduling.sigs.k8s.io/v1alpha1", "podgroups", _POD_GROUP, is_custom=True),
+    Kind("ClusterNetworkTopology", _KOORDINATOR, "clusternetworktopologies", _NETWORK, is_custom=True),
+    Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", _BUDGET),
+    Kind("ReplicaSet", "apps/v1", "replicasets", _REPLICAS),
+    Kind("StatefulSet", "apps/v1", "statefulsets", _REPLICAS),
+    Kind("Job", "batch/v1", "jobs", _JOB),
+    # A live API server has already written each pod's priority into its spec.
+    Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", _PRIORITY_CLASS, watched=False),
+    Kind("Node", "v1", "nodes", _NODE, per_pool=True, binder_reads=True),
+    Kind("Device", _KOORDINATOR, "devices", _DEVICE, is_custom=True, per_pool=True, binder_reads=True),
+    Kind("Pod", "v1", "pods", _POD, per_pool=True, binder_reads=True),
+)
+WATCHED = tuple(kind for kind in KINDS if kind.watched)
+KIND_NAMED = {kind.name: kind for kind in KINDS}
+
+
+def intended_kind(name: str) -> str:
+    """The kind of ours that `name` is a misspelling of, or else `name` itself."""
+    plain = unicodedata.normalize("NFKC", name).strip(" .").lower()
+    return next((ours for ours in KIND_NAMED if ours.lower() == plain), name)
+
+
+def qualified_kind(item: Json) -> str:
+    """The object's kind, followed by its API group unless that is ours. Other projects have a Node or Device too."""
+    name, version = str(item["kind"]), item.get("apiVersion")
+    group, ours = version.rpartition("/")[0] if isinstance(version, str) else None, KIND_NAMED.get(name)
+    return name if group in (None, ours.group if ours else "") else f"{name}.{group or 'core'}"
+
+
+def trimmed(item: Json) -> Json | None:
+    """The fields of the object that bear on scheduling, or None for a kind that we do not use."""
+    kind = KIND_NAMED.get(qualified_kind(item))
+    return kind.trim(item) if kind else None
