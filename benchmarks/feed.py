@@ -12,7 +12,7 @@ from connectors.kafka.topics import ensure_topics
 from connectors.kafka.writing import open_writer
 from connectors.kubernetes.kinds import trimmed
 from streams.agents.clock import now_text
-from streams.journal.router import Router
+from streams.steps.router import Router
 from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
 from topostream.policy_file import load_policy
 

@@ -9,7 +9,7 @@ from streams.inspection.explainer import NoSuchPod
 from streams.inspection.explanation import Alternative, Explanation, HeldDevice, Lack, Miss, Placement, Remedy
 from streams.model.decision import Decision
 from streams.model.policy import Policy
-from streams.simulation.instant import Overlap
+from streams.replay.instant import Overlap
 from topostream.api import audit, compare, deschedule, explain, replay
 from topostream.auditing import Audit
 from topostream.comparing import Comparison, Outcome, SizeClass

@@ -12,7 +12,7 @@ from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
 from streams.model.decision import Decision
 from streams.model.policy import Policy, without_moves
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from topostream import runs
 from topostream.auditing import Audit, run_audit
 from topostream.comparing import Comparison, run_comparison

@@ -12,11 +12,11 @@ from streams.inspection.words import counted
 from streams.model.fields import Json
 from streams.model.instants import format_time
 from streams.model.policy import Policy, without_moves
-from streams.simulation.instant import Instant
-from streams.simulation.recorded import Recorded
-from streams.simulation.replay import Replay
-from streams.simulation.running_times import Runners, Stopwatch, with_distinct_uids
-from streams.simulation.unbinding import unbound
+from streams.replay.instant import Instant
+from streams.replay.recorded import Recorded
+from streams.replay.replay import Replay
+from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
+from streams.replay.unbinding import unbound
 from topostream import runs
 from topostream.inputs import Inputs
 from topostream.summary import Waits, waits_of

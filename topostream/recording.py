@@ -20,11 +20,11 @@ from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.allocation.engine import Engine
-from streams.journal.allocator import SNAPSHOT_INTERVAL
 from streams.journal.entries import SNAPSHOT
-from streams.journal.state_mirror import StateView
 from streams.model.fields import Invalid, Json
 from streams.model.instants import SECOND, read_time
+from streams.steps.allocator import SNAPSHOT_INTERVAL
+from streams.steps.state_mirror import StateView
 
 
 async def record_journal(broker: Broker, out: str, since: int | None = None) -> int:

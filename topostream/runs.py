@@ -11,11 +11,11 @@ from streams.journal.event_log import as_event_log
 from streams.model.fields import Invalid
 from streams.model.instants import time_of
 from streams.model.policy import Policy
-from streams.simulation.instant import Instant
-from streams.simulation.journal_replay import JournalReplay
-from streams.simulation.recorded import Recorded
-from streams.simulation.replay import Replay
-from streams.simulation.timeline import Step, instants, starts_later, up_to
+from streams.replay.instant import Instant
+from streams.replay.journal_replay import JournalReplay
+from streams.replay.recorded import Recorded
+from streams.replay.replay import Replay
+from streams.replay.timeline import Step, instants, starts_later, up_to
 from topostream.inputs import Inputs
 
 Run = Replay | JournalReplay | Recorded

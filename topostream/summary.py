@@ -8,7 +8,7 @@ import numpy as np
 
 from connectors.logs.problems import Problem
 from streams.model.instants import SECOND
-from streams.simulation.instant import Overlap
+from streams.replay.instant import Overlap
 
 MOST_LISTED = 1000
 

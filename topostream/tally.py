@@ -10,9 +10,9 @@ from streams.allocation.refusal import Refusal
 from streams.allocation.search.alignment import Alignment
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
 from streams.model.instants import format_time
-from streams.simulation.instant import Instant, Overlap
-from streams.simulation.journal_replay import JournalReplay
-from streams.simulation.replay import Replay
+from streams.replay.instant import Instant, Overlap
+from streams.replay.journal_replay import JournalReplay
+from streams.replay.replay import Replay
 from topostream.summary import MOST_LISTED, Fence, GpuUse, Summary, WaitingPod, waits_of
 
 

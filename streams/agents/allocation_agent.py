@@ -17,9 +17,9 @@ from streams.agents.clock import now
 from streams.agents.faust_host import FaustHost, Inbox, faust_host
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics, standing_of
-from streams.journal.allocator import Allocator, Transaction
-from streams.journal.restoring import INPUTS, TOPICS, Topics
 from streams.model.instants import SECOND
+from streams.steps.allocator import Allocator, Transaction
+from streams.steps.restoring import INPUTS, TOPICS, Topics
 
 ROLE = "allocation"
 

@@ -15,8 +15,8 @@ from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.watching import Watcher
 from streams.agents.clock import now_text
-from streams.journal.router import Routed, Router
 from streams.model.policy import Policy
+from streams.steps.router import Routed, Router
 
 _SENT_AT_ONCE = 500
 

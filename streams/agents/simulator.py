@@ -16,12 +16,12 @@ from connectors.logs.records import Record
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.agents.connectors import new_term
-from streams.journal import checkpoint
-from streams.journal.checkpoint import Checkpoint
 from streams.journal.event_log import as_event_log
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
-from streams.simulation.cluster import StandInCluster
+from streams.replay.cluster import StandInCluster
+from streams.steps import checkpoint
+from streams.steps.checkpoint import Checkpoint
 
 _SIMULATED = "simulated-"
 

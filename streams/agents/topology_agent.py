@@ -10,7 +10,7 @@ from streams.agents.clock import now_text
 from streams.agents.faust_host import FaustHost, Inbox, faust_host
 from streams.agents.faust_table import FaustTable
 from streams.agents.metrics import ACTIVE, Metrics
-from streams.journal.topology_fold import INPUTS, TopologyFold
+from streams.steps.topology_fold import INPUTS, TopologyFold
 
 ROLE = "topology"
 

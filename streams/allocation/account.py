@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from streams.allocation import causes
 from streams.allocation.room import ALL, Layout, Room, shared_device_state, shared_layout
-from streams.model import names
-from streams.model.allocation import Holding
-from streams.model.device import Amounts, with_both_memory_forms
+from streams.model.device import DEVICE_TYPES, GPU, Amounts, Holding, with_both_memory_forms
+from streams.model.koordinator import names
+from streams.model.koordinator.device import partitions_of
 from streams.model.pod import Pod
 from streams.model.resources import HostPort
 from streams.topology.row import NodeRow
@@ -33,7 +33,7 @@ class Resident(NamedTuple):
         return unknown
 
     def gpu_percent(self) -> int:
-        held = [holding.amounts.share for holding in self.holdings if holding.kind == names.GPU]
+        held = [holding.amounts.share for holding in self.holdings if holding.kind == GPU]
         return sum(held) if held else _gpu_percent_in(self.pod.shape.demand.totals)
 
 
@@ -63,7 +63,9 @@ class Account:
     def set_row(self, row: NodeRow) -> None:
         self.row, device = row, row.device
         self._allocatable = dict(row.node.allocatable) if row.node else {}
-        self._layout = device and shared_layout(device.units, *row.partitions(), device.well_planned == "true")
+        self._layout = device and shared_layout(
+            device.units, *partitions_of(device, row.node.labels if row.node else {}), device.well_planned == "true"
+        )
         self._free = [unit.capacity for unit in device.units] if device else []
         self._has_free_vf = self._room = None
         for holdings in self._holders.values():
@@ -176,7 +178,7 @@ class Account:
     def _fences(self) -> dict[str, str]:
         fences = {kind: causes.fenced(kind) for kind, _ in self.fencers()} if self._fencers else {}
         if self.row.device and self.row.device.fault:
-            fences |= dict.fromkeys(names.DEVICE_TYPES, causes.UNREADABLE_DEVICE)
+            fences |= dict.fromkeys(DEVICE_TYPES, causes.UNREADABLE_DEVICE)
         return fences
 
     def _vf_state(self) -> tuple[tuple[bool, ...], ...]:

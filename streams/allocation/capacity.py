@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from streams.allocation.gates import Measure
 from streams.allocation.packing.size import MEMORY_UNIT, MOST
 from streams.allocation.room import DeviceState, Room
-from streams.model import names
-from streams.model.device import Amounts
+from streams.model.device import RDMA, Amounts
+from streams.model.koordinator import names
 from streams.model.quantity import LARGEST
 
 Integers = NDArray[np.int64]
@@ -148,7 +148,7 @@ def _summary(state: DeviceState) -> _Summary:
 
 def _summary_of_totals(room: Room) -> _Summary:
     gpu_free = min(_MOST_PERCENT, room.gpu_percent_free)
-    nic_free = min(_MOST_PERCENT, room.free(names.SHARE_RESOURCE[names.RDMA]))
+    nic_free = min(_MOST_PERCENT, room.free(names.SHARE_RESOURCE[RDMA]))
     return _Summary((), gpu_free, gpu_free if nic_free else 0, nic_free, gpu_free // 100)
 
 

@@ -14,7 +14,7 @@ from streams.allocation.node_table import NodeTable
 from streams.allocation.packing.scores import PACKING_BITS, Packing
 from streams.allocation.packing.size import Size, size_of
 from streams.allocation.search.alignment import Alignment
-from streams.model import names
+from streams.model.device import GPU
 from streams.model.pod import Demand
 from streams.model.quantity import LARGEST
 
@@ -81,7 +81,7 @@ class Column:
             installed = short & (free.field(capacity.GPU_TOTAL) >= min(LARGEST, 100 * number))
             healthy = short & (free.field(capacity.HEALTHY_GPUS) >= number)
             stages = ("installed", short ^ installed), ("healthy", installed ^ healthy), ("free", healthy)
-            found += [(causes.too_few(names.GPU, stage), nodes) for stage, nodes in stages]
+            found += [(causes.too_few(GPU, stage), nodes) for stage, nodes in stages]
         return found
 
     def _score(self, slots: Integers) -> None:

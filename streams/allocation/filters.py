@@ -8,7 +8,7 @@ from streams.allocation.room import DeviceState
 from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.candidates import Taste
 from streams.allocation.search.search import Search
-from streams.model import names
+from streams.model.device import GPU
 from streams.model.device_request import DeviceRequest
 
 
@@ -24,7 +24,7 @@ class Counters:
 
 
 def has_secondary(request: DeviceRequest) -> bool:
-    return request.asks[-1].kind != names.GPU
+    return request.asks[-1].kind != GPU
 
 
 def is_plain(request: DeviceRequest) -> bool:

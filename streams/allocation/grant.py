@@ -5,9 +5,9 @@ from typing import NamedTuple
 from streams.allocation.account import Account, Resident
 from streams.allocation.search.alignment import Alignment
 from streams.allocation.search.search import Choice
-from streams.model import names
-from streams.model.allocation import annotation_entry, read_holdings
+from streams.model.device import GPU
 from streams.model.fields import Json
+from streams.model.koordinator.allocation import annotation_entry, read_holdings
 from streams.model.pod import Pod
 from streams.model.selectors import selects
 
@@ -44,5 +44,5 @@ def make_grant(account: Account, choice: Choice) -> Grant:
                 vf = min(each for vfs in matching for each in vfs if each.bus_id not in taken_vfs)
             entry = annotation_entry(ask, unit.minor, candidate.charge, identity.id, vf)
             devices.setdefault(ask.kind, []).append(entry)
-    aligned = names.GPU in devices and len(devices) > 1
+    aligned = GPU in devices and len(devices) > 1
     return Grant(account.row.name, devices, choice.alignment.name.lower() if aligned else None)

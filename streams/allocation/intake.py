@@ -9,8 +9,8 @@ from streams.allocation.placer import Placer
 from streams.allocation.preemption import Preemption
 from streams.allocation.state import State
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
+from streams.model.koordinator.reservation import Reservation
 from streams.model.pod import Pod
-from streams.model.reservation import Reservation
 from streams.model.stored import Stored
 from streams.model.workloads import Controller, DisruptionBudget
 from streams.topology.row import NodeRow

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from streams.allocation.account import Account, Resident
 from streams.allocation.catalog import Catalog
 from streams.allocation.reserved import remainder
+from streams.model.koordinator.reservation import Reservation
 from streams.model.pod import Pod
-from streams.model.reservation import Reservation
 from streams.topology.row import NodeRow
 
 

@@ -6,7 +6,7 @@ from streams.allocation import causes
 from streams.allocation.ledger import Ledger
 from streams.allocation.placer import Placer
 from streams.allocation.room import ALL
-from streams.model import names
+from streams.model.device import DEVICE_TYPES
 from streams.model.pod import Shape
 from streams.model.pools import pool_asked
 from streams.model.quantity import format_amount
@@ -72,7 +72,7 @@ def _nodes(count: int) -> str:
 
 
 def _fencers(shape: Shape, cause: str, placer: Placer, ledger: Ledger) -> str:
-    kind = next((kind for kind in (ALL, *names.DEVICE_TYPES) if causes.fenced(kind) == cause), None)
+    kind = next((kind for kind in (ALL, *DEVICE_TYPES) if causes.fenced(kind) == cause), None)
     if kind is None:
         return ""
     nodes = placer.nodes_refusing(shape, cause)

@@ -4,8 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from streams.allocation.account import Resident
-from streams.model.allocation import Holding
-from streams.model.device import Amounts
+from streams.model.device import Amounts, Holding
 from streams.model.pod import Pod
 
 

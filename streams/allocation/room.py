@@ -7,8 +7,8 @@ so that a search on one serves them all. Two objects for one state would only co
 from functools import lru_cache
 from typing import NamedTuple
 
-from streams.model import names
-from streams.model.device import Amounts, Partition, Unit
+from streams.model.device import GPU, RDMA, Amounts, Partition, Unit
+from streams.model.koordinator import names
 from streams.model.quantity import LARGEST
 from streams.model.resources import HostPort
 
@@ -22,12 +22,12 @@ class Layout:
         self.units, self.partitions = units, partitions
         self.must_partition, self.well_planned = must_partition, well_planned
         self.positions = {(unit.kind, unit.minor): position for position, unit in enumerate(units)}
-        self.gpus = [position for position, unit in enumerate(units) if unit.kind == names.GPU]
+        self.gpus = [position for position, unit in enumerate(units) if unit.kind == GPU]
         self.healthy_gpus = [position for position in self.gpus if units[position].healthy]
         self.gpus_by_nic = {
             position: self._gpus_beside(unit)
             for position, unit in enumerate(units)
-            if unit.kind == names.RDMA and unit.healthy
+            if unit.kind == RDMA and unit.healthy
         }
 
     def _gpus_beside(self, nic: Unit) -> list[int]:

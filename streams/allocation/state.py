@@ -11,9 +11,9 @@ from streams.allocation.packing.mix import Learner
 from streams.allocation.plan import Hold, Rounds, held_room, held_uid
 from streams.allocation.queue import Queue, position
 from streams.model.gang import PodGroup
+from streams.model.koordinator.reservation import Reservation
 from streams.model.pod import Pod
 from streams.model.pools import pool_asked, pool_in
-from streams.model.reservation import Reservation
 from streams.model.stored import Stored
 from streams.topology.row import NodeRow
 

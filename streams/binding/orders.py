@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import orjson
 
-from streams.model import names
-from streams.model.allocation import Holding, read_holdings
 from streams.model.decision import Decision
+from streams.model.device import Holding
 from streams.model.fields import Invalid, Json, dig, mapping, text
 from streams.model.instants import read_time
+from streams.model.koordinator import names
+from streams.model.koordinator.allocation import read_holdings
 
 
 class Order(NamedTuple):

@@ -5,13 +5,12 @@ from streams.allocation.catalog import Catalog
 from streams.allocation.gates import objection_before_devices
 from streams.allocation.ledger import Ledger
 from streams.allocation.trial import Trial
-from streams.model.allocation import Holding
-from streams.model.device import with_both_memory_forms
+from streams.model.device import Holding, with_both_memory_forms
 from streams.model.events import end_of
 from streams.model.fields import Json
+from streams.model.koordinator.reservation import Reservation
 from streams.model.objects import OBJECT_KINDS, read_object
 from streams.model.pod import bound_node, metadata_text, read_pod
-from streams.model.reservation import Reservation
 from streams.model.selectors import Selector, selects
 from streams.topology.join import joined
 from streams.topology.row import NodeRow

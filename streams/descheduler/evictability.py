@@ -7,8 +7,8 @@ from streams.allocation.fitter import Fitter
 from streams.descheduler.budgets import workload_limit
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
-from streams.model import names
 from streams.model.instants import format_time, microseconds
+from streams.model.koordinator import names
 from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, Gate
 from streams.model.tenure import NEVER_EVICT

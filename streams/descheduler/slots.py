@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from streams.allocation.account import Resident
 from streams.allocation.room import Room
-from streams.model import names
+from streams.model.device import GPU
 from streams.model.pod import Demand
 
 
@@ -53,5 +53,5 @@ def _free_shares(room: Room) -> Iterator[int]:
         yield room.gpu_percent_free
         return
     for unit, free in zip(room.devices.layout.units, room.devices.free, strict=True):
-        if unit.kind == names.GPU and unit.healthy and free.share > 0:
+        if unit.kind == GPU and unit.healthy and free.share > 0:
             yield free.share

@@ -2,8 +2,7 @@
 
 from streams.allocation.account import Resident
 from streams.allocation.search.alignment import Alignment
-from streams.model import names
-from streams.model.device import Unit
+from streams.model.device import GPU, Unit
 from streams.topology.row import NodeRow
 
 
@@ -14,8 +13,8 @@ def units_held(resident: Resident, row: NodeRow) -> list[Unit]:
 
 def alignment_of(units: list[Unit]) -> Alignment:
     """UNKNOWN also for a pod without both GPUs and NICs, as in its grant."""
-    gpus = [unit for unit in units if unit.kind == names.GPU]
-    others = {unit.kind for unit in units} - {names.GPU} if gpus else set()
+    gpus = [unit for unit in units if unit.kind == GPU]
+    others = {unit.kind for unit in units} - {GPU} if gpus else set()
     levels = (_between(gpus, [unit for unit in units if unit.kind == kind]) for kind in others)
     return max(levels, default=Alignment.UNKNOWN)
 
@@ -23,7 +22,7 @@ def alignment_of(units: list[Unit]) -> Alignment:
 def alignment_name(resident: Resident, units: list[Unit]) -> str | None:
     """As its grant would give it: None for a pod without both GPUs and NICs."""
     kinds = {holding.kind for holding in resident.holdings}
-    return alignment_of(units).name.lower() if names.GPU in kinds and len(kinds) > 1 else None
+    return alignment_of(units).name.lower() if GPU in kinds and len(kinds) > 1 else None
 
 
 def _between(gpus: list[Unit], nics: list[Unit]) -> Alignment:

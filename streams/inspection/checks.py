@@ -13,9 +13,9 @@ from streams.allocation.search.candidates import Taste
 from streams.allocation.search.search import Search
 from streams.descheduler.standing import alignment_of, units_held
 from streams.inspection.words import NOUNS, counted, describe_demand, holders_of, some
-from streams.model import names
-from streams.model.device import Amounts, Unit
+from streams.model.device import GPU, RDMA, Amounts, Unit
 from streams.model.device_request import Ask, DeviceRequest
+from streams.model.koordinator import names
 from streams.model.pod import Demand
 from streams.model.quantity import format_bytes
 
@@ -25,7 +25,7 @@ FAULTS = (DOUBLE_GRANT, FAILED_DEVICE, NO_ALLOCATION)
 KINDS = (*FAULTS, MISALIGNED, FALSE_LABEL, STRANDED)
 
 # The least that a well-planned label promises.
-GPU_WITH_NIC = DeviceRequest((Ask(names.GPU, 1, 100, 100), Ask(names.RDMA, 1, 1)), (names.GPU, names.RDMA))
+GPU_WITH_NIC = DeviceRequest((Ask(GPU, 1, 100, 100), Ask(RDMA, 1, 1)), (GPU, RDMA))
 
 
 class Flaw(NamedTuple):
@@ -84,10 +84,10 @@ def _beyond_the_total(account: Account, residents: list[Resident]) -> Iterator[F
 
 def _too_few_listed(resident: Resident) -> Iterator[Flaw]:
     request, pod = resident.pod.shape.demand.devices, resident.pod
-    listed = sum(each.kind == names.GPU for each in resident.holdings)
+    listed = sum(each.kind == GPU for each in resident.holdings)
     if request and request.gpu and 0 < listed < (asked := request.gpu.number or 0):
         message = f"It asks for {asked} GPUs, but its device-allocated annotation lists only {listed}."
-        yield Flaw(NO_ALLOCATION, f"{names.GPU} {pod.uid}", (pod.full_name,), (), message)
+        yield Flaw(NO_ALLOCATION, f"{GPU} {pod.uid}", (pod.full_name,), (), message)
 
 
 def _excess(state: DeviceState | None, kind: str, minor: int, taken: list[Amounts]) -> str:
@@ -169,7 +169,7 @@ def _false_label(account: Account, placer: Placer, joint: Iterable[DeviceRequest
         if request is not GPU_WITH_NIC and placer.in_truth(_idle(state.layout), request) != Alignment.PCIE:
             continue
         idle = idle_gpus(state)
-        beside = {(names.RDMA, unit.minor) for unit in state.layout.units if unit.pcie in {gpu.pcie for gpu in idle}}
+        beside = {(RDMA, unit.minor) for unit in state.layout.units if unit.pcie in {gpu.pcie for gpu in idle}}
         pods = holders_of(each for each in account.residents.values() if any(h[:2] in beside for h in each.holdings))
         asked = "1 GPU + a NIC" if request is GPU_WITH_NIC else describe_demand(Demand(devices=request))
         outcome = f"is refused: {found}" if isinstance(found, str) else f"gets {found.name.lower()} alignment"

@@ -9,9 +9,9 @@ from streams.allocation.engine import Engine
 from streams.descheduler.standing import alignment_name, units_held
 from streams.inspection.checks import FAULTS, flaws_on, idle_gpus
 from streams.inspection.words import describe_ask
-from streams.model import names
-from streams.model.device import Unit, with_both_memory_forms
+from streams.model.device import DEVICE_TYPES, Unit, with_both_memory_forms
 from streams.model.fields import Json
+from streams.model.koordinator import names
 from streams.model.quantity import format_amount
 
 SHOWN = ("all", "idle", "free", "trouble")
@@ -136,4 +136,4 @@ def _numa_nodes(account: Account, residents: list[Resident]) -> list[Json]:
 
 
 def _place(unit: Unit) -> tuple[bool, int, int, int]:
-    return unit.numa is None, unit.numa or 0, names.DEVICE_TYPES.index(unit.kind), unit.minor
+    return unit.numa is None, unit.numa or 0, DEVICE_TYPES.index(unit.kind), unit.minor

@@ -12,7 +12,8 @@ from streams.allocation.fitter import Fitter
 from streams.inspection.explanation import Miss
 from streams.inspection.shortages import shortages
 from streams.inspection.words import holders_of, some
-from streams.model import names
+from streams.model.device import GPU
+from streams.model.koordinator import names
 from streams.model.node import Taint
 from streams.model.pod import Pod
 from streams.model.pools import DEFAULT_POOL, pool_asked, pool_in
@@ -72,7 +73,7 @@ def _distances(pod: Pod, fitter: Fitter) -> NDArray[np.float64]:
     of_gpus = np.zeros(len(found))
     for (name, _), (free, asked) in zip(demand.totals, fitter.placer.totals_free(demand), strict=True):
         lacking = 1 - np.minimum(free, asked) / asked
-        if names.TYPE_OF_RESOURCE.get(name) == names.GPU:
+        if names.TYPE_OF_RESOURCE.get(name) == GPU:
             of_gpus = np.maximum(of_gpus, lacking)
         else:
             found += lacking / 2  # GPUs are the harder to come by.

@@ -13,9 +13,10 @@ from streams.allocation import capacity, causes
 from streams.allocation.fitter import Fitter
 from streams.inspection.misses import FITS, nodes_by_cause
 from streams.inspection.words import describe_demand
-from streams.model import names
-from streams.model.device_request import read_device_request
+from streams.model.device import GPU
 from streams.model.fields import Invalid, dig, texts
+from streams.model.koordinator import names
+from streams.model.koordinator.device_request import read_device_request
 from streams.model.node_rules import Toleration
 from streams.model.pod import Pod
 from streams.model.quantity import format_amount
@@ -112,7 +113,7 @@ def less_of_the_gpus(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
 
 def _cut(name: str, amount: int, part: Fraction, all_of_it: bool) -> int:
     kind = names.TYPE_OF_RESOURCE.get(name)
-    if kind == names.GPU or (all_of_it and not kind):
+    if kind == GPU or (all_of_it and not kind):
         return ceil(amount * part)
     return 100 * ceil(amount * part / 100) if all_of_it and amount > 100 else amount
 

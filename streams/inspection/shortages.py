@@ -11,9 +11,9 @@ from streams.allocation.search.candidates import Supply, Taste, groups_of, suppl
 from streams.allocation.search.search import Search
 from streams.inspection.explanation import Lack
 from streams.inspection.words import NOUNS, counted, describe_part, holder_name, holders_of, some
-from streams.model import names
-from streams.model.device import Unit
+from streams.model.device import GPU, Unit
 from streams.model.device_request import DeviceRequest
+from streams.model.koordinator import names
 from streams.model.pod import Demand
 from streams.model.quantity import format_amount, format_bytes
 from streams.model.selectors import selects
@@ -115,7 +115,7 @@ def _emptiest(state: DeviceState, units: Collection[Unit], supply: Supply) -> st
     if not free or free.share <= 0:
         return ""
     amounts = f"{free.share}%"
-    if supply.ask.kind == names.GPU:
+    if supply.ask.kind == GPU:
         amounts += f", {format_bytes(max(0, free.memory))}"
         amounts += f", core {max(0, free.core)}" if free.core < (supply.ask.core or 0) else ""
     return f" (the nearest, {NOUNS[supply.ask.kind]} {-minor}, has {amounts})"

@@ -14,7 +14,7 @@ from streams.inspection.checks import STRANDED, Flaw, idle_gpus
 from streams.inspection.explanation import Miss
 from streams.inspection.misses import miss_on
 from streams.inspection.words import counted, describe_demand, holders_of
-from streams.model import names
+from streams.model.koordinator import names
 from streams.model.pod import Pod, read_pod
 
 MOST_SHAPES = 64

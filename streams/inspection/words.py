@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from streams.allocation.account import Resident
 from streams.allocation.grant import Grant
-from streams.model import names
+from streams.model.device import FPGA, GPU, RDMA
 from streams.model.device_request import Ask
-from streams.model.device_text import describe_devices
+from streams.model.koordinator import names
+from streams.model.koordinator.allocation import describe_devices
 from streams.model.pod import Demand
 from streams.model.quantity import format_amount, format_bytes
 
-NOUNS = {names.GPU: "GPU", names.RDMA: "NIC", names.FPGA: "FPGA"}
+NOUNS = {GPU: "GPU", RDMA: "NIC", FPGA: "FPGA"}
 
 _NAMES_SHOWN = 3
 

@@ -16,8 +16,3 @@ def partition_of(record: Record) -> int:
     """`topostream record` adds it to the entries of every partition but the first."""
     partition = dig(record.entry, "partition")
     return partition if type(partition) is int else 0
-
-
-def named(kind: str, name: str, **metadata: str) -> Json:
-    """As much of an object as its deletion needs."""
-    return {"kind": kind, "metadata": {"name": name, **metadata}}

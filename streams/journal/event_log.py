@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from connectors.logs.records import WITH_OBJECT, Record
-from streams.journal.entries import ROW, SNAPSHOT, TICK, named, partition_of
+from streams.journal.entries import ROW, SNAPSHOT, TICK, partition_of
 from streams.model.fields import dig
-from streams.model.objects import OBJECT_KINDS
+from streams.model.objects import OBJECT_KINDS, stub
 from streams.model.pod import metadata_text
 
 _Key = tuple[str, str]  # the kind, and the UID or a node's name
@@ -33,7 +33,7 @@ def _events(record: Record) -> Iterator[Record]:
         for part, kinds in (("object", ("Pod", *OBJECT_KINDS)), ("node", ("Node",)), ("device", ("Device",))):
             item = dig(record.entry, "row", part)
             if item == {}:
-                yield record._replace(type="DELETED", item=named(kinds[0], dig(record.entry, "row", "name")))
+                yield record._replace(type="DELETED", item=stub(kinds[0], dig(record.entry, "row", "name")))
             elif dig(item, "kind") in kinds:
                 yield record._replace(type="ADDED", item=item)
 

@@ -1,17 +1,9 @@
-"""What a pod asks of each device type, from its resource names and Koordinator's annotations."""
+"""What a pod asks of each device type."""
 
-from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
-from streams.model import names
-from streams.model.fields import Invalid, embedded, known_keys, mapping, one_of, sequence
-from streams.model.quantity import amount
-from streams.model.resources import Totals
-from streams.model.selectors import Selector, read_label_selector
-
-_ANNOTATIONS = (names.ALLOCATE_HINT, names.JOINT_ALLOCATE, names.PARTITION_SPEC)
-_HINT_KEYS = ("selector", "vfSelector", "allocateStrategy", "exclusivePolicy", "requiredTopologyScope")
+from streams.model.device import GPU
+from streams.model.selectors import Selector
 
 
 class Ask(NamedTuple):
@@ -45,134 +37,8 @@ class DeviceRequest(NamedTuple):
 
     @property
     def gpu(self) -> Ask | None:
-        return self.asks[0] if self.asks[0].kind == names.GPU else None
+        return self.asks[0] if self.asks[0].kind == GPU else None
 
     @property
     def needs_device_object(self) -> bool:
         return self.hinted or self.same_pcie or self.partition is not None
-
-
-def read_device_request(totals: Totals, annotations: Mapping[str, str]) -> DeviceRequest | None:
-    """None if the pod asks for no device. Raises Invalid for a request that no node can meet."""
-    if not (asked := tuple(pair for pair in totals if pair[0] in names.TYPE_OF_RESOURCE)):
-        return None
-    return _request(asked, tuple((key, annotations[key]) for key in _ANNOTATIONS if key in annotations))
-
-
-@lru_cache(maxsize=1024)
-def _request(asked: Totals, given: tuple[tuple[str, str], ...]) -> DeviceRequest:
-    annotations = dict(given)
-    by_type: dict[str, dict[str, int]] = {}
-    for name, value in asked:
-        by_type.setdefault(names.TYPE_OF_RESOURCE[name], {})[name] = value
-    hints = _hints(annotations)
-    asks = tuple(_ask(kind, by_type[kind], hints.get(kind)) for kind in names.DEVICE_TYPES if kind in by_type)
-    joint, same_pcie = _joint(annotations, asks)
-    hinted = any(hints[kind].given for kind in by_type if kind in hints)
-    return DeviceRequest(asks, joint, same_pcie, _partition_spec(annotations), hinted)
-
-
-class _Hint(NamedTuple):
-    given: bool = False
-    selector: Selector = ()
-    vf_selector: Selector | None = None
-    strategy: str = ""
-    exclusive: bool = False
-    scope: str = ""
-
-
-def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
-    hints = {}
-    for kind, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
-        field = f"{names.ALLOCATE_HINT}: {kind}"
-        if value is None:
-            raise Invalid(f"{field} must be a mapping, not null")
-        hint = known_keys(mapping(value, field), field, *_HINT_KEYS)
-        vfs = hint.get("vfSelector")
-        strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
-        scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[one_of(kind, f"a key of {names.ALLOCATE_HINT}", names.DEVICE_TYPES)] = _Hint(
-            bool(hint),
-            read_label_selector(hint.get("selector"), f"{field}.selector"),
-            None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
-            one_of(hint.get("allocateStrategy"), f"{field}.allocateStrategy", strategies),
-            one_of(hint.get("exclusivePolicy"), f"{field}.exclusivePolicy", policies) == "DeviceLevel",
-            one_of(hint.get("requiredTopologyScope"), f"{field}.requiredTopologyScope", scopes),
-        )
-    return hints
-
-
-def _ask(kind: str, asked: dict[str, int], given: _Hint | None) -> Ask:
-    hint = given or _Hint()
-    if kind == names.GPU:
-        ask = _gpu_ask(asked)._replace(scope=hint.scope)
-    else:
-        ask = _secondary_ask(kind, asked[names.SHARE_RESOURCE[kind]], hint)
-    return ask._replace(selector=hint.selector, vf_selector=hint.vf_selector)
-
-
-def _devices_in(name: str, percentage: int) -> int:
-    if percentage > 100 and percentage % 100:
-        raise Invalid(f"{name} must be at most 100 or a multiple of 100, not {percentage}")
-    return max(1, percentage // 100)
-
-
-def _gpu_ask(asked: dict[str, int]) -> Ask:
-    for name in (*names.VENDOR_GPUS, names.GPU_PERCENT):
-        if name not in asked:
-            continue
-        if others := sorted(asked.keys() - {name}):
-            raise Invalid(f"{name} cannot be combined with {others[0]}")
-        percentage = asked[name] if name == names.GPU_PERCENT else 100 * asked[name]
-        number = _devices_in(name, percentage)
-        return Ask(names.GPU, number, percentage // number, core=percentage // number)
-
-    ratio, memory, core = (asked.get(names.GPU_RATIO, 0), asked.get(names.GPU_MEMORY, 0), asked.get(names.GPU_CORE))
-    if bool(ratio) == bool(memory):
-        raise Invalid(f"a GPU request needs exactly one of {names.GPU_RATIO} and {names.GPU_MEMORY}")
-    number = asked.get(names.GPU_SHARED) or _devices_in(names.GPU_RATIO, ratio)
-    for name, percentage in ((names.GPU_RATIO, ratio), (names.GPU_CORE, core or 0)):
-        if names.GPU_SHARED not in asked:
-            _devices_in(name, percentage)
-        elif percentage % number:
-            raise Invalid(f"{name} ({percentage}) must be divisible by {names.GPU_SHARED} ({number})")
-        if percentage // number > 100:
-            raise Invalid(f"{name} comes to {percentage // number} of each GPU, and a GPU has 100")
-    if 0 < memory < number:
-        raise Invalid(f"{names.GPU_MEMORY} comes to less than a byte of each GPU")
-    return Ask(names.GPU, number, ratio // number, core and core // number, memory // number)
-
-
-def _secondary_ask(kind: str, value: int, hint: _Hint) -> Ask:
-    number = _devices_in(names.SHARE_RESOURCE[kind], value)
-    if value > 100 or not hint.strategy:
-        return Ask(kind, number, value // number)
-    if hint.strategy == "ApplyForAll":
-        return Ask(kind, None, value)
-    return Ask(kind, value, 100 if hint.exclusive else 1)
-
-
-def _joint(annotations: Mapping[str, str], asks: tuple[Ask, ...]) -> tuple[tuple[str, ...], bool]:
-    field = names.JOINT_ALLOCATE
-    settings = known_keys(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
-    listed = [
-        one_of(kind, f"{field}: a type", names.DEVICE_TYPES)
-        for kind in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
-    ]
-    joint = tuple(ask.kind for ask in asks if ask.kind in listed and ask.number)
-    same_pcie = bool(one_of(settings.get("requiredScope"), f"{field}: requiredScope", ("SamePCIe",)))
-    if same_pcie and not listed and len(asks) > 1:
-        raise Invalid(f'{field}: SamePCIe needs deviceTypes, such as ["gpu","rdma"]')
-    if same_pcie and len(joint) > 1 and joint[0] != asks[0].kind:
-        raise Invalid(f"{field}: deviceTypes must list gpu too, since the pod asks for one under SamePCIe")
-    return joint, same_pcie
-
-
-def _partition_spec(annotations: Mapping[str, str]) -> PartitionSpec | None:
-    field = names.PARTITION_SPEC
-    if annotations.get(field, "null").strip() == "null":
-        return None
-    spec = known_keys(embedded(annotations[field], field), field, "allocatePolicy", "ringBusBandwidth")
-    policy = one_of(spec.get("allocatePolicy"), f"{field}: allocatePolicy", ("BestEffort", "Restricted"))
-    bandwidth = amount(f"{field}: ringBusBandwidth", spec.get("ringBusBandwidth") or 0)
-    return PartitionSpec(policy == "Restricted", bandwidth)

@@ -1,31 +1,15 @@
-"""Pods that start together: a pod's membership, a PodGroup, and the settings that the two give."""
+"""Gangs: pods that start together or not at all."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
-import orjson
-
-from streams.model import names
-from streams.model.durations import read_duration
-from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, one_of, shown, text_list, texts
-from streams.model.instants import SECOND, microseconds
-from streams.model.network import Gather, read_gathering
+from streams.model.instants import SECOND
+from streams.model.network import Gather
 from streams.model.stored import Stored
 
 ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING = "once-satisfied", "only-waiting", "waiting-and-running"
-
 Written = tuple[tuple[str, str], ...]  # settings, by annotation
-
-_SETTINGS = (
-    *(names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
-    *(names.GANG_MATCH_POLICY, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
-)
-_DEFAULT_WAITING_TIME = 600 * SECOND
-_LONGEST_WAITING_TIME = 365 * 86_400 * SECOND
-_DIGITS = re.compile(r"[0-9]+")
+DEFAULT_WAITING_TIME = 600 * SECOND
 
 
 class Membership(NamedTuple):
@@ -45,77 +29,9 @@ class PodGroup(Stored):
 
 class Settings(NamedTuple):
     minimum: int = 1
-    waiting_time: int = _DEFAULT_WAITING_TIME
+    waiting_time: int = DEFAULT_WAITING_TIME
     match_policy: str = ONCE_SATISFIED
     groups: tuple[str, ...] = ()
     gathering: tuple[Gather, ...] | None = None  # None: anywhere
     peers: str = ""  # it would rather be near gangs with the same value
     fault: str = ""  # why the gang cannot start
-
-
-def read_membership(
-    namespace: str, name: str, labels: Mapping[str, str], annotations: Mapping[str, str]
-) -> Membership | None:
-    first, second = names.GANG_LABELS
-    if not (gang := labels.get(first) or labels.get(second) or annotations.get(names.GANG_NAME)):
-        return None
-    if names.GANG_MINIMUM_LABEL in labels:
-        annotations = {**annotations, names.GANG_MINIMUM: labels[names.GANG_MINIMUM_LABEL]}
-    index = as_integer(annotations.get(names.GANG_RANK))
-    # Padded, so that worker-10 comes after worker-9.
-    rank = float("inf") if index is None else index, _DIGITS.sub(lambda digits: digits[0].zfill(12), name)
-    return Membership(f"{namespace}/{gang}", _written(annotations), rank)
-
-
-def pod_group_fields(item: Json) -> Json:
-    spec = mapping(item.get("spec"), "spec")
-    annotations = texts(dig(item, "metadata", "annotations"), "metadata.annotations")
-    if spec.get("minMember") is not None:
-        annotations[names.GANG_MINIMUM] = str(integer(spec["minMember"], "spec.minMember"))
-    if (seconds := integer(spec.get("scheduleTimeoutSeconds"), "spec.scheduleTimeoutSeconds")) > 0:
-        annotations[names.GANG_WAITING_TIME] = f"{min(seconds, _LONGEST_WAITING_TIME // SECOND)}s"
-    return {"written": _written(annotations)}
-
-
-@lru_cache(maxsize=4096)
-def read_settings(gang: str, of_pod: Written, group: PodGroup | None) -> Settings:
-    """Where both give a setting, the PodGroup's counts."""
-    if group and group.fault:
-        return Settings(fault=f"its PodGroup cannot be read: {group.fault}")
-    written = dict(of_pod + (group.written if group else ()))
-    if not group and names.GANG_MINIMUM not in written:
-        return Settings(fault=f"it has no PodGroup, and its pods have no {names.GANG_MINIMUM}")
-    try:
-        return _settings(gang, {key: value.strip() for key, value in written.items()})
-    except Invalid as error:
-        return Settings(fault=str(error))
-
-
-def _written(annotations: Mapping[str, str]) -> Written:
-    return tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key))
-
-
-def _settings(gang: str, written: dict[str, str]) -> Settings:
-    if (minimum := integer(written.get(names.GANG_MINIMUM), names.GANG_MINIMUM)) < 0:
-        raise Invalid(f"its minimum must not be negative, but is {minimum}")
-    try:
-        waiting_time = microseconds(read_duration(written.get(names.GANG_WAITING_TIME, 0)))
-    except Invalid as error:
-        raise Invalid(f"{names.GANG_WAITING_TIME} {error}") from None
-    policies, topology = (ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING), written.get(names.GANG_TOPOLOGY)
-    return Settings(
-        max(1, minimum),
-        min(waiting_time, _LONGEST_WAITING_TIME) or _DEFAULT_WAITING_TIME,
-        one_of(written.get(names.GANG_MATCH_POLICY), names.GANG_MATCH_POLICY, policies) or ONCE_SATISFIED,
-        _groups(written.get(names.GANG_GROUPS, "[]"), gang.partition("/")[0]),
-        read_gathering(topology, names.GANG_TOPOLOGY) if topology else None,
-        written.get(names.NETWORK_SELECTOR, ""),
-    )
-
-
-def _groups(annotation: str, namespace: str) -> tuple[str, ...]:
-    try:
-        listed = text_list(orjson.loads(annotation), names.GANG_GROUPS)
-    except orjson.JSONDecodeError:
-        raise Invalid(f'{names.GANG_GROUPS} must be a JSON list such as ["team/a"], not {shown(annotation)}') from None
-    return tuple(name if "/" in name else f"{namespace}/{name}" for name in listed)

@@ -3,8 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streams.model import gang, network, relations, reservation, volumes, workloads
+from streams.model import relations, volumes, workloads
 from streams.model.fields import Invalid, Json, frozen
+from streams.model.gang import PodGroup
+from streams.model.koordinator.gang import pod_group_fields
+from streams.model.koordinator.network import topology_fields
+from streams.model.koordinator.reservation import Reservation, reservation_fields
+from streams.model.network import NetworkTopology
 from streams.model.pod import metadata_text, workload_name
 from streams.model.stored import Stored
 
@@ -21,11 +26,9 @@ _KINDS = {
     **dict.fromkeys(workloads.CONTROLLER_KINDS, _Kind(workloads.Controller, workloads.controller_fields, _UNMOVED)),
     workloads.BUDGET_KIND: _Kind(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
     "Namespace": _Kind(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
-    "PodGroup": _Kind(gang.PodGroup, gang.pod_group_fields, "its gang waits"),
-    "ClusterNetworkTopology": _Kind(network.NetworkTopology, network.topology_fields, _UNUSABLE),
-    "Reservation": _Kind(
-        reservation.Reservation, reservation.reservation_fields, "any node that it names takes no more pods"
-    ),
+    "PodGroup": _Kind(PodGroup, pod_group_fields, "its gang waits"),
+    "ClusterNetworkTopology": _Kind(NetworkTopology, topology_fields, _UNUSABLE),
+    "Reservation": _Kind(Reservation, reservation_fields, "any node that it names takes no more pods"),
     volumes.CLAIM_KIND: _Kind(volumes.Claim, volumes.claim_fields, _UNUSABLE),
     volumes.VOLUME_KIND: _Kind(volumes.Volume, volumes.volume_fields, _UNUSABLE),
     "StorageClass": _Kind(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
@@ -61,3 +64,8 @@ def complaint_about(item: Stored) -> str:
 
 def _namespace(item: Json) -> str:
     return metadata_text(item, "namespace") or "default"
+
+
+def stub(kind: str, name: str, **metadata: str) -> Json:
+    """As much of an object as its deletion needs."""
+    return {"kind": kind, "metadata": {"name": name, **metadata}}

@@ -7,9 +7,8 @@ from typing import NamedTuple, TypeVar, cast
 
 import orjson
 
-from streams.model import names
-from streams.model.allocation import Holding, read_holdings
-from streams.model.device_request import DeviceRequest, read_device_request
+from streams.model.device import Holding
+from streams.model.device_request import DeviceRequest
 from streams.model.fields import (
     Invalid,
     Json,
@@ -24,8 +23,12 @@ from streams.model.fields import (
     text,
     texts,
 )
-from streams.model.gang import Membership, read_membership
+from streams.model.gang import Membership
 from streams.model.instants import read_time
+from streams.model.koordinator import names
+from streams.model.koordinator.allocation import read_holdings
+from streams.model.koordinator.device_request import read_device_request
+from streams.model.koordinator.gang import read_membership
 from streams.model.node_rules import NodeRules, read_node_rules
 from streams.model.relations import Relations, read_relations
 from streams.model.resources import CONTAINER_STATUSES, HostPort, Totals, read_host_ports, read_totals

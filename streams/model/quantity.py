@@ -4,8 +4,8 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-from streams.model import names
 from streams.model.fields import Invalid, mapping, shown
+from streams.model.koordinator import names
 
 LARGEST = 2**63 - 1
 

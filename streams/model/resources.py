@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from streams.model import names
 from streams.model.fields import Json, dig, flag, integer, mapping, mappings, text
+from streams.model.koordinator import names
 from streams.model.quantity import amounts
 
 Totals = tuple[tuple[str, int], ...]

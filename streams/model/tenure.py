@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from streams.model import names
 from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mappings, text
 from streams.model.instants import read_time
+from streams.model.koordinator import names
 
 NEVER_EVICT = 2**31 - 1
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from streams.model import names
 from streams.model.fields import Json, sequence
+from streams.model.koordinator import names
 from streams.model.resources import Totals
 
 

@@ -4,18 +4,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from streams.model import names
-from streams.model.device import Device, Partition, read_device
+from streams.model.device import Device
 from streams.model.fields import Json, frozen
+from streams.model.koordinator.device import read_device
 from streams.model.node import Node, read_node
-
-# Koordinator gives these models a table when the Device has none.
-_HOPPER_MODELS = ("H100", "H800", "H20")
-_HOPPER_PARTITIONS = tuple(
-    Partition(frozenset(range(first, first + size)), score=1, bandwidth=0)
-    for size in (1, 2, 4, 8)
-    for first in range(0, 8, size)
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +27,6 @@ class NodeRow:
 
     def with_device(self, item: Json) -> "NodeRow":
         return NodeRow(self.name, self.node, read_device(item), self.node_source, frozen(item))
-
-    def partitions(self) -> tuple[tuple[Partition, ...], bool]:
-        """The partition table, and whether whole-GPU pods must keep to it."""
-        if self.device and self.device.partitions is not None:
-            return self.device.partitions, self.device.honors_partitions
-        labels = self.node.labels if self.node else {}
-        hopper = labels.get(names.GPU_MODEL) in _HOPPER_MODELS and labels.get(names.GPU_VENDOR) in (None, "nvidia")
-        return _HOPPER_PARTITIONS if hopper else (), labels.get(names.PARTITION_POLICY) == "Honor"
 
     def to_dict(self) -> Json:
         return {"name": self.name, "node": orjson.loads(self.node_source), "device": orjson.loads(self.device_source)}

@@ -17,7 +17,7 @@ from connectors.trouble import log
 from streams.agents.binder import Binder
 from streams.agents.worker import Worker, WorkerSettings
 from streams.model.policy import Policy
-from streams.simulation.journal_replay import JournalReplay
+from streams.replay.journal_replay import JournalReplay
 from tests.simulation.api import SHOWN
 from tests.simulation.cluster import POOL, Cluster
 from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for

@@ -17,14 +17,14 @@ from connectors.kafka.messages import (
 from connectors.kafka.mirror import topic_records
 from connectors.kubernetes.kinds import trimmed
 from streams.descheduler.rounds import run_round
-from streams.journal import topology_fold
-from streams.journal.allocator import Allocator
-from streams.journal.restoring import TOPICS, Topics
-from streams.journal.router import Router
-from streams.journal.state_mirror import StateMirror
 from streams.model.decision import Decision
 from streams.model.instants import SECOND
 from streams.model.policy import Policy
+from streams.steps import topology_fold
+from streams.steps.allocator import Allocator
+from streams.steps.restoring import TOPICS, Topics
+from streams.steps.router import Router
+from streams.steps.state_mirror import StateMirror
 from tests.support.objects import ALLOCATED, changed
 from tests.support.scenario import transcript
 

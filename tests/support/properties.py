@@ -9,7 +9,7 @@ from streams.allocation.engine import Engine
 from streams.allocation.rows import take_changed_rows
 from streams.model.policy import Policy
 from streams.model.quantity import amount
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from tests.support.objects import CORE, MEMORY, RATIO, RDMA
 from tests.support.scenario import record
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from connectors.kubernetes.changes import Known
 from streams.binding.view import View
-from streams.journal.allocator import Allocator
+from streams.steps.allocator import Allocator
 from topostream.cli import main
 
 

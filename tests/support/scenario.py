@@ -3,7 +3,7 @@
 from connectors.kubernetes.kinds import trimmed
 from connectors.logs.records import Record
 from streams.model.policy import Policy
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from tests.support.objects import event
 
 

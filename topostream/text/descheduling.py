@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from streams.inspection.words import counted, some
-from streams.model.device_text import describe_devices
+from streams.model.koordinator.allocation import describe_devices
 from topostream.descheduling import Descheduling, PassedOver, PlannedMove
 from topostream.text.layout import Section, listed
 

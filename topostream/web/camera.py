@@ -5,7 +5,7 @@ from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.history import History, Rewinder
 from streams.model.fields import Json
 from streams.model.instants import format_time
-from streams.simulation.instant import Instant
+from streams.replay.instant import Instant
 
 
 class Camera:

@@ -16,9 +16,9 @@ from streams.allocation.engine import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explainer import entry_named, explain
 from streams.inspection.explanation import Explanation
-from streams.journal.state_mirror import StateView
 from streams.model.decision import Decision
 from streams.model.fields import Invalid, Json
+from streams.steps.state_mirror import StateView
 from topostream.web.sources import Listed, NotReady, listed, map_of
 
 RECENT_DECISIONS = 2000

@@ -12,7 +12,7 @@ from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figure
 from streams.model.decision import Decision
 from streams.model.fields import Json
 from streams.model.instants import format_time
-from streams.simulation.instant import Instant
+from streams.replay.instant import Instant
 from topostream import runs
 from topostream.inputs import Inputs
 from topostream.text.terminal import printable

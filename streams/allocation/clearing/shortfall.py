@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from streams.allocation.account import Resident
 from streams.allocation.room import DeviceState, Room
-from streams.model import names
-from streams.model.device import Amounts, with_both_memory_forms
+from streams.model.device import GPU, Amounts, with_both_memory_forms
 from streams.model.device_request import Ask
 from streams.model.pod import Demand
 from streams.model.selectors import selects
@@ -102,7 +101,7 @@ def _unit_lacks(ask: Ask, devices: DeviceState, pods: Sequence[Resident]) -> Ite
         if unit.kind == ask.kind and unit.healthy and selects(ask.selector, dict(unit.labels)):
             charge = with_both_memory_forms(asked, unit)
             held = [(with_both_memory_forms(amounts, unit), index) for amounts, index in holders.get(unit.minor, ())]
-            if ask.kind == names.GPU and charge.share <= free.share:
+            if ask.kind == GPU and charge.share <= free.share:
                 yield _lack(charge.memory - free.memory, ((amounts.memory, index) for amounts, index in held))
             else:
                 yield _lack(charge.share - free.share, ((amounts.share, index) for amounts, index in held))

@@ -8,7 +8,7 @@ from streams.allocation.account import Resident
 from streams.allocation.disruptions import Disruptions
 from streams.allocation.party import Party
 from streams.allocation.state import State
-from streams.model import names
+from streams.model.koordinator import names
 
 NO_PRIORITY = -(2**62)  # the highest priority among no pods
 

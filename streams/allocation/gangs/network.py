@@ -10,7 +10,8 @@ from streams.allocation.capacity import Integers, Mask
 from streams.allocation.catalog import Catalog
 from streams.allocation.domains import Domains
 from streams.allocation.node_table import NodeTable
-from streams.model.network import CLUSTER_LAYER, NODE_LAYER, TOPOLOGY_NAME, Gather, Layer, NetworkTopology
+from streams.model.koordinator.network import TOPOLOGY_NAME
+from streams.model.network import CLUSTER_LAYER, NODE_LAYER, Gather, Layer, NetworkTopology
 from streams.model.pod import Pod
 
 _LARGEST_STEP = 2**31  # no gang is as large, and the arithmetic stays within 64 bits

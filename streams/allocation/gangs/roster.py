@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from streams.allocation.catalog import Catalog
 from streams.allocation.entry import Entry, Role
-from streams.model.gang import PodGroup, Settings, Written, read_settings
+from streams.model.gang import PodGroup, Settings, Written
+from streams.model.koordinator.gang import read_settings
 from streams.model.pod import Pod
 
 

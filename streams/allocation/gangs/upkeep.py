@@ -10,10 +10,10 @@ from streams.allocation.gangs.roster import Gang, History
 from streams.allocation.grant import Grant, resident_of
 from streams.allocation.party import Party, Seat
 from streams.allocation.state import State
-from streams.model import names
 from streams.model.fields import dig
 from streams.model.gang import ONCE_SATISFIED, ONLY_WAITING
 from streams.model.instants import SECOND
+from streams.model.koordinator import names
 from streams.model.pod import Pod
 
 REPLACEMENT_TIME = 30 * SECOND  # for a controller to make a pod in the place of one that has ended

@@ -3,8 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from streams.model import names
-from streams.model.device import MAX_DEVICES
+from streams.model.device import MAX_DEVICES, RDMA
 from streams.model.pod import Demand
 
 MEMORY_UNIT = 2**20
@@ -41,7 +40,7 @@ def size_of(demand: Demand) -> Size:
         _rounded(gpu.memory // MEMORY_UNIT) if gpu else 0,
         _rounded(totals.get("cpu", 0)),
         _rounded(totals.get("memory", 0) // MEMORY_UNIT),
-        min(MOST, sum((ask.number or 1) * ask.share for ask in asks if ask.kind == names.RDMA)),
+        min(MOST, sum((ask.number or 1) * ask.share for ask in asks if ask.kind == RDMA)),
     )
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from streams.allocation import causes
 from streams.allocation.room import DeviceState
-from streams.model import names
-from streams.model.device import Amounts, Unit, with_both_memory_forms
+from streams.model.device import GPU, Amounts, Unit, with_both_memory_forms
 from streams.model.device_request import Ask
 from streams.model.selectors import selects
 
@@ -60,7 +59,7 @@ def supply_for(ask: Ask, state: DeviceState, taste: Taste) -> Supply:
     selected = [pair for pair in of_kind if not ask.selector or selects(ask.selector, dict(pair[1].labels))]
     healthy = [pair for pair in selected if pair[1].healthy]
     asked = Amounts(ask.share, ask.core or 0, ask.memory)
-    taste = taste if ask.kind == names.GPU else Taste(taste.spread)
+    taste = taste if ask.kind == GPU else Taste(taste.spread)
     with_room = []
     for position, unit in healthy:
         charge, left = with_both_memory_forms(asked, unit), state.free[position]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from streams.allocation.room import DeviceState
 from streams.allocation.search.candidates import Candidate, groups_of, numas_of
-from streams.model import names
+from streams.model.device import GPU
 
 
 class Leftovers:
@@ -13,7 +13,7 @@ class Leftovers:
         pairs = zip(state.layout.units, state.free, strict=True)
         self._idle = [unit for unit, free in pairs if unit.kind == kind and unit.healthy and free == unit.capacity]
         minors = {unit.minor for unit in self._idle}
-        partitions = state.layout.partitions if kind == names.GPU else ()
+        partitions = state.layout.partitions if kind == GPU else ()
         self._intact = [partition.minors for partition in partitions if partition.minors <= minors]
         self._sizes = sorted({len(partition) for partition in self._intact}, reverse=True)
 

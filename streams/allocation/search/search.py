@@ -21,7 +21,7 @@ from streams.allocation.search.gpu_sets import (
     narrowest_sets,
 )
 from streams.allocation.search.leftovers import Leftovers
-from streams.model import names
+from streams.model.device import RDMA
 from streams.model.device_request import Ask, DeviceRequest
 
 # Sets that tie on every hard rule come best first, and this many are compared for packing.
@@ -44,7 +44,7 @@ class Search:
 
     def __init__(self, state: DeviceState, request: DeviceRequest, taste: Taste) -> None:
         self._state, self._request, self._taste = state, request, taste
-        needs_no_nic = all(ask.kind != names.RDMA for ask in request.asks)
+        needs_no_nic = all(ask.kind != RDMA for ask in request.asks)
         self._gpus = supply_for(request.asks[0], state, taste._replace(spares_nics=needs_no_nic))
         self._whole_gpus = request.gpu is not None and request.gpu.whole
         self._must_partition = self._whole_gpus and (state.layout.must_partition or request.partition is not None)

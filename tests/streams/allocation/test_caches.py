@@ -12,7 +12,7 @@ from streams.allocation.gates import objection_before_devices
 from streams.allocation.refusal import Refusal
 from streams.allocation.rows import all_rows
 from streams.model.pod import read_pod
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from tests.support.objects import (
     ALLOCATED,
     CORE,

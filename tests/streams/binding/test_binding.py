@@ -7,7 +7,7 @@ import pytest
 from streams.binding.orders import read_order
 from streams.binding.stamp import is_superseded, stamped
 from streams.binding.view import View
-from streams.model.allocation import read_holdings
+from streams.model.koordinator.allocation import read_holdings
 from tests.support.objects import ALLOCATED, GPU, PERCENT, RATIO, RDMA, changed, device, node, pod, running
 
 

@@ -17,7 +17,7 @@ from streams.inspection.explainer import explain
 from streams.model.events import PodEnded
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from streams.topology.row import NodeRow
 from tests.support.job_workloads import job_instants
 from tests.support.jobs import GANG

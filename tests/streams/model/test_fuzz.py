@@ -28,7 +28,7 @@ from streams.model.durations import read_duration
 from streams.model.fields import Invalid
 from streams.model.instants import format_time, read_time
 from streams.model.quantity import LARGEST, amount, format_amount
-from streams.simulation.replay import Replay
+from streams.replay.replay import Replay
 from tests.support import jobs
 from tests.support import objects as o
 from topostream.policy_file import load_policy

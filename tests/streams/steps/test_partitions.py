@@ -5,7 +5,7 @@ import pytest
 import topostream
 from connectors.kafka.messages import NODES, PODS
 from streams.allocation.rows import all_rows
-from streams.journal.union import Union
+from streams.inspection.all_partitions import AllPartitions
 from streams.model.policy import Policy
 from tests.support.jobs import gang, pod_group, running_member
 from tests.support.objects import asking, changed, device, labelled, pooled, running
@@ -59,7 +59,10 @@ class TestPartitions:
         assert [each.message.endswith("must name the same pool.") for each in partitions.decisions()] == [True, True]
 
     def test_the_view_of_all_partitions_drops_the_last_word_of_one_that_a_node_has_left(self):
-        union, rows = Union(), [all_rows(Cluster(*pooled("a", None, each)).engine.state) for each in ("gg", "g")]
+        union, rows = (
+            AllPartitions(),
+            [all_rows(Cluster(*pooled("a", None, each)).engine.state) for each in ("gg", "g")],
+        )
         union.update(0, rows[0])
         union.update(1, rows[1])
         union.update(1, {"node/a": None, "engine": rows[1]["engine"]})

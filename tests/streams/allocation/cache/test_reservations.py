@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streams.binding.view import View
-from streams.model.allocation import read_holdings
+from streams.model.koordinator.allocation import read_holdings
 from tests.support.jobs import reservation
 from tests.support.objects import ALLOCATED, GPU, changed, node, pod, running, server
 from tests.support.scenario import Cluster, outcome

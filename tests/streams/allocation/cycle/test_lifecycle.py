@@ -8,7 +8,7 @@ from streams.model.events import BindFailed, PodEnded
 from streams.model.fields import Invalid
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
-from streams.simulation.instant import Overlap
+from streams.replay.instant import Overlap
 from streams.topology.row import NodeRow
 from tests.support.objects import ALLOCATED, GPU, RDMA, changed, device, node, pod, running, server
 from tests.support.scenario import Cluster, outcome, transcript

@@ -1,24 +1,16 @@
 """The `device-allocated` annotation, read and written in Koordinator's exact form."""
 
-from typing import NamedTuple
-
-from streams.model import names
-from streams.model.device import Amounts, Vf, read_amounts, read_vf
+from streams.model.device import DEVICE_TYPES, GPU, Amounts, Holding, Vf
 from streams.model.device_request import Ask
 from streams.model.fields import Invalid, Json, integer, mapping, mappings
+from streams.model.koordinator import names
+from streams.model.koordinator.device import read_amounts, read_vf
 from streams.model.quantity import format_bytes
-
-
-class Holding(NamedTuple):
-    kind: str
-    minor: int
-    amounts: Amounts
-    vfs: tuple[str, ...]
 
 
 def read_holdings(devices: Json) -> tuple[Holding, ...]:
     found = []
-    for kind in names.DEVICE_TYPES:
+    for kind in DEVICE_TYPES:
         for entry in mappings(devices.get(kind), kind):
             taken = read_amounts(kind, entry.get("resources"), "resources")
             if not taken.share and not taken.memory:
@@ -33,7 +25,7 @@ def annotation_entry(ask: Ask, minor: int, taken: Amounts, device_id: str, vf: V
     resources = {}
     if ask.core is not None:
         resources[names.GPU_CORE] = str(taken.core)
-    if ask.kind == names.GPU:
+    if ask.kind == GPU:
         resources[names.GPU_MEMORY] = format_bytes(taken.memory)
     resources[names.SHARE_RESOURCE[ask.kind]] = str(taken.share)
     entry: Json = {"minor": minor, "resources": resources}
@@ -42,3 +34,20 @@ def annotation_entry(ask: Ask, minor: int, taken: Amounts, device_id: str, vf: V
     if vf:
         entry["extension"] = {"vfs": [({"minor": vf.minor} if vf.minor else {}) | {"busID": vf.bus_id}]}
     return entry
+
+
+def describe_devices(devices: Json | None) -> str:
+    """The annotation in a few words, such as `gpu 0,1 + rdma 0 (VF)`."""
+    return " + ".join(_of_one_type(kind, devices[kind]) for kind in DEVICE_TYPES if devices and devices.get(kind))
+
+
+def _of_one_type(kind: str, entries: list[Json]) -> str:
+    resources = entries[0]["resources"]
+    share = resources.get(names.SHARE_RESOURCE[kind])
+    if "extension" in entries[0]:
+        note = " (VF)"
+    elif share == "100":
+        note = ""
+    else:
+        note = f" ({share}%, {resources.get(names.GPU_MEMORY)})" if kind == GPU else f" ({share}%)"
+    return f"{kind} {','.join(str(entry.get('minor', 0)) for entry in entries)}{note}"

@@ -10,7 +10,7 @@ from streams.model.fields import Json, frozen
 from streams.model.policy import Policy
 
 
-class Union:
+class AllPartitions:
     def __init__(self) -> None:
         self.engine = Engine(Policy())
         self._holders: dict[str, dict[int, bytes]] = {}  # each row as each partition has it

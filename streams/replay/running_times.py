@@ -13,8 +13,8 @@ from streams.model.events import end_of
 from streams.model.fields import Json, dig
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.model.tenure import was_evicted
-from streams.simulation.api_server import stable_uid
-from streams.simulation.timeline import EndOfInstant, Step
+from streams.replay.api_server import stable_uid
+from streams.replay.timeline import EndOfInstant, Step
 
 _Need = tuple[str, str]  # "claim" or "gang", and its full name
 

@@ -8,8 +8,8 @@ import orjson
 from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing, is_mark
 from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
-from streams.journal.entries import named
 from streams.model.fields import Json, dig, frozen
+from streams.model.objects import stub
 from streams.model.pod import bound_node, metadata_text
 from streams.model.policy import Policy
 from streams.model.pools import DEFAULT_POOL, pool_in
@@ -50,7 +50,7 @@ class Router:
             # A bad record may hide an object's last event, and then its deletion or move would be missed.
             for uid in (key for key in table if kind in POOLED_KINDS and key and key not in known and not is_mark(key)):
                 if uid in listed:
-                    known.note([("ADDED", named(kind, "", uid=uid))])
+                    known.note([("ADDED", stub(kind, "", uid=uid))])
                 else:
                     self._out[partition].append(Outgoing(TOPIC_OF_KIND[kind], uid, None))
         if kind == "Node" and kind not in self._synced:

@@ -7,9 +7,9 @@ from streams.allocation.intake import Event
 from streams.model.events import PodEnded
 from streams.model.pod import Pod
 from streams.model.policy import Policy
-from streams.simulation.api_server import ApiServer
-from streams.simulation.instant import Instant
-from streams.simulation.timeline import EndOfInstant, Report, Step
+from streams.replay.api_server import ApiServer
+from streams.replay.instant import Instant
+from streams.replay.timeline import EndOfInstant, Report, Step
 
 
 class Recorded:

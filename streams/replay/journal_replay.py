@@ -8,13 +8,13 @@ from streams.allocation.engine import Engine
 from streams.allocation.entry import Entry
 from streams.allocation.rows import all_keys, take_changed_rows
 from streams.descheduler.rounds import RoundCounters
+from streams.inspection.all_partitions import AllPartitions
 from streams.journal import entries
 from streams.journal.player import Player, recorded_policy
-from streams.journal.union import Union
 from streams.model.fields import Invalid, Json, integer, mapping, text
 from streams.model.instants import read_time
-from streams.simulation.instant import Instant
-from streams.simulation.timeline import Report
+from streams.replay.instant import Instant
+from streams.replay.timeline import Report
 
 
 class JournalReplay:
@@ -24,7 +24,7 @@ class JournalReplay:
         self._records, self._report, self._until = map(_of_our_format, records), report, until
         self._players: dict[int, Player] = {}
         self._headless: dict[int, Record] = {}  # the first entry of each partition that has had no snapshot yet
-        self._union: Union | None = None
+        self._all: AllPartitions | None = None
         self.round_counters = RoundCounters()  # They stay at 0, since a journal holds each round's outcome.
         for record in self._records:
             if self._player_for(record):
@@ -35,7 +35,7 @@ class JournalReplay:
 
     @property
     def engine(self) -> Engine:
-        return (self._union or next(iter(self._players.values()))).engine
+        return (self._all or next(iter(self._players.values()))).engine
 
     def run(self) -> Iterator[Instant]:
         instant = Instant()
@@ -79,10 +79,10 @@ class JournalReplay:
 
     def _start(self, partition: int, player: Player) -> None:
         old, state = self._players.get(partition), player.engine.state
-        if self._players and not old and not self._union:
+        if self._players and not old and not self._all:
             ((first, only),) = self._players.items()
-            self._union = Union()
-            self._union.engine.state.before_reserve = only.engine.state.before_reserve
+            self._all = AllPartitions()
+            self._all.engine.state.before_reserve = only.engine.state.before_reserve
             self._watch(first, only)
         if old:
             state.changed_keys |= {*all_keys(old.engine.state), *old.engine.state.changed_keys}
@@ -97,15 +97,15 @@ class JournalReplay:
                 watch(entry, decision)
 
         player.engine.state.changed_keys.update(all_keys(player.engine.state))
-        if self._union:
+        if self._all:
             player.engine.state.before_reserve = before_reserve
 
     def _share(self, partition: int, *more: str) -> None:
         engine = self._players[partition].engine
-        if self._union and (more or engine.state.changed_keys):
+        if self._all and (more or engine.state.changed_keys):
             engine.state.changed_keys.update(more)
-            self._union.set_policy(engine.policy)
-            self._union.update(partition, take_changed_rows(engine.state))
+            self._all.set_policy(engine.policy)
+            self._all.update(partition, take_changed_rows(engine.state))
 
     def _rows(self, snapshot: Json) -> dict[str, Json]:
         rows = {}

@@ -8,11 +8,11 @@ from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
 from streams.allocation.rows import is_row_key
-from streams.journal import checkpoint
-from streams.journal.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
 from streams.journal.player import Player, recorded_policy
 from streams.model.fields import Invalid, shown
 from streams.model.policy import Policy
+from streams.steps import checkpoint
+from streams.steps.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
 
 INPUTS = (messages.TOPOLOGY, messages.PODS, messages.CLUSTER, messages.OUTCOMES, messages.PROPOSALS)
 TOPICS = (*INPUTS, messages.DECISIONS, messages.JOURNAL)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from connectors.logs.records import Record
 from streams.model.pod import bound_node, read_pod
-from streams.simulation.timeline import Step
+from streams.replay.timeline import Step
 
 
 def unbound(timeline: Iterable[Step]) -> Iterator[Step]:

@@ -11,12 +11,12 @@ from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
 from streams.allocation.engine import Engine
 from streams.allocation.rows import ENGINE_KEY, is_row_key, load_rows
-from streams.journal import checkpoint
-from streams.journal.checkpoint import POLICY_KEY, read_checkpoint
+from streams.inspection.all_partitions import AllPartitions
 from streams.journal.player import recorded_policy
-from streams.journal.union import Union
 from streams.model.fields import Invalid, Json, dig
 from streams.model.policy import Policy
+from streams.steps import checkpoint
+from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
 
 POSITION = "/position"  # the table's own row: how far it has read, and when
 
@@ -52,12 +52,12 @@ class StateView:
     """For asking questions about all partitions, under the policy that the allocation agent has."""
 
     def __init__(self) -> None:
-        self._union = Union()
+        self._all = AllPartitions()
         self._followers: dict[int, _Follower] = defaultdict(_Follower)
 
     @property
     def engine(self) -> Engine:
-        return self._union.engine
+        return self._all.engine
 
     @property
     def synced(self) -> bool:
@@ -78,8 +78,8 @@ class StateView:
         """It touches only the engine, so it may run in a thread. Raises Invalid."""
         for partition, rows in changes.items():
             if row := _parsed(rows.get(POLICY_KEY)):
-                self._union.set_policy(recorded_policy(row))
-            self._union.update(partition, _readable(rows))
+                self._all.set_policy(recorded_policy(row))
+            self._all.update(partition, _readable(rows))
 
 
 class StateMirror(_Follower):

@@ -6,7 +6,7 @@ import orjson
 
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Mark, Outgoing
-from streams.journal.entries import named
+from streams.model.objects import stub
 from streams.model.pod import metadata_text
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
@@ -63,7 +63,7 @@ class TopologyFold:
             record = messages.watch_event(message)
             item, deleted = record.item, record.type == "DELETED"
         elif place in self._names:
-            item, deleted = named(kind, self._names[place], uid=message.key), True
+            item, deleted = stub(kind, self._names[place], uid=message.key), True
         else:
             return
         name = self._names[place] = metadata_text(item, "name")

@@ -16,10 +16,10 @@ from streams.model.instants import format_time
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
 from streams.model.pod import Pod, bound_node, metadata_text, read_pod
 from streams.model.stored import Stored
-from streams.simulation.identities import Identities
-from streams.simulation.priorities import Priorities
-from streams.simulation.timeline import Report
-from streams.simulation.volume_controller import VolumeController
+from streams.replay.identities import Identities
+from streams.replay.priorities import Priorities
+from streams.replay.timeline import Report
+from streams.replay.volume_controller import VolumeController
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 

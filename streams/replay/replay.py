@@ -16,11 +16,11 @@ from streams.model.instants import SECOND
 from streams.model.pod import Pod
 from streams.model.policy import Policy
 from streams.model.volumes import Claim
-from streams.simulation.api_server import ApiServer
-from streams.simulation.instant import Instant, Overlap
-from streams.simulation.round_clock import RoundClock
-from streams.simulation.running_times import Runners
-from streams.simulation.timeline import EndOfInstant, Report, Step, instants, read_ahead
+from streams.replay.api_server import ApiServer
+from streams.replay.instant import Instant, Overlap
+from streams.replay.round_clock import RoundClock
+from streams.replay.running_times import Runners
+from streams.replay.timeline import EndOfInstant, Report, Step, instants, read_ahead
 from streams.topology.row import NodeRow
 
 _MOST_CASCADES = 100  # a victim's replacement may preempt in its turn

@@ -7,14 +7,14 @@ import orjson
 from connectors.kubernetes.changes import Change
 from connectors.logs.records import Record
 from streams.allocation.intake import Event
-from streams.model import names
 from streams.model.decision import Decision
 from streams.model.events import ObjectGone, PodEnded
 from streams.model.fields import Json, dig
+from streams.model.koordinator import names
 from streams.model.pod import Pod, metadata_text, read_pod
 from streams.model.stored import Stored
-from streams.simulation.api_server import ApiServer
-from streams.simulation.timeline import EndOfInstant, Report, instants
+from streams.replay.api_server import ApiServer
+from streams.replay.timeline import EndOfInstant, Report, instants
 from streams.topology.row import NodeRow
 
 _OTHERS = "the kinds of the cluster topic"

@@ -1,13 +1,12 @@
 """Koordinator's resource names, labels and annotations."""
 
+from streams.model.device import FPGA, GPU, RDMA
+
 _BASE = "koordinator.sh/"
 _SCHEDULING = "scheduling.koordinator.sh/"
 _NODE = "node.koordinator.sh/"
 _GANG = "gang.scheduling.koordinator.sh/"
 
-# Device types
-GPU, RDMA, FPGA = "gpu", "rdma", "fpga"
-DEVICE_TYPES = (GPU, RDMA, FPGA)
 
 # Resources
 GPU_PERCENT = _BASE + "gpu"

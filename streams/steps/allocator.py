@@ -11,14 +11,16 @@ from connectors.logs.records import Record, as_record
 from streams.allocation.engine import DECISIONS_PER_TICK, Engine
 from streams.allocation.rows import all_rows, take_changed_rows
 from streams.descheduler.proposal import Proposal, read_proposal
-from streams.journal import checkpoint, entries
-from streams.journal.checkpoint import POLICY_KEY
+from streams.journal import entries
 from streams.journal.player import OUTCOME_FIELDS
-from streams.journal.restoring import INPUTS, Topics, restore
 from streams.model.decision import Decision
 from streams.model.fields import Invalid, Json, dig
 from streams.model.instants import SECOND, format_time
+from streams.model.objects import stub
 from streams.model.policy import Policy
+from streams.steps import checkpoint
+from streams.steps.checkpoint import POLICY_KEY
+from streams.steps.restoring import INPUTS, Topics, restore
 
 SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
 
@@ -166,18 +168,18 @@ class Allocator:
         node, device, known = row.get("node"), row.get("device"), self._player.row(name).to_dict()
         # A row cannot go back to never having had a Device, so such a node starts afresh.
         if known["node"] and (not node or (device is None and known["device"] is not None)):
-            yield "DELETED", entries.named("Node", name)
+            yield "DELETED", stub("Node", name)
             known = {"node": None, "device": None}
         if node and node != known["node"]:
             yield "MODIFIED" if known["node"] else "ADDED", node
         if node and device != known["device"]:
             changed = "MODIFIED" if known["device"] else "ADDED"
-            yield (changed, device) if device else ("DELETED", entries.named("Device", name))
+            yield (changed, device) if device else ("DELETED", stub("Device", name))
 
     def _end(self, out: Transaction, uid: str) -> None:
         if entry := self.engine.state.entries.get(uid):
             pod = entry.pod
-            self._play(out, "DELETED", object=entries.named("Pod", pod.name, namespace=pod.namespace, uid=uid))
+            self._play(out, "DELETED", object=stub("Pod", pod.name, namespace=pod.namespace, uid=uid))
         elif item := self.engine.state.catalog.objects.get(uid):
             self._play(out, "DELETED", object=orjson.loads(item.source))
 
@@ -185,7 +187,7 @@ class Allocator:
         for uid in sorted(self._unconfirmed_uids):
             self._end(out, uid)
         for name in sorted(self._unconfirmed_nodes):
-            self._play(out, "DELETED", object=entries.named("Node", name))
+            self._play(out, "DELETED", object=stub("Node", name))
         self._unconfirmed_uids, self._unconfirmed_nodes = set(), set()
 
 

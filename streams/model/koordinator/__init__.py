@@ -1,0 +1,1 @@
+"""Reads and writes Koordinator's objects, resource names and annotations."""

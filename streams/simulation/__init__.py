@@ -1,1 +1,0 @@
-"""A stand-in cluster that drives the engine from a log."""
