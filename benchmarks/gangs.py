@@ -6,7 +6,7 @@ import time
 from random import Random
 from statistics import median
 
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from tests.support.jobs import BLOCK, SPINE, away_from, gang, gathered, network, term
@@ -45,8 +45,8 @@ def cluster_events():
             gpus = rng.sample(range(8), rng.choice([1, 2, 4]))
             items.append(running(f"on-{name}", name, gpus=gpus, share=rng.choice([50, 100])))
     state = Cluster(*items).engine.state
-    rows, pods = (each.row for each in state.ledger.nodes()), (each.pod for each in state.entries.values())
-    return [*state.catalog.objects.values(), *rows, *pods]
+    rows, pods = (each.row for each in state.ledger.existing_nodes()), (each.pod for each in state.pods.values())
+    return [*state.objects.by_uid.values(), *rows, *pods]
 
 
 def seconds(cluster, pods):

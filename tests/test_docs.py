@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from streams.allocation import causes
+from streams.allocation import Cause
 from streams.model.policy import DeschedulerPolicy
 from tests.support.servers.processes import ROOT
 
@@ -41,7 +41,8 @@ def test_each_descheduler_key_is_explained_and_listed(key):
 
 
 def test_each_fixed_cause_is_explained():
-    fixed = [value for name, value in vars(causes).items() if name.isupper() and isinstance(value, str)]
+    modules = [module for name, module in sys.modules.items() if name.startswith("streams.allocation.")]
+    fixed = {value for module in modules for value in vars(module).values() if isinstance(value, Cause)}
 
     assert fixed
     assert [cause for cause in fixed if f"`{cause}" not in (ROOT / "docs/decisions.md").read_text()] == []

@@ -95,8 +95,7 @@ def deschedule(
     now, engine = clock if at is None else runs.time_at(at), run.engine
     engine.policy = chosen
     # The dump's pending pods have only just been placed, whenever it was taken.
-    for entry in [entry for entry in engine.state.entries.values() if entry.grant and entry.reserved_at == clock]:
-        engine.state.set_entry(entry._replace(reserved_at=now))
+    engine.move_reserves(made_at=clock, to=now)
     return plan_round(engine, now, explain=True)
 
 

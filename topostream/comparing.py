@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from connectors.logs.problems import Problem
-from streams.allocation.search.alignment import Alignment
 from streams.inspection.scorecard import Scorecard
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.inspection.words import counted
+from streams.model.alignment import Alignment
 from streams.model.fields import Json
 from streams.model.instants import format_time
 from streams.model.policy import Policy, without_moves
@@ -84,7 +84,7 @@ def run_comparison(
         run = Replay(_without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
         steps = with_distinct_uids(runs.timeline(inputs))
         columns.append(_measure(name, run, run.follow(unbound(steps) if afresh else steps), afresh, with_maps))
-    has_no_nodes = not any(recorded.engine.state.ledger.nodes()) and not first.trend.mean(GPU_TOTAL)
+    has_no_nodes = not any(recorded.engine.state.ledger.existing_nodes()) and not first.trend.mean(GPU_TOTAL)
     result = Comparison(
         start=format_time(start),
         end=format_time(end),

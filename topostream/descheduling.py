@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from streams.allocation.engine import Engine
-from streams.allocation.plan import Move
+from streams.allocation import Engine, Move
 from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.instants import format_time
 from streams.model.policy import StrategyName
@@ -62,11 +61,11 @@ def plan_round(engine: Engine, now: int, explain: bool) -> Descheduling:
 
     def passed_over(reasons: dict[str, str]) -> tuple[PassedOver, ...]:
         nodes = {uid: state.ledger.residents[uid].node for uid in reasons.keys() & state.ledger.residents.keys()}
-        found = (PassedOver(state.entries[uid].pod.full_name, uid, nodes.get(uid), why) for uid, why in reasons.items())
+        found = (PassedOver(state.pods[uid].pod.full_name, uid, nodes.get(uid), why) for uid, why in reasons.items())
         return tuple(sorted(found, key=lambda each: (each.pod, each.uid)))
 
     moved = (move.pod for plan in result.plans for move in plan.moves)
-    watched = {pod.workload for pod in moved if pod.tenure.controller_kind in CONTROLLER_KINDS}
+    watched = {pod.workload for pod in moved if pod.lifecycle.controller_kind in CONTROLLER_KINDS}
     return Descheduling(
         time=format_time(result.time),
         strategies=strategies,
@@ -77,7 +76,7 @@ def plan_round(engine: Engine, now: int, explain: bool) -> Descheduling:
         still_waiting=passed_over(result.unhelped),
         stays=passed_over(result.stays),
         not_matched=dict(result.matches.rejected),
-        missing_controllers=tuple(sorted(name for name in watched if not state.catalog.find(Controller, name))),
+        missing_controllers=tuple(sorted(name for name in watched if not state.objects.find(Controller, name))),
         counters=asdict(counters),
     )
 

@@ -13,7 +13,7 @@ from connectors.kafka.topics import require_topic
 from connectors.logs.problems import InputError
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now
-from streams.inspection.explainer import NoSuchPod, entry_named, explain
+from streams.inspection.explainer import NoSuchPod, explain, pod_named
 from streams.inspection.explanation import Explanation
 from streams.model.instants import microseconds, moment_of
 from topostream import api, recording
@@ -41,17 +41,17 @@ def explain_live(broker: Broker, pod: str) -> Explanation:
     """The state says how things are. The journal is needed only for the moment of a choice, or a pod that has ended."""
     engine = _fetched(broker, recording.read_state(broker))
     try:
-        entry = entry_named(engine, pod)
+        info = pod_named(engine, pod)
     except NoSuchPod:
         with journal_of(broker, None) as paths:
             return api.explain(pod, paths)
     placement = None
-    if entry.grant:
-        with suppress(NoSuchPod, InputError, Misconfigured), journal_of(broker, entry.reserved_at) as paths:
-            placement = api.explain(entry.pod.full_name, paths, at=moment_of(entry.reserved_at)).placement
+    if info.grant:
+        with suppress(NoSuchPod, InputError, Misconfigured), journal_of(broker, info.reserved_at) as paths:
+            placement = api.explain(info.pod.full_name, paths, at=moment_of(info.reserved_at)).placement
     # Another release may have written the journal, or its head may have expired.
-    agrees = placement and entry.grant and (placement.decision, placement.node) == (entry.decision, entry.grant.node)
-    return explain(engine, entry, now(), placement if agrees and placement and placement.decided_by else None)
+    agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
+    return explain(engine, info, now(), placement if agrees and placement and placement.decided_by else None)
 
 
 async def serve_live(broker: Broker, listen: str | None, announce: Callable[[str], object]) -> None:

@@ -19,7 +19,7 @@ from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 from streams.journal.entries import SNAPSHOT
 from streams.model.fields import Invalid, Json
 from streams.model.instants import SECOND, read_time

@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import asdict
 
 from connectors.logs.problems import Problem
-from streams.allocation.engine import Engine
-from streams.allocation.refusal import Refusal
-from streams.allocation.search.alignment import Alignment
+from streams.allocation import Diagnosis, Engine
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
+from streams.model.alignment import Alignment
 from streams.model.instants import format_time
 from streams.replay.instant import Instant, Overlap
 from streams.replay.journal_replay import JournalReplay
@@ -65,27 +64,27 @@ class Tally:
     def summary(self, run: Replay | JournalReplay) -> Summary:
         engine, state = run.engine, run.engine.state
         counters = asdict(engine.counters) | asdict(run.round_counters)  # before the explanations below add to them
-        waiting = [entry.pod for entry in state.waiting()]
-        pods = [entry.pod for entry in state.entries.values()]
+        waiting = [info.pod for info in state.waiting()]
+        pods = [info.pod for info in state.pods.values()]
         span = self.trend.span
         levels = (level.name.lower() for level in Alignment)
         fences = (
-            (account.row.name, kind, pod.full_name)
-            for account in state.ledger.nodes()
-            for kind, pod in account.fencers()
+            (node_info.name, kind, pod.full_name)
+            for node_info in state.ledger.existing_nodes()
+            for kind, pod in node_info.fencing_pods()
         )
         return Summary(
             journal=isinstance(run, JournalReplay),
             events=self._events,
             start=span and format_time(span[0]),
             end=span and format_time(span[1]),
-            nodes=sum(1 for _ in state.ledger.nodes()),
+            nodes=sum(1 for _ in state.ledger.existing_nodes()),
             gpu_nodes_without_device=state.ledger.count_gpu_nodes_without_device(),
             placed=self._decisions["reserve"],
             waiting=len(waiting),
             ended_waiting=self._ended_waiting,
             gated=sum(pod.gated and not pod.node for pod in pods),
-            bound_by_others=sum(bool(entry.pod.node) and not entry.grant for entry in state.entries.values()),
+            bound_by_others=sum(bool(info.pod.node) and not info.grant for info in state.pods.values()),
             decisions=dict(sorted(self._decisions.items())),
             evictions=dict(sorted(self._evictions[False].items())),
             dry_run_evictions=dict(sorted(self._evictions[True].items())),
@@ -93,9 +92,9 @@ class Tally:
             alignment={level: self._alignment[level] for level in levels if self._alignment[level]},
             waits=waits_of(self._waits),
             waiting_pods=tuple(
-                WaitingPod(pod.full_name, pod.uid, *answer)
+                WaitingPod(pod.full_name, pod.uid, answer.message, answer.counts())
                 for pod in waiting
-                if isinstance(answer := engine.try_pod(pod), Refusal)
+                if isinstance(answer := engine.try_pod(pod), Diagnosis)
             ),
             fences=tuple(Fence(*fence) for fence in sorted(fences)),
             overlap_count=self._overlap_count,

@@ -16,7 +16,7 @@ from connectors.trouble import log
 from streams.agents.clock import now
 from streams.agents.faust_host import FaustHost, Inbox, faust_host
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
-from streams.agents.metrics import ACTIVE, Metrics, standing_of
+from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from streams.model.instants import SECOND
 from streams.steps.allocator import Allocator, Transaction
 from streams.steps.restoring import INPUTS, TOPICS, Topics
@@ -47,7 +47,7 @@ class AllocationAgent:
                     # 3. Decide, in memory only. A large gang may take seconds, and heartbeats must go on.
                     transaction = allocator.begin(batch, now())
                     before = copy(allocator.engine.counters)
-                    if allocator.engine.state.gangs:
+                    if allocator.engine.state.gangs.by_name:
                         await asyncio.to_thread(allocator.finish, transaction)
                     else:
                         allocator.finish(transaction)
@@ -55,7 +55,7 @@ class AllocationAgent:
                     await writer.commit(transaction.records, partition)
                     if allocator.ready:
                         host.report(inbox, ACTIVE)
-                    engines[partition] = standing_of(allocator.engine)
+                    engines[partition] = figures_for_metrics(allocator.engine)
                     self._measure(batch, transaction)
                     for name, counter in self._metrics.work.items():
                         counter.inc(getattr(allocator.engine.counters, name) - getattr(before, name))

@@ -19,7 +19,7 @@ from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.fields import Invalid
 from streams.model.instants import SECOND, microseconds
 from streams.model.policy import Policy
-from streams.steps.state_mirror import Rows, StateMirror
+from streams.steps.state_mirror import RawRows, StateMirror
 
 ROLE = "descheduler"
 
@@ -68,7 +68,7 @@ class DeschedulerAgent:
             for first in range(0, len(rows), _WRITTEN_AT_ONCE):
                 await asyncio.gather(*(table.write(partition, *row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
 
-    def _round(self, mirror: StateMirror, rows: Rows, time: int) -> Proposal | None:
+    def _round(self, mirror: StateMirror, rows: RawRows, time: int) -> Proposal | None:
         try:
             mirror.load(rows)
         except Invalid as error:

@@ -13,7 +13,7 @@ POLL_SECONDS = 1
 class LivePolicy:
     def __init__(self, policy: Policy) -> None:
         self.current = policy
-        self.fault = ""  # why the file cannot be used now
+        self.error = ""  # why the file cannot be used now
 
     async def follow(self, load: Callable[[], Policy]) -> None:
         """A reading counts when it comes twice, since a file that is half written may well be a valid policy."""
@@ -43,10 +43,10 @@ class LivePolicy:
 
     def _take(self, reading: Policy | str) -> None:
         if isinstance(reading, str):
-            if reading != self.fault:
+            if reading != self.error:
                 log.warning("keeping the policy as it was: %s", reading)
-            self.fault = reading
+            self.error = reading
             return
-        if self.fault or reading != self.current:
+        if self.error or reading != self.current:
             log.info("the policy has been read again, and is in force")
-        self.current, self.fault = reading, ""
+        self.current, self.error = reading, ""

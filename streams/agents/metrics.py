@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from connectors.kafka.messages import DEAD_LETTERS, Outgoing
 from connectors.trouble import log
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 
 STARTING, STANDBY, ACTIVE = "starting", "standby", "active"
 OFF = "off, since the policy has no strategies"
@@ -20,16 +20,16 @@ READY = (ACTIVE, STANDBY, OFF)
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-class Standing(NamedTuple):
+class EngineFigures(NamedTuple):
     engine: Engine
     gpu_percent_allocated: int
     gpu_percent: int
     free_nodes: int
 
 
-def standing_of(engine: Engine) -> Standing:
+def figures_for_metrics(engine: Engine) -> EngineFigures:
     """Between two batches. A scrape cannot ask for these, since that would disturb an engine that is deciding."""
-    return Standing(engine, *engine.gpu_percent(), engine.free_gpu_nodes())
+    return EngineFigures(engine, *engine.gpu_percent(), engine.free_gpu_nodes())
 
 
 @dataclass(eq=False)
@@ -38,8 +38,8 @@ class Status(Collector):
 
     roles: dict[str, str] = field(default_factory=dict)  # STANDBY, ACTIVE, or what the role waits for
     lags: dict[str, Callable[[], Mapping[str, int]]] = field(default_factory=dict)  # by role, then topic
-    engines: dict[int, Standing] = field(default_factory=dict)  # by partition
-    policy_fault: Callable[[], str] = str
+    engines: dict[int, EngineFigures] = field(default_factory=dict)  # by partition
+    policy_error: Callable[[], str] = str
 
     def set_role(self, role: str, state: str) -> None:
         if self.roles.get(role) != state:
@@ -55,7 +55,7 @@ class Status(Collector):
             for topic, behind in measure().items():
                 lag.add_metric([topic], behind)
         yield from (active, lag)
-        yield GaugeMetricFamily("topostream_policy_invalid", "1 if its file is not in force", bool(self.policy_fault()))
+        yield GaugeMetricFamily("topostream_policy_invalid", "1 if its file is not in force", bool(self.policy_error()))
         if self.engines:
             yield from self._of_engines()
 
@@ -63,23 +63,22 @@ class Status(Collector):
         def gauge(name: str, meaning: str, values: Iterable[float]) -> Metric:
             return GaugeMetricFamily(f"topostream_{name}", meaning, sum(values))
 
-        standings = self.engines.values()
-        states = [each.engine.state for each in standings]  # They may be deciding in threads, hence the copies.
+        engines = self.engines.values()
+        states = [each.engine.state for each in engines]  # They may be deciding in threads, hence the copies.
         yield gauge("partitions", "Partitions that this worker decides for", [len(states)])
-        yield gauge("gpus", "GPUs in those partitions", (each.gpu_percent / 100 for each in standings))
-        yield gauge("gpus_allocated", "GPUs that pods hold", (each.gpu_percent_allocated / 100 for each in standings))
-        yield gauge("free_gpu_nodes", "GPU nodes of which no pod has a GPU", (each.free_nodes for each in standings))
+        yield gauge("gpus", "GPUs in those partitions", (each.gpu_percent / 100 for each in engines))
+        yield gauge("gpus_allocated", "GPUs that pods hold", (each.gpu_percent_allocated / 100 for each in engines))
+        yield gauge("free_gpu_nodes", "GPU nodes of which no pod has a GPU", (each.free_nodes for each in engines))
         yield gauge("pending_pods", "Our pods that have no reservation", (each.count_waiting() for each in states))
-        holds = (bool(hold.grant) for each in states for hold in list(each.holds.values()))
-        yield gauge("holds", "Pods for which room is held", (*holds, *(len(each.earmarks) for each in states)))
-        histories = (history for each in states for history in list(each.gangs.histories.values()))
-        yield gauge("overdue_gangs", "Gangs half bound past their waiting time", (each.overdue for each in histories))
+        yield gauge("holds", "Pods for which room is held", (len(each.holds) for each in states))
+        gangs = (progress for each in states for progress in list(each.gangs.progress.values()))
+        yield gauge("overdue_gangs", "Gangs half bound past their waiting time", (each.overdue for each in gangs))
         badly_planned = GaugeMetricFamily(
             "topostream_secondary_device_not_well_planned",
             '1 where the well-planned label says "false", or its promise was found broken',
             labels=["node"],
         )
-        for node in sorted({node for each in standings for node in each.engine.not_well_planned()}):
+        for node in sorted({node for each in engines for node in each.engine.not_well_planned()}):
             badly_planned.add_metric([node], 1)
         yield badly_planned
 

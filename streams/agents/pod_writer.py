@@ -59,7 +59,7 @@ class PodWriter:
                 message = f"Binding to {order.node} failed: {result.message}"
                 if not await self._mark(order.decision, "SchedulerError", message):
                     return False  # The claim stays until the view shows where the pod is.
-                self._view.release(uid)
+                self._view.forget(uid)
             return result
         finally:
             self._binding.pop(uid).set()
@@ -87,11 +87,11 @@ class PodWriter:
 
     async def _attempt(self, order: Order) -> Failure | bool:
         decision = order.decision
-        pod = await self._claim(order)
+        pod = await self._assume(order)
         if isinstance(pod, dict) and order.volumes:
             if trouble := await self._claims.bind(order):
                 return Failure("volume", trouble)
-            pod = await self._claim(order)  # Minutes may have passed.
+            pod = await self._assume(order)  # Minutes may have passed.
         if not isinstance(pod, dict):
             return pod or False
         failure = Failure("api", "the pod kept changing")
@@ -101,8 +101,8 @@ class PodWriter:
             try:
                 async with self._requests:
                     self._lease.check()
-                    if objection := self._view.recheck(decision.uid):
-                        return Failure("fence", objection)
+                    if conflict := self._view.recheck(decision.uid):
+                        return Failure("fence", conflict)
                     await pods.bind(self._api, pod, order.node, order.annotations(pod))
                 break
             except ApiError as error:
@@ -121,24 +121,24 @@ class PodWriter:
         self.add_event("Scheduled", f"Assigned {decision.pod} to {order.node}{devices}", decision)
         return True
 
-    async def _claim(self, order: Order) -> Json | Failure | None:
+    async def _assume(self, order: Order) -> Json | Failure | None:
         """The pod, once the view agrees that the grant is free. None if it is bound or gone."""
         decision, deadline, asked = order.decision, monotonic() + LAG_SECONDS, False
         while not self._view.is_bound(decision.uid):
-            objection = "the binder's watch has not shown the pod"
+            conflict = "the binder's watch has not shown the pod"
             if pod := self._view.pending.get(decision.uid):
                 if is_superseded(decision, pods.condition_message(pod)):
                     return Failure("api", "an earlier binder had given up on it")
-                if not (refusal := self._view.claim(decision.uid, order.node, order.holdings)):
+                if not (refusal := self._view.assume(decision.uid, order.node, order.allocations)):
                     return pod
-                objection = refusal
+                conflict = refusal
             elif not asked:
                 asked = True
                 if not await self._read_pending(decision):
                     break
                 continue
             if monotonic() > deadline:
-                return Failure("fence", objection)
+                return Failure("fence", conflict)
             await asyncio.sleep(_VIEW_POLL_SECONDS)
         return None
 

@@ -51,7 +51,7 @@ class Worker:
         self._metrics = Metrics()
         self._status = self._metrics.status
         self._policy = policy = LivePolicy(settings.policy)
-        self._status.policy_fault = lambda: policy.fault
+        self._status.policy_error = lambda: policy.error
         self._outages = [broker.outage]
 
     async def run(self) -> None:

@@ -1,1 +1,63 @@
-"""The engine: events in, decisions out, with no I/O, clock or randomness."""
+"""The scheduling engine: events in, decisions out, with no I/O, clock or randomness.
+
+What this module exports is all that other packages may import. docs/internals.md follows one pod through the stages:
+
+| Folder     | Job                                                          | In kube-scheduler        |
+|------------|--------------------------------------------------------------|--------------------------|
+| cycle      | The event handlers; placing, reserving or diagnosing one pod | The scheduling cycle     |
+| queue      | The order of waiting pods, and which to try again            | QueueSort, queueing hints |
+| filters    | One module for each rule that keeps a pod off a node         | PreFilter, Filter, Score |
+| scoring    | The packing policies                                         | Score                    |
+| devices    | The choice of GPUs, NICs and VFs on a node                   | Filter, Reserve          |
+| preemption | The choice of victims                                        | PostFilter               |
+| holds      | Room that is held for a pod                                  | Nominated pods           |
+| gangs      | Pods that start together                                     | PodGroups                |
+| cache      | What is known of the cluster, and its stored rows            | The cache and snapshot   |
+"""
+
+from streams.allocation.cache.arrays import Integers, Mask
+from streams.allocation.cache.ledger import Ledger
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.pod_info import PodInfo
+from streams.allocation.cache.resident import Resident, resident_of
+from streams.allocation.cache.room import WHOLE_NODE, DeviceState, Room
+from streams.allocation.cache.rows import ENGINE_KEY, is_row_key, pods_among
+from streams.allocation.cache.state import State
+from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.diagnosis import Diagnosis, node_conditions
+from streams.allocation.cycle.event_handlers import Event
+from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.cycle.shape_placer import ShapePlacer
+from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
+from streams.allocation.devices.candidates import Supply
+from streams.allocation.devices.causes import NO_PARTITION, NOT_SAME_PCIE
+from streams.allocation.devices.search import DeviceSearch
+from streams.allocation.engine import DECISIONS_PER_TICK, Engine
+from streams.allocation.filters.cause import Cause, Hint
+from streams.allocation.filters.registry import check_room
+from streams.allocation.filters.taint_toleration import untolerated
+from streams.allocation.gangs.tracker import REPLACEMENT_TIME
+from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
+from streams.allocation.holds.plan import Move, Plan
+from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
+from streams.allocation.preemption.shortfall import Shortfall, best_possible_alignment, could_relieve
+from streams.allocation.preemption.victim_search import VictimSet
+from streams.allocation.queue.order import queue_order
+
+# fmt: off
+__all__ = [  # noqa: RUF022 - grouped by purpose
+    # Running an engine, and saving its state
+    "Engine", "Event", "DECISIONS_PER_TICK", "ENGINE_KEY", "is_row_key", "pods_among",
+    # Reading its state
+    "State", "PodInfo", "NodeInfo", "Resident", "Room", "DeviceState", "WHOLE_NODE", "queue_order", "REPLACEMENT_TIME",
+    # Asking it "what if?"
+    "PodPlacer", "ShapePlacer", "Trial", "resident_of", "SchedulingUnit", "PendingGang", "VictimSet", "DeviceSearch",
+    "Supply", "Integers", "Mask",
+    # Understanding its answers
+    "Diagnosis", "Cause", "Hint", "HELD_ROOM", "NO_PARTITION", "NOT_SAME_PCIE", "untolerated", "node_conditions",
+    # Planning moves
+    "Move", "Plan", "Hold", "Purpose", "DisruptionBudgets", "Shortfall", "could_relieve", "best_possible_alignment",
+    # The binder's own check
+    "Ledger", "check_room",
+]
+# fmt: on

@@ -1,36 +1,39 @@
-"""Events in, decisions out.
+"""The engine takes events and returns decisions.
 
-Apply the events of an instant in any order, then tick until the engine is no longer busy.
+Apply the events of an instant, in any order, and then call `tick` until the engine is no longer busy.
 """
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from streams.allocation.answers import Answers
-from streams.allocation.clearing.clearer import Clearer
-from streams.allocation.entry import Entry
-from streams.allocation.fitter import Fitter
-from streams.allocation.gangs.planner import Planner
-from streams.allocation.gangs.upkeep import Upkeep
-from streams.allocation.grant import Grant
-from streams.allocation.holds import Holds
-from streams.allocation.intake import Intake
-from streams.allocation.node_table import NodeTable
-from streams.allocation.party import party_of
-from streams.allocation.placer import Placer
-from streams.allocation.plan import Plan
-from streams.allocation.preemption import Preemption
-from streams.allocation.recorder import Recorder
-from streams.allocation.refusal import Refusal
-from streams.allocation.rows import all_rows, load_rows
-from streams.allocation.sieve import Sieve
-from streams.allocation.starvation import Starvation
-from streams.allocation.state import State
-from streams.allocation.turns import Turns
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.cache.pod_info import PodInfo
+from streams.allocation.cache.rows import Rows
+from streams.allocation.cache.state import State
+from streams.allocation.cycle.cycle import SchedulingCycle
+from streams.allocation.cycle.decisions import report_unschedulable
+from streams.allocation.cycle.diagnosis import Diagnosis
+from streams.allocation.cycle.event_handlers import EventHandlers
+from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.cycle.reserve import reserve, unreserve
+from streams.allocation.cycle.shape_placer import ShapePlacer
+from streams.allocation.cycle.unit import SchedulingUnit, unit_of
+from streams.allocation.cycle.unit_placer import UnitPlacer
+from streams.allocation.gangs.gang_placer import GangPlacer
+from streams.allocation.gangs.tracker import GangTracker
+from streams.allocation.holds.expiry import expire
+from streams.allocation.holds.hold import StarvationScan
+from streams.allocation.holds.moves import Moves
+from streams.allocation.holds.plan import Plan, Rounds
+from streams.allocation.holds.starvation import Starvation
+from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
+from streams.allocation.queue.hints import RoomHints
 from streams.model.decision import Decision
 from streams.model.fields import Json
-from streams.model.instants import SECOND, microseconds
+from streams.model.grant import Grant
 from streams.model.pod import Pod
 from streams.model.policy import Policy
 
@@ -38,54 +41,49 @@ DECISIONS_PER_TICK = 500
 
 
 class Engine:
-    def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None) -> None:
-        """`rows` are those that an earlier engine's state gave; this one then decides as that one would."""
-        self.policy = policy
-        self.state = state = State(policy.scheduler_names, policy.pool_label)
-        load_rows(state, rows or {})
-        self._table = NodeTable(state.ledger, policy.pool_label)
-        self.placer = Placer(self._table, policy.packing, state.learner)
-        self.counters = self.placer.counters
-        self.fitter = Fitter(state, self._table, self.placer)
-        self.planner = Planner(self.fitter)
-        self.clearer = clearer = Clearer(self.planner)
-        self.answers, self._holds, self._upkeep = Answers(self.planner), Holds(self.fitter), Upkeep(state)
-        self._recorder = Recorder(state, microseconds(policy.descheduler.move_timeout))
-        self._preemption = Preemption(state, clearer, policy)
-        hold_after = None if policy.hold_after is None else microseconds(policy.hold_after)
-        self._starvation = Starvation(self.fitter, self.answers, clearer, hold_after)
-        self._turns = Turns(self.fitter, self.answers, self._preemption, self._upkeep, self._recorder)
-        self._sieve_for = partial(Sieve, self._table, self.placer, self._preemption.cleared)
-        self.apply = Intake(state, self.placer, self._holds, self._preemption, self._upkeep).apply
+    def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None, decisions_made: int = 0) -> None:
+        """Given the `rows` of an earlier engine, it decides as that one would. If not, ids follow `decisions_made`."""
+        self._state = state = MutableState(policy.scheduler_names, policy.pool_label)
+        state.decisions_made = decisions_made
+        self.policy, self.rows = policy, Rows(state)
+        self.rows.load(rows or {})
 
-    def under(self, policy: Policy) -> "Engine":
-        """The same state with another policy. This engine is spent."""
-        engine = Engine(policy, all_rows(self.state))
-        engine.state.changed_keys |= self.state.changed_keys
-        engine.state.before_reserve = self.state.before_reserve
-        return engine
+        # These only answer questions, so code outside the engine may use them.
+        self.state: State = state
+        self.table = NodeTable(state.ledger, policy.pool_label)
+        self.shape_placer = ShapePlacer(self.table, policy.packing, state.learner)
+        self.pod_placer = PodPlacer(state, self.shape_placer)
+        gang_placer = GangPlacer(self.pod_placer)
+        self.unit_placer, self.victim_search = UnitPlacer(gang_placer), VictimSearch(gang_placer)
+        self.copies, self.counters = gang_placer.copies, self.shape_placer.devices.counters
+
+        # These change the state.
+        self._moves, self._tracker = Moves(state, self.pod_placer), GangTracker(state)
+        self._preemption = Preemption(state, self.victim_search, policy)
+        self._starvation = Starvation(state, self.unit_placer, self.victim_search, policy)
+        self._cycle = SchedulingCycle(state, self.unit_placer, self._preemption, self._tracker)
+        self.apply = EventHandlers(state, self.shape_placer.devices, self._moves, self._preemption, self._tracker).apply
 
     @property
     def busy(self) -> bool:
-        state = self.state
-        return bool(state.undos or state.gangs.changed) or state.holds_stirred or state.queue.busy or state.learner.due
+        state = self._state
+        return bool(
+            state.unreserves or state.gangs.changed or state.plans_changed or state.queue.busy or state.learner.due
+        )
 
     @property
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
-        state, soonest = self.state, self._starvation.next_timer
-        if not (state.holds or state.backing_off or state.earmarks or state.shields or state.gangs.timers):
+        state, soonest = self._state, self._starvation.next_timer
+        if not (state.backing_off or state.victims or state.holds or state.protected_until or state.gangs.timers):
             return soonest
-        timers = (
-            *(soonest, *state.backing_off.values(), *state.shields.values(), *state.gangs.timers.values()),
-            *(each.until for each in state.holds.values()),
-            *(each.until for each in state.earmarks.values()),
-        )
+        timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
+        timers += *(hold.until for hold in state.holds), *(victim.until for victim in state.victims.values())
         return min((timer for timer in timers if timer is not None), default=None)
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
-        """It stops once it has `limit` decisions, but never within a gang or a plan. The rest wait for the next."""
-        self._begin(now)
+        """Stops once it has `limit` decisions, but never within a gang or a plan. The next tick goes on from there."""
+        self._run_timers(now)
         decisions: list[Decision] = []
         for step in self._decide(now, limit):
             decisions += step
@@ -94,89 +92,111 @@ class Engine:
         return decisions
 
     def observe(self, now: int) -> None:
-        """In place of a tick, where another scheduler decides. It follows the gangs and the mix, and holds no room."""
-        state = self.state
-        self._begin(now)
-        for uid in list(state.earmarks):
-            state.drop_earmark(uid)
+        """Takes the place of `tick` where another scheduler decides. It follows the gangs, and holds no room."""
+        state = self._state
+        self._run_timers(now)
+        for hold in list(state.holds):
+            state.drop_hold(hold)
         while state.gangs.changed:
             for name in sorted(state.gangs.changed):
-                self._upkeep.review(name, now)
+                self._tracker.review(name, now)
                 state.gangs.changed.discard(name)
 
-    def evict(self, plan: Plan, now: int, dry_run: bool) -> list[Decision]:
-        """Holds the plan's room, unless it is a dry run. The plan must have been checked against this very state."""
-        self._recorder.set_time(now)
-        if not dry_run:
-            grace = max(move.pod.tenure.grace_seconds for move in plan.moves) * SECOND
-            until = now + grace + microseconds(self.policy.descheduler.move_timeout)
-            self._holds.take(plan, self._recorder.next_id(plan.moves[0].pod), until)
-        victims = [
-            (move.pod, {"node": move.source, "to": move.grant.node, "for_pod": (plan.start or move).pod.full_name})
-            for move in plan.moves
-        ]
-        return self._recorder.evict(victims, plan.reason, dry_run)
+    def carry_out(self, plans: Sequence[Plan], rounds: Rounds, now: int) -> list[Decision]:
+        """Evicts for one round of the descheduler, whose plans must have been checked against this very state."""
+        self._state.set_rounds(rounds)
+        return self._moves.carry_out(plans, self.policy.descheduler, now)
 
-    def try_pod(self, pod: Pod) -> Grant | Refusal:
-        """Where the pod would go now, or why it would wait; a waiting member goes with its gang. Changes no state."""
-        if pod.uid not in self.state.queue:
-            return self._holds.answer_to(pod) or self.fitter.answer(pod)
-        party = party_of(self.state.entries[pod.uid], self.state)
-        if isinstance(answer := self.answers.to(party), Refusal):
-            return self._turns.worded(pod, party, answer)
-        return next((grant for member, grant in answer if member.uid == pod.uid), None) or self.fitter.answer(pod)
+    def with_policy(self, policy: Policy) -> "Engine":
+        """A new engine with the same state. This one must not be used again."""
+        engine = Engine(policy, self.rows.all())
+        engine.rows.mark_changed(self._state.changed_keys)
+        engine.watch_reserves(self._state.before_reserve)
+        return engine
+
+    def reconsider(self) -> None:
+        """Has every waiting pod and every hold looked at again, as is needed after a change of policy."""
+        state = self._state
+        for _, hold in sorted(state.holds.queued.items()):
+            if not state.is_ours(hold.pod):
+                state.release_hold(hold)
+        for info in state.waiting():
+            state.activate(info.pod.uid)
+        state.starvation = StarvationScan()
+        self._moves.note_change()
+
+    def move_reserves(self, made_at: int, to: int) -> None:
+        """Makes the pods that were reserved at one time count as reserved at another."""
+        for info in [info for info in self._state.pods.values() if info.grant and info.reserved_at == made_at]:
+            self._state.set_pod(info._replace(reserved_at=to))
+
+    def watch_reserves(self, callback: Callable[[PodInfo, str], None] | None) -> None:
+        """`callback` gets the pod and the decision's id just before each reserve, while the state is as it was."""
+        self._state.before_reserve = callback
+
+    def try_pod(self, pod: Pod) -> Grant | Diagnosis:
+        """Where the pod would go now, or why it would wait. A waiting member goes with its gang. It changes nothing."""
+        if pod.uid not in self._state.queue:
+            return self._moves.try_pod(pod) or self.pod_placer.schedule(pod)
+        unit = self.unit_of(pod.uid)
+        if isinstance(result := self.unit_placer.place(unit), Diagnosis):
+            return self.unit_placer.with_context(pod, unit, result)
+        return next((grant for member, grant in result if member.uid == pod.uid), None) or self.pod_placer.schedule(pod)
+
+    def try_preempting(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
+        """What the unit would evict if the policy allowed preemption. It changes nothing."""
+        return self._preemption.find(unit, now, force=True)[0]
+
+    def unit_of(self, uid: str) -> SchedulingUnit:
+        return unit_of(self._state.pods[uid], self._state)
 
     def gpu_percent(self) -> tuple[int, int]:
         """What is allocated and what there is, counting 100 for each GPU."""
-        self._table.catch_up()
-        return self._table.gpu_percent_allocated, self._table.gpu_percent
+        self.table.refresh()
+        return self.table.gpu_percent_allocated, self.table.gpu_percent
 
     def free_gpu_nodes(self) -> int:
-        """Those with GPUs, of which no pod has any."""
-        self._table.catch_up()
-        return self._table.free_gpu_nodes
+        """The number of GPU nodes on which no pod has a GPU."""
+        self.table.refresh()
+        return self.table.free_gpu_nodes
 
     def not_well_planned(self) -> set[str]:
-        """The nodes whose label says so, or whose promise this engine has found broken."""
-        labels = {each.row.name: each.row.device.well_planned for each in self.state.ledger.nodes() if each.row.device}
-        return {name for name, label in labels.items() if label == "false"} | self.placer.broke_promise
-
-    def _begin(self, now: int) -> None:
-        self._recorder.set_time(now)
-        self._run_timers(now)
-        if self.state.learner.due:
-            table = self._table
-            table.catch_up()
-            self.state.revise_mix(len(table.slots), table.gpu_percent // 100, table.capacity.commonest_gpu_memory())
+        """The nodes whose well-planned label says "false", or says "true" but has proved false."""
+        rows = (node.row for node in self._state.ledger.existing_nodes())
+        declared = {row.name for row in rows if row.device and row.device.well_planned == "false"}
+        return declared | self.shape_placer.devices.wrongly_labelled
 
     def _run_timers(self, now: int) -> None:
-        state = self.state
+        state = self._state
         for uid in [uid for uid, until in state.backing_off.items() if until <= now]:
-            entry = state.entries[uid]
-            state.set_entry(entry._replace(failures=entry.failures._replace(retry_at=None), tried=False))
-            self._holds.stir()
-        if state.holds:
-            self._holds.expire(now)
-        if state.earmarks or state.shields:
-            self._preemption.expire(now)
+            info = state.pods[uid]
+            state.set_pod(info._replace(failures=info.failures._replace(retry_at=None), tried=False))
+            self._moves.note_change()
+        if (state.holds or state.victims or state.protected_until) and expire(state, now):
+            self._moves.note_change()
         if state.gangs.timers:
             state.gangs.changed.update(name for name, due in state.gangs.timers.items() if due <= now)
+        if state.learner.due:
+            state.revise_mix(self.table.count(), self.table.gpu_percent // 100, self.table.free.commonest_gpu_memory())
 
     def _decide(self, now: int, limit: int) -> Iterator[list[Decision]]:
-        """The state is whole at each yield, since the tick may end there."""
-        state, queue, undos = self.state, self.state.queue, self.state.undos
-        for undo in heapq.nsmallest(limit, undos.values(), key=lambda undo: (undo.pod, undo.uid)) if undos else ():
-            yield [self._recorder.unreserve(undo)]
+        """The main loop. The state is consistent at each yield, because the tick may end there."""
+        state, queue, owed = self._state, self._state.queue, self._state.unreserves
+        for each in heapq.nsmallest(limit, owed.values(), key=lambda each: (each.pod, each.uid)) if owed else ():
+            yield [unreserve(state, each, now)]
         while True:
             if state.gangs.changed:
                 yield from self._review_gangs(now)
-            for entry, answer in self._holds.settle() if state.holds_stirred else ():
-                yield self._record(entry, answer)
-            for entry in queue.sweep(self._sieve_for):
-                yield self._turns.take(entry, now)
+            for info, result in self._moves.serve_recipients() if state.plans_changed else ():
+                if isinstance(result, Grant):
+                    yield [reserve(state, info, result, now)]
+                else:
+                    yield report_unschedulable(state, [info.pod], result, now)
+            for info in queue.sweep(partial(RoomHints, self.shape_placer, self._preemption)):
+                yield self._cycle.run(info, now)
                 if state.gangs.changed:
                     yield from self._review_gangs(now)
-                if queue.upset or state.holds_stirred:
+                if queue.sweep_is_stale or state.plans_changed:
                     break
             else:
                 if not queue.busy:
@@ -185,15 +205,10 @@ class Engine:
                     return
 
     def _review_gangs(self, now: int) -> Iterator[list[Decision]]:
-        changed = self.state.gangs.changed
+        changed = self._state.gangs.changed
         while changed:
             for name in sorted(changed):
-                self._upkeep.review(name, now)
-                decisions = self._turns.report_failing(name)
+                self._tracker.review(name, now)
+                decisions = self._cycle.report_failing_members(name, now)
                 changed.discard(name)
                 yield decisions
-
-    def _record(self, entry: Entry, answer: Grant | Refusal) -> list[Decision]:
-        if isinstance(answer, Grant):
-            return [self._recorder.reserve(entry, answer)]
-        return self._recorder.refuse([entry.pod], answer)

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from streams.binding.orders import Order
 from streams.binding.view import View
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Json
-from streams.model.stored import Stored
 from streams.model.volumes import Claim, Volume, with_claim, with_selected_node
 
 
 class Patch(NamedTuple):
-    item: Stored
+    item: ClusterObject
     change: Json
 
 
@@ -21,7 +21,7 @@ class Wait(NamedTuple):
 
 def next_step(order: Order, name: str, view: View, asked: bool) -> Patch | Wait | None:
     """None once the claim is bound within the node's reach. `asked` says that our patch for it has landed."""
-    claim = view.catalog.find(Claim, f"{order.decision.pod.partition('/')[0]}/{name}")
+    claim = view.objects.find(Claim, f"{order.decision.pod.partition('/')[0]}/{name}")
     if not claim or claim.leaving:
         return Wait(f"the claim {name} is gone", in_vain=True)
     if not view.has_node(order.node):
@@ -32,7 +32,7 @@ def next_step(order: Order, name: str, view: View, asked: bool) -> Patch | Wait 
         if asked:
             return Wait(f"the provisioner of the claim {name} asked for another node", in_vain=True)
         return Patch(claim, with_selected_node(order.node))
-    if not (volume := view.catalog.find(Volume, chosen)):
+    if not (volume := view.objects.find(Volume, chosen)):
         return Wait(f"the volume {chosen} does not exist", in_vain=True)
     if not view.is_within(order.node, volume.nodes):
         return Wait(f"the volume {chosen} is out of the node's reach", in_vain=True)

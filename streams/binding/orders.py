@@ -5,18 +5,18 @@ from typing import NamedTuple
 import orjson
 
 from streams.model.decision import Decision
-from streams.model.device import Holding
+from streams.model.device import DeviceAllocation
 from streams.model.fields import Invalid, Json, dig, mapping, text
 from streams.model.instants import read_time
 from streams.model.koordinator import names
-from streams.model.koordinator.allocation import read_holdings
+from streams.model.koordinator.allocation import read_allocations
 
 
 class Order(NamedTuple):
     decision: Decision
     time: int
     node: str
-    holdings: tuple[Holding, ...]
+    allocations: tuple[DeviceAllocation, ...]
     volumes: dict[str, str | None]
     deadline: int = 0  # of an `evict`
 
@@ -36,8 +36,8 @@ def read_order(line: bytes) -> Order:
     volumes = {
         claim: text(volume, "a volume") or None for claim, volume in mapping(decision.volumes, "volumes").items()
     }
-    holdings = read_holdings(mapping(decision.devices, "devices"))
-    order = Order(decision, read_time(decision.time, "time"), node, holdings, volumes)
+    allocations = read_allocations(mapping(decision.devices, "devices"))
+    order = Order(decision, read_time(decision.time, "time"), node, allocations, volumes)
     if decision.type != "evict":
         return order
     if not isinstance(decision.dry_run, bool) or type(decision.moves) is not int or not text(decision.plan, "plan"):

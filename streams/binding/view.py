@@ -1,14 +1,11 @@
 """The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
 
-from streams.allocation.account import Resident
-from streams.allocation.catalog import Catalog
-from streams.allocation.gates import objection_before_devices
-from streams.allocation.ledger import Ledger
-from streams.allocation.trial import Trial
-from streams.model.device import Holding, with_both_memory_forms
+from streams.allocation import Ledger, Resident, Trial, check_room
+from streams.model.device import DeviceAllocation, with_both_memory_forms
 from streams.model.events import end_of
 from streams.model.fields import Json
 from streams.model.koordinator.reservation import Reservation
+from streams.model.object_store import ObjectStore
 from streams.model.objects import OBJECT_KINDS, read_object
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.model.selectors import Selector, selects
@@ -21,21 +18,21 @@ LAG_SECONDS = 2  # how far the view may trail the engine's before we believe it
 class View:
     def __init__(self) -> None:
         self.pending: dict[str, Json] = {}  # by UID
-        self.catalog = Catalog()
+        self.objects = ObjectStore()
         self._ledger = Ledger()  # bound pods, and binds in flight
         self._rows: dict[str, NodeRow] = {}
 
     def apply(self, item: Json, deleted: bool) -> None:
         if item["kind"] in OBJECT_KINDS:
-            stored = read_object(item)
-            self.catalog.discard(stored.uid) if deleted else self.catalog.add(stored)
-            if isinstance(stored, Reservation):
-                self._ledger.follow_reservation(stored.key, self.catalog)
+            parsed = read_object(item)
+            self.objects.discard(parsed.uid) if deleted else self.objects.add(parsed)
+            if isinstance(parsed, Reservation):
+                self._ledger.update_reservation(parsed.key, self.objects)
         elif item["kind"] != "Pod":
             name = metadata_text(item, "name")
             self._rows[name] = row = joined(self._rows.get(name, NodeRow(name)), item, deleted)
             self._ledger.set_row(row)
-            if not row.node and not (row.device and row.device.units):
+            if not row.node and not (row.device and row.device.infos):
                 del self._rows[name]
         elif end_of(uid := metadata_text(item, "uid"), item, deleted):
             self.pending.pop(uid, None)
@@ -44,7 +41,7 @@ class View:
             self.pending.pop(uid, None)
             self._ledger.discard(uid)
             pod = read_pod(item)
-            self._ledger.add(Resident(pod, pod.node, pod.holdings))
+            self._ledger.add(Resident(pod, pod.node, pod.allocations))
         else:
             self.pending[uid] = item
         self._ledger.take_changed()
@@ -60,45 +57,45 @@ class View:
         labels = row.node.labels if row and row.node else {}
         return terms is None or any(selects(term, labels) for term in terms)
 
-    def claim(self, uid: str, node: str, holdings: tuple[Holding, ...]) -> str | None:
+    def assume(self, uid: str, node: str, allocations: tuple[DeviceAllocation, ...]) -> str | None:
         """Counts a pending pod as on the node from now on, or says why it cannot be."""
-        self.release(uid)
-        resident = Resident(read_pod(self.pending[uid]), node, holdings)
-        if not (objection := self._objection(resident)):
+        self.forget(uid)
+        resident = Resident(read_pod(self.pending[uid]), node, allocations)
+        if not (conflict := self._conflict(resident)):
             self._ledger.add(resident)
-        return objection
+        return conflict
 
     def recheck(self, uid: str) -> str | None:
         """Why a claim no longer holds. It goes on counting, since an earlier Binding may yet land."""
-        if uid not in self.pending or not (claim := self._ledger.residents.get(uid)):
+        if uid not in self.pending or not (assumed := self._ledger.residents.get(uid)):
             return None
         with Trial(self._ledger) as trial:
-            trial.lift([uid])
-            return self._objection(claim)
+            trial.remove([uid])
+            return self._conflict(assumed)
 
-    def release(self, uid: str) -> None:
+    def forget(self, uid: str) -> None:
         """Drops a claim. A pod that is seen to be bound stays."""
         if uid in self.pending:
             self._ledger.discard(uid)
 
-    def _objection(self, resident: Resident) -> str | None:
-        account = self._ledger.accounts.get(resident.node)
-        if not account or not account.row.node:
+    def _conflict(self, resident: Resident) -> str | None:
+        node_info = self._ledger.nodes.get(resident.node)
+        if not node_info or not node_info.row.node:
             return "the node does not exist"
-        room = account.room
-        if cause := objection_before_devices(room, resident.pod.shape.demand):
+        room = node_info.room
+        if cause := check_room(room, resident.pod.shape.demand):
             return cause
         if room.devices and resident.fences():
             return "the node has a Device object, and the grant names no device"
-        state = zip(room.devices.layout.units, room.devices.free, strict=True) if room.devices else ()
-        units = {(unit.kind, unit.minor): (unit, free) for unit, free in state}
-        for holding in resident.holdings:
-            device = f"{holding.kind} {holding.minor}"
-            unit, free = units.pop((holding.kind, holding.minor), (None, None))
-            if not unit or not free or not unit.healthy:
+        state = zip(room.devices.layout.infos, room.devices.free, strict=True) if room.devices else ()
+        infos = {(info.type, info.minor): (info, free) for info, free in state}
+        for allocation in resident.allocations:
+            device = f"{allocation.type} {allocation.minor}"
+            info, free = infos.pop((allocation.type, allocation.minor), (None, None))
+            if not info or not free or not info.healthy:
                 return f"{device} is missing or unhealthy"
-            if not with_both_memory_forms(holding.amounts, unit).fit_in(free):
+            if not with_both_memory_forms(allocation.amounts, info).fit_in(free):
                 return f"{device} is taken"
-            if holding.vfs and not account.taken_vfs().isdisjoint(holding.vfs):
+            if allocation.vfs and not node_info.taken_vfs().isdisjoint(allocation.vfs):
                 return f"a VF of {device} is taken"
         return None

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from streams.allocation.disruptions import Disruptions
-from streams.allocation.state import State
+from streams.allocation import DisruptionBudgets, State
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
 from streams.model.pod import Pod
-from streams.model.policy import DeschedulerPolicy, Gate
+from streams.model.policy import DeschedulerPolicy, EvictionGate
 from streams.model.workloads import read_portion
 
 
@@ -28,7 +27,7 @@ class Budgets:
     """For one round."""
 
     def __init__(self, state: State, census: Census, policy: DeschedulerPolicy) -> None:
-        self._disruptions, self._census, self._policy = Disruptions(state), census, policy
+        self._budgets, self._census, self._policy = DisruptionBudgets(state), census, policy
         self._spent: Counter[_Budget] = Counter()
         self._drawn_on: dict[str, list[_Budget]] = {}  # by the pod's UID
 
@@ -45,7 +44,7 @@ class Budgets:
         for victim in victims:
             pod = victim.pod
             if pod.uid not in self._drawn_on:
-                at_once = () if pod.tenure.volunteered else self._at_once(victim)
+                at_once = () if pod.lifecycle.has_evict_annotation else self._at_once(victim)
                 self._drawn_on[pod.uid] = [*self._of_the_owner(pod), *at_once, *self._per_round(victim)]
             drawn.update(self._drawn_on[pod.uid])
         return drawn
@@ -63,11 +62,11 @@ class Budgets:
     def _at_once(self, victim: Candidate) -> Iterator[_Budget]:
         policy, pod, moves = self._policy, victim.pod, self._census.moves_under_way
         workload = self._census.workload(pod.workload)
-        on_node = sum(move.source == victim.node for move in moves)
+        on_node = sum(move.node == victim.node for move in moves)
         in_namespace = sum(move.pod.namespace == pod.namespace for move in moves)
         of_workload = workload_limit(policy.max_migrating_per_workload, workload.replicas)
-        down = workload_limit(policy.max_unavailable_per_workload, workload.replicas) if pod.tenure.ready else None
-        limits: dict[Gate, tuple[int | None, int, str]] = {
+        down = workload_limit(policy.max_unavailable_per_workload, workload.replicas) if pod.lifecycle.ready else None
+        limits: dict[EvictionGate, tuple[int | None, int, str]] = {
             "MaxMigratingPerWorkload": (of_workload, workload.migrating, f"of {pod.workload} may be moving"),
             "MaxUnavailablePerWorkload": (down, workload.unavailable, f"of {pod.workload} may be unavailable"),
             "MaxMigratingPerNode": (policy.max_migrating_per_node, on_node, f"may be leaving {victim.node}"),
@@ -88,14 +87,14 @@ class Budgets:
         if workload.controller and workload.controller.retries is not None:
             left = workload.controller.retries - workload.migrating
             yield _Budget(f"{pod.workload} would count the eviction as a failure too many", left)
-        covering = self._disruptions.budgets_over(pod)
+        covering = self._budgets.over(pod)
         if len(covering) > 1:
             named = " and ".join(sorted(each.name for each in covering))
             yield _Budget(f"the API server evicts no pod that has several disruption budgets ({named})", 0)
         for each in covering:
             name = f"the disruption budget {each.namespace}/{each.name}"
-            if each.fault:
-                yield _Budget(f"{name} cannot be read: {each.fault}", 0)
+            if each.error:
+                yield _Budget(f"{name} cannot be read: {each.error}", 0)
                 continue
-            if (allowed := self._disruptions.allowance(each, pod)) is not None:
+            if (allowed := self._budgets.allowance(each, pod)) is not None:
                 yield _Budget(f"{name} allows {max(0, allowed)} evictions now", allowed)

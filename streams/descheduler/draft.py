@@ -9,18 +9,13 @@ from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple, Self
 
-from streams.allocation.account import Resident
-from streams.allocation.earmark import earmark_uid
-from streams.allocation.engine import Engine
-from streams.allocation.grant import Grant
-from streams.allocation.plan import Move, Plan, held_room
-from streams.allocation.queue import position
-from streams.allocation.search.alignment import Alignment
-from streams.allocation.trial import Trial
+from streams.allocation import Engine, Hold, Move, Plan, Purpose, Resident, Trial, queue_order
 from streams.descheduler.budgets import Budgets
 from streams.descheduler.census import Census
 from streams.descheduler.evictability import Evictability
 from streams.descheduler.match import Candidate
+from streams.model.alignment import Alignment
+from streams.model.grant import Grant
 from streams.model.pod import Pod, Shape
 from streams.model.policy import StrategyName
 from streams.model.selectors import read_label_selector
@@ -44,9 +39,9 @@ class Draft:
     """The ledger counts the room of accepted plans until the `with` block ends."""
 
     def __init__(self, engine: Engine, now: int) -> None:
-        self.state, self.placer, self.policy, self.now = engine.state, engine.placer, engine.policy.descheduler, now
-        self.fitter, census = engine.fitter, Census(self.state)
-        self.evictability = Evictability(self.fitter, census, self.policy, now)
+        self.state, self.policy, self.now = engine.state, engine.policy.descheduler, now
+        self.shape_placer, self.pod_placer, census = engine.shape_placer, engine.pod_placer, Census(self.state)
+        self.evictability = Evictability(self.pod_placer, census, self.policy, now)
         self.budgets = Budgets(self.state, census, self.policy)
         self.plans: list[Plan] = []
         self.moved: set[str] = set()  # UIDs
@@ -75,37 +70,35 @@ class Draft:
             self._objections[uid] = self.evictability.objection(candidate)
         return self._objections[uid] or self.budgets.objection([candidate])
 
-    def why_not_for(self, waiter: Pod) -> str | None:
+    def why_not_for(self, waiting_pod: Pod) -> str | None:
         """Why no pod is moved for this one."""
-        if self.fitter.objection(waiter):
+        if self.pod_placer.prefilter(waiting_pod):
             return "it does not wait for room"
-        if waiter.gang:
+        if waiting_pod.gang:
             return "it is a member of a gang"
-        earmark = self.state.earmarks.get(waiter.uid)
-        return (
-            "it has preempted, and waits for its victims to end" if earmark and earmark.purpose == "preempt" else None
-        )
+        has_preempted = self.state.holds.find(waiting_pod.uid, Purpose.PREEMPTION)
+        return "it has preempted, and waits for its victims to end" if has_preempted else None
 
     @contextmanager
-    def on_behalf_of(self, waiter: Pod | None) -> Iterator[None]:
-        """The room that is held for a starving pod is free to its own plan."""
-        held = [earmark_uid(waiter.uid)] if waiter and waiter.uid in self.state.earmarks else []
-        with Trial(self.state.ledger) as trial:
-            trial.lift(held)
-            if held:
+    def on_behalf_of(self, waiting_pod: Pod | None) -> Iterator[None]:
+        """While a plan is made for a starving pod, the room that is held for it counts as free."""
+        hold = waiting_pod and self.state.holds.queued.get(waiting_pod.uid)
+        with Trial(self.state.ledger, without=[hold.key] if hold else []):
+            if hold:
                 self._forget_room()
             yield
-        if held:
+        if hold:
             self._forget_room()
 
     def grant_without(self, uids: set[str], node: str, pod: Pod) -> Grant | None:
-        """On a node that admits the pod."""
-        grant = self.placer.grant_in(self.state.ledger.accounts[node].without(uids), pod.shape)
-        if not grant or not self.fitter.is_tied(pod):
-            return grant
-        with Trial(self.state.ledger) as trial:
-            trial.lift(uids)
-            return self.fitter.place_on(pod, node)
+        """What the pod would get if these pods left the node. The node must pass the pod's node filters."""
+        grant = self.shape_placer.grant_in(self.state.ledger.nodes[node].without(uids), pod.shape)
+        needs_plugins = grant and self.pod_placer.needs_more_than_its_shape(pod)
+        return self.pod_placer.place_without(pod, node, uids) if needs_plugins else grant
+
+    def has_room_held(self, pod: Pod) -> bool:
+        """Whether a plan, in this round or an earlier one, holds room for the pod."""
+        return Hold(pod, Grant(""), Purpose.DEFRAGMENTATION).key in self.state.ledger.residents
 
     def movable(self, node: str, candidates: Sequence[Candidate]) -> Movable:
         """It is remembered from one waiting pod to the next, so a node's `candidates` must not change."""
@@ -121,8 +114,8 @@ class Draft:
         shape = candidate.pod.shape
         if shape not in self._best_two:
             confined = self._confined(shape)
-            best = self.placer.place(confined)
-            second = best and self.placer.place(confined, ~self.fitter.table.named([best.node]))
+            best = self.shape_placer.place(confined)
+            second = best and self.shape_placer.place(confined, ~self.pod_placer.table.named([best.node]))
             self._best_two[shape] = [grant for grant in (best, second) if grant]
         return any(each.node != candidate.node and each.level <= candidate.alignment for each in self._best_two[shape])
 
@@ -130,23 +123,23 @@ class Draft:
         self,
         reason: StrategyName,
         victims: Sequence[Candidate],
-        waiter: Pod | None = None,
+        waiting_pod: Pod | None = None,
         destinations: Mapping[str, str] | None = None,
     ) -> Plan | str:
         """The plan that moves these pods of one node, or why there is none. `destinations` are nodes, by UID."""
         if objection := next(filter(None, map(self.objection, victims)), None) or self.budgets.objection(victims):
             return objection
-        if reason == "realign" and not victims[0].pod.tenure.controller_kind:
+        if reason == "realign" and not victims[0].pod.lifecycle.controller_kind:
             return "no controller would make it again, so it would gain nothing"
         with Trial(self.state.ledger) as trial:
             start = None
-            if waiter:
-                if not (grant := self._room_for(waiter, victims)):
+            if waiting_pod:
+                if not (grant := self._room_for(waiting_pod, victims)):
                     return "the move is not what the waiting pod needs"
-                start = Move(waiter, "", grant)
-                trial.add(held_room(waiter, grant))
+                start = Move(waiting_pod, "", grant)
+                trial.add(_held_room(waiting_pod, grant))
             # The largest go first, and then whichever found no room.
-            order = sorted(victims, key=lambda victim: (-victim.resident.gpu_percent(), position(victim.pod)))
+            order = sorted(victims, key=lambda victim: (-victim.resident.gpu_percent(), queue_order(victim.pod)))
             for _ in victims:
                 moves = self._settle(reason, order, destinations)
                 if len(moves) == len(order):
@@ -164,41 +157,40 @@ class Draft:
             self.set_aside(move.pod, move.grant)
 
     def set_aside(self, pod: Pod, grant: Grant) -> None:
-        self._trial.add(held_room(pod, grant))
+        self._trial.add(_held_room(pod, grant))
         self._forget_room()
 
     def _forget_room(self) -> None:
         self._best_two.clear()
         self._movable.clear()
 
-    def _room_for(self, waiter: Pod, victims: Sequence[Candidate]) -> Grant | None:
+    def _room_for(self, waiting_pod: Pod, victims: Sequence[Candidate]) -> Grant | None:
         """None also if it would fit with one of the victims left in place."""
         node, uids = victims[0].node, {victim.pod.uid for victim in victims}
-        if not self.placer.admits(waiter.shape, node):
+        if not self.shape_placer.matches(waiting_pod.shape, node):
             return None
-        if any(self.grant_without(uids - {spared}, node, waiter) for spared in sorted(uids)):
+        if any(self.grant_without(uids - {spared}, node, waiting_pod) for spared in sorted(uids)):
             return None
-        return self.grant_without(uids, node, waiter)
+        return self.grant_without(uids, node, waiting_pod)
 
     def _settle(
         self, reason: StrategyName, order: Sequence[Candidate], destinations: Mapping[str, str] | None
     ) -> list[Move]:
         """Gives each victim a destination, and stops at the first that has none."""
         ledger, moves = self.state.ledger, []
-        with Trial(ledger) as trial:
-            trial.lift(victim.pod.uid for victim in order)
+        with Trial(ledger, without=(victim.pod.uid for victim in order)) as trial:
             for victim in order:
                 with Trial(ledger) as meanwhile:
                     # It must have its place even if another victim's eviction is refused.
                     for other in order:
-                        if other is not victim and other.resident.holdings:
+                        if other is not victim and other.resident.allocations:
                             meanwhile.add(_devices_of(other.resident))
                     pod = replace(victim.pod, shape=self._confined(victim.pod.shape))
                     wanted = destinations[victim.pod.uid] if destinations else None
-                    grant = self.fitter.place_on(pod, wanted) if wanted else self.fitter.place(pod)
+                    grant = self.pod_placer.place_on(pod, wanted) if wanted else self.pod_placer.place(pod)
                 if not grant or grant.level > _worst_allowed(reason, victim.alignment):
                     break
-                trial.add(held_room(victim.pod, grant))
+                trial.add(_held_room(victim.pod, grant))
                 moves.append(Move(victim.pod, victim.node, grant))
         return moves
 
@@ -206,6 +198,10 @@ class Draft:
         if not self._node_selector:
             return shape
         return shape._replace(rules=shape.rules._replace(selector=shape.rules.selector + self._node_selector))
+
+
+def _held_room(pod: Pod, grant: Grant) -> Resident:
+    return Hold(pod, grant, Purpose.REPLACEMENT).resident()
 
 
 def _worst_allowed(reason: StrategyName, present: Alignment) -> int:

@@ -3,41 +3,41 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from streams.allocation.fitter import Fitter
+from streams.allocation import PodPlacer
 from streams.descheduler.budgets import workload_limit
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
 from streams.model.instants import format_time, microseconds
 from streams.model.koordinator import names
+from streams.model.lifecycle import NEVER_EVICT
 from streams.model.pod import Pod
-from streams.model.policy import DeschedulerPolicy, Gate
-from streams.model.tenure import NEVER_EVICT
+from streams.model.policy import DeschedulerPolicy, EvictionGate
 from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 _SYSTEM_CRITICAL = 2_000_000_000
 
 
 class Evictability:
-    def __init__(self, fitter: Fitter, census: Census, policy: DeschedulerPolicy, now: int) -> None:
-        self._fitter = fitter
-        self._state, self._census, self._policy, self._now = fitter.state, census, policy, now
+    def __init__(self, pod_placer: PodPlacer, census: Census, policy: DeschedulerPolicy, now: int) -> None:
+        self._pod_placer = pod_placer
+        self._state, self._census, self._policy, self._now = pod_placer.state, census, policy, now
         self.lapses: set[int] = set()  # when the objections that time alone ends will do so
 
     def objection(self, candidate: Candidate) -> str | None:
         pod = candidate.pod
-        chosen = () if pod.tenure.volunteered else self._by_choice(pod)
+        chosen = () if pod.lifecycle.has_evict_annotation else self._by_choice(pod)
         return next(chain(self._by_nature(candidate), chosen, self._for_now(pod)), None)
 
     def _by_nature(self, candidate: Candidate) -> Iterator[str]:
         """We could not place the pod again, so neither an option nor an annotation lifts these."""
         pod, state = candidate.pod, self._state
-        if state.is_victim(pod.uid):
+        if pod.uid in state.victims:
             yield "it is being moved already"
-        if fault := pod.fault or pod.tenure.fault:
-            yield f"it cannot be read: {fault}"
+        if error := pod.error or pod.lifecycle.error:
+            yield f"it cannot be read: {error}"
         if pod.terminating:
             yield "it is terminating"
-        if pod.tenure.static:
+        if pod.lifecycle.static:
             yield "it is a static or mirror pod"
         if not state.is_ours(pod):
             yield f"its scheduler, {pod.scheduler or 'default-scheduler'}, is not in schedulerNames"
@@ -47,31 +47,31 @@ class Evictability:
             yield "its ephemeral volume would end with it, and no other can be held for it"
         if pod.reservation:
             yield "its room belongs to a Reservation"
-        if objection := self._fitter.objection(pod):
-            yield f"it could not be placed again. {objection[1].removesuffix('.')}"
-        if state.ledger.accounts[candidate.node].row.device and candidate.resident.fences():
+        if unresolvable := self._pod_placer.prefilter(pod):
+            yield f"it could not be placed again. {unresolvable.message.removesuffix('.')}"
+        if state.ledger.nodes[candidate.node].row.device and candidate.resident.fences():
             yield "its device allocation cannot be read"
         for name, _ in pod.shape.demand.totals:
             if _is_foreign(name) and name not in self._policy.extended_resources:
                 yield f"it holds {name}, which extendedResources does not name"
-        if controller := state.catalog.find(Controller, pod.workload):
-            if controller.fault:
-                yield f"its {pod.tenure.controller_kind} cannot be read: {controller.fault}"
+        if controller := state.objects.find(Controller, pod.workload):
+            if controller.error:
+                yield f"its {pod.lifecycle.controller_kind} cannot be read: {controller.error}"
             if controller.names_a_node:
-                yield f"its {pod.tenure.controller_kind} names a node, so no scheduler places its pods"
+                yield f"its {pod.lifecycle.controller_kind} names a node, so no scheduler places its pods"
 
     def _by_choice(self, pod: Pod) -> Iterator[str]:
         """Koordinator's table. The `evict` annotation lifts all of it."""
-        policy, tenure = self._policy, pod.tenure
+        policy, lifecycle = self._policy, pod.lifecycle
 
-        def applies(gate: Gate) -> bool:
+        def applies(gate: EvictionGate) -> bool:
             return gate not in policy.skip_eviction_gates
 
-        if tenure.cost == NEVER_EVICT:
+        if lifecycle.cost == NEVER_EVICT:
             yield f"its eviction-cost is {NEVER_EVICT}"
-        if tenure.controller_kind == "DaemonSet":
+        if lifecycle.controller_kind == "DaemonSet":
             yield "a DaemonSet owns it"
-        if not tenure.controller_kind and not policy.evict_all_bare_pods and applies("BarePods"):
+        if not lifecycle.controller_kind and not policy.evict_all_bare_pods and applies("BarePods"):
             yield "no controller would make it again (evictAllBarePods)"
         if not policy.evict_system_critical_pods:
             if pod.priority >= _SYSTEM_CRITICAL and applies("SystemCritical"):
@@ -79,17 +79,17 @@ class Evictability:
             threshold = policy.priority_threshold.value
             if threshold is not None and pod.priority >= threshold and applies("PriorityThreshold"):
                 yield f"its priority is not below {threshold} (priorityThreshold)"
-        if tenure.local_storage and not policy.evict_local_storage_pods and applies("LocalStorage"):
+        if lifecycle.local_storage and not policy.evict_local_storage_pods and applies("LocalStorage"):
             yield "it has an emptyDir or hostPath volume (evictLocalStoragePods)"
         if pod.mounts and policy.ignore_pvc_pods and applies("PVC"):
             yield "it has a volume claim (ignorePvcPods)"
-        if tenure.controller_kind and not policy.skip_check_expected_replicas and applies("ExpectedReplicas"):
+        if lifecycle.controller_kind and not policy.skip_check_expected_replicas and applies("ExpectedReplicas"):
             yield from self._too_few_replicas(pod)
 
     def _too_few_replicas(self, pod: Pod) -> Iterator[str]:
         workload, policy = self._census.workload(pod.workload), self._policy
         # Input that leaves out a kind that we watch says nothing about its replicas.
-        if workload.controller or pod.tenure.controller_kind not in CONTROLLER_KINDS:
+        if workload.controller or pod.lifecycle.controller_kind not in CONTROLLER_KINDS:
             limits = policy.max_migrating_per_workload, policy.max_unavailable_per_workload
             if workload.replicas <= 1:
                 yield "it is its workload's only replica (skipCheckExpectedReplicas)"
@@ -97,7 +97,7 @@ class Evictability:
                 yield "the limits per workload would let all its replicas go at once (skipCheckExpectedReplicas)"
 
     def _for_now(self, pod: Pod) -> Iterator[str]:
-        started = max(pod.tenure.started, self._state.entries[pod.uid].reserved_at) or pod.created
+        started = self._state.pods[pod.uid].started_at
         if (until := started + microseconds(self._policy.min_runtime)) > self._now and self._policy.min_runtime:
             self.lapses.add(until)
             yield f"it is too young until {format_time(until)} (minRuntime)"

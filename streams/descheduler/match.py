@@ -8,10 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from streams.allocation.account import Resident
-from streams.allocation.search.alignment import Alignment
-from streams.allocation.state import State
-from streams.descheduler.standing import alignment_of, units_held
+from streams.allocation import Resident, State
+from streams.model.alignment import Alignment, alignment_of
 from streams.model.node import NOT_READY
 from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, StrategyName
@@ -53,8 +51,8 @@ def match(residents: Iterable[Resident], state: State, policy: DeschedulerPolicy
         concerned = list(filter(_concern(strategy, state), _selected(passed, strategy, policy)))
         for resident in concerned:
             if resident.pod.uid not in candidates:
-                units = units_held(resident, state.ledger.accounts[resident.node].row)
-                candidates[resident.pod.uid] = Candidate(resident, alignment_of(units))
+                devices = state.ledger.nodes[resident.node].devices_of(resident)
+                candidates[resident.pod.uid] = Candidate(resident, alignment_of(devices))
         by_strategy[strategy] = [candidates[resident.pod.uid] for resident in concerned]
     rejected[NO_STRATEGY] = len(passed) - len(candidates)
     return Matches(by_strategy, +rejected)
@@ -67,7 +65,7 @@ def _common_tests(state: State, policy: DeschedulerPolicy) -> Iterator[tuple[str
         yield "namespace excluded", lambda resident: resident.pod.namespace not in excluded
     if selector := read_label_selector(policy.label_selector, "labelSelector"):
         yield "labelSelector not matched", lambda resident: selects(selector, resident.pod.labels)
-    nodes = {name: account.row.node for name, account in state.ledger.accounts.items() if account.row.node}
+    nodes = {name: node_info.row.node for name, node_info in state.ledger.nodes.items() if node_info.row.node}
     if node_selector := read_label_selector(policy.node_selector, "nodeSelector"):
         chosen = {name for name, node in nodes.items() if selects(node_selector, node.labels)}
         yield "nodeSelector not matched", lambda resident: resident.node in chosen
@@ -84,13 +82,13 @@ def _selected(residents: list[Resident], strategy: StrategyName, policy: Desched
 
 
 def _concern(strategy: StrategyName, state: State) -> _Test:
-    accounts = state.ledger.accounts
+    nodes = state.ledger.nodes
     if strategy == "defragment":
         someone_waits = bool(state.queue)
         return lambda _: someone_waits
     if strategy == "realign":
         apart = Alignment.NUMA, Alignment.NODE
-        return lambda each: len(each.holdings) > 1 and alignment_of(units_held(each, accounts[each.node].row)) in apart
-    devices = ((name, account.row.device) for name, account in accounts.items() if account.row.device)
-    ailing = {name for name, device in devices if not all(unit.healthy for unit in device.units)}
-    return lambda each: each.node in ailing and not all(u.healthy for u in units_held(each, accounts[each.node].row))
+        return lambda each: len(each.allocations) > 1 and alignment_of(nodes[each.node].devices_of(each)) in apart
+    devices = ((name, node_info.row.device) for name, node_info in nodes.items() if node_info.row.device)
+    ailing = {name for name, device in devices if not all(info.healthy for info in device.infos)}
+    return lambda each: each.node in ailing and not all(u.healthy for u in nodes[each.node].devices_of(each))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, get_args
 
-from streams.allocation.plan import Move, Plan
+from streams.allocation import Move, Plan
 from streams.model.fields import Invalid, Json, mapping, mappings, shown, text
 from streams.model.instants import format_time, read_time
 from streams.model.policy import StrategyName

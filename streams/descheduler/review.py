@@ -1,7 +1,6 @@
 """The engine's recheck of a proposal, against its own ledger and policy. Only this leads to an `evict`."""
 
-from streams.allocation.engine import Engine
-from streams.allocation.plan import Plan, held_uid
+from streams.allocation import Engine, Plan
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import match
 from streams.descheduler.proposal import Proposal, ProposedPlan, proposed
@@ -21,11 +20,9 @@ def review(engine: Engine, proposal: Proposal, now: int) -> list[Decision]:
     if policy.dry_run:
         by_fingerprint = {proposed(plan).fingerprint(): plan for plan in draft.plans}
         plans = [plan for fingerprint, plan in by_fingerprint.items() if fingerprint not in state.rounds.dry_plans]
-        state.set_rounds(state.rounds._replace(dry_plans=tuple(by_fingerprint)))
-    elif plans := draft.plans:
-        state.set_rounds(state.rounds._replace(latest=round_time, dry_plans=()))
-        _start_cooldowns(engine, plans, now)
-    return [decision for plan in plans for decision in engine.evict(plan, now, policy.dry_run)]
+        return engine.carry_out(plans, state.rounds._replace(dry_plans=tuple(by_fingerprint)), now)
+    rounds = state.rounds._replace(latest=round_time, dry_plans=())
+    return engine.carry_out(draft.plans, rounds, now) if draft.plans else []
 
 
 def _recheck(wanted: ProposedPlan, draft: Draft) -> None:
@@ -34,24 +31,15 @@ def _recheck(wanted: ProposedPlan, draft: Draft) -> None:
     victims = match(in_place, state, draft.policy).by_strategy.get(wanted.reason, [])
     if len(victims) < len(wanted.moves):
         return
-    waiter = None
+    waiting_pod = None
     if wanted.start:
-        if wanted.start.uid not in state.queue or held_uid(wanted.start.uid) in residents:
+        if wanted.start.uid not in state.queue:
             return
-        waiter = state.entries[wanted.start.uid].pod
-        if draft.why_not_for(waiter):
+        waiting_pod = state.pods[wanted.start.uid].pod
+        if draft.has_room_held(waiting_pod) or draft.why_not_for(waiting_pod):
             return
     destinations = {move.uid: move.to for move in wanted.moves}
-    with draft.on_behalf_of(waiter):
-        plan = draft.rehearse(wanted.reason, victims, waiter, destinations)
+    with draft.on_behalf_of(waiting_pod):
+        plan = draft.rehearse(wanted.reason, victims, waiting_pod, destinations)
     if isinstance(plan, Plan):
         draft.accept(plan, victims)
-
-
-def _start_cooldowns(engine: Engine, plans: list[Plan], now: int) -> None:
-    state, cooldown = engine.state, microseconds(engine.policy.descheduler.cooldown)
-    for workload in [workload for workload, time in state.last_evictions.items() if time + cooldown <= now]:
-        state.drop_last_eviction(workload)
-    for plan in plans:
-        for move in plan.moves:
-            state.set_last_eviction(move.pod.workload, now)

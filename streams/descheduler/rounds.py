@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from streams.allocation.engine import Engine
-from streams.allocation.plan import Plan
+from streams.allocation import Engine, Plan
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate, Matches, match
 from streams.descheduler.proposal import Proposal, proposed

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from streams.allocation.clearing.shortfall import could_relieve, gpu_percent_asked
-from streams.allocation.plan import Plan
-from streams.allocation.queue import position
-from streams.allocation.refusal import some_of
+from streams.allocation import Plan, could_relieve, queue_order
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
-from streams.descheduler.victims import MOST_STEPS, Found, VictimSearch, cost_of
+from streams.descheduler.move_search import MOST_STEPS, FoundPlan, MoveSearch, cost_of
 from streams.model.instants import microseconds
 from streams.model.pod import Pod, Shape
 from streams.model.policy import StrategyName
+from streams.model.wording import some_of
 
 MOST_STEPS_PER_ROUND = 10 * MOST_STEPS
 
@@ -20,7 +18,7 @@ MOST_STEPS_PER_ROUND = 10 * MOST_STEPS
 def move_singly(draft: Draft, strategy: StrategyName, candidates: Sequence[Candidate]) -> dict[str, str]:
     """For `realign` and `device-failed`, where a pod moves for its own sake. Gives why each other stays, by UID."""
     stays = {}
-    for each in sorted(candidates, key=lambda each: (-each.alignment, cost_of([each]), position(each.pod))):
+    for each in sorted(candidates, key=lambda each: (-each.alignment, cost_of([each]), queue_order(each.pod))):
         if isinstance(plan := draft.rehearse(strategy, [each]), Plan):
             draft.accept(plan, [each])
         else:
@@ -32,11 +30,15 @@ class Defragment:
     def __init__(self, draft: Draft, candidates: Sequence[Candidate]) -> None:
         self._draft, self._ledger = draft, draft.state.ledger
         self._by_node: dict[str, list[Candidate]] = defaultdict(list)
-        for candidate in sorted(candidates, key=lambda each: (cost_of([each]), position(each.pod))):
+        for candidate in sorted(candidates, key=lambda each: (cost_of([each]), queue_order(each.pod))):
             self._by_node[candidate.node].append(candidate)
         self._steps = 0
         self._hopeless: dict[Shape | str, str] = {}
-        self._ending = self._ending_soon()
+        timeout = microseconds(draft.policy.move_timeout)
+        self._ending = draft.state.ending_soon(draft.now, timeout)
+        # A pod that stays past its time is no longer waited for, so a later round may find another plan.
+        terminating = (self._ledger.residents[uid].pod for uid in self._ending & self._ledger.terminating)
+        draft.evictability.lapses.update(pod.lifecycle.ends_at + timeout for pod in terminating)
 
     def run(self) -> dict[str, str]:
         """Takes the waiting pods in the scheduler's order. Gives why each that got no plan did not, by UID."""
@@ -44,7 +46,7 @@ class Defragment:
         for pod in self._draft.state.queue.pods():
             if (
                 reason := self._draft.why_not_for(pod)
-                or self._hopeless.get(self._draft.fitter.likeness(pod))
+                or self._hopeless.get(self._draft.pod_placer.equivalence_key(pod))
                 or self.help(pod)
             ):
                 unhelped[pod.uid] = reason
@@ -57,8 +59,8 @@ class Defragment:
             return "the round's evictions are used up (maxEvictionsPerRound)"
         if self._steps >= MOST_STEPS_PER_ROUND:
             return "the round's search reached its limit"
-        admitting, leaving = draft.fitter.nodes_within_reach(pod), self._leaving()
-        for node in sorted(admitting & leaving.keys()):
+        reachable, leaving = set(draft.pod_placer.reachable_nodes(pod)), self._leaving()
+        for node in sorted(reachable & leaving.keys()):
             with draft.on_behalf_of(pod):
                 grant = draft.grant_without(leaving[node], node, pod)
             if grant:
@@ -66,26 +68,26 @@ class Defragment:
                 names = sorted(self._ledger.residents[uid].pod.full_name for uid in leaving[node])
                 return f"it will fit on {node} after the end of {some_of(names)}"
         # What these have to offer is known only when their leavers have gone.
-        unsettled = {node for node in admitting & leaving.keys() if self._would_help(leaving[node], node, pod)}
+        unsettled = {node for node in reachable & leaving.keys() if self._would_help(leaving[node], node, pod)}
         with draft.on_behalf_of(pod):
-            found = self._search(pod, admitting - unsettled)
-        if isinstance(found, Found):
+            found = self._search(pod, reachable - unsettled)
+        if isinstance(found, FoundPlan):
             draft.accept(*found)
             return None
         if unsettled:
             found = f"pods are still leaving {some_of(sorted(unsettled))}; on the other nodes, {found}"
-        self._hopeless[self._draft.fitter.likeness(pod)] = found
+        self._hopeless[self._draft.pod_placer.equivalence_key(pod)] = found
         return found
 
     def _would_help(self, leavers: set[str], node: str, pod: Pod) -> bool:
-        room, demand = self._ledger.accounts[node].room, pod.shape.demand
+        room, demand = self._ledger.nodes[node].room, pod.shape.demand
         return any(could_relieve(self._ledger.residents[uid], room, demand) for uid in leavers)
 
-    def _search(self, pod: Pod, nodes: set[str]) -> Found | str:
-        free = sum(account.room.gpu_percent_free for account in self._ledger.nodes())
-        if free < (asked := gpu_percent_asked(pod.shape.demand)):
+    def _search(self, pod: Pod, nodes: set[str]) -> FoundPlan | str:
+        free = sum(node_info.room.gpu_percent_free for node_info in self._ledger.existing_nodes())
+        if free < (asked := pod.shape.demand.gpu_percent):
             return f"moves make no GPUs: it asks for {asked / 100:g}, and the cluster has {free / 100:g} free"
-        search = VictimSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})
+        search = MoveSearch(self._draft, pod, {node: self._by_node[node] for node in nodes & self._by_node.keys()})
         found = search.run()
         self._steps += search.steps + search.pods_weighed
         return found
@@ -96,15 +98,3 @@ class Defragment:
         for uid in self._ending | self._draft.moved:
             found[self._ledger.residents[uid].node].add(uid)
         return found
-
-    def _ending_soon(self) -> set[str]:
-        """A pod that is long overdue, or has hours of grace left, is not waited for."""
-        draft, residents = self._draft, self._ledger.residents
-        patience = microseconds(draft.policy.move_timeout)
-        ending = {uid for uid in draft.state.holds if draft.state.is_victim(uid) and uid in residents}
-        for uid in self._ledger.terminating:
-            due = residents[uid].pod.tenure.ends_at
-            if due - patience <= draft.now < due + patience:
-                ending.add(uid)
-                draft.evictability.lapses.add(due + patience)
-        return ending

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
-from streams.allocation.engine import Engine
-from streams.allocation.rows import load_rows
+from streams.allocation import Engine
 from streams.model.fields import Json, frozen
 from streams.model.policy import Policy
 
@@ -17,11 +16,11 @@ class AllPartitions:
 
     def set_policy(self, policy: Policy) -> None:
         if policy != self.engine.policy:
-            self.engine = self.engine.under(policy)
+            self.engine = self.engine.with_policy(policy)
 
     def update(self, partition: int, rows: Mapping[str, Json | None]) -> None:
         """With the rows of one transaction or more. Raises Invalid if their format is not ours."""
-        state, news = self.engine.state, {}
+        news = {}
         for key, row in rows.items():
             holders = self._holders.setdefault(key, {})
             holders.pop(partition, None)
@@ -30,6 +29,6 @@ class AllPartitions:
             news[key] = row or (orjson.loads([*holders.values()][-1]) if holders else None)
             if not holders:
                 del self._holders[key]
-        changed = state.take_changed_keys()
-        load_rows(state, news, skip_damaged=True)
-        state.changed_keys |= changed | news.keys()
+        changed = self.engine.rows.take_changed_keys()  # Loading would forget them.
+        self.engine.rows.load(news, skip_damaged=True)
+        self.engine.rows.mark_changed(changed | news.keys())

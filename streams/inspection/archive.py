@@ -4,8 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
-from streams.allocation.engine import Engine
-from streams.allocation.entry import Entry
+from streams.allocation import Engine, PodInfo, pods_among
 from streams.inspection.choice import as_decided
 from streams.inspection.explainer import explain, full_name_of
 from streams.inspection.explanation import Explanation
@@ -33,8 +32,8 @@ class Archive:
         self._living: dict[str, _Life] = {}  # by UID
         self._reserves: dict[str, int] = {}  # the position before each, by decision
         self._needed = 0  # the latest position that a life or a reserve refers to
-        self._arrivals = list(current().state.entries)  # the UIDs of pods that may be new
-        current().state.before_reserve = self._before_reserve
+        self._arrivals = list(current().state.pods)  # the UIDs of pods that may be new
+        current().watch_reserves(self._before_reserve)
 
     def add(self, now: int, changed: Collection[str], ended: Iterable[str]) -> None:
         """To be called after each instant."""
@@ -45,9 +44,9 @@ class Archive:
                 life.ended, life.last_seen = now, self._positions[-1]
                 self._needed = max(self._needed, life.last_seen)
         for uid in sorted(self._arrivals):
-            if uid not in self._living and (entry := engine.state.entries.get(uid)):
-                lives = self._lives.setdefault(entry.pod.full_name, [])  # Other names serve as suggestions.
-                if self._is_kept(entry):
+            if uid not in self._living and (pod_info := engine.state.pods.get(uid)):
+                lives = self._lives.setdefault(pod_info.pod.full_name, [])  # Other names serve as suggestions.
+                if self._is_kept(pod_info):
                     self._living[uid] = _Life(uid, now)
                     lives.append(self._living[uid])
         self._arrivals = []
@@ -67,23 +66,23 @@ class Archive:
         life = [each for each in self._lives[full_name_of(asked, known)] if each.began <= time][-1]
         ended = life.ended if life.ended is not None and life.ended <= time else None
         engine = self.at(time) if ended is None else self._past.to(life.last_seen)
-        entry, now = engine.state.entries[life.uid], time if ended is None else ended
-        if not entry.grant or (before := self._reserves.get(entry.decision)) is None:
-            found = explain(engine, entry, now)
+        pod_info, now = engine.state.pods[life.uid], time if ended is None else ended
+        if not pod_info.grant or (before := self._reserves.get(pod_info.decision)) is None:
+            found = explain(engine, pod_info, now)
         else:
-            placement = as_decided(self._past.to(before), entry)
-            found = explain(engine if ended is None else self._past.to(life.last_seen), entry, now, placement)
+            placement = as_decided(self._past.to(before), pod_info)
+            found = explain(engine if ended is None else self._past.to(life.last_seen), pod_info, now, placement)
         return found if ended is None else replace(found, ended=format_time(ended))
 
-    def _is_kept(self, entry: Entry) -> bool:
-        return not self._only or entry.pod.name == self._only
+    def _is_kept(self, pod_info: PodInfo) -> bool:
+        return not self._only or pod_info.pod.name == self._only
 
     def _note(self, engine: Engine, keys: Collection[str]) -> None:
         self._history.note(engine, keys)
-        self._arrivals += (key.removeprefix("pod/") for key in keys if key.startswith("pod/"))
+        self._arrivals += pods_among(keys)
 
-    def _before_reserve(self, entry: Entry, decision: str) -> None:
-        if self._is_kept(entry):
+    def _before_reserve(self, pod_info: PodInfo, decision: str) -> None:
+        if self._is_kept(pod_info):
             engine = self._current()
-            self._note(engine, engine.state.take_changed_keys())
+            self._note(engine, engine.rows.take_changed_keys())
             self._needed = self._reserves[decision] = self._history.mark()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from streams.allocation.engine import Engine
+from streams.allocation import Engine, pods_among
 from streams.inspection.checks import KINDS, Flaw, flaws_on
 from streams.inspection.stranded import MOST_SHAPES, asks_for_gpus, stranded_gpus
 from streams.model.device_request import DeviceRequest
@@ -42,14 +42,14 @@ class Auditor:
 
     def add(self, now: int, changed: Collection[str]) -> None:
         """To be called after each instant, with the keys of the rows that changed."""
-        engine, table = self._engine, self._engine.fitter.table
-        for key in sorted(changed):
-            if key.startswith("pod/") and (entry := engine.state.entries.get(key.removeprefix("pod/"))):
-                self._learn(entry.pod)
-        table.catch_up()
-        (stale,), self._version = (table.versions > self._version).nonzero(), table.version
-        for account in (table.accounts[slot] for slot in stale.tolist()):
-            self._update(account.row.name, flaws_on(account, engine.placer, self._joint), now)
+        engine, table = self._engine, self._engine.table
+        for uid in sorted(pods_among(changed)):
+            if pod_info := engine.state.pods.get(uid):
+                self._learn(pod_info.pod)
+        table.refresh()
+        (stale,), self._version = table.changed_since(self._version).nonzero(), table.version
+        for node_info in (table.nodes[slot] for slot in stale.tolist()):
+            self._update(node_info.name, flaws_on(node_info, engine.shape_placer, self._joint), now)
         if any(key.startswith("node/") for key in changed):
             for node in self._open.keys() - table.slots.keys():
                 self._update(node, (), now)

@@ -1,57 +1,43 @@
 """Why a pod is on its node, and which node came second."""
 
-from streams.allocation.account import Resident
-from streams.allocation.engine import Engine
-from streams.allocation.entry import Entry
-from streams.allocation.fitter import Fitter
-from streams.allocation.gangs.anchor import rules_of
-from streams.allocation.grant import Grant
-from streams.allocation.packing.scores import PACKING_BITS
-from streams.allocation.party import party_of
-from streams.allocation.trial import Trial
-from streams.descheduler.standing import alignment_name, units_held
+import numpy as np
+
+from streams.allocation import Engine, NodeInfo, PodInfo, PodPlacer, Resident, Trial
 from streams.inspection.explanation import Alternative, HeldDevice, Placement
 from streams.inspection.misses import FITS, nodes_by_cause
-from streams.inspection.remedies import own_room_lifted
 from streams.inspection.words import counted, describe_grant
 from streams.model.device import with_both_memory_forms
+from streams.model.grant import Grant
 from streams.model.instants import format_time
 from streams.model.pod import Pod
 from streams.model.quantity import format_amount
 from streams.topology.row import NodeRow
 
-_AIMS = {
-    "fragmentation": "costs the pods to come less GPU capacity here",
-    "binpack": "prefers the fuller node",
-    "spread": "prefers the emptier node",
-}
 
-
-def as_decided(engine: Engine, reserved: Entry) -> Placement:
+def as_decided(engine: Engine, reserved: PodInfo) -> Placement:
     """`engine` is as it was just before that reserve."""
     state, grant, resident = engine.state, reserved.grant, reserved.resident()
     assert grant
     assert resident
-    entry = state.entries[reserved.pod.uid]
-    with own_room_lifted(party_of(entry, state), state):
-        count, other = _others(engine.fitter, entry.pod, grant.node)
-        decided_by, why = _reason(engine, entry, reserved, other)
+    pod_info = state.pods[reserved.pod.uid]
+    with engine.unit_of(pod_info.pod.uid).without_its_holds(state):
+        count, other = _others(engine.pod_placer, pod_info.pod, grant.node)
+        decided_by, why = _reason(engine, pod_info, reserved, other)
     return _placement(engine, resident, reserved, count + 1, other, decided_by, why)
 
 
-def as_it_stands(engine: Engine, entry: Entry) -> Placement:
+def as_it_stands(engine: Engine, pod_info: PodInfo) -> Placement:
     """For a choice that was not ours, or whose moment is not at hand."""
-    pod, fitter, resident = entry.pod, engine.fitter, entry.resident()
+    pod, pod_placer, resident = pod_info.pod, engine.pod_placer, pod_info.resident()
     assert resident
     count, other, best = 0, None, None
-    with Trial(engine.state.ledger) as trial:
-        trial.lift([pod.uid])
-        if can_be_asked := not (pod.fault or fitter.objection(pod)):
-            count, other = _others(fitter, pod, resident.node)
-            best = fitter.place(pod)
-            count += bool(fitter.place_on(pod, resident.node))
-    if entry.grant:
-        why = f"topostream chose it in decision {entry.decision}; `topostream explain` replays that moment."
+    with Trial(engine.state.ledger, without=[pod.uid]):
+        if can_be_asked := not (pod.error or pod_placer.prefilter(pod)):
+            count, other = _others(pod_placer, pod, resident.node)
+            best = pod_placer.place(pod)
+            count += bool(pod_placer.place_on(pod, resident.node))
+    if pod_info.grant:
+        why = f"topostream chose it in decision {pod_info.decision}; `topostream explain` replays that moment."
     else:
         why = f"It was bound by {pod.scheduler or 'another scheduler'}, whose reasons the input does not hold."
     if best:
@@ -59,69 +45,77 @@ def as_it_stands(engine: Engine, entry: Entry) -> Placement:
         why += f" Placed afresh now, it would {verb} {describe_grant(best)}."
     elif can_be_asked:
         why += " Placed afresh now, it would fit nowhere."
-    return _placement(engine, resident, entry, count, other, None, why)
+    return _placement(engine, resident, pod_info, count, other, None, why)
 
 
-def _others(fitter: Fitter, pod: Pod, node: str) -> tuple[int, Grant | None]:
+def _others(pod_placer: PodPlacer, pod: Pod, node: str) -> tuple[int, Grant | None]:
     """How many other nodes would take it, and the best of them."""
-    fitting = nodes_by_cause(pod, fitter).get(FITS)
+    fitting = nodes_by_cause(pod, pod_placer).get(FITS)
     if fitting is None:
         return 0, None
-    others = fitting & ~fitter.table.named([node])
-    return int(others.sum()), fitter.place(pod, others)
+    others = fitting & ~pod_placer.table.named([node])
+    return int(others.sum()), pod_placer.place(pod, others)
 
 
-def _reason(engine: Engine, entry: Entry, reserved: Entry, other: Grant | None) -> tuple[str, str]:
+def _reason(engine: Engine, pod_info: PodInfo, reserved: PodInfo, other: Grant | None) -> tuple[str, str]:
     """The first rule of the ranking that tells the two nodes apart."""
-    pod, grant, fitter = entry.pod, reserved.grant, engine.fitter
+    pod, grant, pod_placer = pod_info.pod, reserved.grant, engine.pod_placer
     assert grant
-    if pod.gang and entry.role.together:
-        gathered = rules_of(engine.state.gangs.group_of(pod.gang.name)) is not None
+    if pod.gang and pod_info.mode.together:
+        gathered = any(each.settings.gather_rules is not None for each in engine.state.gangs.group_of(pod.gang.name))
         where = "in the tightest part of the network that held them" if gathered else "each on the best node left"
         return "gang", f"The members of its gang, {pod.gang.name}, were seated together, {where}."
     if not other:
         return "only node", "No other node could take it."
-    best = fitter.place(pod)
+    best = pod_placer.place(pod)
     if not best or best.node != grant.node:
         return "held room", "Room had been cleared and held for it there."
-    if other.node in entry.failures.nodes and grant.node not in entry.failures.nodes:
+    if other.node in pod_info.failures.nodes and grant.node not in pod_info.failures.nodes:
         return "failed bind", f"An earlier bind had failed on {other.node}."
-    slots = [fitter.table.slots[each.node] for each in (grant, other)]
-    merits = fitter.placer.merits(pod.shape, fitter.table.mask(slots))[slots].tolist()
-    limits = fitter.limits(pod)
+    slots = [pod_placer.table.slots[each.node] for each in (grant, other)]
+    ranks = pod_placer.shapes.ranks(pod.shape, pod_placer.table.mask(slots))[slots].tolist()
+    match, result = pod_placer.shapes.match(pod.shape), pod_placer.filter(pod, and_score=True)
     if grant.level != other.level:
         theirs = f"{other.alignment or 'unknown'} on {other.node}"
         return "alignment", f"Its devices are better aligned here: {grant.alignment}, against {theirs}."
-    if merits[0] >> PACKING_BITS != merits[1] >> PACKING_BITS:
+    if match.preferences is not None and len(set(match.preferences[np.isin(match.slots, slots)])) > 1:
         return "preference", f"The pod prefers it to {other.node}, by its node affinity or by PreferNoSchedule taints."
-    if limits and limits.liking is not None and limits.liking[slots[0]] != limits.liking[slots[1]]:
+    if result and result.scores is not None and result.scores[slots[0]] != result.scores[slots[1]]:
         return (
             "relations",
             f"It suits the pod better than {other.node}, by nearness to its gang, pod affinity or spread.",
         )
-    if merits[0] == merits[1]:
+    if ranks[0] == ranks[1]:
         return "name", f"It tied with {other.node} in every rule, and its name comes first."
-    packing, (here, there) = engine.policy.packing, (_free(fitter, slot) for slot in slots)
-    return "packing", f"It packs better ({packing} {_AIMS[packing]}): it had {here} free, and {other.node} {there}."
+    packing, (here, there) = (
+        f"{engine.policy.packing} {pod_placer.shapes.packing.aim}",
+        (_free(pod_placer, slot) for slot in slots),
+    )
+    return "packing", f"It packs better ({packing}): it had {here} free, and {other.node} {there}."
 
 
-def _free(fitter: Fitter, slot: int) -> str:
-    room = fitter.table.accounts[slot].room
+def _free(pod_placer: PodPlacer, slot: int) -> str:
+    room = pod_placer.table.nodes[slot].room
     host = " and ".join(f"{name} {format_amount(name, room.free(name))}" for name in ("cpu", "memory"))
     return f"{counted(room.gpu_percent_free / 100, 'GPU')}, {host}" if room.gpu_percent else host
 
 
 def _placement(
-    engine: Engine, resident: Resident, entry: Entry, count: int, other: Grant | None, decided_by: str | None, why: str
+    engine: Engine,
+    resident: Resident,
+    pod_info: PodInfo,
+    count: int,
+    other: Grant | None,
+    decided_by: str | None,
+    why: str,
 ) -> Placement:
-    account = engine.state.ledger.accounts.get(resident.node)
-    row = account.row if account else NodeRow(resident.node)
+    node_info = engine.state.ledger.nodes.get(resident.node) or NodeInfo(resident.node)
     return Placement(
         node=resident.node,
-        devices=_devices(resident, row),
-        alignment=alignment_name(resident, units_held(resident, row)),
-        decision=entry.decision if entry.grant else None,
-        time=format_time(entry.reserved_at) if entry.grant else None,
+        devices=_devices(resident, node_info.row),
+        alignment=node_info.alignment_name(resident),
+        decision=pod_info.decision if pod_info.grant else None,
+        time=format_time(pod_info.reserved_at) if pod_info.grant else None,
         decided_by=decided_by,
         why=why,
         fitting_nodes=count,
@@ -130,14 +124,14 @@ def _placement(
 
 
 def _devices(resident: Resident, row: NodeRow) -> tuple[HeldDevice, ...]:
-    pairs = zip(row.device.units, row.device.identities, strict=True) if row.device else ()
-    known = {(unit.kind, unit.minor): (unit, identity.id) for unit, identity in pairs}
+    pairs = zip(row.device.infos, row.device.identities, strict=True) if row.device else ()
+    known = {(info.type, info.minor): (info, identity.id) for info, identity in pairs}
     found = []
-    for kind, minor, amounts, vfs in resident.holdings:
-        if (kind, minor) in known:
-            unit, device_id = known[kind, minor]
-            share = with_both_memory_forms(amounts, unit).share
-            found.append(HeldDevice(kind, minor, device_id, share, vfs, unit.numa, unit.pcie, unit.healthy))
+    for device_type, minor, amounts, vfs in resident.allocations:
+        if (device_type, minor) in known:
+            info, device_id = known[device_type, minor]
+            share = with_both_memory_forms(amounts, info).share
+            found.append(HeldDevice(device_type, minor, device_id, share, vfs, info.numa, info.pcie, info.healthy))
         else:
-            found.append(HeldDevice(kind, minor, "", amounts.share, vfs, None, None, healthy=not known))
+            found.append(HeldDevice(device_type, minor, "", amounts.share, vfs, None, None, healthy=not known))
     return tuple(found)

@@ -4,17 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 
-from streams.allocation import causes
-from streams.allocation.engine import Engine
-from streams.allocation.entry import Entry
-from streams.allocation.grant import Grant
-from streams.allocation.party import party_of
+from streams.allocation import HELD_ROOM, Engine, PodInfo
 from streams.inspection.choice import as_it_stands
 from streams.inspection.explanation import Explanation, Placement, Remedy
 from streams.inspection.misses import nearest_misses
-from streams.inspection.remedies import Remedies, own_room_lifted
+from streams.inspection.remedies import Remedies
 from streams.inspection.words import describe_demand, describe_grant, some
 from streams.model.fields import shown
+from streams.model.grant import Grant
 from streams.model.instants import SECOND, format_time
 
 _MOST_COMPARED = 2000
@@ -42,16 +39,16 @@ def full_name_of(asked: str, known: Collection[str]) -> str:
     )
 
 
-def entry_named(engine: Engine, asked: str) -> Entry:
+def pod_named(engine: Engine, asked: str) -> PodInfo:
     """Of two with one name, the newer."""
-    entries = sorted(engine.state.entries.values(), key=lambda entry: (entry.pod.created, entry.pod.uid))
-    by_name = {entry.pod.full_name: entry for entry in entries}
+    pod_infos = sorted(engine.state.pods.values(), key=lambda pod_info: (pod_info.pod.created, pod_info.pod.uid))
+    by_name = {pod_info.pod.full_name: pod_info for pod_info in pod_infos}
     return by_name[full_name_of(asked, by_name)]
 
 
-def status_of(engine: Engine, entry: Entry) -> tuple[str, str, dict[str, int]]:
+def status_of(engine: Engine, pod_info: PodInfo) -> tuple[str, str, dict[str, int]]:
     """The status, the message and the rejections of a pod that is on no node."""
-    pod = entry.pod
+    pod = pod_info.pod
     if pod.terminating:
         return "terminating", "It is being deleted, so it is not scheduled.", {}
     if not engine.state.is_ours(pod):
@@ -59,18 +56,18 @@ def status_of(engine: Engine, entry: Entry) -> tuple[str, str, dict[str, int]]:
         return "not-ours", f"Its schedulerName is {pod.scheduler or 'not set'}; topostream takes only {ours}.", {}
     if pod.gated:
         return "gated", "It has scheduling gates, and is not tried until their owner removes them.", {}
-    if (retry_at := entry.failures.retry_at) is not None:
-        message = f"Its bind on {entry.failures.nodes[-1]} failed, and it is tried again at {format_time(retry_at)}."
+    if (retry_at := pod_info.failures.retry_at) is not None:
+        message = f"Its bind on {pod_info.failures.nodes[-1]} failed, and it is tried again at {format_time(retry_at)}."
         return "backing-off", message + " The pod's Events have the API server's words.", {}
-    if isinstance(answer := engine.try_pod(pod), Grant):
-        return "fits", f"It fits now, and topostream would place it on {describe_grant(answer)}.", {}
-    return "waiting", *answer
+    if isinstance(result := engine.try_pod(pod), Grant):
+        return "fits", f"It fits now, and topostream would place it on {describe_grant(result)}.", {}
+    return "waiting", result.message, result.counts()
 
 
-def explain(engine: Engine, entry: Entry, now: int, placement: Placement | None = None) -> Explanation:
+def explain(engine: Engine, pod_info: PodInfo, now: int, placement: Placement | None = None) -> Explanation:
     """`placement` is the account of our choice, if its moment could be looked at."""
-    pod = entry.pod
-    until = entry.reserved_at if entry.grant else None if pod.node else now
+    pod = pod_info.pod
+    until = pod_info.reserved_at if pod_info.grant else None if pod.node else now
     known = Explanation(
         pod=pod.full_name,
         uid=pod.uid,
@@ -82,27 +79,27 @@ def explain(engine: Engine, entry: Entry, now: int, placement: Placement | None 
         gang=pod.gang and pod.gang.name,
         waited_seconds=None if until is None else max(0, until - pod.created) // SECOND,
     )
-    if not entry.resident():
-        return _unplaced(engine, entry, now, known)
-    placement = placement or as_it_stands(engine, entry)
-    notes = [f"The pod cannot be read: {pod.fault}."] if pod.fault else []
-    notes += ["It is being evicted."] if engine.state.is_victim(pod.uid) else []
+    if not pod_info.resident():
+        return _unplaced(engine, pod_info, now, known)
+    placement = placement or as_it_stands(engine, pod_info)
+    notes = [f"The pod cannot be read: {pod.error}."] if pod.error else []
+    notes += ["It is being evicted."] if pod.uid in engine.state.victims else []
     return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))
 
 
-def _unplaced(engine: Engine, entry: Entry, now: int, known: Explanation) -> Explanation:
-    status, message, rejections = status_of(engine, entry)
-    known, state, pod = replace(known, status=status, message=message, rejections=rejections), engine.state, entry.pod
+def _unplaced(engine: Engine, pod_info: PodInfo, now: int, known: Explanation) -> Explanation:
+    status, message, rejections = status_of(engine, pod_info)
+    known, pod = replace(known, status=status, message=message, rejections=rejections), pod_info.pod
     if status == "not-ours":
         advice = f"Create it with schedulerName: {engine.policy.scheduler_names[0]}, or ask its own scheduler."
         return replace(known, remedies=(Remedy("fix", advice),))
     if status != "waiting":
         return known
-    party, answer = party_of(entry, state), engine.try_pod(pod)
-    assert not isinstance(answer, Grant)
-    remedies = Remedies(engine, party, pod, now)
-    known = replace(known, remedies=tuple(remedies.find(answer)), notes=tuple(remedies.notes))
-    if causes.HELD_ROOM in rejections or engine.answers.objection(party) or engine.fitter.objection(pod):
+    unit, result = engine.unit_of(pod.uid), engine.try_pod(pod)
+    assert not isinstance(result, Grant)
+    remedies = Remedies(engine, unit, pod, now)
+    known = replace(known, remedies=tuple(remedies.find(result)), notes=tuple(remedies.notes))
+    if HELD_ROOM in rejections or engine.unit_placer.prefilter(unit) or engine.pod_placer.prefilter(pod):
         return known
-    with own_room_lifted(party, state):
-        return replace(known, misses=nearest_misses(pod, engine.fitter))
+    with unit.without_its_holds(engine.state):
+        return replace(known, misses=nearest_misses(pod, engine.pod_placer))

@@ -3,10 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from streams.allocation.engine import Engine
-from streams.allocation.rows import ENGINE_KEY, all_keys, apply_rows, row_of
-from streams.allocation.state import State
-from streams.topology.row import NodeRow
+from streams.allocation import ENGINE_KEY, Engine
 
 _POLICY = "policy"
 
@@ -17,13 +14,13 @@ class History:
     def __init__(self, engine: Engine) -> None:
         self._latest: dict[str, Any] = {}
         self._steps: list[dict[str, tuple[Any, Any]]] = [{}]  # each row before and after; the last step is open
-        self.note(engine, all_keys(engine.state))
+        self.note(engine, engine.rows.all_keys())
 
     def note(self, engine: Engine, keys: Iterable[str]) -> None:
         self._set(_POLICY, engine.policy)
         for key in keys:
             if key != ENGINE_KEY:
-                self._set(key, _value(engine.state, key))
+                self._set(key, engine.rows.snapshot(key))
 
     def mark(self) -> int:
         """The position of the state as it was last noted."""
@@ -78,28 +75,5 @@ class Rewinder:
             rows = self._history.rows_at(position)
             engine = self._engine = Engine(rows[_POLICY])
         self._position = position
-        _load(engine.state, rows)
+        engine.rows.restore(rows)
         return engine
-
-
-def _value(state: State, key: str) -> object:
-    """Pods and nodes never change in place, so they are kept as they are, and need not be parsed again."""
-    table, _, name = key.partition("/")
-    if table == "pod":
-        return state.entries.get(name)
-    if table == "node":
-        account = state.ledger.accounts.get(name)
-        return account.row if account and account.row.node else None
-    return row_of(state, key)
-
-
-def _load(state: State, rows: dict[str, Any]) -> None:
-    apply_rows(state, {key: row for key, row in rows.items() if not key.startswith(("pod/", "node/", _POLICY))})
-    for key, value in rows.items():
-        table, _, name = key.partition("/")
-        if table == "node":
-            state.set_node(value or NodeRow(name))
-        elif table == "pod" and value is not state.entries.get(name):
-            state.set_entry(value) if value else state.drop_entry(name)
-    state.changed_keys.clear()
-    state.gangs.changed.clear()

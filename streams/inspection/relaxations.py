@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from streams.allocation import capacity, causes
-from streams.allocation.fitter import Fitter
+from streams.allocation import Cause, PodPlacer, untolerated
 from streams.inspection.misses import FITS, nodes_by_cause
 from streams.inspection.words import describe_demand
 from streams.model.device import GPU
@@ -32,7 +31,7 @@ class Relaxation(NamedTuple):
     apply: Callable[[Pod], Pod]
 
 
-def fewer_demands(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+def fewer_demands(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
     """Each drops one demand."""
 
     def dropping(demand: str, apply: Callable[[Pod], Pod]) -> Relaxation:
@@ -53,52 +52,52 @@ def fewer_demands(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
     yield dropping("gpu-partition-spec", lambda each: _with_request(each, partition=None))
     yield dropping("requiredTopologyScope", lambda each: _with_asks(each, scope=""))
     yield dropping("device selector", lambda each: _with_asks(each, selector=()))
-    yield from _tolerations(pod, fitter)
+    yield from _tolerations(pod, pod_placer)
 
 
-def _tolerations(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
-    refused, keys = fitter.placer.admission(pod.shape).refused, dict[str, set[str]]()
-    for taint in (taint for taints in fitter.table.by_taints for taint in taints):
-        if taint.effect != "PreferNoSchedule" and not any(
-            each.tolerates(taint) for each in pod.shape.rules.tolerations
-        ):
-            keys.setdefault(causes.untolerated(taint), set()).add(taint.key)
+def _tolerations(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
+    """One for each taint key or node condition. Those that are some node's first cause come first."""
+    keys: dict[Cause, set[str]] = {}
+    advice = {"cordoned": "Uncordon the node", "not ready": "Bring back the node that is not ready"}
+    for taint in (taint for taints in pod_placer.table.by_taints for taint in pod.shape.rules.untolerated(taints)):
+        if taint.is_hard:
+            keys.setdefault(untolerated(taint), set()).add(taint.key)
 
     def tolerating(added: list[str]) -> Callable[[Pod], Pod]:
         more = tuple(Toleration(key, None, "") for key in added)
         return lambda each: _with_rules(each, tolerations=each.shape.rules.tolerations + more)
 
-    for cause in sorted(keys, key=lambda cause: (cause not in refused, cause))[:_MOST_TAINTS]:
+    rejected = pod_placer.shapes.match(pod.shape).rejected
+    for cause in sorted(keys, key=lambda cause: (cause not in rejected, cause))[:_MOST_TAINTS]:
         listed = sorted(keys[cause])
-        advice = {"cordoned": "Uncordon the node", "not ready": "Bring back the node that is not ready"}
         yield Relaxation(advice.get(cause, f"Tolerate the taint {listed[0]}"), {"tolerate": listed}, tolerating(listed))
 
 
-def less_of_the_host(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+def less_of_the_host(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
     """As much CPU, memory and the like as the best node has that would take the rest of its request."""
     totals = pod.shape.demand.totals
     host = {name: amount for name, amount in totals if name != "pods" and name not in names.TYPE_OF_RESOURCE}
     stripped = _with_demand(pod, totals=tuple(pair for pair in totals if pair[0] not in host))
-    if not host or (nodes := nodes_by_cause(stripped, fitter).get(FITS)) is None:
+    if not host or (nodes := nodes_by_cause(stripped, pod_placer).get(FITS)) is None:
         return
-    free = dict(zip(dict(totals), (each for each, _ in fitter.placer.totals_free(pod.shape.demand)), strict=True))
+    free = {name: pod_placer.table.free.amounts(name) for name in host}
     parts = np.minimum.reduce([np.minimum(free[name], amount) / amount for name, amount in host.items()]) * nodes
-    slot = fitter.table.by_name[parts[fitter.table.by_name].argmax()]
+    slot = pod_placer.table.by_name[parts[pod_placer.table.by_name].argmax()]
     if 0 < parts[slot] < 1:
         lowered = {name: int(free[name][slot]) for name, amount in host.items() if free[name][slot] < amount}
         spelled = " and ".join(f"{name} {format_amount(name, amount)}" for name, amount in lowered.items())
         yield _resized(pod, tuple((dict(totals) | lowered).items()), f"Ask for {spelled}")
 
 
-def less_of_the_gpus(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
+def less_of_the_gpus(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
     """From the largest that a node has free: with the rest of its request as it is, and then cut in proportion."""
     demand = pod.shape.demand
     if not (gpu := demand.devices and demand.devices.gpu) or not gpu.number:
         return
-    nodes = fitter.table.capacity.of(fitter.placer.admission(pod.shape).slots)
-    free, asked = (nodes[capacity.SHARES], gpu.share) if gpu.share else (nodes[capacity.BYTES], gpu.memory)
+    slots, (on_each_gpu, asked) = pod_placer.shapes.match(pod.shape).slots, pod_placer.table.free.on_each_gpu(gpu)
+    free, idle = on_each_gpu[:, slots], pod_placer.table.free.gpu_counts()[0][slots]
     if gpu.number > 1:
-        most = int(np.maximum((free >= asked).sum(axis=0), nodes[capacity.IDLE_GPUS]).max(initial=0))
+        most = int(np.maximum((free >= asked).sum(axis=0), idle).max(initial=0))
         parts = [Fraction(count, gpu.number) for count in range(min(most, gpu.number - 1), 0, -1)]
     else:
         parts = [Fraction(each, asked) for each in np.unique(free)[::-1].tolist() if 0 < each < asked and not gpu.whole]
@@ -112,8 +111,8 @@ def less_of_the_gpus(pod: Pod, fitter: Fitter) -> Iterator[Relaxation]:
 
 
 def _cut(name: str, amount: int, part: Fraction, all_of_it: bool) -> int:
-    kind = names.TYPE_OF_RESOURCE.get(name)
-    if kind == GPU or (all_of_it and not kind):
+    device_type = names.TYPE_OF_RESOURCE.get(name)
+    if device_type == GPU or (all_of_it and not device_type):
         return ceil(amount * part)
     return 100 * ceil(amount * part / 100) if all_of_it and amount > 100 else amount
 

@@ -1,147 +1,128 @@
 """What would let a waiting pod start. Each remedy has been tried on the engine, and undone."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from typing import cast
 
-from streams.allocation import causes
-from streams.allocation.account import Resident
-from streams.allocation.clearing.clearer import Clearing
-from streams.allocation.clearing.terms import Terms
-from streams.allocation.earmark import earmark_uid
-from streams.allocation.engine import Engine
-from streams.allocation.gangs.upkeep import REPLACEMENT_TIME
-from streams.allocation.party import Party, Seat
-from streams.allocation.preemption import Preemption
-from streams.allocation.refusal import Refusal, lowered
-from streams.allocation.state import State
-from streams.allocation.trial import Trial
+from streams.allocation import (
+    HELD_ROOM,
+    REPLACEMENT_TIME,
+    Diagnosis,
+    Engine,
+    Hint,
+    PendingGang,
+    Resident,
+    SchedulingUnit,
+    Trial,
+    VictimSet,
+)
 from streams.descheduler.draft import Draft
 from streams.descheduler.rounds import matches_for
 from streams.descheduler.strategies import Defragment
 from streams.inspection.explanation import Remedy
-from streams.inspection.misses import blockers, nodes_by_cause
+from streams.inspection.misses import nodes_by_cause
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
 from streams.inspection.words import describe_demand, describe_grant, holders_of, some
+from streams.model.grant import Assignment
 from streams.model.instants import SECOND
 from streams.model.pod import Pod
+from streams.model.wording import lowered
 
 _HIGHEST_PRIORITY = 10**9  # that Kubernetes lets a user define
 _MOST_NODES_TRIED = 8
 
-_FIXES = {
-    causes.INVALID_REQUEST: "Correct its device request, as the message says, and create the pod again.",
-    causes.UNSUPPORTED: "Remove that constraint, or give the pod to another scheduler.",
-    causes.CLAIM_NOT_READY: "See to the volume claim that the message names. In a dump, include pvc,pv,sc.",
-    causes.INVALID_GANG: "Correct the gang's settings, as the message says. In a dump, include podgroups.",
-    causes.GANG_MULTIPLE: "Change the number of its members, or podCountMultiple.",
-}
-_MORE_MEMBERS = "Create or release the missing members, or lower the gang's minimum."
-
-
-@contextmanager
-def own_room_lifted(party: Party, state: State) -> Iterator[None]:
-    with Trial(state.ledger) as trial:
-        trial.lift(earmark_uid(each.pod.uid) for each in party.earmarks(state))
-        yield
-
 
 class Remedies:
-    def __init__(self, engine: Engine, party: Party, pod: Pod, now: int) -> None:
+    def __init__(self, engine: Engine, unit: SchedulingUnit, pod: Pod, now: int) -> None:
         self.notes: list[str] = []  # about what would not help
-        self._engine, self._state, self._party, self._pod, self._now = engine, engine.state, party, pod, now
+        self._engine, self._state, self._unit, self._pod, self._now = engine, engine.state, unit, pod, now
 
-    def find(self, refusal: Refusal) -> list[Remedy]:
-        if objection := self._engine.answers.objection(self._party):
-            return [Remedy("fix", _FIXES.get(objection[0], _MORE_MEMBERS))]
-        if held := self._held_room(refusal):
+    def find(self, diagnosis: Diagnosis) -> list[Remedy]:
+        if unresolvable := self._engine.unit_placer.prefilter(self._unit):
+            return [Remedy("fix", unresolvable.advice)]
+        if held := self._held_room(diagnosis):
             return [held]
         ends = list(self._ends()) or list(islice(self._ends_elsewhere(), 1))
         found = [*ends, *(self._move(ends[0].pods) if ends else ()), *(self._preemption() if ends else ())]
         found += self._changes()
         if not ends:
             found += () if found else self._several_changes()
-            if causes.ENDS_WITH_A_POD.isdisjoint(refusal.rejections):
+            if not any(Hint.POD_LEAVES in cause.hints for cause in diagnosis.rejections):
                 self.notes.append("Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.")
             asked = describe_demand(self._pod.shape.demand)
-            found.append(Remedy("node", f"Add {'a node' if self._party.needs is None else 'nodes'} for {asked}."))
+            found.append(
+                Remedy("node", f"Add {'nodes' if isinstance(self._unit, PendingGang) else 'a node'} for {asked}.")
+            )
         return found
 
-    def _held_room(self, refusal: Refusal) -> Remedy | None:
+    def _held_room(self, diagnosis: Diagnosis) -> Remedy | None:
         state = self._state
-        if causes.HELD_ROOM not in refusal.rejections:
+        if HELD_ROOM not in diagnosis.rejections:
             return None
-        if (hold := state.hold_claimed_by(self._pod.uid)) and hold.grant:
-            nodes, pods = [hold.grant.node], state.leaving(hold.grant.node)
+        if hold := state.holds.received_by(self._pod.uid):
+            nodes, pods = [hold.grant.node], sorted(pod.full_name for pod in state.leaving(hold.grant.node))
         else:
-            own = self._party.earmarks(state)
-            nodes = sorted({each.grant.node for each in own})
-            pods = [state.entries[uid].pod for each in own for uid in each.blockers if uid in state.entries]
+            own = self._unit.holds(state)
+            nodes, pods = sorted({each.grant.node for each in own}), self._engine.unit_placer.blockers_of(own)
         message = "Nothing need be done: it starts when the pods that are leaving have gone."
-        return Remedy("wait", message, tuple(nodes), tuple(sorted(pod.full_name for pod in pods)))
+        return Remedy("wait", message, tuple(nodes), tuple(pods))
 
     def _ends(self) -> Iterator[Remedy]:
         """The least that must end; and if held room is part of what is in the way, the least with that let go."""
-        state, party = self._state, self._party
-        with own_room_lifted(party, state):
-            plain = self._engine.clearer.clear(party, Terms(state, party))
-            held = defaultdict(set)
-            for resident in filter(lambda each: each.held, state.ledger.residents.values()):
-                held[resident.node].add(resident.pod.uid)
-            terms = Terms(state, party)
-            terms.gone = {node: frozenset(uids) for node, uids in held.items()}
-            freed = self._engine.clearer.clear(party, terms) if held else None
+        search, own = self._engine.victim_search, {hold.key for hold in self._unit.holds(self._state)}
+        held = [each for uid, each in self._state.ledger.residents.items() if each.held and uid not in own]
+        plain, freed = search.pods_to_wait_for(self._unit), search.pods_to_wait_for(self._unit, held) if held else None
         if plain and plain.victims:
-            yield self._ending(plain.victims, plain.seats)
-        if freed and freed.gone and (not plain or freed.cost < plain.cost):
-            pods, rooms = holders_of(freed.victims), some(holders_of(freed.gone))
+            yield self._ending(plain.victims, plain.assignments)
+        if freed and freed.leaving and (not plain or freed.cost < plain.cost):
+            pods, rooms = holders_of(freed.victims), some(holders_of(freed.leaving))
             ending = f", and the end of {some(pods)}" if pods else ""
-            yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.seats, pods)
+            yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.assignments, pods)
 
     def _ends_elsewhere(self) -> Iterator[Remedy]:
         """A pod on one node may keep it off another, and the clearer looks at one node at a time."""
-        state, fitter = self._state, self._engine.fitter
-        by_cause = {} if fitter.objection(self._pod) else nodes_by_cause(self._pod, fitter)
-        for cause in sorted(by_cause.keys() & causes.ENDS_WITH_A_POD):
-            for slot in fitter.table.by_name[by_cause[cause][fitter.table.by_name]][:_MOST_NODES_TRIED].tolist():
-                others = {each.pod.uid: each for each in blockers(self._pod, cause, slot, fitter) if not each.held}
-                with Trial(state.ledger) as trial:
-                    trial.lift(others)
-                    clearing = self._clearing(self._party) if others else None
-                if clearing:
-                    yield self._ending([*others.values(), *clearing.victims], clearing.seats)
+        state, pod_placer = self._state, self._engine.pod_placer
+        by_cause = {} if pod_placer.prefilter(self._pod) else nodes_by_cause(self._pod, pod_placer)
+        for cause in sorted(each for each in by_cause if Hint.POD_LEAVES in each.hints):
+            for slot in pod_placer.table.by_name[by_cause[cause][pod_placer.table.by_name]][
+                :_MOST_NODES_TRIED
+            ].tolist():
+                others = {each.pod.uid: each for each in pod_placer.blockers(self._pod, cause, slot) if not each.held}
+                with Trial(state.ledger, without=others):
+                    victim_set = self._engine.victim_search.pods_to_wait_for(self._unit) if others else None
+                if victim_set:
+                    yield self._ending([*others.values(), *victim_set.victims], victim_set.assignments)
 
-    def _clearing(self, party: Party) -> Clearing | None:
-        with own_room_lifted(party, self._state):
-            return self._engine.clearer.clear(party, Terms(self._state, party))
-
-    def _ending(self, victims: Sequence[Resident], seats: Sequence[Seat]) -> Remedy:
+    def _ending(self, victims: Sequence[Resident], assignments: Sequence[Assignment]) -> Remedy:
         if gangs := sorted({each.pod.gang.name for each in victims if each.pod.gang}):
             held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
             self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
         pods = holders_of(victims)
         return _remedy(
-            "end", f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}", seats, pods
+            "end", f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}", assignments, pods
         )
 
     def _several_changes(self) -> Iterator[Remedy]:
         """Where no one change is enough: all of them, less each that can be done without."""
 
-        def relaxed(changes: list[Relaxation]) -> Party:
-            pods = self._party.pods
+        def relaxed(changes: list[Relaxation]) -> SchedulingUnit:
+            pods = self._unit.pods
             for each in changes:
                 pods = list(map(each.apply, pods))
-            return self._party._replace(pods=pods)
+            return replace(self._unit, pods=pods)
 
-        def outcome(changes: list[Relaxation]) -> tuple[list[Seat], tuple[str, ...]] | None:
-            if seats := self._seats(party := relaxed(changes)):
-                return seats, ()
-            clearing = None if self._engine.answers.objection(party) else self._clearing(party)
-            return clearing and (clearing.seats, holders_of(clearing.victims))
+        def outcome(changes: list[Relaxation]) -> tuple[list[Assignment], tuple[str, ...]] | None:
+            if assignments := self._place(unit := relaxed(changes)):
+                return assignments, ()
+            victim_set = (
+                None if self._engine.unit_placer.prefilter(unit) else self._engine.victim_search.pods_to_wait_for(unit)
+            )
+            return victim_set and (victim_set.assignments, holders_of(victim_set.victims))
 
-        needed = [each for each in fewer_demands(self._pod, self._engine.fitter) if each.apply(self._pod) != self._pod]
+        needed = [
+            each for each in fewer_demands(self._pod, self._engine.pod_placer) if each.apply(self._pod) != self._pod
+        ]
         if not (best := outcome(needed) if needed else None):
             return
         for each in needed.copy():
@@ -153,7 +134,7 @@ class Remedies:
             yield replace(_remedy("change", advice, *best), change={"all": [each.change for each in needed]})
 
     def _throughout(self) -> str:
-        return ", throughout the gang" if len(self._party.pods) > 1 else ""
+        return ", throughout the gang" if len(self._unit.pods) > 1 else ""
 
     def _move(self, in_the_way: Sequence[str]) -> Iterator[Remedy]:
         engine, pod = self._engine, self._pod
@@ -177,62 +158,63 @@ class Remedies:
             "Wait for the descheduler" if is_on else "Set the descheduler's strategies: [defragment] and dryRun: false,"
         )
         pods = tuple(sorted(move.pod.full_name for move in plan.moves))
-        yield _remedy("move", f"{how} to move {moves}", [Seat(pod, plan.start.grant)], pods)
+        yield _remedy("move", f"{how} to move {moves}", [Assignment(pod, plan.start.grant)], pods)
 
     def _preemption(self) -> Iterator[Remedy]:
-        party, policy = self._party, self._engine.policy
-        if not (clearing := self._preempting_at(_HIGHEST_PRIORITY)):
+        unit, policy = self._unit, self._engine.policy
+        if not (victim_set := self._preempting_at(_HIGHEST_PRIORITY)):
             return
-        needed = max((each.pod.priority + 1 for each in (*clearing.victims, *clearing.gone)), default=party.priority)
-        if not (clearing := self._preempting_at(priority := max(needed, party.priority))) or not clearing.victims:
+        needed = max(
+            (each.pod.priority + 1 for each in (*victim_set.victims, *victim_set.leaving)), default=unit.priority
+        )
+        if not (victim_set := self._preempting_at(priority := max(needed, unit.priority))) or not victim_set.victims:
             return
         steps = [
-            f"give it priority {priority} or more{self._throughout()}" * (priority > party.priority),
-            "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in party.pods)),
+            f"give it priority {priority} or more{self._throughout()}" * (priority > unit.priority),
+            "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in unit.pods)),
             "set preemption: true in the policy" * (not policy.preemption),
         ]
-        pods, advice = holders_of(clearing.victims), " and ".join(filter(None, steps))
+        pods, advice = holders_of(victim_set.victims), " and ".join(filter(None, steps))
         lead = f"{advice[0].upper()}{advice[1:]}, to" if advice else "At its next turn in topostream it would"
-        remedy = _remedy("preempt", f"{lead} preempt {some(pods)}", clearing.seats, pods)
+        remedy = _remedy("preempt", f"{lead} preempt {some(pods)}", victim_set.assignments, pods)
         yield replace(remedy, change={"priority": priority})
 
-    def _preempting_at(self, priority: int) -> Clearing | None:
-        engine, party = self._engine, self._party
-        pods = [replace(pod, priority=priority, shape=pod.shape._replace(preempts=True)) for pod in party.pods]
-        preemption = Preemption(self._state, engine.clearer, engine.policy.model_copy(update={"preemption": True}))
-        return preemption.find(party._replace(pods=pods), self._now)[0]
+    def _preempting_at(self, priority: int) -> VictimSet | None:
+        pods = [replace(pod, priority=priority, shape=pod.shape._replace(preempts=True)) for pod in self._unit.pods]
+        return self._engine.try_preempting(replace(self._unit, pods=pods), self._now)
 
     def _changes(self) -> Iterator[Remedy]:
-        fitter, party, pod = self._engine.fitter, self._party, self._pod
-        yield from self._that_work(fewer_demands(pod, fitter))
-        if party.rules and not party.placed and (seats := self._seats(party._replace(rules=None))):
-            remedy = _remedy("change", "Drop the gang's network-topology-spec", seats)
+        pod_placer, unit, pod = self._engine.pod_placer, self._unit, self._pod
+        yield from self._that_work(fewer_demands(pod, pod_placer))
+        is_gathered = isinstance(unit, PendingGang) and unit.rules and not unit.joins
+        if is_gathered and (assignments := self._place(replace(cast(PendingGang, unit), rules=None))):
+            remedy = _remedy("change", "Drop the gang's network-topology-spec", assignments)
             yield replace(remedy, change={"drop": "network-topology-spec"})
-        if fitter.objection(pod):
+        if pod_placer.prefilter(pod):
             return
         for smaller in (less_of_the_host, less_of_the_gpus):
-            with own_room_lifted(party, self._state):
-                sizes = list(smaller(pod, fitter))
+            with unit.without_its_holds(self._state):
+                sizes = list(smaller(pod, pod_placer))
             yield from islice(self._that_work(sizes), 1)
 
     def _that_work(self, relaxations: Iterable[Relaxation]) -> Iterator[Remedy]:
-        party = self._party
+        unit = self._unit
         for each in relaxations:
-            pods = list(map(each.apply, party.pods))
-            if pods != party.pods and (seats := self._seats(party._replace(pods=pods))):
+            pods = list(map(each.apply, unit.pods))
+            if pods != unit.pods and (assignments := self._place(replace(unit, pods=pods))):
                 advice = each.advice + ("" if "tolerate" in each.change else self._throughout())
-                yield replace(_remedy("change", advice, seats), change=each.change)
+                yield replace(_remedy("change", advice, assignments), change=each.change)
 
-    def _seats(self, party: Party) -> list[Seat] | None:
-        answer = self._engine.answers.to(party)
-        return None if isinstance(answer, Refusal) else answer
+    def _place(self, unit: SchedulingUnit) -> list[Assignment] | None:
+        answer = self._engine.unit_placer.place(unit)
+        return None if isinstance(answer, Diagnosis) else answer
 
 
-def _remedy(kind: str, advice: str, seats: Sequence[Seat], pods: tuple[str, ...] = ()) -> Remedy:
-    nodes = tuple(sorted({grant.node for _, grant in seats}))
+def _remedy(kind: str, advice: str, assignments: Sequence[Assignment], pods: tuple[str, ...] = ()) -> Remedy:
+    nodes = tuple(sorted({grant.node for _, grant in assignments}))
     outcome = (
-        f"it then starts on {describe_grant(seats[0].grant)}"
-        if len(seats) == 1
+        f"it then starts on {describe_grant(assignments[0].grant)}"
+        if len(assignments) == 1
         else f"the gang then starts on {some(nodes)}"
     )
     return Remedy(kind, f"{advice}; {outcome}.", nodes, pods)

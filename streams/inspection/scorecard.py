@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from streams.allocation.engine import Engine
-from streams.descheduler.standing import alignment_name, units_held
+from streams.allocation import Engine, pods_among
 from streams.inspection.words import counted
 from streams.model.pod import Pod
 
 
 @dataclass(slots=True)
-class Wait:
+class PodWait:
     size: tuple[int, str]  # for sorting, and in words
     length: int = 0
     since: int | None = None  # while it waits
@@ -23,26 +22,26 @@ class Scorecard:
         """With `counts_bound`, a device pod that is first seen bound counts as one that started at once."""
         self._counts_bound = counts_bound
         self.alignment: Counter[str] = Counter()
-        self._waits: list[Wait] = []
-        self._living: dict[str, Wait | None] = {}  # by UID; None if it was first seen bound
+        self._waits: list[PodWait] = []
+        self._living: dict[str, PodWait | None] = {}  # by UID; None if it was first seen bound
         self._placed: set[str] = set()
-        self._by_name: dict[str, Wait | None] = {}
+        self._by_name: dict[str, PodWait | None] = {}
 
     def add(self, engine: Engine, now: int, changed: Collection[str]) -> None:
         state = engine.state
-        uids = (key.removeprefix("pod/") for key in changed if key.startswith("pod/"))
-        for uid in sorted(uids, key=lambda uid: (uid in state.entries, uid)):  # a victim before its replacement
-            entry, resident = state.entries.get(uid), state.ledger.residents.get(uid)
+        for uid in sorted(
+            pods_among(changed), key=lambda uid: (uid in state.pods, uid)
+        ):  # a victim before its replacement
+            pod_info, resident = state.pods.get(uid), state.ledger.residents.get(uid)
             if wait := self._living.get(uid):
-                is_waiting = bool(entry and not (resident or entry.pod.gated or entry.pod.terminating))
+                is_waiting = bool(pod_info and not (resident or pod_info.pod.gated or pod_info.pod.terminating))
                 wait.length += 0 if wait.since is None else now - wait.since
                 wait.since, wait.started = now if is_waiting else None, wait.started or bool(resident)
             if resident and uid not in self._placed:
                 self._placed.add(uid)
-                row = state.ledger.accounts[resident.node].row
-                if level := alignment_name(resident, units_held(resident, row)):
+                if level := state.ledger.nodes[resident.node].alignment_name(resident):
                     self.alignment[level] += 1
-            if not entry:
+            if not pod_info:
                 self._living.pop(uid, None)
                 self._placed.discard(uid)
 
@@ -69,12 +68,12 @@ class Scorecard:
         """A replacement's wait adds to that of the pod which it replaces."""
         wait = self._by_name.get(pod.full_name) if is_replacement else None
         if not wait and (not pod.node or (self._counts_bound and pod.shape.demand.devices)):
-            self._waits.append(wait := Wait(_size(pod)))
+            self._waits.append(wait := PodWait(_size(pod)))
         self._living[pod.uid] = self._by_name[pod.full_name] = wait
 
 
 def _size(pod: Pod) -> tuple[int, str]:
-    gpu = pod.shape.demand.devices.gpu if pod.shape.demand.devices else None
+    gpu = pod.shape.demand.gpu
     if not gpu:
         return -1, "no GPU"
     number = gpu.number or 1

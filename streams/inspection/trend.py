@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 
 GPU_USED, GPU_TOTAL, WAITING, FREE_NODES = range(4)
 

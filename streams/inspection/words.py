@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from streams.allocation.account import Resident
-from streams.allocation.grant import Grant
+from streams.allocation import Resident
 from streams.model.device import FPGA, GPU, RDMA
-from streams.model.device_request import Ask
+from streams.model.device_request import DeviceAsk
+from streams.model.grant import Grant
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import describe_devices
 from streams.model.pod import Demand
@@ -48,7 +48,7 @@ def describe_demand(demand: Demand) -> str:
     return ", ".join(filter(None, (devices, *totals))) or "no resources"
 
 
-def describe_part(ask: Ask) -> str:
+def describe_part(ask: DeviceAsk) -> str:
     """How much of each device it takes; "" for all."""
     return "" if ask.whole else f"{ask.share}%" if ask.share else format_bytes(ask.memory)
 
@@ -65,8 +65,8 @@ def describe_seconds(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def describe_ask(ask: Ask) -> str:
-    devices = counted(ask.number, NOUNS[ask.kind]) if ask.number else f"all matching {NOUNS[ask.kind]}s"
+def describe_ask(ask: DeviceAsk) -> str:
+    devices = counted(ask.number, NOUNS[ask.type]) if ask.number else f"all matching {NOUNS[ask.type]}s"
     if ask.vf_selector is not None:
         return f"a VF on {devices}"
     return f"{describe_part(ask)} of {devices}" if describe_part(ask) else devices

@@ -3,12 +3,11 @@
 from pydantic import ValidationError
 
 from connectors.logs.records import WITH_OBJECT, Record
-from streams.allocation.earmark import Patience
-from streams.allocation.engine import Engine
-from streams.allocation.intake import Event
+from streams.allocation import Engine, Event
 from streams.descheduler.proposal import read_proposal
 from streams.descheduler.review import review
 from streams.journal import entries
+from streams.model.cluster_object import ClusterObject
 from streams.model.decision import Decision
 from streams.model.events import BindFailed, EvictFailed, end_of, object_event
 from streams.model.fields import Invalid, Json, integer, mapping, shown, text
@@ -16,17 +15,15 @@ from streams.model.instants import read_time
 from streams.model.objects import OBJECT_KINDS
 from streams.model.pod import Pod, metadata_text, read_pod
 from streams.model.policy import Policy
-from streams.model.stored import Stored
 from streams.topology.join import joined
-from streams.topology.row import NodeRow
 
 OUTCOME_FIELDS = {"bind-failed": ("uid", "decision"), "evict-failed": ("uid", "plan")}
 
 
 class Player:
-    def __init__(self, policy: Policy, rows: dict[str, Json]) -> None:
-        self.engine = Engine(policy, rows)
-        self.fault = ""  # why the object of the latest event could not be read
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.error = ""  # why the object of the latest event could not be read
 
     def play(self, record: Record) -> list[Decision]:
         """Raises Invalid for an entry that cannot be played."""
@@ -36,24 +33,15 @@ class Player:
         if record.type == entries.PROPOSAL:
             return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):
-            self.fault = event.fault if isinstance(event, Pod | Stored) else ""
+            self.error = event.error if isinstance(event, Pod | ClusterObject) else ""
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
-                self._change_to(policy)
+                self.engine = self.engine.with_policy(policy)
+                self.engine.reconsider()
         elif record.type != entries.ROW:  # A later snapshot only repeats what the engine holds.
             raise Invalid(f"a journal has no entries of type {shown(record.type)}")
         return []
-
-    def _change_to(self, policy: Policy) -> None:
-        """What was refused or held under the old policy is looked at again."""
-        self.engine = self.engine.under(policy)
-        state = self.engine.state
-        for uid in sorted(uid for uid, each in state.earmarks.items() if not state.is_ours(each.pod)):
-            state.release_earmark(uid)
-        for waiting in state.waiting():
-            state.set_entry(waiting._replace(tried=False))
-        state.patience, state.holds_stirred = Patience(), bool(state.holds)
 
     def _event(self, record: Record) -> Event | None:
         if record.type == entries.OUTCOME:
@@ -69,11 +57,7 @@ class Player:
             return end_of(metadata_text(item, "uid"), item, deleted) or read_pod(item)
         if item["kind"] in OBJECT_KINDS:
             return object_event(item, deleted)
-        return joined(self.row(metadata_text(item, "name")), item, deleted)
-
-    def row(self, name: str) -> NodeRow:
-        account = self.engine.state.ledger.accounts.get(name)
-        return account.row if account else NodeRow(name)
+        return joined(self.engine.state.ledger.row_of(metadata_text(item, "name")), item, deleted)
 
 
 def recorded_policy(entry: Json) -> Policy:

@@ -17,10 +17,10 @@ class Amounts(NamedTuple):
         return self.share <= free.share and self.memory <= free.memory and self.core <= max(0, free.core)
 
 
-class Unit(NamedTuple):
+class DeviceInfo(NamedTuple):
     """One device, less whatever is unique to it, so that servers of one model compare equal."""
 
-    kind: str
+    type: str
     minor: int
     healthy: bool
     numa: int | None
@@ -35,7 +35,7 @@ class Vf(NamedTuple):
     minor: int
 
 
-class Identity(NamedTuple):
+class DeviceIdentity(NamedTuple):
     id: str
     vf_groups: tuple[tuple[Vf, ...], ...]  # each sorted by bus ID
 
@@ -47,17 +47,17 @@ class Partition(NamedTuple):
 
 
 class Device(NamedTuple):
-    units: tuple[Unit, ...] = ()
-    identities: tuple[Identity, ...] = ()
+    infos: tuple[DeviceInfo, ...] = ()
+    identities: tuple[DeviceIdentity, ...] = ()
     partitions: tuple[Partition, ...] | None = None  # None: it has no table of its own
     honors_partitions: bool = False
     well_planned: str = ""
-    fault: str = ""  # why it could not be read
+    error: str = ""  # why it could not be read
 
 
-def with_both_memory_forms(taken: Amounts, unit: Unit) -> Amounts:
+def with_both_memory_forms(taken: Amounts, info: DeviceInfo) -> Amounts:
     """A GPU's memory is counted as a ratio and in bytes; this derives the one that is missing."""
-    total = unit.capacity.memory
+    total = info.capacity.memory
     if not total or (taken.share and taken.memory):
         return taken
     if taken.memory:
@@ -65,8 +65,8 @@ def with_both_memory_forms(taken: Amounts, unit: Unit) -> Amounts:
     return Amounts(taken.share, taken.core, total * taken.share // 100)
 
 
-class Holding(NamedTuple):
-    kind: str
+class DeviceAllocation(NamedTuple):
+    type: str
     minor: int
     amounts: Amounts
     vfs: tuple[str, ...]

@@ -6,10 +6,10 @@ from streams.model.device import GPU
 from streams.model.selectors import Selector
 
 
-class Ask(NamedTuple):
+class DeviceAsk(NamedTuple):
     """The request for one device type. Amounts are per device."""
 
-    kind: str
+    type: str
     number: int | None  # None: every selected device
     share: int  # per cent of a NIC, or of a GPU's memory; 0 if that is asked in bytes
     core: int | None = None
@@ -29,16 +29,26 @@ class PartitionSpec(NamedTuple):
 
 
 class DeviceRequest(NamedTuple):
-    asks: tuple[Ask, ...]  # the first is the anchor, which the others are placed beside
+    asks: tuple[DeviceAsk, ...]  # the first is the anchor, which the others are placed beside
     joint: tuple[str, ...] = ()
     same_pcie: bool = False
     partition: PartitionSpec | None = None
     hinted: bool = False
 
     @property
-    def gpu(self) -> Ask | None:
-        return self.asks[0] if self.asks[0].kind == GPU else None
+    def gpu(self) -> DeviceAsk | None:
+        return self.asks[0] if self.asks[0].type == GPU else None
 
     @property
     def needs_device_object(self) -> bool:
         return self.hinted or self.same_pcie or self.partition is not None
+
+    @property
+    def has_secondary(self) -> bool:
+        """Whether it asks for a NIC or another device that is not a GPU. Koordinator calls those secondary."""
+        return self.asks[-1].type != GPU
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any GPUs with room will do, so that counting them is the whole check."""
+        return not self.has_secondary and not self.needs_device_object

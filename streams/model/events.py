@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Json
 from streams.model.objects import read_object, uid_of
 from streams.model.pod import has_finished
-from streams.model.stored import Stored
 
 
 class PodEnded(NamedTuple):
@@ -31,7 +31,7 @@ class ObjectGone(NamedTuple):
     uid: str
 
 
-def object_event(item: Json, deleted: bool) -> Stored | ObjectGone:
+def object_event(item: Json, deleted: bool) -> ClusterObject | ObjectGone:
     return ObjectGone(uid_of(item)) if deleted else read_object(item)
 
 

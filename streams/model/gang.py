@@ -3,35 +3,35 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.instants import SECOND
-from streams.model.network import Gather
-from streams.model.stored import Stored
+from streams.model.network import GatherRule
 
 ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING = "once-satisfied", "only-waiting", "waiting-and-running"
-Written = tuple[tuple[str, str], ...]  # settings, by annotation
+GangAnnotations = tuple[tuple[str, str], ...]  # settings, by annotation
 DEFAULT_WAITING_TIME = 600 * SECOND
 
 
 class Membership(NamedTuple):
     name: str  # NAMESPACE/NAME
-    written: Written
+    annotations: GangAnnotations
     rank: tuple[float, str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class PodGroup(Stored):
-    written: Written = ()
+class PodGroup(ClusterObject):
+    annotations: GangAnnotations = ()
 
     @property
     def key(self) -> str:
         return self.full_name
 
 
-class Settings(NamedTuple):
+class GangSettings(NamedTuple):
     minimum: int = 1
     waiting_time: int = DEFAULT_WAITING_TIME
     match_policy: str = ONCE_SATISFIED
     groups: tuple[str, ...] = ()
-    gathering: tuple[Gather, ...] | None = None  # None: anywhere
+    gather_rules: tuple[GatherRule, ...] | None = None  # None: anywhere
     peers: str = ""  # it would rather be near gangs with the same value
-    fault: str = ""  # why the gang cannot start
+    error: str = ""  # why the gang cannot start

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streams.model.stored import Stored
+from streams.model.cluster_object import ClusterObject
 
 CLUSTER_LAYER, NODE_LAYER = "ClusterTopologyLayer", "NodeTopologyLayer"
 
@@ -14,11 +14,11 @@ class Layer(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class NetworkTopology(Stored):
+class NetworkTopology(ClusterObject):
     layers: tuple[Layer, ...] = ()  # between the cluster and the node, from the widest
 
 
-class Gather(NamedTuple):
+class GatherRule(NamedTuple):
     layer: str
     must: bool
     multiple: int

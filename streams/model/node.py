@@ -14,23 +14,35 @@ class Taint(NamedTuple):
     value: str
     effect: str
 
+    @property
+    def is_hard(self) -> bool:
+        return self.effect != "PreferNoSchedule"
+
+    @property
+    def node_condition(self) -> str | None:
+        """The usual word for a taint that Kubernetes itself puts on a node."""
+        return _CONDITIONS.get(self.key)
+
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
+
+
+_CONDITIONS = {CORDON.key: "cordoned", NOT_READY.key: "not ready", "node.kubernetes.io/unreachable": "not ready"}
 
 
 class Node(NamedTuple):
     labels: dict[str, str]
     taints: tuple[Taint, ...] = ()  # a cordon and unreadiness are among them
     allocatable: Totals = ()
-    fault: str = ""  # why it could not be read
+    error: str = ""  # why it could not be read
 
 
 def read_node(item: Json) -> Node:
     try:
         return _node(item)
     except Invalid as error:
-        return Node({}, fault=str(error))
+        return Node({}, error=str(error))
 
 
 def _node(item: Json) -> Node:

@@ -1,5 +1,6 @@
 """Which nodes a pod may use and prefers, whatever room they have."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streams.model.fields import Invalid, Json, integer, mapping, mappings, one_of, text, texts
@@ -25,6 +26,9 @@ class NodeRules(NamedTuple):
     preferred: tuple[tuple[int, Selector], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     isolation: Selector = ()  # the GPU isolation provider that the node must run
+
+    def untolerated(self, taints: Iterable[Taint]) -> list[Taint]:
+        return [taint for taint in taints if not any(each.tolerates(taint) for each in self.tolerations)]
 
 
 def read_node_rules(spec: Json) -> NodeRules:

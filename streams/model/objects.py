@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streams.model import relations, volumes, workloads
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Invalid, Json, frozen
 from streams.model.gang import PodGroup
 from streams.model.koordinator.gang import pod_group_fields
@@ -11,29 +12,28 @@ from streams.model.koordinator.network import topology_fields
 from streams.model.koordinator.reservation import Reservation, reservation_fields
 from streams.model.network import NetworkTopology
 from streams.model.pod import metadata_text, workload_name
-from streams.model.stored import Stored
 
 
-class _Kind(NamedTuple):
-    type: type[Stored]
+class _Reader(NamedTuple):
+    type: type[ClusterObject]
     read: Callable[[Json], Json]  # gives the type's own fields
     if_unreadable: str
 
 
 _UNUSABLE = "pods that need it wait"
 _UNMOVED = "its pods are not moved"
-_KINDS = {
-    **dict.fromkeys(workloads.CONTROLLER_KINDS, _Kind(workloads.Controller, workloads.controller_fields, _UNMOVED)),
-    workloads.BUDGET_KIND: _Kind(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
-    "Namespace": _Kind(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
-    "PodGroup": _Kind(PodGroup, pod_group_fields, "its gang waits"),
-    "ClusterNetworkTopology": _Kind(NetworkTopology, topology_fields, _UNUSABLE),
-    "Reservation": _Kind(Reservation, reservation_fields, "any node that it names takes no more pods"),
-    volumes.CLAIM_KIND: _Kind(volumes.Claim, volumes.claim_fields, _UNUSABLE),
-    volumes.VOLUME_KIND: _Kind(volumes.Volume, volumes.volume_fields, _UNUSABLE),
-    "StorageClass": _Kind(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
+_READERS = {
+    **dict.fromkeys(workloads.CONTROLLER_KINDS, _Reader(workloads.Controller, workloads.controller_fields, _UNMOVED)),
+    workloads.BUDGET_KIND: _Reader(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
+    "Namespace": _Reader(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
+    "PodGroup": _Reader(PodGroup, pod_group_fields, "its gang waits"),
+    "ClusterNetworkTopology": _Reader(NetworkTopology, topology_fields, _UNUSABLE),
+    "Reservation": _Reader(Reservation, reservation_fields, "any node that it names takes no more pods"),
+    volumes.CLAIM_KIND: _Reader(volumes.Claim, volumes.claim_fields, _UNUSABLE),
+    volumes.VOLUME_KIND: _Reader(volumes.Volume, volumes.volume_fields, _UNUSABLE),
+    "StorageClass": _Reader(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
 }
-OBJECT_KINDS = tuple(_KINDS)
+OBJECT_KINDS = tuple(_READERS)
 
 
 def uid_of(item: Json) -> str:
@@ -45,21 +45,21 @@ def workload_of(item: Json) -> str:
     return workload_name(_namespace(item), item["kind"], metadata_text(item, "name"))
 
 
-def read_object(item: Json) -> Stored:
+def read_object(item: Json) -> ClusterObject:
     """Never raises: one that cannot be read still protects its pods, or keeps them waiting."""
-    kind = _KINDS[item["kind"]]
+    kind = _READERS[item["kind"]]
     try:
         own = kind.read(item)
     except Invalid as error:
-        own = {"fault": str(error)}
+        own = {"error": str(error)}
     name = metadata_text(item, "name")
     return kind.type(
         uid=uid_of(item), kind=item["kind"], namespace=_namespace(item), name=name, source=frozen(item), **own
     )
 
 
-def complaint_about(item: Stored) -> str:
-    return f"{item.fault}; {_KINDS[item.kind].if_unreadable}"
+def complaint_about(item: ClusterObject) -> str:
+    return f"{item.error}; {_READERS[item.kind].if_unreadable}"
 
 
 def _namespace(item: Json) -> str:

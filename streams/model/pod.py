@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar, cast
 
 import orjson
 
-from streams.model.device import Holding
-from streams.model.device_request import DeviceRequest
+from streams.model.device import DeviceAllocation
+from streams.model.device_request import DeviceAsk, DeviceRequest
 from streams.model.fields import (
     Invalid,
     Json,
@@ -26,14 +26,14 @@ from streams.model.fields import (
 from streams.model.gang import Membership
 from streams.model.instants import read_time
 from streams.model.koordinator import names
-from streams.model.koordinator.allocation import read_holdings
+from streams.model.koordinator.allocation import read_allocations
 from streams.model.koordinator.device_request import read_device_request
 from streams.model.koordinator.gang import read_membership
+from streams.model.lifecycle import Lifecycle, read_lifecycle
 from streams.model.node_rules import NodeRules, read_node_rules
-from streams.model.relations import Relations, read_relations
+from streams.model.relations import Relations, SpreadConstraint, read_relations
 from streams.model.resources import CONTAINER_STATUSES, HostPort, Totals, read_host_ports, read_totals
 from streams.model.selectors import equal_to
-from streams.model.tenure import Tenure, read_tenure
 from streams.model.unsupported import unsupported_constraints
 from streams.model.volumes import Mount, read_mounts
 
@@ -51,6 +51,15 @@ class Demand(NamedTuple):
     totals: Totals = ()
     ports: tuple[HostPort, ...] = ()
     devices: DeviceRequest | None = None
+
+    @property
+    def gpu(self) -> DeviceAsk | None:
+        return self.devices.gpu if self.devices else None
+
+    @property
+    def gpu_percent(self) -> int:
+        """100 for each whole GPU. It is 0 for a request in bytes, since its share depends on the GPU."""
+        return (gpu.number or 1) * gpu.share if (gpu := self.gpu) else 0
 
 
 class Shape(NamedTuple):
@@ -79,22 +88,31 @@ class Pod:
     gated: bool = False
     terminating: bool = False
     labels: dict[str, str] = field(default_factory=dict)
-    holdings: tuple[Holding, ...] = ()  # empty if the annotation is absent or cannot be read
+    allocations: tuple[DeviceAllocation, ...] = ()  # empty if the annotation is absent or cannot be read
     relations: Relations | None = None
     mounts: tuple[Mount, ...] = ()
     gang: Membership | None = None
     reservation: str = ""  # the name of the Reservation that Koordinator gave it room from
-    tenure: Tenure = field(default_factory=Tenure)
-    fault: str = ""  # why it could not be read
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
+    error: str = ""  # why it could not be read
 
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def required_spreads(self) -> list[SpreadConstraint]:
+        return [each for each in self.relations.spread if each.required] if self.relations else []
+
+    @property
+    def plugin_inputs(self) -> Hashable:
+        """Everything besides its shape that decides where the pod may go."""
+        return self.relations, self.mounts, self.gang and self.gang.name, self.namespace, frozenset(self.labels.items())
+
+    @property
     def workload(self) -> str:
         """Its controller. A pod without one is a workload of its own."""
-        kind, name = self.tenure.controller_kind, self.tenure.controller_name
+        kind, name = self.lifecycle.controller_kind, self.lifecycle.controller_name
         return workload_name(self.namespace, kind, name) if kind else workload_name(self.namespace, "Pod", self.name)
 
 
@@ -123,7 +141,7 @@ def read_pod(item: Json) -> Pod:
     try:
         return _pod(item, uid, namespace)
     except Invalid as error:
-        return Pod(uid, namespace, metadata_text(item, "name"), bound_node(item), frozen(item), fault=str(error))
+        return Pod(uid, namespace, metadata_text(item, "name"), bound_node(item), frozen(item), error=str(error))
 
 
 def _plain(value: object) -> str:
@@ -152,12 +170,12 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         gated=bool(sequence(spec.get("schedulingGates"), "spec.schedulingGates")),
         terminating=bool(metadata.get("deletionTimestamp")),
         labels=labels,
-        holdings=_recorded_holdings(annotations) if node else (),
+        allocations=_recorded_allocations(annotations) if node else (),
         relations=_shared(read_relations(spec, namespace, labels)) if related else None,
         mounts=read_mounts(spec, name) if "volumes" in spec else (),
         gang=read_membership(namespace, name, labels, annotations),
         reservation=_reservation_name(annotations) if node else "",
-        tenure=read_tenure(metadata, spec, status, annotations),
+        lifecycle=read_lifecycle(metadata, spec, status, annotations),
     )
 
 
@@ -204,8 +222,8 @@ def _reservation_name(annotations: dict[str, str]) -> str:
         return ""  # The pod and the whole Reservation then both count.
 
 
-def _recorded_holdings(annotations: dict[str, str]) -> tuple[Holding, ...]:
+def _recorded_allocations(annotations: dict[str, str]) -> tuple[DeviceAllocation, ...]:
     try:
-        return read_holdings(embedded(annotations.get(names.ALLOCATED, "{}"), names.ALLOCATED))
+        return read_allocations(embedded(annotations.get(names.ALLOCATED, "{}"), names.ALLOCATED))
     except Invalid:
         return ()  # The ledger then fences each device type that the pod asks for.

@@ -50,7 +50,7 @@ Count = Annotated[int, Field(ge=0, le=LARGEST)]
 Limit = Annotated[int | None, Field(ge=0, le=LARGEST)]
 WorkloadLimit = Annotated[int | str | None, BeforeValidator(_checked_portion)]
 StrategyName = Literal["device-failed", "defragment", "realign"]
-Gate = Literal[
+EvictionGate = Literal[
     "BarePods",
     "SystemCritical",
     "PriorityThreshold",
@@ -67,20 +67,20 @@ Duration = Annotated[timedelta, BeforeValidator(_checked_duration), PlainSeriali
 Packing = Literal["fragmentation", "binpack", "spread"]
 
 
-class _Section(BaseModel):
+class _PolicySection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, validate_by_name=True)
 
 
-class Namespaces(_Section):
+class Namespaces(_PolicySection):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
 
-class PriorityThreshold(_Section):
+class PriorityThreshold(_PolicySection):
     value: int | None = Field(default=None, ge=-LARGEST, le=LARGEST)
 
 
-class DeschedulerPolicy(_Section):
+class DeschedulerPolicy(_PolicySection):
     strategies: tuple[StrategyName, ...] = ()
     dry_run: bool = True
     interval: Duration = timedelta(minutes=1)
@@ -100,7 +100,7 @@ class DeschedulerPolicy(_Section):
     evict_local_storage_pods: bool = False
     ignore_pvc_pods: bool = False
     skip_check_expected_replicas: bool = False
-    skip_eviction_gates: tuple[Gate, ...] = ()
+    skip_eviction_gates: tuple[EvictionGate, ...] = ()
 
     cooldown: Duration = timedelta(minutes=5)
     max_evictions_per_round: Count = 10
@@ -113,7 +113,7 @@ class DeschedulerPolicy(_Section):
     max_unavailable_per_workload: WorkloadLimit = None
 
 
-class Policy(_Section):
+class Policy(_PolicySection):
     """How to schedule. Every field is optional; in a file their names are in camelCase."""
 
     scheduler_names: tuple[str, ...] = Field(default=("topostream",), min_length=1)

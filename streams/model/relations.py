@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Invalid, Json, dig, integer, mapping, mappings, one_of, text, text_list, texts
 from streams.model.node_rules import PREFERRED, REQUIRED, read_weight
 from streams.model.selectors import Requirement, Selector, read_label_selector, selects
-from streams.model.stored import Stored
 
 _NO_POD: Selector = (Requirement("", "In", ()),)
 _POLICIES = ("Honor", "Ignore")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Namespace(Stored):
+class Namespace(ClusterObject):
     labels: dict[str, str] = field(default_factory=dict)
 
 
@@ -28,13 +28,13 @@ class PodSet(NamedTuple):
         return (by_label or namespace in self.namespaces) and selects(self.selector, labels)
 
 
-class Term(NamedTuple):
+class AffinityTerm(NamedTuple):
     pods: PodSet
     key: str  # nodes with one value of this label are a domain
     weight: int = 0  # 0 if it is required; negative for a preferred anti-affinity
 
 
-class Spread(NamedTuple):
+class SpreadConstraint(NamedTuple):
     pods: PodSet
     key: str
     max_skew: int
@@ -45,10 +45,10 @@ class Spread(NamedTuple):
 
 
 class Relations(NamedTuple):
-    affinity: tuple[Term, ...]
-    anti_affinity: tuple[Term, ...]
-    preferred: tuple[Term, ...]
-    spread: tuple[Spread, ...]
+    affinity: tuple[AffinityTerm, ...]
+    anti_affinity: tuple[AffinityTerm, ...]
+    preferred: tuple[AffinityTerm, ...]
+    spread: tuple[SpreadConstraint, ...]
 
 
 def namespace_fields(item: Json) -> Json:
@@ -71,14 +71,14 @@ def read_relations(spec: Json, namespace: str, labels: Mapping[str, str]) -> Rel
     return found if any(found) else None
 
 
-def _term(term: Json, name: str, namespace: str, labels: Mapping[str, str]) -> Term:
+def _term(term: Json, name: str, namespace: str, labels: Mapping[str, str]) -> AffinityTerm:
     listed, chosen = text_list(term.get("namespaces"), f"{name}: namespaces"), term.get("namespaceSelector")
     by_label = None if chosen is None else read_label_selector(chosen, f"{name}: namespaceSelector")
     namespaces = listed if listed or by_label is not None else (namespace,)
-    return Term(PodSet(_selector(term, name, labels), namespaces, by_label), _key(term, name))
+    return AffinityTerm(PodSet(_selector(term, name, labels), namespaces, by_label), _key(term, name))
 
 
-def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> Spread:
+def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> SpreadConstraint:
     name = "topologySpreadConstraints"
     if (max_skew := integer(constraint.get("maxSkew"), f"{name}: maxSkew")) < 1:
         raise Invalid(f"{name}: maxSkew must be 1 or more")
@@ -86,7 +86,7 @@ def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> Spre
     def word(key: str, allowed: tuple[str, ...]) -> str:
         return one_of(constraint.get(key), f"{name}: {key}", allowed)
 
-    return Spread(
+    return SpreadConstraint(
         PodSet(_selector(constraint, name, labels), (namespace,)),
         _key(constraint, name),
         max_skew,

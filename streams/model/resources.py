@@ -1,6 +1,6 @@
 """What a pod takes of its node's totals and ports, by Kubernetes' rules."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from streams.model.fields import Json, dig, flag, integer, mapping, mappings, text
@@ -22,6 +22,10 @@ class HostPort(NamedTuple):
     def collides_with(self, other: "HostPort") -> bool:
         same_address = self.address == other.address or _ANY_ADDRESS in (self.address, other.address)
         return same_address and (self.port, self.protocol) == (other.port, other.protocol)
+
+
+def any_collide(first: Iterable[HostPort], second: Collection[HostPort]) -> bool:
+    return any(port.collides_with(other) for port in first for other in second)
 
 
 def read_totals(spec: Json, status: Json) -> Totals:

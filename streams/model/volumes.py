@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Json, dig, flag, mapping, mappings, one_of, text, text_list, texts
 from streams.model.node_rules import read_node_selector
 from streams.model.quantity import amount
 from streams.model.selectors import NODE_NAME_LABEL, Requirement, Selector, read_label_selector, selects
-from streams.model.stored import Stored
 
 CLAIM_KIND, VOLUME_KIND = "PersistentVolumeClaim", "PersistentVolume"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -31,7 +31,7 @@ class Mount(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Claim(Stored):
+class Claim(ClusterObject):
     volume: str = ""  # it is bound to this one, or else is about to be
     bound: bool = False
     class_name: str | None = None  # None: the default class
@@ -50,7 +50,7 @@ class Claim(Stored):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Volume(Stored):
+class Volume(ClusterObject):
     class_name: str = ""
     size: int = 0
     access_modes: frozenset[str] = frozenset()
@@ -75,7 +75,7 @@ class Volume(Stored):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class StorageClass(Stored):
+class StorageClass(ClusterObject):
     waits_for_consumer: bool = False
     provisions: bool = False
     nodes: tuple[Selector, ...] | None = None  # where it may provision

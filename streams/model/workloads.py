@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, mappings, sequence, shown
 from streams.model.pod import workload_name
 from streams.model.selectors import Selector, read_label_selector
-from streams.model.stored import Stored
 
 CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "Job")
 BUDGET_KIND = "PodDisruptionBudget"
@@ -27,7 +27,7 @@ class Portion(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Controller(Stored):
+class Controller(ClusterObject):
     replicas: int = 1
     names_a_node: bool = False  # so its pods never reach a scheduler
     retries: int | None = None  # how many more evictions a Job survives; None: any number
@@ -38,7 +38,7 @@ class Controller(Stored):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DisruptionBudget(Stored):
+class DisruptionBudget(ClusterObject):
     selector: Selector | None = ()  # None: no pod. One that cannot be read covers its namespace.
     min_available: Portion | None = None
     max_unavailable: Portion | None = None

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import orjson
 
 from connectors.logs.records import Record
-from streams.allocation.intake import Event
+from streams.allocation import Event
+from streams.model.cluster_object import ClusterObject
 from streams.model.decision import Decision
 from streams.model.events import ObjectGone, PodEnded, end_of, object_event
 from streams.model.fields import Invalid, Json, as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
 from streams.model.pod import Pod, bound_node, metadata_text, read_pod
-from streams.model.stored import Stored
 from streams.replay.identities import Identities
 from streams.replay.priorities import Priorities
 from streams.replay.timeline import Report
@@ -26,7 +26,7 @@ from streams.topology.row import NodeRow
 _SAME_NAME = "an earlier manifest has the same name; this one replaces it"
 
 
-class _Known(NamedTuple):
+class _SeenPod(NamedTuple):
     name: tuple[str, str]
     ours: bool  # first seen pending, so the recorded binding gives way to our choice
     priority: Json  # the fields of its spec that its class gives
@@ -38,7 +38,7 @@ class ApiServer:
     def __init__(self, scheduler_name: str, report: Report, keeps_bindings: bool = False) -> None:
         self._scheduler_name, self._report, self._keeps_bindings = scheduler_name, report, keeps_bindings
         self._rows: dict[str, NodeRow] = {}
-        self._pods: dict[str, _Known] = {}
+        self._pods: dict[str, _SeenPod] = {}
         self._uids: dict[tuple[str, str], str] = {}
         self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
         self._priorities, self._volumes, self._identities = Priorities(), VolumeController(), Identities()
@@ -85,7 +85,7 @@ class ApiServer:
     def end_evicted(self, pod: Pod, now: int, even_if_bare: bool = False) -> Iterator[Event]:
         """Its controller makes it again, under the same name. The log's later events are about that one."""
         recorded = self._originals.pop(pod.uid, pod.uid)
-        comes_back = (pod.tenure.controller_kind or even_if_bare) and not pod.terminating
+        comes_back = (pod.lifecycle.controller_kind or even_if_bare) and not pod.terminating
         uid = stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
         known = self._pods[recorded] = self._pods[recorded]._replace(
             ours=True, created=format_time(now), replacement=uid
@@ -111,20 +111,20 @@ class ApiServer:
             self._volumes.note(ObjectGone(replaced))
             self._side_effects.append(ObjectGone(replaced))
         event = object_event(item | {"metadata": item["metadata"] | {"uid": uid}}, deleted)
-        if isinstance(event, Stored) and event.fault:
+        if isinstance(event, ClusterObject) and event.error:
             self._complain(record, complaint_about(event))
         self._volumes.note(event, is_typed=not (metadata_text(item, "uid") or item.get("status")))
         if record.item["kind"] != "Job":
             return event
         workload = workload_of(record.item)
-        if isinstance(event, Stored) and not event.fault:
+        if isinstance(event, ClusterObject) and not event.error:
             self._jobs[workload] = orjson.loads(event.source)
             return self._job(workload) if self._job_failures[workload] else event
         self._jobs.pop(workload, None)
         del self._job_failures[workload]
         return event
 
-    def _job(self, workload: str) -> Stored:
+    def _job(self, workload: str) -> ClusterObject:
         item = self._jobs[workload]
         failed = (as_integer(dig(item, "status", "failed")) or 0) + self._job_failures[workload]
         return read_object(item | {"status": {"failed": failed}})
@@ -132,10 +132,10 @@ class ApiServer:
     def _row_event(self, record: Record, name: str) -> NodeRow:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")
         if record.type != "DELETED":
-            if record.item["kind"] == "Node" and row.node and row.node.fault:
-                self._complain(record, f"{row.node.fault}; the node takes no pods")
-            elif record.item["kind"] == "Device" and row.device and row.device.fault:
-                self._complain(record, f"{row.device.fault}; the node's devices are not used")
+            if record.item["kind"] == "Node" and row.node and row.node.error:
+                self._complain(record, f"{row.node.error}; the node takes no pods")
+            elif record.item["kind"] == "Device" and row.device and row.device.error:
+                self._complain(record, f"{row.device.error}; the node's devices are not used")
         elif row == NodeRow(name):
             del self._rows[name]
         return row
@@ -162,22 +162,22 @@ class ApiServer:
         if not current:
             return None
 
-        known = earlier or _Known(
+        known = earlier or _SeenPod(
             name,
             ours=not bound_node(item),
             priority=self._priority(record),
             created=dig(item, "metadata", "creationTimestamp") or format_time(now),
         )
         pod = read_pod(self._as_seen(item, current, known))
-        if pod.fault:
-            self._complain(record, pod.fault + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
-        if pod.node or not pod.fault:
+        if pod.error:
+            self._complain(record, pod.error + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
+        if pod.node or not pod.error:
             self._pods[uid], self._uids[name] = known, uid
         if pod.mounts and not metadata_text(item, "uid"):
             self._side_effects += self._volumes.make_claims(pod)
         return pod
 
-    def _as_seen(self, item: Json, uid: str, known: _Known) -> Json:
+    def _as_seen(self, item: Json, uid: str, known: _SeenPod) -> Json:
         metadata: Json = {"namespace": known.name[0], "uid": uid}
         if known.replacement or not dig(item, "metadata", "creationTimestamp"):
             metadata["creationTimestamp"] = known.created

@@ -6,13 +6,13 @@ import orjson
 
 from connectors.kubernetes.changes import Change
 from connectors.logs.records import Record
-from streams.allocation.intake import Event
+from streams.allocation import Event
+from streams.model.cluster_object import ClusterObject
 from streams.model.decision import Decision
 from streams.model.events import ObjectGone, PodEnded
 from streams.model.fields import Json, dig
 from streams.model.koordinator import names
 from streams.model.pod import Pod, metadata_text, read_pod
-from streams.model.stored import Stored
 from streams.replay.api_server import ApiServer
 from streams.replay.timeline import EndOfInstant, Report, instants
 from streams.topology.row import NodeRow
@@ -55,13 +55,13 @@ class StandInCluster:
         return changes
 
     def _changes(self, event: Event) -> Iterator[Change]:
-        if isinstance(event, Pod) and (event.node or not event.fault):
+        if isinstance(event, Pod) and (event.node or not event.error):
             yield from self._set("Pod", event.uid, self._bound(orjson.loads(event.source)))
         elif isinstance(event, PodEnded) and (pod := self._objects.pop(("Pod", event.uid), None)):
             self._bindings.pop(event.uid, None)
             status = {"phase": "Succeeded" if event.succeeded else "Failed"}
             yield "DELETED", (pod | {"status": status} if event.reason == "finished" else pod)
-        elif isinstance(event, Stored):
+        elif isinstance(event, ClusterObject):
             item = orjson.loads(event.source)
             item["metadata"]["uid"] = event.uid
             yield from self._set(_OTHERS, event.uid, item)

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from connectors.logs.problems import InputError
 from connectors.logs.records import WITH_OBJECT, Record
-from streams.allocation.engine import Engine
-from streams.allocation.entry import Entry
-from streams.allocation.rows import all_keys, take_changed_rows
+from streams.allocation import Engine, PodInfo, pods_among
 from streams.descheduler.rounds import RoundCounters
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal import entries
@@ -55,9 +53,8 @@ class JournalReplay:
                     self._share(partition)
                 state = self.engine.state
                 instant.time, instant.decisions = read_time(record.time, "time"), decisions
-                instant.changed = state.take_changed_keys()
-                uids = (key.removeprefix("pod/") for key in instant.changed if key.startswith("pod/"))
-                instant.ended = sorted(uid for uid in uids if uid not in state.entries)
+                instant.changed = self.engine.rows.take_changed_keys()
+                instant.ended = sorted(uid for uid in pods_among(instant.changed) if uid not in state.pods)
                 yield instant
                 instant = Instant()
 
@@ -72,40 +69,40 @@ class JournalReplay:
             self._report(first.problem(f"the journal's head is missing; it is replayed from line {record.line}"))
         try:
             read_time(record.time, "time")
-            self._start(partition, Player(recorded_policy(entry), self._rows(entry)))
+            self._start(partition, Player(Engine(recorded_policy(entry), self._rows(entry))))
         except Invalid as error:
             raise InputError(record.problem(str(error))) from None
         return self._players[partition]
 
     def _start(self, partition: int, player: Player) -> None:
-        old, state = self._players.get(partition), player.engine.state
+        old = self._players.get(partition)
         if self._players and not old and not self._all:
             ((first, only),) = self._players.items()
             self._all = AllPartitions()
-            self._all.engine.state.before_reserve = only.engine.state.before_reserve
+            self._all.engine.watch_reserves(only.engine.state.before_reserve)
             self._watch(first, only)
         if old:
-            state.changed_keys |= {*all_keys(old.engine.state), *old.engine.state.changed_keys}
-            state.before_reserve = old.engine.state.before_reserve
+            player.engine.rows.mark_changed({*old.engine.rows.all_keys(), *old.engine.state.changed_keys})
+            player.engine.watch_reserves(old.engine.state.before_reserve)
         self._players[partition] = player
         self._watch(partition, player)
 
     def _watch(self, partition: int, player: Player) -> None:
-        def before_reserve(entry: Entry, decision: str) -> None:
+        def before_reserve(info: PodInfo, decision: str) -> None:
             if watch := self.engine.state.before_reserve:
                 self._share(partition, "mix")  # Each partition has learned its own.
-                watch(entry, decision)
+                watch(info, decision)
 
-        player.engine.state.changed_keys.update(all_keys(player.engine.state))
+        player.engine.rows.mark_changed(player.engine.rows.all_keys())
         if self._all:
-            player.engine.state.before_reserve = before_reserve
+            player.engine.watch_reserves(before_reserve)
 
     def _share(self, partition: int, *more: str) -> None:
         engine = self._players[partition].engine
         if self._all and (more or engine.state.changed_keys):
-            engine.state.changed_keys.update(more)
+            engine.rows.mark_changed(more)
             self._all.set_policy(engine.policy)
-            self._all.update(partition, take_changed_rows(engine.state))
+            self._all.update(partition, engine.rows.take_changed())
 
     def _rows(self, snapshot: Json) -> dict[str, Json]:
         rows = {}

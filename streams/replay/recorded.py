@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from streams.allocation.engine import Engine
-from streams.allocation.intake import Event
+from streams.allocation import Engine, Event
 from streams.model.events import PodEnded
 from streams.model.pod import Pod
 from streams.model.policy import Policy
@@ -28,7 +27,7 @@ class Recorded:
             for event in self._api_server.end_instant(step.time):
                 self._apply(event, instant)
             self.engine.observe(step.time)
-            instant.time, instant.changed = step.time, self.engine.state.take_changed_keys()
+            instant.time, instant.changed = step.time, self.engine.rows.take_changed_keys()
             yield instant
             instant = Instant()
 

@@ -6,8 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from connectors.logs.records import Record
-from streams.allocation.engine import Engine
-from streams.allocation.intake import Event
+from streams.allocation import Engine, Event
 from streams.descheduler.review import review
 from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model.decision import Decision
@@ -99,7 +98,7 @@ class Replay:
             self._instant.sightings.append(event)
         if isinstance(event, PodEnded):
             self._instant.ended.append(event.uid)
-        elif isinstance(event, Pod) and event.node and event.uid not in self.engine.state.entries:
+        elif isinstance(event, Pod) and event.node and event.uid not in self.engine.state.pods:
             self._arrived_bound.add(event.uid)
         elif self._runners and isinstance(event, NodeRow) and not event.node:
             self._nodes_gone.add(event.name)
@@ -117,28 +116,28 @@ class Replay:
         self._settle(now)
         if self._round_clock.rings(now):
             self._deschedule(now)
-        instant.changed = self.engine.state.take_changed_keys()
+        instant.changed = self.engine.rows.take_changed_keys()
         self._instant = Instant()
         return instant
 
     def _make_way(self, runners: Runners, now: int) -> None:
         """The log knows nothing of our choices, so it may remove a node that we use, or bind a pod over ours."""
-        state, accounts = self.engine.state, self.engine.state.ledger.accounts
+        state, node_infos = self.engine.state, self.engine.state.ledger.nodes
         self._end_finished(runners, now)
 
         def displace(uids: Iterable[str]) -> bool:
-            ours = (entry for uid in uids if (entry := state.entries.get(uid)) and entry.grant)
-            if latest := max(ours, key=lambda entry: (entry.reserved_at, entry.pod.uid), default=None):
+            ours = (info for uid in uids if (info := state.pods.get(uid)) and info.grant)
+            if latest := max(ours, key=lambda info: (info.reserved_at, info.pod.uid), default=None):
                 self._instant.displaced += 1
                 self._replace(latest.pod, now)
             return bool(latest)
 
         for uid in sorted(self._arrived_bound & state.ledger.residents.keys()):
             runners.start(uid, now)
-            while displace(accounts[state.ledger.residents[uid].node].rivals(uid)):
+            while displace(node_infos[state.ledger.residents[uid].node].conflicts_with(uid)):
                 pass
         for name in sorted(self._nodes_gone):
-            while name in accounts and not accounts[name].row.node and displace(accounts[name].residents):
+            while name in node_infos and not node_infos[name].row.node and displace(node_infos[name].residents):
                 pass
         self._nodes_gone.clear()
 
@@ -178,14 +177,14 @@ class Replay:
                 for event in self._api_server.bind_volumes(decision):
                     self._apply(event)
             else:
-                grace = self.engine.state.entries[decision.uid].pod.tenure.grace_seconds
+                grace = self.engine.state.pods[decision.uid].pod.lifecycle.grace_seconds
                 heapq.heappush(self._evicted, (now + grace * SECOND, decision.uid))
         return bool(weighty)
 
     def _end_evicted(self, now: int) -> None:
         while self._evicted and self._evicted[0][0] <= now:
-            if entry := self.engine.state.entries.get(heapq.heappop(self._evicted)[1]):
-                self._replace(entry.pod, now)
+            if info := self.engine.state.pods.get(heapq.heappop(self._evicted)[1]):
+                self._replace(info.pod, now)
 
     def _replace(self, pod: Pod, now: int) -> None:
         """In a comparison even a bare pod comes back, or a policy would gain by losing work."""
@@ -209,6 +208,6 @@ class Replay:
         state = self.engine.state
         if (resident := state.ledger.residents.get(uid)) is None:
             return None
-        rivals = (state.entries[rival] for rival in state.ledger.accounts[resident.node].rivals(uid))
-        ours = tuple(sorted(entry.pod.full_name for entry in rivals if entry.grant))
+        rivals = (state.pods[rival] for rival in state.ledger.nodes[resident.node].conflicts_with(uid))
+        ours = tuple(sorted(info.pod.full_name for info in rivals if info.grant))
         return Overlap(resident.node, resident.pod.full_name, ours) if ours else None

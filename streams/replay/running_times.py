@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeGuard
 from connectors.logs.records import Record
 from streams.model.events import end_of
 from streams.model.fields import Json, dig
+from streams.model.lifecycle import was_evicted
 from streams.model.pod import bound_node, metadata_text, read_pod
-from streams.model.tenure import was_evicted
 from streams.replay.api_server import stable_uid
 from streams.replay.timeline import EndOfInstant, Step
 

@@ -11,7 +11,7 @@ def unbound(timeline: Iterable[Step]) -> Iterator[Step]:
     for step in timeline:
         if isinstance(step, Record) and step.item["kind"] == "Pod" and bound_node(step.item):
             pod = read_pod(step.item)
-            is_pinned = pod.tenure.static or pod.tenure.controller_kind == "DaemonSet" or pod.reservation
+            is_pinned = pod.lifecycle.static or pod.lifecycle.controller_kind == "DaemonSet" or pod.reservation
             if pod.shape.demand.devices and not (pod.shape.unsupported or is_pinned or pod.terminating):
                 step = step._replace(item=step.item | {"spec": step.item["spec"] | {"nodeName": None}})
         yield step

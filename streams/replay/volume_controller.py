@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import orjson
 
-from streams.allocation.catalog import Catalog
-from streams.allocation.relations.storage import class_of
+from streams.model.cluster_object import ClusterObject
 from streams.model.decision import Decision
 from streams.model.events import ObjectGone
 from streams.model.fields import Json, dig
+from streams.model.object_store import ObjectStore
 from streams.model.objects import read_object
 from streams.model.pod import Pod
-from streams.model.stored import Stored
 from streams.model.volumes import (
     CLAIM_KIND,
     Claim,
@@ -25,29 +24,29 @@ from streams.model.volumes import (
 
 class VolumeController:
     def __init__(self) -> None:
-        self._catalog = Catalog()
+        self._objects = ObjectStore()
         self._made_for: dict[str, list[str]] = {}  # the UIDs of claims, by that of their pod
         self._typed: set[str] = set()  # the UIDs of claims that no controller has dealt with
         self._changed = False  # since they were last looked at
 
-    def note(self, event: Stored | ObjectGone, is_typed: bool = False) -> None:
+    def note(self, event: ClusterObject | ObjectGone, is_typed: bool = False) -> None:
         """`is_typed` says that no cluster has seen the object."""
         self._typed.discard(event.uid)
         if isinstance(event, Claim | Volume | StorageClass):
-            self._catalog.add(event)
+            self._objects.add(event)
             self._changed = True
             self._typed.update([event.uid] if is_typed and isinstance(event, Claim) else ())
         elif isinstance(event, ObjectGone):
-            self._catalog.discard(event.uid)
+            self._objects.discard(event.uid)
 
-    def settle(self) -> Iterator[Stored]:
+    def settle(self) -> Iterator[ClusterObject]:
         """Binds typed claims to the volumes that they name or, unless they wait for a consumer, that match."""
         if not (self._typed and self._changed):
             return
-        claims = [each for each in self._catalog.every(Claim) if each.uid in self._typed and not each.fault]
+        claims = [each for each in self._objects.every(Claim) if each.uid in self._typed and not each.error]
         for claim in sorted(claims, key=lambda claim: (not claim.volume, claim.key)):
-            volume = self._catalog.find(Volume, claim.volume) if claim.volume else self._match(claim)
-            if volume and not volume.fault:
+            volume = self._objects.find(Volume, claim.volume) if claim.volume else self._match(claim)
+            if volume and not volume.error:
                 self._typed.remove(claim.uid)
                 if volume.claim and not volume.is_kept_for(claim):
                     yield self._patched(claim, {"status": {"phase": "Pending"}})
@@ -55,7 +54,7 @@ class VolumeController:
                     yield from self._bound(claim, volume)
         self._changed = False
 
-    def make_claims(self, pod: Pod) -> Iterator[Stored | ObjectGone]:
+    def make_claims(self, pod: Pod) -> Iterator[ClusterObject | ObjectGone]:
         """For a pod that no cluster has seen, so that no log has its claims."""
         if pod.uid in self._made_for or not any(mount.ephemeral for mount in pod.mounts):
             return
@@ -65,7 +64,7 @@ class VolumeController:
                 continue
             metadata: Json = {"namespace": pod.namespace, "name": ephemeral_claim_name(pod.name, volume)}
             metadata["ownerReferences"] = [{"controller": True, "uid": pod.uid}]
-            if earlier := self._catalog.find(Claim, f"{pod.namespace}/{metadata['name']}"):
+            if earlier := self._objects.find(Claim, f"{pod.namespace}/{metadata['name']}"):
                 self.note(gone := ObjectGone(earlier.uid))
                 yield gone
             metadata["uid"] = f"{pod.uid}-{metadata['name']}"
@@ -80,32 +79,32 @@ class VolumeController:
             self.note(gone := ObjectGone(claim))
             yield gone
 
-    def bind(self, reserve: Decision) -> Iterator[Stored]:
+    def bind(self, reserve: Decision) -> Iterator[ClusterObject]:
         """Nobody can say where a provisioned volume would reach, so its claim stays with the chosen node."""
         for name, chosen in (reserve.volumes or {}).items():
-            claim = self._catalog.find(Claim, f"{reserve.pod.partition('/')[0]}/{name}")
+            claim = self._objects.find(Claim, f"{reserve.pod.partition('/')[0]}/{name}")
             if not claim or claim.bound or claim.selected_node:
                 continue
             if chosen is None:
                 yield self._patched(claim, with_selected_node(str(reserve.node)))
-            elif volume := self._catalog.find(Volume, chosen):
+            elif volume := self._objects.find(Volume, chosen):
                 yield from self._bound(claim, volume)
 
     def _match(self, claim: Claim) -> Volume | None:
-        storage_class = class_of(claim, self._catalog)
+        storage_class = self._objects.class_of(claim)
         name = storage_class.name if storage_class else claim.class_name or ""
         waits = storage_class and storage_class.waits_for_consumer
-        able = (each for each in self._catalog.every(Volume) if each.can_serve(claim) and not each.fault)
+        able = (each for each in self._objects.every(Volume) if each.can_serve(claim) and not each.error)
         matching = (each for each in able if each.claim or (each.class_name == name and not waits))
         return min(matching, key=lambda each: (not each.claim, each.size, each.name), default=None)
 
-    def _bound(self, claim: Claim, volume: Volume) -> Iterator[Stored]:
+    def _bound(self, claim: Claim, volume: Volume) -> Iterator[ClusterObject]:
         self._typed.discard(claim.uid)
         yield self._patched(volume, with_claim(claim) | {"status": {"phase": "Bound"}})
         yield self._patched(claim, {"spec": {"volumeName": volume.name}, "status": {"phase": "Bound"}})
 
-    def _patched(self, item: Stored, patch: Json) -> Stored:
-        self._catalog.add(stored := read_object(_merged(orjson.loads(item.source), patch)))
+    def _patched(self, item: ClusterObject, patch: Json) -> ClusterObject:
+        self._objects.add(stored := read_object(_merged(orjson.loads(item.source), patch)))
         return stored
 
 

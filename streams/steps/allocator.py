@@ -8,8 +8,7 @@ import orjson
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Outgoing
 from connectors.logs.records import Record, as_record
-from streams.allocation.engine import DECISIONS_PER_TICK, Engine
-from streams.allocation.rows import all_rows, take_changed_rows
+from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import entries
 from streams.journal.player import OUTCOME_FIELDS
@@ -41,8 +40,8 @@ class Allocator:
         self._announced = False
         self._proposal: Proposal | None = None  # the latest; if it is lost, the next round makes another
         known = self.engine.state
-        self._unconfirmed_uids = {*known.entries, *known.catalog.objects} if restored.rereading else set()
-        self._unconfirmed_nodes = set(known.ledger.accounts if restored.rereading else ())
+        self._unconfirmed_uids = {*known.pods, *known.objects.by_uid} if restored.rereading else set()
+        self._unconfirmed_nodes = set(known.ledger.nodes if restored.rereading else ())
 
     @property
     def engine(self) -> Engine:
@@ -89,7 +88,7 @@ class Allocator:
 
         saved.decisions_end += len(out.decisions)
         out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
-        rows = take_changed_rows(self.engine.state) | {checkpoint.KEY: saved.to_dict()}
+        rows = self.engine.rows.take_changed() | {checkpoint.KEY: saved.to_dict()}
         out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
 
     def _announce(self, out: Transaction, now: int) -> None:
@@ -100,7 +99,7 @@ class Allocator:
             out.records += (Outgoing(messages.STATE, key, None) for key in stale)
             out.records += (messages.dead_letter(each, "not a row of the state", out.time) for each in restored.strays)
         if is_due := now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL:
-            rows, flags = all_rows(self.engine.state), {"afresh": True} if is_first and restored.afresh else {}
+            rows, flags = self.engine.rows.all(), {"afresh": True} if is_first and restored.afresh else {}
             self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
             for key, row in rows.items():
                 self._play(out, entries.ROW, key=key, row=row)
@@ -115,7 +114,7 @@ class Allocator:
             self._give_up_grants(out)
 
     def _give_up_grants(self, out: Transaction) -> None:
-        for uid, entry in sorted(self.engine.state.entries.items()):
+        for uid, entry in sorted(self.engine.state.pods.items()):
             if entry.grant and not entry.pod.node:
                 self._take_outcome(out, {"type": "bind-failed", "uid": uid, "decision": entry.decision})
 
@@ -148,8 +147,8 @@ class Allocator:
             record = messages.watch_event(message)
             self._play(out, record.type, object=record.item)
             self._unconfirmed_uids.discard(message.key)
-            if fault := self._player.fault:
-                raise BadMessage(fault)
+            if self._player.error:
+                raise BadMessage(self._player.error)
 
     def _take_outcome(self, out: Transaction, outcome: Json) -> None:
         needed = OUTCOME_FIELDS.get(str(outcome.get("type")))
@@ -165,7 +164,7 @@ class Allocator:
             is_ours = dig(item, "kind") == kind and dig(item, "metadata", "name") == name
             if message.value is not None and not (part in row and (is_ours or item in (None, {}))):
                 raise BadMessage(f"not the topology row of {name}")
-        node, device, known = row.get("node"), row.get("device"), self._player.row(name).to_dict()
+        node, device, known = row.get("node"), row.get("device"), self.engine.state.ledger.row_of(name).to_dict()
         # A row cannot go back to never having had a Device, so such a node starts afresh.
         if known["node"] and (not node or (device is None and known["device"] is not None)):
             yield "DELETED", stub("Node", name)
@@ -177,10 +176,10 @@ class Allocator:
             yield (changed, device) if device else ("DELETED", stub("Device", name))
 
     def _end(self, out: Transaction, uid: str) -> None:
-        if entry := self.engine.state.entries.get(uid):
+        if entry := self.engine.state.pods.get(uid):
             pod = entry.pod
             self._play(out, "DELETED", object=stub("Pod", pod.name, namespace=pod.namespace, uid=uid))
-        elif item := self.engine.state.catalog.objects.get(uid):
+        elif item := self.engine.state.objects.by_uid.get(uid):
             self._play(out, "DELETED", object=orjson.loads(item.source))
 
     def _end_unconfirmed(self, out: Transaction) -> None:

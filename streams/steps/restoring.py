@@ -7,7 +7,7 @@ from typing import NamedTuple
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
-from streams.allocation.rows import is_row_key
+from streams.allocation import Engine, is_row_key
 from streams.journal.player import Player, recorded_policy
 from streams.model.fields import Invalid, shown
 from streams.model.policy import Policy
@@ -60,8 +60,8 @@ def _afresh(policy: Policy, topics: Topics) -> Restored:
     """Grants in flight are forgotten. If their binds land, the binder keeps the next grants off their devices."""
     ends = {topic: span.stop for topic, span in topics.spans.items()}
     answers = {topic: ends[topic] for topic in (messages.OUTCOMES, messages.PROPOSALS)}
-    found = Restored(Player(policy, {}), Checkpoint(answers), afresh=True)
-    found.player.engine.state.decisions_made = ends[messages.DECISIONS]  # so that no id is used twice
+    engine = Engine(policy, decisions_made=ends[messages.DECISIONS])  # so that no id is used twice
+    found = Restored(Player(engine), Checkpoint(answers), afresh=True)
     if ends[messages.JOURNAL]:
         found.warnings.append("the state is gone; rebuilding it from the input topics")
     return found
@@ -79,7 +79,7 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     saved, recorded = read_checkpoint(rows.pop(checkpoint.KEY, None)), rows.pop(POLICY_KEY, None)
     if not rows:
         raise Invalid("its rows are missing")
-    found, spans = Restored(Player(recorded_policy(recorded or {"policy": {}}), rows), saved), topics.spans
+    found, spans = Restored(Player(Engine(recorded_policy(recorded or {"policy": {}}), rows)), saved), topics.spans
 
     anew = [topic for topic in INPUTS if _is_made_anew(topic, saved, topics)]
     for topic in anew:

@@ -9,8 +9,7 @@ import orjson
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
-from streams.allocation.engine import Engine
-from streams.allocation.rows import ENGINE_KEY, is_row_key, load_rows
+from streams.allocation import ENGINE_KEY, Engine, is_row_key
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal.player import recorded_policy
 from streams.model.fields import Invalid, Json, dig
@@ -20,7 +19,7 @@ from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
 
 POSITION = "/position"  # the table's own row: how far it has read, and when
 
-Rows = dict[str, bytes | None]
+RawRows = dict[str, bytes | None]
 
 
 class _Follower:
@@ -29,8 +28,8 @@ class _Follower:
 
     def __init__(self) -> None:
         self.synced, self.offset = False, 0
-        self._whole: Rows = {}  # of transactions that have been read to their end
-        self._partial: Rows = {}
+        self._whole: RawRows = {}  # of transactions that have been read to their end
+        self._partial: RawRows = {}
 
     def take(self, batch: Sequence[Incoming]) -> None:
         for message in batch:
@@ -43,7 +42,7 @@ class _Follower:
             with suppress(Invalid):
                 self.synced = read_checkpoint(_parsed(message.value)).all_synced
 
-    def take_rows(self) -> Rows:
+    def take_rows(self) -> RawRows:
         rows, self._whole = self._whole, {}
         return rows
 
@@ -71,10 +70,10 @@ class StateView:
         for message in batch:
             self._followers[message.partition].take([message])
 
-    def take_rows(self) -> dict[int, Rows]:
+    def take_rows(self) -> dict[int, RawRows]:
         return {partition: each.take_rows() for partition, each in self._followers.items()}
 
-    def load(self, changes: Mapping[int, Rows]) -> None:
+    def load(self, changes: Mapping[int, RawRows]) -> None:
         """It touches only the engine, so it may run in a thread. Raises Invalid."""
         for partition, rows in changes.items():
             if row := _parsed(rows.get(POLICY_KEY)):
@@ -98,27 +97,27 @@ class StateMirror(_Follower):
             # Deletions may have been compacted away unread.
             self.offset, self._whole = span.start, dict.fromkeys(self._unloaded)
 
-    def take_changes(self, now: int) -> list[Rows]:
+    def take_changes(self, now: int) -> list[RawRows]:
         """In stages, so that the position never runs ahead of the rows."""
         changes = {key: row for key, row in self.take_rows().items() if row != self._table.get(key) and key != POSITION}
         self._unloaded |= changes.keys()
         return [changes, {POSITION: orjson.dumps({"offset": self.offset, "time": now, "synced": self.synced})}]
 
-    def take_unloaded(self) -> Rows:
+    def take_unloaded(self) -> RawRows:
         rows = {key: self._table.get(key) for key in (*sorted(self._unloaded), ENGINE_KEY)}
         self._unloaded = set()
         return rows
 
-    def load(self, rows: Rows) -> None:
+    def load(self, rows: RawRows) -> None:
         """It may run in a thread. Raises Invalid, and then the rows are offered again."""
         try:
-            load_rows(self.engine.state, _readable(rows), skip_damaged=True)
+            self.engine.rows.load(_readable(rows), skip_damaged=True)
         except Invalid:
             self._unloaded |= rows.keys()
             raise
 
 
-def _readable(rows: Rows) -> dict[str, Json | None]:
+def _readable(rows: RawRows) -> dict[str, Json | None]:
     """A damaged row changes nothing. The next allocation agent finds it, and rebuilds the state."""
     parsed = {key: _parsed(row) for key, row in rows.items() if is_row_key(key)}
     return {key: row for key, row in parsed.items() if row or rows[key] is None}

@@ -71,8 +71,8 @@ class TopologyFold:
             del self._names[place]
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), item, deleted)
         self._changed.add(name)
-        if (part := row.node if kind == "Node" else row.device) and part.fault and not deleted:
-            raise BadMessage(part.fault)
+        if (part := row.node if kind == "Node" else row.device) and part.error and not deleted:
+            raise BadMessage(part.error)
 
     def _update(self, name: str) -> Outgoing | None:
         """None if the table's row schedules just as this one does."""
@@ -82,7 +82,7 @@ class TopologyFold:
         published = self._read(name)
         if row.device is None and published and published.device is not None:
             row = row.with_device({})  # It had one, whose events are gone.
-        if not row.node and not (row.device and row.device.units):
+        if not row.node and not (row.device and row.device.infos):
             self._rows.pop(name, None)
             return Outgoing(messages.TOPOLOGY, name, None) if name in self._published else None
         return None if row == published else Outgoing(messages.TOPOLOGY, name, _encoded(row))

@@ -10,7 +10,6 @@ import pytest
 
 import topostream
 from connectors.kafka.messages import DECISIONS, JOURNAL, PROPOSALS, STATE, TOPOLOGY, Incoming
-from streams.allocation.rows import all_rows
 from streams.binding.orders import read_order
 from streams.descheduler.proposal import read_proposal
 from streams.model.instants import SECOND
@@ -79,7 +78,7 @@ def test_the_state_opens_whole(release, partition):
     agents_rows = {"checkpoint": allocator.checkpoint.to_dict(), "policy": {"policy": policy}}
 
     assert allocator.warnings == []
-    assert as_in(stored, json.loads(json.dumps(all_rows(allocator.engine.state) | agents_rows))) == stored
+    assert as_in(stored, json.loads(json.dumps(allocator.engine.rows.all() | agents_rows))) == stored
 
 
 def test_the_engine_goes_on_from_the_state_without_a_rebuild(release):

@@ -7,15 +7,12 @@ from random import Random
 import pytest
 
 import topostream
-from streams.allocation.causes import (
+from streams.allocation.filters.inter_pod_affinity import POD_AFFINITY, POD_ANTI_AFFINITY, REPELLED
+from streams.allocation.filters.topology_spread import SPREAD_LABEL, SPREAD_SKEW
+from streams.allocation.filters.volume_binding import (
     CLAIM_IN_USE,
     CLAIM_NOT_READY,
     NO_VOLUME,
-    POD_AFFINITY,
-    POD_ANTI_AFFINITY,
-    REPELLED,
-    SPREAD_LABEL,
-    SPREAD_SKEW,
     VOLUME_AFFINITY,
     VOLUME_ZONE,
 )

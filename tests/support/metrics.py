@@ -1,14 +1,14 @@
 """A worker's metrics, with a sample in each."""
 
 from connectors.kafka.messages import DEAD_LETTERS, Outgoing
-from streams.agents.metrics import ACTIVE, Metrics, standing_of
+from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from tests.support.objects import server
 from tests.support.scenario import Cluster
 
 
 def every_metric():
     found, badly_planned = Metrics(), {"node.koordinator.sh/secondary-device-well-planned": "false"}
-    found.status.engines[0] = standing_of(Cluster(*server(labels=badly_planned)).engine)
+    found.status.engines[0] = figures_for_metrics(Cluster(*server(labels=badly_planned)).engine)
     found.status.set_role("binder", ACTIVE)
     found.status.lags["binder"] = lambda: {"decisions": 0}
     found.note_dead_letters([Outgoing(DEAD_LETTERS, None, b'{"topic": "pods", "offset": 0, "cause": ""}')])

@@ -40,5 +40,9 @@ def replacement(victim, name):
 def reasons(cluster):
     """Why each candidate stays and each pod still waits, by name."""
     result = run_round(cluster.engine, cluster.now, explain=True)
-    entries = cluster.engine.state.entries
+    entries = cluster.engine.state.pods
     return {entries[uid].pod.name: why for uid, why in (result.stays | result.unhelped).items()}
+
+
+def has_plans(engine):
+    return bool(engine.state.victims or engine.state.holds.planned)

@@ -5,8 +5,7 @@ from random import Random
 
 import pytest
 
-from streams.allocation.engine import Engine
-from streams.allocation.rows import take_changed_rows
+from streams.allocation import Engine
 from streams.model.policy import Policy
 from streams.model.quantity import amount
 from streams.replay.replay import Replay
@@ -50,7 +49,7 @@ class Restarting:
         return decisions
 
     def _restart(self):
-        self._saved |= {key: json.dumps(row) for key, row in take_changed_rows(self.state).items()}
+        self._saved |= {key: json.dumps(row) for key, row in self.rows.take_changed().items()}
         keys = self._rng.sample(list(self._saved), len(self._saved))
         self._engine = Engine(self.policy, {key: row for key in keys if (row := json.loads(self._saved[key]))})
 

@@ -14,7 +14,7 @@ from topostream.cli import main
 
 def _without_fence():
     """The binder believes every grant."""
-    return patch.object(View, "_objection", lambda *_: None)
+    return patch.object(View, "_conflict", lambda *_: None)
 
 
 def _without_checkpoint():

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from streams.allocation.search.alignment import Alignment
 from streams.inspection.words import describe_seconds
+from streams.model.alignment import Alignment
 from topostream.comparing import Comparison, Outcome
 from topostream.text.layout import Section
 from topostream.text.summary import bad_input

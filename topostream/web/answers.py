@@ -5,9 +5,7 @@ from itertools import islice
 
 import orjson
 
-from streams.allocation.engine import Engine
-from streams.allocation.entry import Entry
-from streams.allocation.queue import position
+from streams.allocation import Engine, PodInfo, queue_order
 from streams.inspection.explainer import status_of
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
 from streams.inspection.words import describe_demand
@@ -34,7 +32,7 @@ class Question:
         return slice(self.offset, self.offset + self.limit)
 
 
-class Answers:
+class Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
 
@@ -58,16 +56,16 @@ class Answers:
 
     def waiting(self, question: Question) -> Json:
         engine, now = self._source.at(question.time)
-        state, parties = engine.state, dict[object, list[Entry]]()
-        unplaced = (entry for uid, entry in state.entries.items() if uid not in state.ledger.residents)
-        for entry in sorted(unplaced, key=lambda entry: (not state.is_pending(entry), position(entry.pod))):
-            pod = entry.pod
+        state, units = engine.state, dict[object, list[PodInfo]]()
+        unplaced = (info for uid, info in state.pods.items() if uid not in state.ledger.residents)
+        for info in sorted(unplaced, key=lambda info: (not state.is_pending(info), queue_order(info.pod))):
+            pod = info.pod
             if question.finds(f"{pod.full_name}\n{pod.gang.name if pod.gang else ''}".lower()):
-                is_member = pod.gang and entry.role.together and state.is_pending(entry)
-                parties.setdefault((pod.gang.name,) if pod.gang and is_member else pod.uid, []).append(entry)
+                gang = info.starts_with if state.is_pending(info) else None
+                units.setdefault((gang,) if gang else pod.uid, []).append(info)
         return {
-            "total": len(parties),
-            "pods": [_waiting(each, engine, now) for each in list(parties.values())[question.page]],
+            "total": len(units),
+            "pods": [_waiting(each, engine, now) for each in list(units.values())[question.page]],
         }
 
     def decisions(self, question: Question) -> Json:
@@ -77,12 +75,11 @@ class Answers:
     def plan(self, question: Question) -> Json:
         engine, now = self._source.at(question.time)
         state, policy = engine.state, engine.policy.descheduler
-        holds = sorted(
-            (hold for hold in state.holds.values() if hold.source), key=lambda hold: (hold.plan, hold.pod.uid)
-        )
+        victims = sorted(state.victims.values(), key=lambda victim: (victim.plan, victim.pod.uid))
+        to = {uid: hold.grant.node for uid, hold in state.holds.planned.items()}
         under_way = [
-            {"pod": hold.pod.full_name, "node": hold.source, "to": hold.grant and hold.grant.node, "plan": hold.plan}
-            for hold in holds
+            {"pod": each.pod.full_name, "node": each.node, "to": to.get(each.pod.uid), "plan": each.plan}
+            for each in victims
         ]
         acts = "off" if not policy.strategies else "dry run" if policy.dry_run else "on"
         return plan_round(engine, now, explain=False).to_dict() | {"descheduler": acts, "under_way": under_way}
@@ -94,7 +91,7 @@ class Answers:
         return {"points": self._source.timeline()}
 
 
-def _waiting(members: list[Entry], engine: Engine, now: int) -> Json:
+def _waiting(members: list[PodInfo], engine: Engine, now: int) -> Json:
     pod, (status, message, _) = members[0].pod, status_of(engine, members[0])
     return {
         "pod": pod.full_name,

@@ -1,6 +1,6 @@
 """Takes the maps of a report: at the end of a run, and at its busiest."""
 
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.history import History, Rewinder
 from streams.model.fields import Json

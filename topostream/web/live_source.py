@@ -12,9 +12,9 @@ from connectors.kafka.reading import open_reader, spans_of
 from connectors.kafka.topics import TopicsGone, require_topic, watch_topics
 from connectors.trouble import Misconfigured, described, first_cause
 from streams.agents.clock import now
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
-from streams.inspection.explainer import entry_named, explain
+from streams.inspection.explainer import explain, pod_named
 from streams.inspection.explanation import Explanation
 from streams.model.decision import Decision
 from streams.model.fields import Invalid, Json
@@ -126,7 +126,7 @@ class LiveSource:
 
     def explain(self, pod: str, _: int | None) -> Explanation:
         engine = self._current.view.engine
-        return explain(engine, entry_named(engine, pod), now())
+        return explain(engine, pod_named(engine, pod), now())
 
     def decisions(self, _: int | None) -> Iterable[Listed]:
         return (each for _, each in reversed(self._current.recent))

@@ -17,7 +17,7 @@ from streams.inspection.cluster_map import SHOWN
 from streams.inspection.explainer import NoSuchPod
 from streams.model.fields import Invalid, Json, one_of, shown
 from streams.model.instants import read_time
-from topostream.web.answers import Answers, Question
+from topostream.web.answers import Question, Routes
 from topostream.web.report import ASSETS
 from topostream.web.sources import NotReady, Source
 
@@ -39,7 +39,7 @@ _HEADERS = {
 @asynccontextmanager
 async def serve_page(source: Source, listen: str | None, flag: str) -> AsyncIterator[str]:
     """Gives the page's address. `flag` is the option that `listen` came from."""
-    answers, turn = Answers(source), asyncio.Lock()
+    answers, turn = Routes(source), asyncio.Lock()
 
     async def work(answer: Callable[[Question], Json], question: Question) -> bytes:
         async with turn:  # An engine answers by trying things, so it takes one question at a time.

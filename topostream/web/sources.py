@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from streams.allocation.engine import Engine
+from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explanation import Explanation
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent

@@ -7,7 +7,18 @@ from functools import lru_cache
 
 import orjson
 
-from streams.model.device import DEVICE_TYPES, GPU, MAX_DEVICES, Amounts, Device, Identity, Labels, Partition, Unit, Vf
+from streams.model.device import (
+    DEVICE_TYPES,
+    GPU,
+    MAX_DEVICES,
+    Amounts,
+    Device,
+    DeviceIdentity,
+    DeviceInfo,
+    Labels,
+    Partition,
+    Vf,
+)
 from streams.model.fields import (
     Invalid,
     Json,
@@ -39,18 +50,18 @@ _HOPPER_PARTITIONS = tuple(
 _TYPE = re.compile("[a-z][a-z0-9-]*")
 
 
-def read_amounts(kind: str, resources: object, field: str) -> Amounts:
+def read_amounts(device_type: str, resources: object, field: str) -> Amounts:
     try:
-        return _amounts(kind, frozen(resources), field)
+        return _amounts(device_type, frozen(resources), field)
     except orjson.JSONEncodeError:  # An annotation may be nested deeper than can be written again.
         raise Invalid(f"{field} must be a mapping of quantities") from None
 
 
 @lru_cache(maxsize=4096)
-def _amounts(kind: str, resources: bytes, field: str) -> Amounts:
+def _amounts(device_type: str, resources: bytes, field: str) -> Amounts:
     listed = amounts(orjson.loads(resources), field)
-    share = listed.get(names.SHARE_RESOURCE[kind], 0)
-    if kind != GPU:
+    share = listed.get(names.SHARE_RESOURCE[device_type], 0)
+    if device_type != GPU:
         return Amounts(share)
     return Amounts(share, listed.get(names.GPU_CORE, 0), listed.get(names.GPU_MEMORY, 0))
 
@@ -59,7 +70,7 @@ def read_device(item: Json) -> Device:
     try:
         return _device(item)
     except Invalid as error:
-        return Device(fault=str(error))
+        return Device(error=str(error))
 
 
 def partitions_of(device: Device, node_labels: Mapping[str, str]) -> tuple[tuple[Partition, ...], bool]:
@@ -77,16 +88,16 @@ def _device(item: Json) -> Device:
     table = texts(metadata.get("annotations"), "metadata.annotations").get(names.PARTITIONS)
     entries = mappings(mapping(item.get("spec"), "spec").get("devices"), "spec.devices")
     _within(len(entries), MAX_DEVICES, "devices")
-    pairs = [_unit(entry) for entry in entries if _type_of(entry) in DEVICE_TYPES]
-    pairs.sort(key=lambda pair: (pair[0].kind, pair[0].minor))
+    pairs = [_info(entry) for entry in entries if _type_of(entry) in DEVICE_TYPES]
+    pairs.sort(key=lambda pair: (pair[0].type, pair[0].minor))
 
     bus_ids = [vf.bus_id for _, identity in pairs for group in identity.vf_groups for vf in group]
     _within(len(bus_ids), MAX_VFS, "VFs")
-    listed = Counter([f"{unit.kind} minor {unit.minor}" for unit, _ in pairs] + [f"VF {vf}" for vf in bus_ids])
+    listed = Counter([f"{info.type} minor {info.minor}" for info, _ in pairs] + [f"VF {vf}" for vf in bus_ids])
     if twice := next((name for name, times in listed.items() if times > 1), None):
         raise Invalid(f"{twice} is listed twice")
     return Device(
-        tuple(unit for unit, _ in pairs),
+        tuple(info for info, _ in pairs),
         tuple(identity for _, identity in pairs),
         _partitions(table) if table else None,
         labels.get(names.PARTITION_POLICY) == "Honor",
@@ -101,21 +112,21 @@ def _within(count: int, limit: int, things: str) -> None:
 
 def _type_of(entry: Json) -> str:
     """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
-    kind = entry.get("type")
-    if not isinstance(kind, str) or not _TYPE.fullmatch(kind):
-        raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(kind)}")
-    return kind
+    device_type = entry.get("type")
+    if not isinstance(device_type, str) or not _TYPE.fullmatch(device_type):
+        raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(device_type)}")
+    return device_type
 
 
 def _labels(owner: Json) -> Labels:
     return tuple(sorted(texts(owner.get("labels"), "labels").items()))
 
 
-def _unit(entry: Json) -> tuple[Unit, Identity]:
+def _info(entry: Json) -> tuple[DeviceInfo, DeviceIdentity]:
     topology = mapping(entry.get("topology"), "topology")
     numa = integer(topology.get("nodeID"), "topology.nodeID") if topology else -1
     groups = mappings(entry.get("vfGroups"), "vfGroups")
-    unit = Unit(
+    info = DeviceInfo(
         entry["type"],
         integer(entry.get("minor"), "minor"),
         flag(entry.get("health"), "health"),
@@ -126,7 +137,7 @@ def _unit(entry: Json) -> tuple[Unit, Identity]:
         tuple(map(_labels, groups)),
     )
     vfs = tuple(tuple(sorted(map(read_vf, mappings(group.get("vfs"), "vfs")))) for group in groups)
-    return unit, Identity(text(entry.get("id"), "id"), vfs)
+    return info, DeviceIdentity(text(entry.get("id"), "id"), vfs)
 
 
 def read_vf(entry: Json) -> Vf:

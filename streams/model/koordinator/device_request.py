@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streams.model.device import DEVICE_TYPES, GPU
-from streams.model.device_request import Ask, DeviceRequest, PartitionSpec
+from streams.model.device_request import DeviceAsk, DeviceRequest, PartitionSpec
 from streams.model.fields import Invalid, embedded, known_keys, mapping, one_of, sequence
 from streams.model.koordinator import names
 from streams.model.quantity import amount
@@ -30,9 +30,13 @@ def _request(asked: Totals, given: tuple[tuple[str, str], ...]) -> DeviceRequest
     for name, value in asked:
         by_type.setdefault(names.TYPE_OF_RESOURCE[name], {})[name] = value
     hints = _hints(annotations)
-    asks = tuple(_ask(kind, by_type[kind], hints.get(kind)) for kind in DEVICE_TYPES if kind in by_type)
+    asks = tuple(
+        _ask(device_type, by_type[device_type], hints.get(device_type))
+        for device_type in DEVICE_TYPES
+        if device_type in by_type
+    )
     joint, same_pcie = _joint(annotations, asks)
-    hinted = any(hints[kind].given for kind in by_type if kind in hints)
+    hinted = any(hints[device_type].given for device_type in by_type if device_type in hints)
     return DeviceRequest(asks, joint, same_pcie, _partition_spec(annotations), hinted)
 
 
@@ -47,15 +51,15 @@ class _Hint(NamedTuple):
 
 def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     hints = {}
-    for kind, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
-        field = f"{names.ALLOCATE_HINT}: {kind}"
+    for device_type, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
+        field = f"{names.ALLOCATE_HINT}: {device_type}"
         if value is None:
             raise Invalid(f"{field} must be a mapping, not null")
         hint = known_keys(mapping(value, field), field, *_HINT_KEYS)
         vfs = hint.get("vfSelector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[one_of(kind, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _Hint(
+        hints[one_of(device_type, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _Hint(
             bool(hint),
             read_label_selector(hint.get("selector"), f"{field}.selector"),
             None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
@@ -66,12 +70,12 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     return hints
 
 
-def _ask(kind: str, asked: dict[str, int], given: _Hint | None) -> Ask:
+def _ask(device_type: str, asked: dict[str, int], given: _Hint | None) -> DeviceAsk:
     hint = given or _Hint()
-    if kind == GPU:
+    if device_type == GPU:
         ask = _gpu_ask(asked)._replace(scope=hint.scope)
     else:
-        ask = _secondary_ask(kind, asked[names.SHARE_RESOURCE[kind]], hint)
+        ask = _secondary_ask(device_type, asked[names.SHARE_RESOURCE[device_type]], hint)
     return ask._replace(selector=hint.selector, vf_selector=hint.vf_selector)
 
 
@@ -81,7 +85,7 @@ def _devices_in(name: str, percentage: int) -> int:
     return max(1, percentage // 100)
 
 
-def _gpu_ask(asked: dict[str, int]) -> Ask:
+def _gpu_ask(asked: dict[str, int]) -> DeviceAsk:
     for name in (*names.VENDOR_GPUS, names.GPU_PERCENT):
         if name not in asked:
             continue
@@ -89,7 +93,7 @@ def _gpu_ask(asked: dict[str, int]) -> Ask:
             raise Invalid(f"{name} cannot be combined with {others[0]}")
         percentage = asked[name] if name == names.GPU_PERCENT else 100 * asked[name]
         number = _devices_in(name, percentage)
-        return Ask(GPU, number, percentage // number, core=percentage // number)
+        return DeviceAsk(GPU, number, percentage // number, core=percentage // number)
 
     ratio, memory, core = (asked.get(names.GPU_RATIO, 0), asked.get(names.GPU_MEMORY, 0), asked.get(names.GPU_CORE))
     if bool(ratio) == bool(memory):
@@ -104,30 +108,30 @@ def _gpu_ask(asked: dict[str, int]) -> Ask:
             raise Invalid(f"{name} comes to {percentage // number} of each GPU, and a GPU has 100")
     if 0 < memory < number:
         raise Invalid(f"{names.GPU_MEMORY} comes to less than a byte of each GPU")
-    return Ask(GPU, number, ratio // number, core and core // number, memory // number)
+    return DeviceAsk(GPU, number, ratio // number, core and core // number, memory // number)
 
 
-def _secondary_ask(kind: str, value: int, hint: _Hint) -> Ask:
-    number = _devices_in(names.SHARE_RESOURCE[kind], value)
+def _secondary_ask(device_type: str, value: int, hint: _Hint) -> DeviceAsk:
+    number = _devices_in(names.SHARE_RESOURCE[device_type], value)
     if value > 100 or not hint.strategy:
-        return Ask(kind, number, value // number)
+        return DeviceAsk(device_type, number, value // number)
     if hint.strategy == "ApplyForAll":
-        return Ask(kind, None, value)
-    return Ask(kind, value, 100 if hint.exclusive else 1)
+        return DeviceAsk(device_type, None, value)
+    return DeviceAsk(device_type, value, 100 if hint.exclusive else 1)
 
 
-def _joint(annotations: Mapping[str, str], asks: tuple[Ask, ...]) -> tuple[tuple[str, ...], bool]:
+def _joint(annotations: Mapping[str, str], asks: tuple[DeviceAsk, ...]) -> tuple[tuple[str, ...], bool]:
     field = names.JOINT_ALLOCATE
     settings = known_keys(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
     listed = [
-        one_of(kind, f"{field}: a type", DEVICE_TYPES)
-        for kind in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
+        one_of(device_type, f"{field}: a type", DEVICE_TYPES)
+        for device_type in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
     ]
-    joint = tuple(ask.kind for ask in asks if ask.kind in listed and ask.number)
+    joint = tuple(ask.type for ask in asks if ask.type in listed and ask.number)
     same_pcie = bool(one_of(settings.get("requiredScope"), f"{field}: requiredScope", ("SamePCIe",)))
     if same_pcie and not listed and len(asks) > 1:
         raise Invalid(f'{field}: SamePCIe needs deviceTypes, such as ["gpu","rdma"]')
-    if same_pcie and len(joint) > 1 and joint[0] != asks[0].kind:
+    if same_pcie and len(joint) > 1 and joint[0] != asks[0].type:
         raise Invalid(f"{field}: deviceTypes must list gpu too, since the pod asks for one under SamePCIe")
     return joint, same_pcie
 

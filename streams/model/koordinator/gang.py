@@ -13,14 +13,14 @@ from streams.model.gang import (
     ONCE_SATISFIED,
     ONLY_WAITING,
     WAITING_AND_RUNNING,
+    GangAnnotations,
+    GangSettings,
     Membership,
     PodGroup,
-    Settings,
-    Written,
 )
 from streams.model.instants import SECOND, microseconds
 from streams.model.koordinator import names
-from streams.model.koordinator.network import read_gathering
+from streams.model.koordinator.network import read_gather_rules
 
 _SETTINGS = (
     *(names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
@@ -41,7 +41,7 @@ def read_membership(
     index = as_integer(annotations.get(names.GANG_RANK))
     # Padded, so that worker-10 comes after worker-9.
     rank = float("inf") if index is None else index, _DIGITS.sub(lambda digits: digits[0].zfill(12), name)
-    return Membership(f"{namespace}/{gang}", _written(annotations), rank)
+    return Membership(f"{namespace}/{gang}", _settings_in(annotations), rank)
 
 
 def pod_group_fields(item: Json) -> Json:
@@ -51,42 +51,42 @@ def pod_group_fields(item: Json) -> Json:
         annotations[names.GANG_MINIMUM] = str(integer(spec["minMember"], "spec.minMember"))
     if (seconds := integer(spec.get("scheduleTimeoutSeconds"), "spec.scheduleTimeoutSeconds")) > 0:
         annotations[names.GANG_WAITING_TIME] = f"{min(seconds, _LONGEST_WAITING_TIME // SECOND)}s"
-    return {"written": _written(annotations)}
+    return {"annotations": _settings_in(annotations)}
 
 
 @lru_cache(maxsize=4096)
-def read_settings(gang: str, of_pod: Written, group: PodGroup | None) -> Settings:
+def read_settings(gang: str, of_pod: GangAnnotations, group: PodGroup | None) -> GangSettings:
     """Where both give a setting, the PodGroup's counts."""
-    if group and group.fault:
-        return Settings(fault=f"its PodGroup cannot be read: {group.fault}")
-    written = dict(of_pod + (group.written if group else ()))
-    if not group and names.GANG_MINIMUM not in written:
-        return Settings(fault=f"it has no PodGroup, and its pods have no {names.GANG_MINIMUM}")
+    if group and group.error:
+        return GangSettings(error=f"its PodGroup cannot be read: {group.error}")
+    annotations = dict(of_pod + (group.annotations if group else ()))
+    if not group and names.GANG_MINIMUM not in annotations:
+        return GangSettings(error=f"it has no PodGroup, and its pods have no {names.GANG_MINIMUM}")
     try:
-        return _settings(gang, {key: value.strip() for key, value in written.items()})
+        return _settings(gang, {key: value.strip() for key, value in annotations.items()})
     except Invalid as error:
-        return Settings(fault=str(error))
+        return GangSettings(error=str(error))
 
 
-def _written(annotations: Mapping[str, str]) -> Written:
+def _settings_in(annotations: Mapping[str, str]) -> GangAnnotations:
     return tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key))
 
 
-def _settings(gang: str, written: dict[str, str]) -> Settings:
-    if (minimum := integer(written.get(names.GANG_MINIMUM), names.GANG_MINIMUM)) < 0:
+def _settings(gang: str, annotations: dict[str, str]) -> GangSettings:
+    if (minimum := integer(annotations.get(names.GANG_MINIMUM), names.GANG_MINIMUM)) < 0:
         raise Invalid(f"its minimum must not be negative, but is {minimum}")
     try:
-        waiting_time = microseconds(read_duration(written.get(names.GANG_WAITING_TIME, 0)))
+        waiting_time = microseconds(read_duration(annotations.get(names.GANG_WAITING_TIME, 0)))
     except Invalid as error:
         raise Invalid(f"{names.GANG_WAITING_TIME} {error}") from None
-    policies, topology = (ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING), written.get(names.GANG_TOPOLOGY)
-    return Settings(
+    policies, topology = (ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING), annotations.get(names.GANG_TOPOLOGY)
+    return GangSettings(
         max(1, minimum),
         min(waiting_time, _LONGEST_WAITING_TIME) or DEFAULT_WAITING_TIME,
-        one_of(written.get(names.GANG_MATCH_POLICY), names.GANG_MATCH_POLICY, policies) or ONCE_SATISFIED,
-        _groups(written.get(names.GANG_GROUPS, "[]"), gang.partition("/")[0]),
-        read_gathering(topology, names.GANG_TOPOLOGY) if topology else None,
-        written.get(names.NETWORK_SELECTOR, ""),
+        one_of(annotations.get(names.GANG_MATCH_POLICY), names.GANG_MATCH_POLICY, policies) or ONCE_SATISFIED,
+        _groups(annotations.get(names.GANG_GROUPS, "[]"), gang.partition("/")[0]),
+        read_gather_rules(topology, names.GANG_TOPOLOGY) if topology else None,
+        annotations.get(names.NETWORK_SELECTOR, ""),
     )
 
 

@@ -13,7 +13,7 @@ from streams.model.fields import (
     text,
     text_list,
 )
-from streams.model.network import CLUSTER_LAYER, NODE_LAYER, Gather, Layer
+from streams.model.network import CLUSTER_LAYER, NODE_LAYER, GatherRule, Layer
 
 TOPOLOGY_NAME = "default"  # Koordinator reads no other
 
@@ -36,16 +36,16 @@ def topology_fields(item: Json) -> Json:
     return {"layers": tuple(layers)}
 
 
-def read_gathering(annotation: str, field: str) -> tuple[Gather, ...]:
+def read_gather_rules(annotation: str, field: str) -> tuple[GatherRule, ...]:
     spec = known_keys(embedded(annotation, field), field, "gatherStrategy")
     return tuple(_gather(entry, field) for entry in mappings(spec.get("gatherStrategy"), f"{field}: gatherStrategy"))
 
 
-def _gather(entry: Json, field: str) -> Gather:
+def _gather(entry: Json, field: str) -> GatherRule:
     entry = known_keys(entry, field, "layer", "strategy", "podCountMultiple")
     if not (layer := text(entry.get("layer"), f"{field}: layer")):
         raise Invalid(f"{field}: a gather strategy needs a layer")
     strategy = one_of(entry.get("strategy"), f"{field}: strategy", ("MustGather", "PreferGather"))
     if not 0 <= (multiple := integer(entry.get("podCountMultiple"), f"{field}: podCountMultiple")) <= _LARGEST_MULTIPLE:
         raise Invalid(f"{field}: podCountMultiple must be from 1 to {_LARGEST_MULTIPLE}, not {multiple}")
-    return Gather(layer, strategy == "MustGather", multiple or 1)
+    return GatherRule(layer, strategy == "MustGather", multiple or 1)

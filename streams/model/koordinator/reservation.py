@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Json, dig, mapping, text
 from streams.model.pod import Pod, metadata_text, read_pod
-from streams.model.stored import Stored
 
 _ENDED = ("Succeeded", "Failed")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Reservation(Stored):
-    stand_in: Pod | None = None  # a pod that takes the same room; None unless it has room on a node
+class Reservation(ClusterObject):
+    reserve_pod: Pod | None = None  # a pod that takes the same room; None unless it has room on a node
 
 
 def reservation_fields(item: Json) -> Json:
@@ -29,7 +29,7 @@ def reservation_fields(item: Json) -> Json:
     if allocatable := dig(item, "status", "allocatable"):
         resized = read_pod({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": allocatable}}]}})
         demand = resized.shape.demand._replace(ports=pod.shape.demand.ports)
-        pod = replace(pod, shape=pod.shape._replace(demand=demand), fault=pod.fault or resized.fault)
+        pod = replace(pod, shape=pod.shape._replace(demand=demand), error=pod.error or resized.error)
     elif not isinstance(spec, dict):
-        pod = replace(pod, fault="it has neither spec.template.spec nor status.allocatable")
-    return {"stand_in": replace(pod, relations=None, mounts=(), gang=None, reservation=""), "fault": pod.fault}
+        pod = replace(pod, error="it has neither spec.template.spec nor status.allocatable")
+    return {"reserve_pod": replace(pod, relations=None, mounts=(), gang=None, reservation=""), "error": pod.error}

@@ -28,7 +28,7 @@ def followed(write, *contents):
             if content is None:
                 path.unlink()
             await asyncio.sleep(POLL_SECONDS)
-            seen.append((live.current.packing, live.fault))
+            seen.append((live.current.packing, live.error))
         following.cancel()
         return seen
 

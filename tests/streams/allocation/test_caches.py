@@ -5,12 +5,11 @@ from random import Random
 
 import pytest
 
-from streams.allocation import column, placer, sieve
-from streams.allocation.engine import Engine
-from streams.allocation.filters import Counters, Filter
-from streams.allocation.gates import objection_before_devices
-from streams.allocation.refusal import Refusal
-from streams.allocation.rows import all_rows
+from streams.allocation import Diagnosis, Engine, check_room
+from streams.allocation.cycle import shape_placer
+from streams.allocation.devices.allocator import DeviceAllocator
+from streams.allocation.queue.hints import RoomHints
+from streams.allocation.scoring import score_cache
 from streams.model.pod import read_pod
 from streams.replay.replay import Replay
 from tests.support.objects import (
@@ -92,7 +91,7 @@ def test_an_engine_made_anew_at_each_instant_decides_the_same(log, seed):
     instants, policy, decisions = log(seed, length=50), policy_for(seed), []
     replay = Replay(policy, pytest.fail)
     for events in instants:
-        replay.engine = Engine(policy, all_rows(replay.engine.state))
+        replay.engine = Engine(policy, replay.engine.rows.all())
         decisions += (each for instant in replay.run([map(record, events)]) for each in instant.decisions)
 
     assert decisions == decisions_of(instants, policy)
@@ -101,16 +100,16 @@ def test_an_engine_made_anew_at_each_instant_decides_the_same(log, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_caches_that_hold_one_entry_change_no_decision(log, seed, monkeypatch):
     expected = decisions_of(log(seed), policy_for(seed))
-    monkeypatch.setattr(placer, "_MOST_COLUMNS", 1)
-    monkeypatch.setattr(column, "_SLOTS_AT_ONCE", 3)
+    monkeypatch.setattr(shape_placer, "_MOST_CACHES", 1)
+    monkeypatch.setattr(score_cache, "_SLOTS_AT_ONCE", 3)
 
     assert decisions_of(log(seed), policy_for(seed)) == expected
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_trying_every_waiting_pod_gives_what_the_sieve_does(seed, monkeypatch):
+def test_trying_every_waiting_pod_gives_what_the_hints_do(seed, monkeypatch):
     expected = decisions_of(varied_instants(seed), policy_for(seed))
-    monkeypatch.setattr(sieve.Sieve, "first_after", lambda self, reached: self._backlog.first_after(reached))
+    monkeypatch.setattr(RoomHints, "__call__", lambda self, reached: self._buckets.first_after(reached))
 
     assert decisions_of(varied_instants(seed), policy_for(seed)) == expected
     told = Counter(each.uid for each in expected if each.type == "unschedulable")
@@ -120,14 +119,14 @@ def test_trying_every_waiting_pod_gives_what_the_sieve_does(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_arrays_give_each_node_the_verdict_of_its_own_search(seed):
-    rng, devices, seen = Random(seed), Filter(Counters()), set()
+    rng, devices, seen = Random(seed), DeviceAllocator(), set()
     for engine, _ in run(varied_instants(seed), policy_for(seed)):
         shape = read_pod(varied_pod(rng, "probe")).shape
-        for account in engine.state.ledger.nodes():
-            found = engine.placer.causes_on(shape, [name := account.row.name])
-            if engine.placer.admits(shape, name) and name not in engine.placer.broke_promise:
-                room, demand = account.room, shape.demand
-                verdict = objection_before_devices(room, demand) or devices.offer(room.devices, demand.devices)
+        for info in engine.state.ledger.existing_nodes():
+            found = engine.shape_placer.causes_on(shape, [name := info.name])
+            if engine.shape_placer.matches(shape, name) and name not in engine.shape_placer.devices.wrongly_labelled:
+                room, demand = info.room, shape.demand
+                verdict = check_room(room, demand) or devices.filter(room.devices, demand.devices)
                 seen.add(verdict if isinstance(verdict, str) else "fits")
 
                 assert found == ({verdict} if isinstance(verdict, str) else None)
@@ -143,7 +142,7 @@ def test_rounding_never_decides_whether_a_pod_fits(packing, resource, amount):
         return cluster.engine.try_pod(read_pod(pod("x", {resource: asked})))
 
     assert answer(amount).node == "a"
-    assert isinstance(answer(amount + (0.001 if resource == "cpu" else 1)), Refusal)
+    assert isinstance(answer(amount + (0.001 if resource == "cpu" else 1)), Diagnosis)
 
 
 @pytest.mark.parametrize("resource", ["cpu", "memory", GPU, MEMORY, RDMA])
@@ -167,8 +166,8 @@ def test_amounts_past_64_bits_wait_like_any_other(resource):
 def test_an_ending_that_changes_nothing_has_no_waiting_pod_tried(devices, resident, monkeypatch):
     backlog = (pod(f"p{number}", {GPU: 1, RDMA: 100, "memory": GIB + number}, SAME_PCIE) for number in range(100))
     cluster, tried = Cluster(node(), devices, resident, small := pod("a", {"cpu": 1}), *backlog), []
-    answer = cluster.engine.fitter.answer
-    monkeypatch.setattr(cluster.engine.fitter, "answer", lambda pod: tried.append(pod.name) or answer(pod))
+    answer = cluster.engine.pod_placer.schedule
+    monkeypatch.setattr(cluster.engine.pod_placer, "schedule", lambda pod: tried.append(pod.name) or answer(pod))
 
     assert (cluster.delete(small), tried) == (["a leaves a: deleted"], [])
     assert cluster.delete(resident)[0] == "p0 -> a gpu 0 rdma 0 (pcie)"

@@ -4,9 +4,8 @@ from itertools import permutations
 
 import pytest
 
-from streams.allocation.grant import Grant
-from streams.allocation.rows import take_changed_rows
-from streams.allocation.search import cover
+from streams.allocation.devices import cover
+from streams.model.grant import Grant
 from streams.model.pod import read_pod
 from tests.support.jobs import gang, successor
 from tests.support.objects import (
@@ -74,13 +73,13 @@ class TestLedger:
     def test_a_fit_that_is_only_tried_changes_nothing(self):
         cluster = Cluster(*server("a", "gn"))
         trial = pod("trial", {GPU: 1, RDMA: 1}, VF)
-        before = take_changed_rows(cluster.engine.state)
+        before = cluster.engine.rows.take_changed()
 
         grants = [cluster.engine.try_pod(read_pod(trial)) for _ in range(3)]
 
         assert isinstance(grants[0], Grant)
         assert grants == [grants[0]] * 3
-        assert take_changed_rows(cluster.engine.state) == before
+        assert cluster.engine.rows.take_changed() == before
         assert cluster.add(trial) == ["trial -> a gpu 0 rdma 0 (pcie)"]
         assert cluster.last.devices == grants[0].devices
 

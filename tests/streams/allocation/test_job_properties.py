@@ -9,9 +9,7 @@ from random import Random
 
 import pytest
 
-from streams.allocation.engine import Engine
-from streams.allocation.refusal import Refusal
-from streams.allocation.rows import all_rows
+from streams.allocation import Diagnosis, Engine
 from streams.model.events import PodEnded
 from streams.model.instants import SECOND, read_time
 from streams.model.pod import read_pod
@@ -99,13 +97,13 @@ def test_nobody_is_evicted_in_vain(seed):
         (asked, annotations), size = demand(rng), rng.choice([1, 1, 2, 4])
         job = gang("job", size, asked, settings=annotations | rng.choice([{}, gathered()]), priority=5)
         job = job if size > 1 else [pod("job-0", asked, annotations, priority=5)]
-        rows = json.dumps(all_rows(cluster.engine.state))
+        rows = json.dumps(cluster.engine.rows.all())
         lines = cluster.add(*job)
         victims = {each.uid: each.pod for each in cluster.decisions if each.type == "evict"}
         evictions += len(victims)
 
-        assert all(cluster.engine.state.entries[uid].pod.priority < 5 for uid in victims)
-        lower = [uid for uid, entry in cluster.engine.state.entries.items() if entry.pod.priority < 5]
+        assert all(cluster.engine.state.pods[uid].pod.priority < 5 for uid in victims)
+        lower = [uid for uid, entry in cluster.engine.state.pods.items() if entry.pod.priority < 5]
         assert bool(victims or placed(lines)) == fits_without(rows, lower, job)
         if victims:
             assert len(placed(cluster.wait(30))) == size
@@ -186,11 +184,11 @@ def test_nothing_that_could_start_is_left_waiting(seed):
     checked = 0
     for engine, _ in run(job_instants(seed), POLICY):
         for waiting in engine.state.queue.pods():
-            assert isinstance(engine.try_pod(waiting), Refusal), waiting.name
+            assert isinstance(engine.try_pod(waiting), Diagnosis), waiting.name
             checked += 1
 
     assert checked
-    assert not any((engine.state.earmarks, engine.state.holds, engine.state.ledger.priorities))
+    assert not any((engine.state.holds, engine.state.victims, engine.state.ledger.priorities))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

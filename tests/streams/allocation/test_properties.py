@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from streams.allocation.refusal import Refusal
+from streams.allocation import Diagnosis
 from tests.support.objects import json_lines
 from tests.support.properties import CAPACITY, claims, decisions_of, decisions_with_restarts, policy_for, run
 from tests.support.workloads import random_instants
@@ -41,8 +41,8 @@ def test_no_pod_that_fits_is_left_waiting(seed):
     for engine, _ in run(random_instants(seed), policy_for(seed)):
         for waiting in engine.state.queue.pods():
             refusal = engine.try_pod(waiting)
-            assert isinstance(refusal, Refusal)
-            assert sum(refusal.rejections.values()) == len(list(engine.state.ledger.nodes()))
+            assert isinstance(refusal, Diagnosis)
+            assert sum(refusal.rejections.values()) == len(list(engine.state.ledger.existing_nodes()))
             checked += 1
 
     assert checked

@@ -7,7 +7,7 @@ import pytest
 from streams.binding.orders import read_order
 from streams.binding.stamp import is_superseded, stamped
 from streams.binding.view import View
-from streams.model.koordinator.allocation import read_holdings
+from streams.model.koordinator.allocation import read_allocations
 from tests.support.objects import ALLOCATED, GPU, PERCENT, RATIO, RDMA, changed, device, node, pod, running
 
 
@@ -26,7 +26,7 @@ def view_of(*items):
 
 
 def claim(view, name, devices, on="a"):
-    return view.claim(f"uid-{name}", on, read_holdings(devices))
+    return view.assume(f"uid-{name}", on, read_allocations(devices))
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_a_bind_in_flight_counts_until_it_is_released_or_its_pod_ends():
 
     view.apply(pod("x", {GPU: 1}, labels={"changed": "yes"}), deleted=False)
     assert claim(view, "y", gpu(0)) == "gpu 0 is taken"
-    view.release("uid-x")
+    view.forget("uid-x")
     assert claim(view, "y", gpu(0)) is None
 
     view.apply(running("y", gpus=[0]), deleted=False)
-    view.release("uid-y")
+    view.forget("uid-y")
     assert claim(view, "z", gpu(0)) == "gpu 0 is taken"
     view.apply(running("y"), deleted=True)
     assert claim(view, "z", gpu(0)) is None

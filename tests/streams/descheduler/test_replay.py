@@ -7,7 +7,7 @@ import pytest
 
 import topostream
 from tests.support.command import topostream as command
-from tests.support.moves import blocked_by, descheduled, in_the_way, moves, reasons, settings
+from tests.support.moves import blocked_by, descheduled, has_plans, in_the_way, moves, reasons, settings
 from tests.support.objects import (
     GPU,
     changed,
@@ -39,7 +39,7 @@ class TestReplay:
 
         assert cluster.delete(X) == ["big -> a gpu 0,1"]
         assert cluster.wait(400) == []
-        assert not cluster.engine.state.holds
+        assert not has_plans(cluster.engine)
 
     def test_a_pod_that_we_placed_is_unreserved_as_evicted_and_its_next_life_is_protected(self):
         cluster = descheduled(*server("a", "gg"), changed(X, "spec.nodeName", None))
@@ -52,7 +52,7 @@ class TestReplay:
 
         assert moves(cluster) == [MOVE]
         assert cluster.wait(400) == ["big -> a gpu 0,1"]
-        assert not cluster.engine.state.holds
+        assert not has_plans(cluster.engine)
 
     def test_an_eviction_counts_against_the_jobs_backoff_limit(self):
         job = workload_object("Job", "x", parallelism=3, backoffLimit=1)

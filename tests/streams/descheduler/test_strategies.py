@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.moves import blocked_by, descheduled, in_the_way, moves, reasons
+from tests.support.moves import blocked_by, descheduled, has_plans, in_the_way, moves, reasons
 from tests.support.objects import (
     GPU,
     MEMORY,
@@ -38,7 +38,7 @@ class TestDefragment:
         assert cluster.wait(1) == ["big -> a gpu 0,1", "x -> b gpu 0"]
         assert cluster.last.uid != "uid-x"
         assert cluster.wait(3600) == []
-        assert not cluster.engine.state.holds
+        assert not has_plans(cluster.engine)
 
     def test_the_fewest_moves_beat_the_cheapest(self):
         cheap = [replica(f"cheap-{n}", "a", gpus=[n], annotations={COST: "-5"}) for n in (0, 1)]

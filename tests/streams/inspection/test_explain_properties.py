@@ -9,12 +9,11 @@ from itertools import product
 
 import pytest
 
-from streams.allocation.engine import Engine
-from streams.allocation.grant import Grant
-from streams.allocation.rows import ENGINE_KEY, all_rows
+from streams.allocation import ENGINE_KEY, Engine
 from streams.inspection.archive import Archive
 from streams.inspection.explainer import explain
 from streams.model.events import PodEnded
+from streams.model.grant import Grant
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from streams.replay.replay import Replay
@@ -46,7 +45,7 @@ def plain_decisions(workload, seed):
 
 
 def copy_of(engine):
-    return Engine(engine.policy, all_rows(engine.state))
+    return Engine(engine.policy, engine.rows.all())
 
 
 @each_log
@@ -55,16 +54,16 @@ def test_it_says_what_was_just_decided_and_changes_nothing(workload, seed):
     engine, tick, told = run.engine, run.engine.tick, Counter()
 
     def tick_and_ask(now):
-        decisions, rows = tick(now, limit=1), all_rows(engine.state)
+        decisions, rows = tick(now, limit=1), engine.rows.all()
         for decision in filter(lambda each: each.type in ("reserve", "unschedulable"), decisions):
-            found = explain(engine, engine.state.entries[decision.uid], now)
+            found = explain(engine, engine.state.pods[decision.uid], now)
             if decision.type == "reserve":
                 assert (found.status, found.placement.node) == ("placed", decision.node)
             else:
                 assert (found.status, found.rejections) == ("waiting", decision.rejections)
                 assert found.remedies
             told[decision.type] += 1
-        assert all_rows(engine.state) == rows
+        assert engine.rows.all() == rows
         return decisions
 
     engine.tick = tick_and_ask
@@ -80,12 +79,12 @@ def test_any_moment_can_be_seen_again(workload, seed):
     archive, states, decisions = Archive(lambda: run.engine), {}, []
     for instant in instants:
         archive.add(instant.time, instant.changed, instant.ended)
-        states[instant.time] = all_rows(run.engine.state)
+        states[instant.time] = run.engine.rows.all()
         decisions += instant.decisions
 
     assert decisions == plain_decisions(workload, seed)
     for time in sorted(states, key=lambda time: time * 7919 % 104_729):
-        assert all_rows(archive.at(time).state) | {ENGINE_KEY: None} == states[time] | {ENGINE_KEY: None}
+        assert archive.at(time).rows.all() | {ENGINE_KEY: None} == states[time] | {ENGINE_KEY: None}
 
 
 @each_log
@@ -95,10 +94,10 @@ def test_the_runner_up_is_where_it_would_have_gone_without_the_winner(workload, 
     watch = run.engine.state.before_reserve
 
     def keep(entry, decision):
-        before[decision] = all_rows(run.engine.state)
+        before[decision] = run.engine.rows.all()
         watch(entry, decision)
 
-    run.engine.state.before_reserve = keep
+    run.engine.watch_reserves(keep)
     for instant in instants:
         archive.add(instant.time, instant.changed, instant.ended)
         for decision in filter(lambda each: each.type == "reserve", instant.decisions):
@@ -112,10 +111,10 @@ def test_the_runner_up_is_where_it_would_have_gone_without_the_winner(workload, 
                 (kind, each["minor"]) for kind, entries in held for each in entries
             }
             engine = Engine(run.engine.policy, before[decision.id])
-            pod, state = engine.state.entries[decision.uid].pod, engine.state
-            if pod.gang or pod.relations or pod.uid in state.earmarks or state.hold_claimed_by(pod.uid):
+            pod, state = engine.state.pods[decision.uid].pod, engine.state
+            if pod.gang or pod.relations or pod.uid in state.holds.queued or state.holds.received_by(pod.uid):
                 continue
-            winner = state.ledger.accounts[decision.node].row.to_dict()
+            winner = state.ledger.nodes[decision.node].row.to_dict()
             engine.apply(NodeRow.from_dict(changed(winner, "node.spec.unschedulable", True)))
             other = engine.try_pod(pod)
             expected = (other.node, other.devices) if isinstance(other, Grant) else None
@@ -156,16 +155,16 @@ def starts_after(remedy, engine, pod, now):
             engine.apply(read_pod(edited(json.loads(each.source), remedy.change)))
     if remedy.kind == "preempt":
         for each in members:
-            state.set_entry(state.entries[each.uid]._replace(tried=False))
+            state.activate(each.uid)
         gainers = {each.for_pod for each in engine.tick(now) if each.reason == "preempt"}
         return not gainers.isdisjoint(each.full_name for each in members)
-    for entry in list(state.entries.values()):
+    for entry in list(state.pods.values()):
         if entry.pod.full_name in remedy.pods and entry.resident():
             engine.apply(PodEnded(entry.pod.uid, "deleted"))
-            if entry.pod.uid in state.earmarks:  # for a gang member's replacement, which does not come
-                state.release_earmark(entry.pod.uid)
+            if entry.pod.uid in state.holds.queued:  # for a gang member's replacement, which does not come
+                state.release_hold(state.holds.queued[entry.pod.uid])
     # Only the members beyond a gang's minimum may be left out.
-    return any(isinstance(engine.try_pod(state.entries[each.uid].pod), Grant) for each in members)
+    return any(isinstance(engine.try_pod(state.pods[each.uid].pod), Grant) for each in members)
 
 
 def test_each_remedy_is_enough():

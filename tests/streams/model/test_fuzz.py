@@ -22,8 +22,7 @@ from connectors.logs import cursor, json_values, yaml_values
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
-from streams.allocation.engine import Engine
-from streams.allocation.rows import all_rows
+from streams.allocation import Engine
 from streams.model.durations import read_duration
 from streams.model.fields import Invalid
 from streams.model.instants import format_time, read_time
@@ -321,10 +320,10 @@ def test_any_objects_are_replayed_and_their_state_can_be_saved(write):
             run = Replay(policy, lambda _: None)
             records = [each for each in read_log(str(path)) if isinstance(each, Record) and not each.entry]
             assert len(list(islice(run.run([records]), 2000))) < 2000, "timers ring without end"
-            rows = orjson.loads(orjson.dumps(all_rows(run.engine.state)))
-            restored = Engine(policy, rows).state
-            assert orjson.loads(orjson.dumps(all_rows(restored))) == rows
-            assert all(restored.entries[uid].pod == entry.pod for uid, entry in run.engine.state.entries.items())
+            rows = orjson.loads(orjson.dumps(run.engine.rows.all()))
+            restored = Engine(policy, rows)
+            assert orjson.loads(orjson.dumps(restored.rows.all())) == rows
+            assert all(restored.state.pods[uid].pod == entry.pod for uid, entry in run.engine.state.pods.items())
         decisions = []
         summary = topostream.replay(path, policy=policy, on_decision=decisions.append).to_dict()
         assert json.loads(json.dumps(summary, allow_nan=False))["problem_count"] == len(summary["problems"])

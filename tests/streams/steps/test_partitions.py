@@ -4,7 +4,6 @@ import pytest
 
 import topostream
 from connectors.kafka.messages import NODES, PODS
-from streams.allocation.rows import all_rows
 from streams.inspection.all_partitions import AllPartitions
 from streams.model.policy import Policy
 from tests.support.jobs import gang, pod_group, running_member
@@ -61,7 +60,7 @@ class TestPartitions:
     def test_the_view_of_all_partitions_drops_the_last_word_of_one_that_a_node_has_left(self):
         union, rows = (
             AllPartitions(),
-            [all_rows(Cluster(*pooled("a", None, each)).engine.state) for each in ("gg", "g")],
+            [Cluster(*pooled("a", None, each)).engine.rows.all() for each in ("gg", "g")],
         )
         union.update(0, rows[0])
         union.update(1, rows[1])

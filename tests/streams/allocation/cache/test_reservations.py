@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streams.binding.view import View
-from streams.model.koordinator.allocation import read_holdings
+from streams.model.koordinator.allocation import read_allocations
 from tests.support.jobs import reservation
 from tests.support.objects import ALLOCATED, GPU, changed, node, pod, running, server
 from tests.support.scenario import Cluster, outcome
@@ -73,10 +73,13 @@ def test_an_event_without_a_uid_means_the_one_of_that_name():
 
 
 def test_the_binder_refuses_a_grant_on_its_devices():
-    view, holdings = View(), read_holdings(json.loads(running("", gpus=[1])["metadata"]["annotations"][ALLOCATED]))
+    view, allocations = (
+        View(),
+        read_allocations(json.loads(running("", gpus=[1])["metadata"]["annotations"][ALLOCATED])),
+    )
     for item in (*server("a"), KEPT, pod("x", {GPU: 1})):
         view.apply(item, deleted=False)
 
-    assert view.claim("uid-x", "a", holdings) == "gpu 1 is taken"
+    assert view.assume("uid-x", "a", allocations) == "gpu 1 is taken"
     view.apply(KEPT, deleted=True)
-    assert view.claim("uid-x", "a", holdings) is None
+    assert view.assume("uid-x", "a", allocations) is None

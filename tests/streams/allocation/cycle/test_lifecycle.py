@@ -2,8 +2,7 @@
 
 import pytest
 
-from streams.allocation.engine import Engine
-from streams.allocation.rows import all_rows
+from streams.allocation import Engine
 from streams.model.events import BindFailed, PodEnded
 from streams.model.fields import Invalid
 from streams.model.pod import read_pod
@@ -252,7 +251,7 @@ class TestEngineAlone:
         for _ in range(4):
             (reserve,) = engine.tick(now)
             engine.apply(BindFailed("uid-x", reserve.id, now))
-            engine = Engine(Policy(), all_rows(engine.state))
+            engine = Engine(Policy(), engine.rows.all())
             assert [transcript(each) for each in engine.tick(now)] == [f"x leaves {reserve.node}: bind-failed"]
             assert engine.tick(engine.next_timer - 1) == []
             tried.append(reserve.node)

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from streams.allocation.search import cover
+from streams.allocation.devices import cover
 from tests.support.objects import (
     FPGA,
     GPU,

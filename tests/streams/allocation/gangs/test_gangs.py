@@ -185,8 +185,8 @@ class TestGroups:
         assert list(placed(cluster.delete(master) + cluster.add(successor(master)))) == ["master-0"]
         assert not placed(cluster.delete(successor(master)))
         assert list(placed(cluster.delete(*workers))) == ["rival"]
-        assert not cluster.engine.state.earmarks
-        assert not cluster.engine.state.gangs.histories
+        assert not cluster.engine.state.holds.queued
+        assert not cluster.engine.state.gangs.progress
 
     def test_a_worker_does_not_preempt_its_master(self):
         workers = gang("worker", 2, settings=self.BOTH, priority=5)
@@ -262,7 +262,7 @@ class TestRepair:
         cluster.delete(members[1])
 
         assert list(placed(cluster.add(successor(members[1])))) == ["job-1"]
-        assert sorted(cluster.engine.state.earmarks) == ["uid-next-0", "uid-next-1"]
+        assert sorted(cluster.engine.state.holds.queued) == ["uid-next-0", "uid-next-1"]
 
     def test_a_starving_spare_member_takes_the_place_of_a_lost_one(self):
         members = gang("job", 3, minimum=2)
@@ -302,7 +302,7 @@ class TestRepair:
         cluster.delete(members[0])
 
         assert "rival" in placed(cluster.delete(members[1]))
-        assert not cluster.engine.state.earmarks
+        assert not cluster.engine.state.holds.queued
 
     def test_a_new_run_under_the_same_name_starts_whole_again(self):
         members = gang("job", 2, {})

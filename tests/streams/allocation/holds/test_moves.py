@@ -7,8 +7,7 @@ import pytest
 
 import topostream
 from connectors.kafka.messages import DEAD_LETTERS, STATE
-from streams.allocation.rows import all_rows
-from tests.support.moves import blocked_by, in_the_way, replacement, settings
+from tests.support.moves import blocked_by, has_plans, in_the_way, replacement, settings
 from tests.support.objects import GPU, PERCENT, budget, changed, node, owned, pod, replica, server
 from tests.support.pipeline import Pipeline, fail_bind, refuse
 
@@ -35,7 +34,7 @@ def started(write):
         topostream.replay(write(b"".join(pipeline.journal())), strict=True, on_decision=replayed.append)
         assert replayed == pipeline.decisions()
         pipeline.draft()
-        assert all_rows(pipeline.mirror.engine.state) == all_rows(pipeline.allocator.engine.state)
+        assert pipeline.mirror.engine.rows.all() == pipeline.allocator.engine.rows.all()
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def after(pipeline, event_type, *items):
 
 
 def held(pipeline):
-    return sorted(hold.pod.name for hold in pipeline.allocator.engine.state.holds.values() if hold.grant)
+    return sorted(hold.pod.name for hold in pipeline.allocator.engine.state.holds)
 
 
 class TestHeldRoom:
@@ -70,14 +69,14 @@ class TestHeldRoom:
         assert after(moving, "ADDED", THIEF) == [f"thief waits: {FULL}"]
         assert after(moving, "DELETED", X) == ["big -> a gpu 0,1"]
         assert after(moving, "ADDED", replacement(X, "x")) == ["x -> b gpu 0"]
-        assert not moving.allocator.engine.state.holds
+        assert not has_plans(moving.allocator.engine)
 
     def test_a_replacement_that_comes_before_the_victim_ends(self, leaving):
         assert after(leaving, "ADDED", replacement(X, "x-2")) == ["x-2 -> b gpu 0"]
         assert held(leaving) == ["big"]
         assert leaving.draft() is None
         assert after(leaving, "DELETED", X) == ["big -> a gpu 0,1"]
-        assert not leaving.allocator.engine.state.holds
+        assert not has_plans(leaving.allocator.engine)
 
     @pytest.mark.parametrize("other", [owned(replacement(X, "y"), "stranger"), owned(pod("y", {PERCENT: 10}), "x")])
     def test_only_the_same_controller_and_shape_claims_it(self, leaving, other):
@@ -130,7 +129,7 @@ class TestHeldRoom:
         assert moving.allocator.engine.state.count_waiting() == 2
         moving.restart(descheduler=settings())
         assert moving.run() == [f"{name} -> {node} gpu {gpus}"]
-        assert not moving.allocator.engine.state.holds
+        assert not has_plans(moving.allocator.engine)
 
     def test_after_a_failed_bind_another_node_is_preferred(self, moving):
         after(moving, "DELETED", X)
@@ -151,7 +150,7 @@ class TestHeldRoom:
 
         assert refuse(moving, "x", plan="default/999") == []
         assert "thief -> b gpu 0" in refuse(moving, "x")
-        assert not moving.allocator.engine.state.holds
+        assert not has_plans(moving.allocator.engine)
         after(moving, "DELETED", THIEF)
         moving.run(seconds=200)
         assert moving.draft() is None
@@ -172,7 +171,7 @@ class TestHeldRoom:
 
         assert moving.run(seconds=327) == []
         assert any(line.startswith("thief -> ") for line in moving.run())
-        assert not moving.allocator.engine.state.holds
+        assert not has_plans(moving.allocator.engine)
 
     def test_the_waiting_pod_gives_up(self, moving):
         after(moving, "DELETED", pod("big"))

@@ -17,7 +17,7 @@ def small(name, **options):
 
 
 def held(cluster):
-    return {each.pod.name: each.grant.node for each in cluster.engine.state.earmarks.values()}
+    return {each.pod.name: each.grant.node for each in cluster.engine.state.holds.queued.values()}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_both_sides_are_told_why():
     cluster.add(small("s"))
 
     assert "free room on a is held for default/big" in cluster.last.message
-    answer = cluster.engine.try_pod(cluster.engine.state.entries["uid-big"].pod)
+    answer = cluster.engine.try_pod(cluster.engine.state.pods["uid-big"].pod)
     assert "room is held for it on a, and is free after the end of default/x" in answer.message
 
 

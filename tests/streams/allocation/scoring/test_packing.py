@@ -5,10 +5,9 @@ from random import Random
 
 import pytest
 
-from streams.allocation.engine import Engine
-from streams.allocation.packing.remnants import PERCENT as WASTE_UNIT
-from streams.allocation.packing.remnants import remnant_waste
-from streams.allocation.rows import all_rows
+from streams.allocation import Engine
+from streams.allocation.scoring.remnants import PERCENT as WASTE_UNIT
+from streams.allocation.scoring.remnants import remnant_waste
 from streams.model.policy import Policy
 from tests.support.objects import GPU, MEMORY, MODEL, PARTITIONS, PERCENT, RDMA, device, node, pod, running, server
 from tests.support.scenario import Cluster, outcome
@@ -169,7 +168,7 @@ class TestOnANode:
 class TestTheSavedMix:
     def test_a_long_selector_is_left_out(self):
         labels = {f"label-{number}": "value" for number in range(2000)}
-        rows = all_rows(taught(Cluster(), {GPU: 1}, count=1, nodeSelector=labels).engine.state)
+        rows = taught(Cluster(), {GPU: 1}, count=1, nodeSelector=labels).engine.rows.all()
 
         assert rows["mix"]["samples"]
         assert "label-" not in json.dumps(rows)
@@ -177,12 +176,12 @@ class TestTheSavedMix:
     def test_it_stays_small_however_many_kinds_of_pod_come(self):
         cluster = taught(Cluster(), *({PERCENT: 1 + n % 99, "cpu": 2 ** (n // 99)} for n in range(990)), count=990)
 
-        assert sum(key.startswith("kind/") for key in all_rows(cluster.engine.state)) == 512
+        assert sum(key.startswith("kind/") for key in cluster.engine.rows.all()) == 512
 
     def test_state_that_has_none_loads_and_starts_to_learn(self):
-        rows = all_rows(Cluster(*server(), pod("x", {GPU: 1})).engine.state)
+        rows = Cluster(*server(), pod("x", {GPU: 1})).engine.rows.all()
         without = {key: row for key, row in rows.items() if not key.startswith(("kind/", "mix"))}
         del without["engine"]["seen"], without["engine"]["revise_at"]
         state = Engine(Policy(), without).state
 
-        assert (list(state.entries), state.learner.seen, state.learner.mix.samples) == (["uid-x"], 0, ())
+        assert (list(state.pods), state.learner.seen, state.learner.mix.samples) == (["uid-x"], 0, ())

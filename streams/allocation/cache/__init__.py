@@ -1,0 +1,1 @@
+"""What the engine knows about the cluster, and how that is saved. It is kube-scheduler's cache."""

@@ -1,0 +1,105 @@
+"""The record of what takes up room on every node. Both the engine and the binder keep one."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.reservations import unused_part
+from streams.allocation.cache.resident import Resident
+from streams.model.koordinator.reservation import Reservation
+from streams.model.object_store import ObjectStore
+from streams.model.pod import Pod
+from streams.topology.row import NodeRow
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeInfo] = {}  # by name; it includes nodes that only a pod has named so far
+        self.residents: dict[str, Resident] = {}  # by UID
+        self.terminating: set[str] = set()  # UIDs
+        self.priorities: Counter[int] = Counter()  # how many pods have each priority; held room is not counted
+        self.claim_users: dict[str, dict[str, Resident]] = {}  # by NAMESPACE/CLAIM, and then by UID
+        self.changed: set[str] = set()  # names of nodes
+        self.on_change: Callable[[Resident, int], None] | None = None  # given 1 for an arrival, -1 for a departure
+        self.reservations: dict[str, Pod] = {}  # each Koordinator Reservation's reserve pod, by name
+        self._owners: dict[str, dict[str, Resident]] = {}  # the pods that use each Reservation, by UID
+
+    def set_row(self, row: NodeRow) -> None:
+        self._node_to_change(row.name).set_row(row)
+        self._forget_if_empty(row.name)
+
+    def row_of(self, name: str) -> NodeRow:
+        return self.nodes[name].row if name in self.nodes else NodeRow(name)
+
+    def add(self, resident: Resident) -> None:
+        self.residents[resident.pod.uid] = resident
+        self._node_to_change(resident.node).add(resident)
+        if resident.pod.terminating:
+            self.terminating.add(resident.pod.uid)
+        self._count(resident, 1)
+
+    def discard(self, uid: str) -> None:
+        if (resident := self.residents.pop(uid, None)) is None:
+            return
+        self._node_to_change(resident.node).remove(uid)
+        self._forget_if_empty(resident.node)
+        self.terminating.discard(uid)
+        self._count(resident, -1)
+
+    def update_reservation(self, name: str, objects: ObjectStore) -> None:
+        current = objects.find(Reservation, name)
+        self._set_reservation(name, current.reserve_pod if current else None)
+
+    def existing_nodes(self) -> list[NodeInfo]:
+        """The nodes that have a Node object."""
+        return [node for node in list(self.nodes.values()) if node.row.node]
+
+    def count_gpu_nodes_without_device(self) -> int:
+        return sum(not node.room.devices and node.room.gpu_percent > 0 for node in self.existing_nodes())
+
+    def take_changed(self) -> set[str]:
+        """The names of the nodes that changed since the last call."""
+        changed, self.changed = self.changed, set()
+        return changed
+
+    def _set_reservation(self, name: str, reserve_pod: Pod | None) -> None:
+        if old := self.reservations.pop(name, None):
+            self.discard(old.uid)
+        if reserve_pod:
+            self.reservations[name] = reserve_pod
+            owners = [each for each in self._owners.get(name, {}).values() if each.node == reserve_pod.node]
+            self.add(unused_part(reserve_pod, owners))
+
+    def _count(self, resident: Resident, sign: int) -> None:
+        pod = resident.pod
+        if not resident.held:
+            self.priorities[pod.priority] += sign
+            if not self.priorities[pod.priority]:
+                del self.priorities[pod.priority]
+        for mount in pod.mounts:
+            _update_index(self.claim_users, f"{pod.namespace}/{mount.claim}", resident, sign)
+        if pod.reservation and not resident.held:
+            _update_index(self._owners, pod.reservation, resident, sign)
+            self._set_reservation(pod.reservation, self.reservations.get(pod.reservation))
+        if self.on_change:
+            self.on_change(resident, sign)
+
+    def _node_to_change(self, name: str) -> NodeInfo:
+        self.changed.add(name)
+        if name not in self.nodes:
+            self.nodes[name] = NodeInfo(name)
+        return self.nodes[name]
+
+    def _forget_if_empty(self, name: str) -> None:
+        if not self.nodes[name].row.node and not self.nodes[name].residents:
+            del self.nodes[name]
+
+
+def _update_index(index: dict[str, dict[str, Resident]], key: str, resident: Resident, sign: int) -> None:
+    listed = index.setdefault(key, {})
+    if sign > 0:
+        listed[resident.pod.uid] = resident
+    else:
+        listed.pop(resident.pod.uid, None)
+    if not listed:
+        del index[key]

@@ -1,0 +1,156 @@
+"""Every change to the engine's state."""
+
+from typing import Any
+
+from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
+from streams.allocation.cache.state import State
+from streams.allocation.gangs.membership import GangProgress
+from streams.allocation.holds.hold import Hold
+from streams.allocation.holds.plan import Rounds, Victim
+from streams.model.cluster_object import ClusterObject
+from streams.model.gang import PodGroup
+from streams.model.koordinator.reservation import Reservation
+from streams.model.pod import Pod
+from streams.topology.row import NodeRow
+
+
+class MutableState(State):
+    """Each method keeps the ledger, the queue and the gangs in step, and marks the rows that must be saved."""
+
+    def set_node(self, row: NodeRow) -> None:
+        self.ledger.set_row(row)
+        self.changed_keys.add(f"node/{row.name}")
+
+    def set_pod(self, info: PodInfo) -> None:
+        """Puts the pod where it now belongs: in the ledger, in back-off, in the queue, or in none of them."""
+        pod = info.pod
+        old = self._take_out(pod.uid)
+        self.pods[pod.uid] = info
+        if not old or old.pod is not pod:
+            if old:
+                self._leave_workload(old.pod)
+            self._by_workload.setdefault(pod.workload, set()).add(pod.uid)
+        if resident := info.resident():
+            self.ledger.add(resident)
+        elif info.failures.retry_at is not None:
+            self.backing_off[pod.uid] = info.failures.retry_at
+        elif self.is_pending(info) and pod.uid not in self._recipients:
+            self.queue.add(info, has_hold=pod.uid in self.holds.queued)
+        if pod.gang:
+            placed = resident is not None and not self.is_leaving(pod)
+            self.gangs.add(pod.gang.name, info, placed, waiting=pod.uid in self.queue)
+
+    def drop_pod(self, uid: str) -> None:
+        if info := self._take_out(uid):
+            self._leave_workload(info.pod)
+
+    def activate(self, uid: str) -> None:
+        """Has the pod tried again in the next sweep of the queue, whatever has or has not changed."""
+        if info := self.pods.get(uid):
+            self.set_pod(info._replace(tried=False))
+
+    def set_hold(self, hold: Hold) -> None:
+        uid = hold.pod.uid
+        if hold.purpose.is_planned:
+            self.drop_hold(self.holds.planned.get(uid))
+        self.ledger.discard(hold.key)
+        self.holds.table_of(hold.purpose)[uid] = hold
+        self.ledger.add(hold.resident())
+        self.changed_keys.add(hold.key)
+        if hold.pod.gang:
+            self.gangs.changed.add(hold.pod.gang.name)
+        if not hold.purpose.is_planned:
+            self._sort_again(uid)
+        elif hold.recipient:
+            self._recipients.add(hold.recipient)
+            self.queue.discard(hold.recipient)
+
+    def drop_hold(self, hold: Hold | None) -> None:
+        if hold:
+            del self.holds.table_of(hold.purpose)[hold.pod.uid]
+            self.ledger.discard(hold.key)
+            self.changed_keys.add(hold.key)
+            self._recipients.discard(hold.recipient)
+            self.activate(hold.recipient) if hold.purpose.is_planned else self._sort_again(hold.pod.uid)
+
+    def release_hold(self, hold: Hold) -> None:
+        """Drops the hold, and offers its room to the waiting pods."""
+        self.queue.note_room(hold.grant.node)
+        self.drop_hold(hold)
+
+    def set_victim(self, victim: Victim) -> None:
+        self.drop_from_plan(victim.pod.uid)
+        self.victims[victim.pod.uid] = victim
+        if victim.preempted:
+            self._sort_again(victim.pod.uid)
+
+    def drop_from_plan(self, uid: str) -> None:
+        """Forgets that the pod is a victim, and drops the planned hold that is in its name. The two share a row."""
+        self.drop_hold(self.holds.planned.get(uid))
+        self.changed_keys.add(f"hold/{uid}")
+        if (victim := self.victims.pop(uid, None)) and victim.preempted:
+            self._sort_again(uid)
+
+    def set_unreserve(self, uid: str, pending: PendingUnreserve | None) -> None:
+        self._set(self.unreserves, "undo", uid, pending)
+
+    def set_protected_until(self, uid: str, time: int | None) -> None:
+        self._set(self.protected_until, "shield", uid, time)
+
+    def set_last_eviction(self, workload: str, time: int | None) -> None:
+        self._set(self.last_evictions, "eviction", workload, time)
+
+    def set_progress(self, gang: str, progress: GangProgress) -> None:
+        self.gangs.set_progress(gang, progress)
+        self.changed_keys.add(f"gang/{gang}")
+
+    def set_object(self, uid: str, new: ClusterObject | None) -> None:
+        """None deletes the object."""
+        item = new or self.objects.by_uid.get(uid)
+        self.objects.add(new) if new else self.objects.discard(uid)
+        self.changed_keys.add(f"object/{uid}")
+        if isinstance(item, PodGroup):
+            self.gangs.changed.add(item.key)
+        elif isinstance(item, Reservation):
+            self.ledger.update_reservation(item.key, self.objects)
+
+    def set_rounds(self, rounds: Rounds) -> None:
+        self.rounds = rounds
+        self.changed_keys.add("rounds")
+
+    def learn_from(self, pod: Pod) -> None:
+        if profile := self.learner.count(pod.shape):
+            self.changed_keys.add(f"kind/{profile}")
+
+    def revise_mix(self, nodes: int, gpus: int, gpu_memory: int) -> None:
+        self.changed_keys.update(["mix", *(f"kind/{profile}" for profile in self.learner.weights)])
+        self.learner.revise(nodes, gpus, gpu_memory)
+
+    def _set(self, table: dict[str, Any], table_name: str, name: str, value: object) -> None:
+        """None deletes the entry."""
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value
+        self.changed_keys.add(f"{table_name}/{name}")
+
+    def _take_out(self, uid: str) -> PodInfo | None:
+        self.changed_keys.add(f"pod/{uid}")
+        if info := self.pods.pop(uid, None):
+            self.queue.discard(uid)
+            self.ledger.discard(uid)
+            self.backing_off.pop(uid, None)
+            if info.pod.gang:
+                self.gangs.remove(info.pod.gang.name, uid)
+        return info
+
+    def _leave_workload(self, pod: Pod) -> None:
+        workload = pod.workload
+        self._by_workload[workload].remove(pod.uid)
+        if not self._by_workload[workload]:
+            del self._by_workload[workload]
+
+    def _sort_again(self, uid: str) -> None:
+        """A hold changes the pod's place in the queue, and being a victim changes how its gang counts it."""
+        if info := self.pods.get(uid):
+            self.set_pod(info)

@@ -1,0 +1,169 @@
+"""One node: its residents, and the room that they leave."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from copy import copy as shallow_copy
+
+from streams.allocation.cache.resident import Resident, gpu_percent_in
+from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Layout, Room, shared_device_state, shared_layout
+from streams.model.alignment import alignment_name, alignment_of
+from streams.model.device import Amounts, DeviceAllocation, DeviceInfo, with_both_memory_forms
+from streams.model.koordinator.device import partitions_of
+from streams.model.pod import Pod
+from streams.model.resources import HostPort
+from streams.topology.row import NodeRow
+
+
+class NodeInfo:
+    """It exists even while the Node is unknown, so that pods, the Node and the Device may arrive in any order."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.row = name, NodeRow(name)
+        self.residents: dict[str, Resident] = {}  # by UID
+        self._totals: dict[str, int] = {}
+        self._ports: Counter[HostPort] = Counter()
+        self._gpu_percent_used = self._gpu_percent_held = self._gpu_pods = 0
+        self._allocations: dict[str, tuple[DeviceAllocation, ...]] = {}  # by UID
+        self._fences: dict[str, set[str]] = {}  # by the UID of the pod that causes them
+        self._allocatable: dict[str, int] = {}
+        self._layout: Layout | None = None
+        self._free: list[Amounts] = []  # by the device's position
+        self._has_free_vf: tuple[tuple[bool, ...], ...] | None = None  # cached
+        self._room: Room | None = None  # cached
+
+    def set_row(self, row: NodeRow) -> None:
+        self.row, device = row, row.device
+        self._allocatable, labels = (dict(row.node.allocatable), row.node.labels) if row.node else ({}, {})
+        self._layout = device and shared_layout(
+            device.infos, *partitions_of(device, labels), device.well_planned == "true"
+        )
+        self._free = [info.capacity for info in device.infos] if device else []
+        self._has_free_vf = self._room = None
+        for allocations in self._allocations.values():
+            self._count_devices(allocations, 1)
+
+    def add(self, resident: Resident) -> None:
+        uid = resident.pod.uid
+        self.residents[uid] = resident
+        if resident.allocations:
+            self._allocations[uid] = resident.allocations
+        if fences := resident.fences():
+            self._fences[uid] = fences
+        self._count(resident, 1)
+
+    def remove(self, uid: str) -> None:
+        self._allocations.pop(uid, None)
+        self._fences.pop(uid, None)
+        self._count(self.residents.pop(uid), -1)
+
+    def without(self, uids: Collection[str] = ()) -> "NodeInfo":
+        """A copy of the node as it would be if these pods had gone."""
+        copy = shallow_copy(self)
+        copy.residents, copy._allocations = self.residents.copy(), self._allocations.copy()
+        copy._totals, copy._ports = self._totals.copy(), self._ports.copy()
+        copy._fences, copy._free = self._fences.copy(), self._free.copy()
+        for uid in self.residents.keys() & uids:
+            copy.remove(uid)
+        return copy
+
+    def gpu_percent_allocated(self) -> int:
+        """What pods have. Unlike `room.gpu_percent_used`, it leaves out held room."""
+        return min(self.room.gpu_percent, self._gpu_percent_used - self._gpu_percent_held)
+
+    @property
+    def room(self) -> Room:
+        if self._room is None:
+            layout = self._layout
+            gpu_percent = 100 * len(layout.gpus) if layout else gpu_percent_in(self._allocatable.items())
+            self._room = Room(
+                self._allocatable,
+                self._totals.copy(),
+                tuple(+self._ports) if self._ports else (),
+                shared_device_state(layout, tuple(self._free), self._vf_state()) if layout else None,
+                self._fences_in_force(),
+                gpu_percent,
+                min(gpu_percent, self._gpu_percent_used),
+                self._gpu_pods,
+            )
+        return self._room
+
+    def fencing_pods(self) -> Iterator[tuple[str, Pod]]:
+        """Each fence that a pod causes, with that pod. Without a Device there are no single devices to fence."""
+        for uid, fences in self._fences.items():
+            for fence in fences:
+                if fence == WHOLE_NODE or self.row.device is not None:
+                    yield fence, self.residents[uid].pod
+
+    def devices_of(self, resident: Resident) -> list[DeviceInfo]:
+        """The devices that it has, as far as the node's Device still lists them."""
+        taken, device = {(each.type, each.minor) for each in resident.allocations}, self.row.device
+        return [info for info in device.infos if (info.type, info.minor) in taken] if taken and device else []
+
+    def alignment_name(self, resident: Resident) -> str | None:
+        return alignment_name(alignment_of(self.devices_of(resident)), {each.type for each in resident.allocations})
+
+    def taken_vfs(self) -> set[str]:
+        return {vf for allocations in self._allocations.values() for each in allocations for vf in each.vfs}
+
+    def free_vfs(self) -> tuple[int, ...]:
+        """The number of free VFs in each VF group of each device."""
+        taken, identities = self.taken_vfs(), self.row.device.identities if self.row.device else ()
+        groups = (group for identity in identities for group in identity.vf_groups)
+        return tuple(sum(vf.bus_id not in taken for vf in group) if taken else len(group) for group in groups)
+
+    def conflicts_with(self, uid: str) -> list[str]:
+        """The pods that share an overcommitted device, VF, port or resource with this one."""
+        room = self.room
+        short: set[object] = {name for name, total in room.allocatable.items() if room.used.get(name, 0) > total}
+        if room.devices:
+            pairs = zip(room.devices.layout.infos, room.devices.free, strict=True)
+            short |= {(info.type, info.minor) for info, free in pairs if min(free) < 0}
+
+        def scarce_things_of(resident: Resident) -> set[object]:
+            demand, allocations = resident.pod.shape.demand, resident.allocations
+            divisible = {name for name, _ in demand.totals} | {(each.type, each.minor) for each in allocations}
+            return (short & divisible) | {vf for each in allocations for vf in each.vfs} | set(demand.ports)
+
+        contested = scarce_things_of(self.residents[uid])
+        others = (each for each in self.residents.values() if contested and each.pod.uid != uid and not each.held)
+        return [each.pod.uid for each in others if contested & scarce_things_of(each)]
+
+    def _count(self, resident: Resident, sign: int) -> None:
+        demand, totals = resident.pod.shape.demand, self._totals
+        for name, amount in demand.totals:
+            if total := totals.pop(name, 0) + sign * amount:
+                totals[name] = total
+        for port in demand.ports:
+            self._ports[port] += sign
+        if gpu_percent := sign * resident.gpu_percent():
+            self._gpu_pods += sign
+            self._gpu_percent_used += gpu_percent
+            self._gpu_percent_held += gpu_percent if resident.held else 0
+        self._count_devices(resident.allocations, sign)
+        self._room = None
+
+    def _count_devices(self, allocations: tuple[DeviceAllocation, ...], sign: int) -> None:
+        if not (layout := self._layout):
+            return
+        for allocation in allocations:
+            if (position := layout.positions.get((allocation.type, allocation.minor))) is not None:
+                share, core, memory = with_both_memory_forms(allocation.amounts, layout.infos[position])
+                left = self._free[position]
+                self._free[position] = Amounts(left[0] - sign * share, left[1] - sign * core, left[2] - sign * memory)
+            if allocation.vfs:
+                self._has_free_vf = None
+
+    def _fences_in_force(self) -> tuple[str, ...]:
+        fences = tuple(dict(self.fencing_pods())) if self._fences else ()
+        if self.row.device and self.row.device.error:
+            return (WHOLE_NODE, ALL_DEVICES) if WHOLE_NODE in fences else (ALL_DEVICES,)
+        return fences
+
+    def _vf_state(self) -> tuple[tuple[bool, ...], ...]:
+        if self._has_free_vf is None:
+            taken = self.taken_vfs()
+            self._has_free_vf = tuple(
+                tuple(any(vf.bus_id not in taken for vf in group) for group in identity.vf_groups)
+                for identity in (self.row.device.identities if self.row.device else ())
+            )
+        return self._has_free_vf

@@ -1,0 +1,144 @@
+"""Counts the pods that match a selector on each node, for pod affinity and topology spread."""
+
+from collections import Counter
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Integers
+from streams.allocation.cache.ledger import Ledger
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.cache.resident import Resident
+from streams.model.object_store import ObjectStore
+from streams.model.pod import Pod
+from streams.model.relations import AffinityTerm, Namespace, PodSet, SpreadConstraint
+from streams.model.selector_index import SelectorIndex
+
+_MOST_COUNTS = 1024
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class Counted(Enum):
+    """Which residents a count includes."""
+
+    PODS = auto()
+    STAYING = auto()  # pods that are not terminating
+    HELD = auto()  # room that is held for a pod
+
+    def includes(self, resident: Resident) -> bool:
+        if self is Counted.HELD:
+            return resident.held
+        return not resident.held and (self is Counted.PODS or not resident.pod.terminating)
+
+
+class _Query(NamedTuple):
+    sets: tuple[PodSet, ...]  # a pod must be in all of them
+    counted: Counted
+
+
+class _PodsByNode:
+    def __init__(self, table: NodeTable) -> None:
+        self.pods: dict[str, Resident] = {}
+        self._table = table
+        self._by_slot: Integers = np.zeros(0, np.int64)
+        self._generation = -1
+
+    def note(self, resident: Resident, sign: int) -> None:
+        if sign > 0:
+            self.pods[resident.pod.uid] = resident
+        elif not self.pods.pop(resident.pod.uid, None):
+            return
+        if self._generation == self._table.generation and resident.node in self._table.slots:
+            self._by_slot[self._table.slots[resident.node]] += sign
+
+    def by_slot(self) -> Integers:
+        table = self._table
+        if self._generation != table.generation:
+            self._generation, self._by_slot = table.generation, np.zeros(table.size, np.int64)
+            for node, count in Counter(each.node for each in self.pods.values()).items():
+                if node in table.slots:
+                    self._by_slot[table.slots[node]] = count
+        return self._by_slot
+
+
+class PodCounts:
+    """A selector is counted only from the first time it is asked for, so a cluster that uses none pays nothing."""
+
+    def __init__(self, ledger: Ledger, table: NodeTable, objects: ObjectStore) -> None:
+        self._ledger, self._table, self._objects = ledger, table, objects
+        self.with_term: dict[AffinityTerm, _PodsByNode] = {}  # for each affinity term, the residents that have it
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+        self._held_with_spread: dict[str, Resident] = {}  # by UID
+        self._forget_counts()
+        for resident in ledger.residents.values():
+            self._note(resident, 1)
+        ledger.on_change = self._note
+
+    def count(self, sets: tuple[PodSet, ...], counted: Counted) -> Integers:
+        """How many residents of each node are in all of these sets."""
+        query = _Query(sets, counted)
+        if self._namespaces_seen != self._objects.changes[Namespace] or len(self._counts) > _MOST_COUNTS:
+            self._forget_counts()
+        if (found := self._counts.get(query)) is None:
+            found = self._counts[query] = _PodsByNode(self._table)
+            self._queries.add(query, sets[0].selector)
+            for resident in self._ledger.residents.values():
+                if self._matches(query, resident):
+                    found.note(resident, 1)
+        return found.by_slot()
+
+    def terms_about(self, pod: Pod) -> list[AffinityTerm]:
+        """The affinity terms of residents that select this pod. A term with no weight is a required anti-affinity."""
+        if not self.with_term:
+            return []
+        return [term for term in self._terms.likely(pod.labels) if self.is_in(term.pods, pod)]
+
+    def held_spreads_over(self, pod: Pod) -> list[tuple[Resident, SpreadConstraint]]:
+        """The required spread constraints that would count this pod, among those of pods for which room is held."""
+        if not self._held_with_spread:
+            return []
+        pairs = ((held, each) for held in self._held_with_spread.values() for each in held.pod.required_spreads)
+        return [(held, each) for held, each in pairs if each.pods.selector and self.is_in(each.pods, pod)]
+
+    def is_wanted_by(self, pod: Pod, other: Pod) -> bool:
+        """Whether `other` matches every term of the pod's required affinity. It is True if there is no term."""
+        return all(self.is_in(term.pods, other) for term in (pod.relations.affinity if pod.relations else ()))
+
+    def is_in(self, pods: PodSet, pod: Pod) -> bool:
+        labels = {}
+        if pods.namespace_selector:
+            namespace = self._objects.find(Namespace, pod.namespace)
+            labels = (namespace.labels if namespace else {}) | {_NAME_LABEL: pod.namespace}
+        return pods.has(pod.namespace, pod.labels, labels)
+
+    def _forget_counts(self) -> None:
+        self._counts: dict[_Query, _PodsByNode] = {}
+        self._queries: SelectorIndex[_Query] = SelectorIndex()
+        self._namespaces_seen = self._objects.changes[Namespace]
+
+    def _matches(self, query: _Query, resident: Resident) -> bool:
+        return query.counted.includes(resident) and all(self.is_in(each, resident.pod) for each in query.sets)
+
+    def _note(self, resident: Resident, sign: int) -> None:
+        if self._counts:
+            for query in self._queries.likely(resident.pod.labels):
+                if self._matches(query, resident):
+                    self._counts[query].note(resident, sign)
+        if relations := resident.pod.relations:
+            if resident.held and relations.spread:
+                self._held_with_spread.pop(resident.pod.uid, None)
+                self._held_with_spread |= {resident.pod.uid: resident} if sign > 0 else {}
+            # As in kube-scheduler, a required affinity also attracts the pods that it selects, with the least weight.
+            attracting = *relations.preferred, *(term._replace(weight=1) for term in relations.affinity)
+            for term in {*relations.anti_affinity, *(() if resident.held else attracting)}:
+                self._note_term(term, resident, sign)
+
+    def _note_term(self, term: AffinityTerm, resident: Resident, sign: int) -> None:
+        if term not in self.with_term:
+            self.with_term[term] = _PodsByNode(self._table)
+            self._terms.add(term, term.pods.selector)
+        self.with_term[term].note(resident, sign)
+        if not self.with_term[term].pods:
+            del self.with_term[term]
+            self._terms.remove(term)

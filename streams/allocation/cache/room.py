@@ -1,0 +1,91 @@
+"""What is free on one node. Nothing here has the node's name, so that equal nodes can share results.
+
+The devices of most nodes are in one of a few states. Equal states are one object and are compared by identity, so one
+device search serves all of those nodes. If a state were made twice, that would cost time but change no result.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from streams.model.device import GPU, RDMA, Amounts, DeviceInfo, Partition
+from streams.model.koordinator import names
+from streams.model.quantity import LARGEST
+from streams.model.resources import HostPort, Totals
+
+# A fence is one of these, or a device type.
+WHOLE_NODE, ALL_DEVICES = "node", "all devices"
+
+
+class Layout:
+    """Which devices a node has and how they are wired. A device's position is its index in `infos`."""
+
+    def __init__(
+        self, infos: tuple[DeviceInfo, ...], partitions: tuple[Partition, ...], must_partition: bool, well_planned: bool
+    ) -> None:
+        self.infos, self.partitions = infos, partitions
+        self.must_partition, self.well_planned = must_partition, well_planned
+        self.positions = {(info.type, info.minor): position for position, info in enumerate(infos)}
+        self.gpus = [position for position, info in enumerate(infos) if info.type == GPU]
+        self.healthy_gpus = [position for position in self.gpus if infos[position].healthy]
+        nics = ((position, info) for position, info in enumerate(infos) if info.type == RDMA and info.healthy)
+        self.gpus_by_nic = {position: self._gpus_beside(nic) for position, nic in nics}
+
+    def _gpus_beside(self, nic: DeviceInfo) -> list[int]:
+        """The GPUs in the NIC's PCIe group or, if that has none, on its NUMA node."""
+        in_group = [position for position in self.gpus if self.infos[position].pcie == nic.pcie]
+        return in_group or [position for position in self.gpus if self.infos[position].numa == nic.numa]
+
+
+class DeviceState:
+    """What is free on each device of a layout."""
+
+    __slots__ = ("beside_nics", "free", "has_free_vf", "layout")
+
+    def __init__(self, layout: Layout, free: tuple[Amounts, ...], has_free_vf: tuple[tuple[bool, ...], ...]) -> None:
+        self.layout = layout
+        self.free = free  # by position
+        self.has_free_vf = has_free_vf  # by position, then by VF group
+        # The positions of the GPUs that are beside a NIC with room.
+        self.beside_nics = tuple(
+            {gpu for nic, gpus in layout.gpus_by_nic.items() if free[nic].share > 0 for gpu in gpus}
+        )
+
+    def idle_gpus(self) -> list[DeviceInfo]:
+        infos = self.layout.infos
+        return [infos[at] for at in self.layout.healthy_gpus if self.free[at] == infos[at].capacity]
+
+    def emptied(self) -> "DeviceState":
+        """The same devices, with nothing allocated."""
+        infos = self.layout.infos
+        free_vfs = tuple((True,) * len(info.vf_groups) for info in infos)
+        return shared_device_state(self.layout, tuple(info.capacity for info in infos), free_vfs)
+
+
+class Room(NamedTuple):
+    allocatable: dict[str, int]
+    used: dict[str, int]
+    ports: tuple[HostPort, ...]  # in use
+    devices: DeviceState | None  # None if the node never had a Device
+    fences: tuple[str, ...]  # what must not be granted, because we cannot tell how much of it is in use
+    gpu_percent: int  # 100 for each GPU
+    gpu_percent_used: int  # never more than `gpu_percent`
+    gpu_pods: int
+
+    @property
+    def gpu_percent_free(self) -> int:
+        return self.gpu_percent - self.gpu_percent_used
+
+    def free(self, resource: str) -> int:
+        """A device resource that the Node does not list counts as unlimited, since the Device decides about it."""
+        if (total := self.allocatable.get(resource)) is None:
+            return LARGEST if self.devices and resource in names.TYPE_OF_RESOURCE else 0
+        return max(0, total - self.used.get(resource, 0))
+
+    def shortages(self, totals: Totals) -> dict[str, int]:
+        """For each resource of which too little is free, how much would have to be freed."""
+        short = ((name, amount) for name, amount in totals if self.free(name) < amount)
+        return {name: self.used.get(name, 0) + amount - self.allocatable.get(name, 0) for name, amount in short}
+
+
+shared_layout = lru_cache(maxsize=4096)(Layout)
+shared_device_state = lru_cache(maxsize=16384)(DeviceState)

@@ -1,0 +1,235 @@
+"""The stored form of each table of the state. This is format version 1, which users have in their topics.
+
+Every stored key is spelled out here, so that renaming a field in the code cannot change it. Some keys therefore differ
+from today's field names. A key may be added, with a default for rows that lack it, but never renamed or removed.
+Rows hold Kubernetes objects and not our own types, so that they can be parsed again by a later release.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import orjson
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingUnreserve, PodInfo
+from streams.allocation.cache.state import State
+from streams.allocation.filters.cause import Cause
+from streams.allocation.gangs.membership import GangProgress
+from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
+from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.queue.queue import Retry
+from streams.allocation.scoring.mix import Mix, PodProfile
+from streams.model.fields import Json, integer
+from streams.model.grant import Grant
+from streams.model.objects import read_object
+from streams.model.pod import read_pod
+from streams.topology.row import NodeRow
+
+FORMAT_VERSION = 1
+
+
+class RowFormat(NamedTuple):
+    names: Callable[[State], Iterable[str]]  # those that may have a row; the one row of a table has the name ""
+    save: Callable[[State, str], Json | None]  # None if there is no such row
+    load: Callable[[MutableState, str, Json | None], object]  # None deletes the row
+
+
+def _save_grant(grant: Grant) -> Json:
+    return {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
+
+
+def _load_grant(row: Json) -> Grant:
+    return Grant(row["node"], row["devices"], row["alignment"], row.get("volumes"))
+
+
+def _save_engine(state: State, _: str) -> Json:
+    retry, scan, learner = state.queue.retry, state.starvation, state.learner
+    row = {"v": FORMAT_VERSION, "decisions": state.decisions_made, "seen": learner.seen, "revise_at": learner.revise_at}
+    retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
+    retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
+    scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
+    scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
+    changed = {"stirred": state.plans_changed, "gangs_changed": bool(state.gangs.changed)}
+    return {**row, "retry": retried, **changed, "patience": scanned}
+
+
+def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
+    if row:
+        retry, scan = row["retry"], row["patience"]
+        state.learner.seen, state.learner.revise_at = row.get("seen", 0), row.get("revise_at", 1)
+        state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
+        sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
+        state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
+        changes = scan["nodes_changed"], scan["eventful"]
+        state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
+
+
+def _save_rounds(state: State, _: str) -> Json | None:
+    rounds = state.rounds
+    return None if rounds == Rounds() else {"latest": rounds.latest, "dry_plans": list(rounds.dry_plans)}
+
+
+def _load_rounds(state: MutableState, _: str, row: Json | None) -> None:
+    state.set_rounds(Rounds(row["latest"], tuple(row["dry_plans"])) if row else Rounds())
+
+
+def _save_mix(state: State, _: str) -> Json | None:
+    mix = state.learner.mix
+    row = {"samples": [each.to_text() for each in mix.samples], "shares": list(map(list, mix.shares))}
+    figures = {"multi_gpu_permille": mix.multi_gpu_permille, "gpu_memory": mix.gpu_memory, "scale": mix.scale}
+    return None if mix == Mix() else {**row, **figures}
+
+
+def _load_mix(state: MutableState, _: str, row: Json | None) -> None:
+    if not row:
+        state.learner.mix = Mix()
+    else:
+        samples, shares = tuple(map(PodProfile.from_text, row["samples"])), tuple(map(tuple, row["shares"]))
+        state.learner.mix = Mix(samples, shares, row["multi_gpu_permille"], row["gpu_memory"], row["scale"])
+
+
+def _load_profile(state: MutableState, name: str, row: Json | None) -> None:
+    if row:
+        state.learner.weights[PodProfile.from_text(name).to_text()] = integer(row["weight"], "weight")
+    else:
+        state.learner.weights.pop(name, None)
+
+
+def _save_node(state: State, name: str) -> Json | None:
+    return row.to_dict() if (row := state.ledger.row_of(name)).node else None
+
+
+def _load_node(state: MutableState, name: str, row: Json | None) -> None:
+    state.set_node(NodeRow.from_dict(row) if row else NodeRow(name))
+
+
+def _save_pod(state: State, uid: str) -> Json | None:
+    if not (info := state.pods.get(uid)):
+        return None
+    total, nodes, retry_at = info.failures
+    return {
+        "object": orjson.loads(info.pod.source),
+        "grant": info.grant and _save_grant(info.grant),
+        "decision": info.decision,
+        "reserved_at": info.reserved_at,
+        "failures": {"total": total, "nodes": list(nodes), "retry_at": retry_at} if total else None,
+        "tried": info.tried,
+        "causes": None if info.causes is None else sorted(map(str, info.causes)),
+        "held_until": info.held_until,
+        "waiting_since": info.waiting_since,
+        "restless": info.needs_more_than_room,
+        "role": info.mode.value,
+    }
+
+
+def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
+    if not row:
+        return state.drop_pod(uid)
+    grant = _load_grant(row["grant"]) if row["grant"] else None
+    causes, failed = None if row["causes"] is None else frozenset(map(Cause.load, row["causes"])), row["failures"]
+    failures = BindFailures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else BindFailures()
+    queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
+    return state.set_pod(
+        PodInfo(read_pod(row["object"]), grant, row["decision"], row["reserved_at"], failures, *queued)
+    )
+
+
+def _save_unreserve(state: State, uid: str) -> Json | None:
+    if not (owed := state.unreserves.get(uid)):
+        return None
+    return {"pod": owed.pod, "uid": uid, "reason": owed.reason, "grant": _save_grant(owed.grant), "pool": owed.pool}
+
+
+def _load_unreserve(state: MutableState, uid: str, row: Json | None) -> None:
+    owed = PendingUnreserve(row["pod"], uid, row["reason"], _load_grant(row["grant"]), row["pool"]) if row else None
+    state.set_unreserve(uid, owed)
+
+
+def _save_plan_part(state: State, uid: str) -> Json | None:
+    """One row has both the victim and the planned hold of that UID. Either may be missing."""
+    victim, hold = state.victims.get(uid), state.holds.planned.get(uid)
+    if not (part := victim or hold):
+        return None
+    return {
+        "pod": orjson.loads(part.pod.source),
+        "source": victim.node if victim else "",
+        "grant": hold and _save_grant(hold.grant),
+        "plan": part.plan,
+        "until": part.until,
+        "claimant": hold.recipient if hold else "",
+        "forerunners": list(victim.waiting_siblings if victim else ()),
+        "preempted": bool(victim and victim.preempted),
+    }
+
+
+def _load_plan_part(state: MutableState, uid: str, row: Json | None) -> None:
+    state.drop_from_plan(uid)
+    if row:
+        pod, plan, until = read_pod(row["pod"]), row["plan"], row["until"]
+        if row["source"]:
+            state.set_victim(Victim(pod, row["source"], plan, until, row["preempted"], tuple(row["forerunners"])))
+        if row["grant"]:
+            purpose = Purpose.REPLACEMENT if row["source"] else Purpose.DEFRAGMENTATION
+            state.set_hold(Hold(pod, _load_grant(row["grant"]), purpose, until, plan=plan, recipient=row["claimant"]))
+
+
+def _save_queued_hold(state: State, uid: str) -> Json | None:
+    if not (hold := state.holds.queued.get(uid)):
+        return None
+    row = {"pod": orjson.loads(hold.pod.source), "grant": _save_grant(hold.grant), "purpose": hold.purpose.value}
+    return row | {"until": hold.until, "blockers": list(hold.blockers), "order": hold.order, "since": hold.since}
+
+
+def _load_queued_hold(state: MutableState, uid: str, row: Json | None) -> None:
+    if not row:
+        return state.drop_hold(state.holds.queued.get(uid))
+    terms = Purpose(row["purpose"]), row["until"], tuple(row["blockers"]), row["order"], row["since"]
+    return state.set_hold(Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms))
+
+
+def _save_gang(state: State, name: str) -> Json | None:
+    if not (gang := state.gangs.progress.get(name)):
+        return None
+    row = {"started": gang.started, "succeeded": gang.succeeded, "short_since": gang.half_bound_since}
+    return {**row, "overdue": gang.overdue, "due": gang.review_at, "owner": gang.job, "partners": list(gang.partners)}
+
+
+def _load_gang(state: MutableState, name: str, row: Json | None) -> None:
+    if not row:
+        return state.set_progress(name, GangProgress())
+    values = row["started"], row["succeeded"], row["short_since"], row["overdue"], row["due"], row["owner"]
+    return state.set_progress(name, GangProgress(*values, tuple(row["partners"])))
+
+
+def _save_object(state: State, uid: str) -> Json | None:
+    return {"object": orjson.loads(item.source)} if (item := state.objects.by_uid.get(uid)) else None
+
+
+def _load_object(state: MutableState, uid: str, row: Json | None) -> None:
+    state.set_object(uid, read_object(row["object"]) if row else None)
+
+
+def _numbers(key: str, table: Callable[[State], dict[str, int]]) -> RowFormat:
+    """The format of a table whose rows are one number each."""
+
+    def load(state: MutableState, name: str, row: Json | None) -> None:
+        table(state).update({name: integer(row[key], key)}) if row else table(state).pop(name, None)
+
+    return RowFormat(table, lambda state, name: {key: table(state)[name]} if name in table(state) else None, load)
+
+
+FORMATS = {
+    "engine": RowFormat(lambda _: [""], _save_engine, _load_engine),
+    "rounds": RowFormat(lambda _: [""], _save_rounds, _load_rounds),
+    "mix": RowFormat(lambda _: [""], _save_mix, _load_mix),
+    "node": RowFormat(lambda state: state.ledger.nodes, _save_node, _load_node),
+    "pod": RowFormat(lambda state: state.pods, _save_pod, _load_pod),
+    "undo": RowFormat(lambda state: state.unreserves, _save_unreserve, _load_unreserve),
+    "hold": RowFormat(lambda state: state.victims | state.holds.planned, _save_plan_part, _load_plan_part),
+    "earmark": RowFormat(lambda state: state.holds.queued, _save_queued_hold, _load_queued_hold),
+    "shield": _numbers("until", lambda state: state.protected_until),
+    "gang": RowFormat(lambda state: state.gangs.progress, _save_gang, _load_gang),
+    "object": RowFormat(lambda state: state.objects.by_uid, _save_object, _load_object),
+    "eviction": _numbers("time", lambda state: state.last_evictions),
+    "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),
+}

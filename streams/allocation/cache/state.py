@@ -1,0 +1,96 @@
+"""Everything that the engine's decisions depend on, and the questions that can be asked of it."""
+
+from collections.abc import Callable, Collection
+from math import inf
+
+from streams.allocation.cache.ledger import Ledger
+from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
+from streams.allocation.gangs.membership import Gangs
+from streams.allocation.holds.hold import Holds, StarvationScan
+from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.queue.order import queue_order
+from streams.allocation.queue.queue import Queue
+from streams.allocation.scoring.mix import MixLearner
+from streams.model.object_store import ObjectStore
+from streams.model.pod import Pod
+from streams.model.pools import pool_asked, pool_in
+
+
+class State:
+    """This class only reads. Changes go through `MutableState`, which stays inside the engine."""
+
+    def __init__(self, scheduler_names: tuple[str, ...], pool_label: str | None) -> None:
+        self.ledger = Ledger()
+        self.queue = Queue()
+        self.objects = ObjectStore()
+        self.gangs = Gangs(self.objects)
+        self.holds = Holds()
+        self.learner = MixLearner()
+        self.pods: dict[str, PodInfo] = {}  # by UID, like the next four
+        self.unreserves: dict[str, PendingUnreserve] = {}
+        self.backing_off: dict[str, int] = {}  # until when
+        self.victims: dict[str, Victim] = {}
+        self.protected_until: dict[str, int] = {}  # the pod's eviction was refused, so it is not preempted until then
+        self.last_evictions: dict[str, int] = {}  # when a pod of each workload was last moved, for the cooldown
+        self.rounds = Rounds()
+        self.starvation = StarvationScan()
+        self.plans_changed = False  # victims and planned holds must be looked at again
+        self.decisions_made = 0
+        self.changed_keys: set[str] = set()  # the rows that have yet to be saved
+        self.before_reserve: Callable[[PodInfo, str], None] | None = None  # see `Engine.watch_reserves`
+        self._by_workload: dict[str, set[str]] = {}  # UIDs
+        self._recipients: set[str] = set()  # pods that wait for a planned hold, outside the queue
+        self._scheduler_names, self._pool_label = scheduler_names, pool_label
+
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.scheduler in self._scheduler_names
+
+    def pool_of(self, pod: Pod) -> str:
+        """The pool of the pod's node, or else the pool that it asks for."""
+        node = self.ledger.nodes.get(pod.node) if self._pool_label else None
+        if node and node.row.node:
+            return pool_in(node.row.node.labels, self._pool_label)
+        return pool_asked(pod.shape.rules, self._pool_label)
+
+    def pods_of(self, workload: str) -> Collection[str]:
+        """The UIDs of the workload's pods, in no particular order."""
+        return self._by_workload.get(workload, ())
+
+    def is_pending(self, info: PodInfo) -> bool:
+        """Whether the pod is ours to place now."""
+        pod = info.pod
+        is_inactive = pod.gated or pod.terminating or info.failures.retry_at is not None
+        return self.is_ours(pod) and not (is_inactive or pod.node or info.grant)
+
+    def is_leaving(self, pod: Pod) -> bool:
+        """Whether the pod is terminating, or we have decided to evict it."""
+        return pod.terminating or pod.uid in self.victims
+
+    def is_available(self, pod: Pod) -> bool:
+        return pod.lifecycle.ready and not self.is_leaving(pod) and bool(pod.node or self.pods[pod.uid].grant)
+
+    def waiting(self) -> list[PodInfo]:
+        """The pending pods in queue order, including those that wait for a planned hold."""
+        infos = (self.pods[uid] for uid in (*self.queue, *self._recipients) if uid in self.pods)
+        return sorted(filter(self.is_pending, infos), key=lambda info: queue_order(info.pod))
+
+    def count_waiting(self) -> int:
+        return len(self.queue) + len(self._recipients | self.backing_off.keys())
+
+    def leaving(self, node: str) -> list[Pod]:
+        pods = (resident.pod for resident in self.ledger.nodes[node].residents.values())
+        return sorted(filter(self.is_leaving, pods), key=queue_order)
+
+    def ending_soon(self, now: int, timeout: int, below_priority: float = -inf) -> set[str]:
+        """The UIDs of the pods that are worth waiting for, so that no other pod is evicted in their place.
+
+        Those are our victims, and terminating pods that are due to be gone within `timeout`. A terminating pod with a
+        priority under `below_priority` counts however long it has left. One that is `timeout` overdue does not count.
+        """
+        residents = self.ledger.residents
+        found = {uid for uid in self.victims if uid in residents}
+        for pod in (residents[uid].pod for uid in self.ledger.terminating):
+            left = pod.lifecycle.ends_at - now
+            if -timeout < left and (left <= timeout or pod.priority < below_priority):
+                found.add(pod.uid)
+        return found

@@ -1,1 +1,0 @@
-"""Finds the pods that must end before others can start, for preemption and against starvation."""

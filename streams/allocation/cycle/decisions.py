@@ -1,0 +1,63 @@
+"""Numbers the decisions, and makes those of the types `unschedulable` and `evict`. reserve.py makes the others."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.state import State
+from streams.allocation.cycle.diagnosis import Diagnosis
+from streams.model.decision import Decision, DecisionType
+from streams.model.fields import Json
+from streams.model.instants import SECOND, format_time
+from streams.model.pod import Pod
+
+_LATEST_EVICTION = 30 * SECOND  # after its decision; by then the cluster may no longer be as the plan assumed
+_MEMBERS_KEPT_POSTED = 16  # telling every member of a large gang about each arrival would be quadratic
+_format_time = lru_cache(maxsize=1)(format_time)
+
+
+def next_id(state: State, pod: Pod) -> str:
+    """The id that the next decision will have, if it is about this pod."""
+    return f"{state.pool_of(pod)}/{state.decisions_made + 1}"
+
+
+def new_decision(
+    state: MutableState, of_type: DecisionType, pool: str, pod: str, uid: str, now: int, **more: Any
+) -> Decision:
+    state.decisions_made += 1
+    decision_id = f"{pool}/{state.decisions_made}"
+    return Decision(id=decision_id, type=of_type, time=_format_time(now), pool=pool, pod=pod, uid=uid, **more)
+
+
+def decide(state: MutableState, of_type: DecisionType, pod: Pod, now: int, **more: Any) -> Decision:
+    return new_decision(state, of_type, state.pool_of(pod), pod.full_name, pod.uid, now, **more)
+
+
+def report_unschedulable(
+    state: MutableState, pods: Iterable[Pod], diagnosis: Diagnosis, now: int, needs_more_than_room: bool = False
+) -> list[Decision]:
+    """Marks the pods as tried. A pod gets a decision only if its causes have changed."""
+    causes, decisions = frozenset(diagnosis.rejections), []
+    for index, pod in enumerate(pods):
+        info = state.pods[pod.uid]
+        is_news = causes != info.causes
+        if is_news and info.causes and index >= _MEMBERS_KEPT_POSTED:
+            is_news = {cause.summary for cause in causes}.isdisjoint(cause.summary for cause in info.causes)
+        if is_news or not info.tried or needs_more_than_room != info.needs_more_than_room:
+            since = now if info.waiting_since is None else info.waiting_since
+            info = info._replace(tried=True, waiting_since=since, needs_more_than_room=needs_more_than_room)
+            state.set_pod(info._replace(causes=causes) if is_news else info)
+        if is_news:
+            words = {"message": diagnosis.message, "rejections": diagnosis.counts()}
+            decisions.append(decide(state, "unschedulable", pod, now, **words))
+    return decisions
+
+
+def evict(
+    state: MutableState, victims: Sequence[tuple[Pod, Json]], reason: str, now: int, timeout: int, dry_run: bool = False
+) -> list[Decision]:
+    """The decisions of one plan, whose id is that of the first. Each victim comes with the fields that are its own."""
+    plan = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
+    plan |= {"reason": reason, "dry_run": dry_run, "deadline": format_time(now + min(_LATEST_EVICTION, timeout // 2))}
+    return [decide(state, "evict", pod, now, **plan, **own) for pod, own in victims]

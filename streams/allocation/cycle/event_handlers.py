@@ -1,0 +1,142 @@
+"""Applies each event to the state, and tells the queue which pods may be worth another try. It decides nothing."""
+
+from dataclasses import dataclass
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import MemberMode, PodInfo
+from streams.allocation.cache.resident import Resident
+from streams.allocation.cycle.reserve import owe_unreserve
+from streams.allocation.devices.allocator import DeviceAllocator
+from streams.allocation.gangs.tracker import GangTracker
+from streams.allocation.holds.expiry import give_up
+from streams.allocation.holds.hold import Hold, Purpose
+from streams.allocation.holds.moves import Moves
+from streams.allocation.preemption.preemption import Preemption
+from streams.model.cluster_object import ClusterObject
+from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
+from streams.model.koordinator.reservation import Reservation
+from streams.model.pod import Pod
+from streams.model.workloads import Controller, DisruptionBudget
+from streams.topology.row import NodeRow
+
+Event = NodeRow | Pod | PodEnded | BindFailed | EvictFailed | ClusterObject | ObjectGone
+
+
+@dataclass(frozen=True)
+class EventHandlers:
+    state: MutableState
+    devices: DeviceAllocator
+    moves: Moves
+    preemption: Preemption
+    tracker: GangTracker
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Pod):
+            self._pod_changed(event)
+        elif isinstance(event, PodEnded):
+            self._pod_ended(event)
+        elif isinstance(event, BindFailed):
+            self._bind_failed(event)
+        elif isinstance(event, EvictFailed):
+            self.preemption.eviction_failed(event)
+            self.moves.eviction_failed(event)
+        elif isinstance(event, NodeRow):
+            self._node_changed(event if event.node else NodeRow(event.name))
+        else:
+            self._object_changed(event.uid, event if isinstance(event, ClusterObject) else None)
+        self.moves.note_change()
+
+    def _node_changed(self, row: NodeRow) -> None:
+        state = self.state
+        if row != state.ledger.row_of(row.name):
+            state.set_node(row)
+            if not row.device or row.device.well_planned != "true":
+                self.devices.wrongly_labelled.discard(row.name)
+            state.queue.note_room(row.name, retry_everything=True)
+            state.starvation = state.starvation._replace(nodes_changed=True)
+
+    def _object_changed(self, uid: str, item: ClusterObject | None) -> None:
+        state = self.state
+        if item == (old := state.objects.by_uid.get(uid)):
+            return
+        if isinstance(old, Reservation) and old.reserve_pod:
+            state.queue.note_room(old.reserve_pod.node, retry_everything=True)
+        state.set_object(uid, item)
+        # No prefilter or pod plugin reads these three kinds.
+        if not isinstance(item or old, Controller | DisruptionBudget | Reservation):
+            state.queue.note_object_change()
+
+    def _pod_changed(self, pod: Pod) -> None:
+        state, old = self.state, self.state.pods.get(pod.uid)
+        # A binding is never undone, so an unbound version of a bound pod must be an old one.
+        if (not pod.node and (pod.error or (old and old.pod.node))) or (old and old.pod == pod):
+            return
+        if old is None:
+            state.set_pod(PodInfo(pod))
+            state.learn_from(pod)
+        else:
+            self._update_pod(old, pod)
+        if pod.gang or (old and old.pod.gang):
+            state.queue.note_object_change()
+        elif pod.node or (old and old.grant):
+            state.queue.note_arrival()
+
+    def _update_pod(self, old: PodInfo, pod: Pod) -> None:
+        state = self.state
+        before, grant = state.ledger.residents.get(pod.uid), old.grant
+        if grant and before and pod.node and not old.pod.node and not _is_bound_as_reserved(pod, before):
+            owe_unreserve(state, old, "bound-elsewhere")
+            grant = None
+        if pod.node or pod.terminating or (pod.shape, pod.gang) != (old.pod.shape, old.pod.gang):
+            self._give_up_hold(pod.uid)
+        mode = old.mode if pod.gang == old.pod.gang else MemberMode.TOGETHER
+        state.set_pod(old._replace(pod=pod, grant=grant, tried=False, mode=mode))
+        after = state.ledger.residents.get(pod.uid)
+        if before and (after is None or _footprint(after) != _footprint(before)):
+            self._note_departure(before)
+
+    def _pod_ended(self, event: PodEnded) -> None:
+        state = self.state
+        if (info := state.pods.get(event.uid)) is None:
+            return
+        if resident := state.ledger.residents.get(event.uid):
+            self._note_departure(resident)
+        if info.grant:
+            owe_unreserve(state, info, "evicted" if event.uid in state.victims else event.reason)
+        self._give_up_hold(event.uid)
+        if info.pod.gang:
+            self.tracker.member_ended(info, event.succeeded)
+            state.queue.note_object_change()
+        state.drop_pod(event.uid)
+
+    def _bind_failed(self, event: BindFailed) -> None:
+        state, info = self.state, self.state.pods.get(event.uid)
+        if info and info.grant and info.decision == event.decision and not info.pod.node:
+            self._note_departure(state.ledger.residents[event.uid])
+            owe_unreserve(state, info, "bind-failed")
+            state.set_pod(PodInfo(info.pod, failures=info.failures.one_more(info.grant.node, event.time)))
+            if event.uid in state.victims:
+                return
+            if info.pod.gang:
+                state.set_hold(Hold(info.pod, info.grant, Purpose.REPAIR))
+            elif event.time < info.held_until:  # Pods were evicted for this room, and that must not be in vain.
+                self.moves.hold_for(info.pod, info.grant, info.held_until)
+
+    def _give_up_hold(self, uid: str) -> None:
+        if hold := self.state.holds.own(uid):
+            give_up(self.state, hold)
+
+    def _note_departure(self, resident: Resident) -> None:
+        node = self.state.ledger.nodes.get(resident.node)
+        ends_a_fence = resident.pod.error or (node and node.row.device and resident.fences())
+        self.state.queue.note_room(resident.node, retry_everything=bool(ends_a_fence))
+
+
+def _is_bound_as_reserved(pod: Pod, reserved: Resident) -> bool:
+    return pod.node == reserved.node and sorted(pod.allocations) == sorted(reserved.allocations)
+
+
+def _footprint(resident: Resident) -> tuple[object, ...]:
+    """If this is unchanged, the pod has freed nothing."""
+    pod = resident.pod
+    return resident.node, resident.allocations, pod.shape.demand, pod.reservation, bool(pod.error)

@@ -1,0 +1,34 @@
+"""The Reserve stage: a pod takes its grant in the ledger, until it ends or its bind fails."""
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
+from streams.allocation.cycle.decisions import decide, new_decision, next_id
+from streams.model.decision import Decision
+from streams.model.grant import Grant
+
+
+def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decision:
+    pod, held_until = info.pod, info.held_until
+    if state.before_reserve:
+        state.before_reserve(info, next_id(state, pod))
+    if hold := state.holds.own(pod.uid):
+        state.release_hold(hold)
+        held_until = hold.until or held_until
+    where = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
+    decision = decide(state, "reserve", pod, now, gang=pod.gang and pod.gang.name, **where)
+    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until))
+    state.queue.note_reserve()
+    return decision
+
+
+def owe_unreserve(state: MutableState, info: PodInfo, reason: str) -> None:
+    """Has the next tick emit the pod's `unreserve`. It names the pool of the `reserve`, even if the node has moved."""
+    assert info.grant
+    pool = info.decision.rpartition("/")[0]
+    state.set_unreserve(info.pod.uid, PendingUnreserve(info.pod.full_name, info.pod.uid, reason, info.grant, pool))
+
+
+def unreserve(state: MutableState, owed: PendingUnreserve, now: int) -> Decision:
+    state.set_unreserve(owed.uid, None)
+    where = {"node": owed.grant.node, "devices": owed.grant.devices}
+    return new_decision(state, "unreserve", owed.pool, owed.pod, owed.uid, now, reason=owed.reason, **where)

@@ -1,0 +1,83 @@
+"""A scheduling unit is what one cycle decides about: a single pod, or the waiting members of a gang."""
+
+from dataclasses import dataclass
+
+from streams.allocation.cache.pod_info import MemberMode, PodInfo
+from streams.allocation.cache.state import State
+from streams.allocation.cache.trial import Trial
+from streams.allocation.gangs.membership import Gang, gather_rules_of
+from streams.allocation.gangs.network import step_of
+from streams.allocation.holds.hold import Hold
+from streams.model.gang import ONLY_WAITING
+from streams.model.network import GatherRule
+from streams.model.pod import Pod
+
+
+@dataclass(slots=True)
+class SchedulingUnit:
+    pods: list[Pod]
+    repairs: bool  # its pods would bring a half-bound gang back to its minimum
+
+    @property
+    def priority(self) -> int:
+        return min(pod.priority for pod in self.pods)
+
+    def holds(self, state: State) -> list[Hold]:
+        """The room that is held for its pods, and for the repair of their gangs."""
+        if not state.holds.queued:
+            return []
+        found = [state.holds.queued[pod.uid] for pod in self.pods if pod.uid in state.holds.queued]
+        if gangs := {pod.gang.name for pod in self.pods if pod.gang}:
+            found = [hold for hold in found if not hold.belongs_to_gang] + state.holds.repairs_of(gangs)
+        return sorted(found, key=lambda hold: (hold.order, hold.pod.uid))
+
+    def without_its_holds(self, state: State) -> Trial:
+        """A trial in which the room that is held for the unit is free."""
+        return Trial(state.ledger, without=[hold.key for hold in self.holds(state)])
+
+
+class SinglePod(SchedulingUnit):
+    """A pod without a gang, or a member that may start by itself."""
+
+
+@dataclass(slots=True)
+class PendingGang(SchedulingUnit):
+    """The waiting members of a gang and of the gangs that must start with it, sorted by gang and then by rank."""
+
+    name: str  # of the gang whose member came up in the queue
+    needs: dict[str, int]  # how many members of each gang must start
+    rules: tuple[GatherRule, ...] | None  # None if the members may be anywhere in the network
+    peers: str  # it would rather be near the gangs that have the same value
+    joins: tuple[Gang, ...]  # the gangs whose placed members it must be near
+
+    @property
+    def title(self) -> str:
+        return f"The {'group of gangs' if len(self.needs) > 1 else 'gang'} {', '.join(self.needs)}"
+
+
+def unit_of(info: PodInfo, state: State) -> SchedulingUnit:
+    if not (name := info.starts_with):
+        return SinglePod([info.pod], info.mode is MemberMode.REPAIR_ALONE)
+    own, group, pods, needs = state.gangs[name], state.gangs.group_of(name), list[Pod](), {}
+    in_batches = own.settings.match_policy == ONLY_WAITING
+    for gang in group if in_batches or not own.placed else [own]:
+        waiting = [gang.members[uid] for mode, uids in gang.waiting.items() if mode.together for uid in uids]
+        if gang is own or _has_yet_to_start(gang, waiting, state):
+            pods += sorted(waiting, key=lambda pod: (pod.gang and pod.gang.rank, pod.uid))
+            needs[gang.name] = _members_needed(gang)
+    joins = () if in_batches else tuple(gang for gang in group if gang.placed)
+    peers = next(filter(None, (gang.settings.peers for gang in group)), "")
+    return PendingGang(pods, info.mode.repairs, name, needs, gather_rules_of(group), peers, joins)
+
+
+def _has_yet_to_start(gang: Gang, waiting: list[Pod], state: State) -> bool:
+    if gang.placed and gang.settings.match_policy == ONLY_WAITING:
+        return bool(waiting)
+    return not state.gangs.progress_of(gang.name).started
+
+
+def _members_needed(gang: Gang) -> int:
+    settings = gang.settings
+    if settings.match_policy == ONLY_WAITING:
+        return settings.minimum
+    return max(0, settings.minimum - len(gang.placed)) or step_of(settings.gather_rules)

@@ -1,0 +1,106 @@
+"""The device filter, and the choice of devices when a pod is reserved.
+
+The filter believes a Device that is labelled well planned, and skips the check of its NICs. The choice never does, so
+a wrong label costs time but cannot lead to a wrong grant.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.room import DeviceState
+from streams.allocation.devices.candidates import FULLEST_FIRST, DevicePreference
+from streams.allocation.devices.causes import NO_DEVICE_OBJECT
+from streams.allocation.devices.search import DeviceChoice, DeviceSearch
+from streams.allocation.filters.cause import Cause
+from streams.model.alignment import Alignment, alignment_name
+from streams.model.device_request import DeviceRequest
+from streams.model.fields import Json
+from streams.model.grant import Grant
+from streams.model.koordinator.allocation import annotation_entry
+from streams.model.selectors import selects
+
+
+@dataclass(slots=True)
+class Counters:
+    """How much work the engine has done. That depends on what was cached, so it is not part of the state."""
+
+    nodes_scored: int = 0
+    device_states_checked: int = 0
+    secondary_checks_run: int = 0
+    secondary_checks_skipped: int = 0
+    well_planned_broken: int = 0
+
+
+def is_trusted(state: DeviceState, request: DeviceRequest) -> bool:
+    """Whether a well-planned label takes the place of the filter's check of NICs and VFs."""
+    return state.layout.well_planned and bool(request.joint and request.gpu and request.gpu.whole)
+
+
+class DeviceAllocator:
+    def __init__(self) -> None:
+        self.counters = Counters()
+        self.wrongly_labelled: set[str] = set()  # the nodes whose well-planned label has proved false
+        self.filter = lru_cache(maxsize=2**16)(self._filter)
+        self.set_preference(FULLEST_FIRST)
+
+    def set_preference(self, preference: DevicePreference) -> None:
+        self.preference = preference
+        self.choose = lru_cache(maxsize=2**14)(self.choose_uncached)
+
+    def choose_uncached(self, state: DeviceState, request: DeviceRequest) -> DeviceChoice | Cause:
+        self.counters.secondary_checks_run += request.has_secondary
+        return DeviceSearch(state, request, self.preference).choose()
+
+    def grant(self, node: NodeInfo, request: DeviceRequest | None) -> Grant | None:
+        """The best devices on the node. The caller has checked everything but the devices."""
+        if isinstance(self.filter(state := node.room.devices, request), Cause):
+            return None
+        if not state or not request:
+            return Grant(node.name)
+        choice = self.choose(state, request)
+        return None if isinstance(choice, Cause) else make_grant(node, choice)
+
+    def cause_on(self, state: DeviceState | None, request: DeviceRequest | None, believe_label: bool) -> Cause | None:
+        """Why these devices cannot serve the request, or None if they can."""
+        verdict: object = self.filter(state, request)
+        if not (believe_label or isinstance(verdict, Cause)) and state and request and is_trusted(state, request):
+            verdict = self.choose(state, request)
+        return verdict if isinstance(verdict, Cause) else None
+
+    def _filter(self, state: DeviceState | None, request: DeviceRequest | None) -> Alignment | Cause:
+        """The best alignment that these devices can give, or why they cannot serve the request."""
+        if not request:
+            return Alignment.PCIE
+        if not state:
+            if request.needs_device_object:
+                return NO_DEVICE_OBJECT
+            return Alignment.UNKNOWN if request.gpu and request.has_secondary else Alignment.PCIE
+        self.counters.device_states_checked += 1
+        search = DeviceSearch(state, request)
+        if request.gpu and (cause := search.check_gpus()):
+            return cause
+        if not request.has_secondary:
+            return Alignment.PCIE
+        if is_trusted(state, request):
+            self.counters.secondary_checks_skipped += 1
+            return Alignment.PCIE
+        self.counters.secondary_checks_run += 1
+        return search.best_alignment()
+
+
+def make_grant(node: NodeInfo, choice: DeviceChoice) -> Grant:
+    """A choice holds for every node whose devices are in the same state. This adds one node's device IDs and VFs."""
+    device = node.row.device
+    assert device is not None, "devices are chosen only on a node that has a Device"
+    taken_vfs = node.taken_vfs() if any(ask.vf_selector is not None for ask, _ in choice.picks) else ()
+    devices: Json = {}
+    for ask, picked in sorted(choice.picks, key=lambda pick: pick[0].type):
+        for chosen in sorted(picked, key=lambda each: each.minor):
+            info, identity, vf = device.infos[chosen.position], device.identities[chosen.position], None
+            if ask.vf_selector is not None:
+                groups = zip(info.vf_groups, identity.vf_groups, strict=True)
+                matching = (vfs for labels, vfs in groups if selects(ask.vf_selector, dict(labels)))
+                vf = min(each for vfs in matching for each in vfs if each.bus_id not in taken_vfs)
+            devices.setdefault(ask.type, []).append(annotation_entry(ask, info.minor, chosen.charge, identity.id, vf))
+    return Grant(node.name, devices, alignment_name(choice.alignment, devices))

@@ -1,0 +1,58 @@
+"""Why a node rejects a pod, and which events could change that."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from streams.allocation.cache.arrays import Mask
+
+
+class Hint(Enum):
+    """An event that could end a rejection, like a queueing hint in kube-scheduler."""
+
+    NODE_CHANGE = auto()  # a Node or Device is added or changed, or room on the node is freed
+    POD_EDIT = auto()  # the rejected pod itself is changed
+    POD_LEAVES = auto()  # another pod leaves, possibly from another node; so preemption may help
+    POD_ARRIVES = auto()  # another pod is placed
+    OBJECT_CHANGE = auto()  # a volume, a gang, the network topology or the like changes
+
+
+_DECLARED_HINTS: dict[str, tuple[Hint, ...]] = {}  # by summary
+
+
+class Cause(str):
+    """A cause is equal to its text, which is what users see as a key of `rejections`. Code reads its attributes."""
+
+    summary: str  # the text without its detail
+    hints: tuple[Hint, ...]
+    needs_more_than_room: bool  # a node with enough room may have this cause
+
+    def __new__(cls, summary: str, *hints: Hint, detail: str = "") -> "Cause":
+        cause = super().__new__(cls, f"{summary}: {detail}" if detail else summary)
+        if hints:
+            _DECLARED_HINTS[summary] = hints
+        cause.summary, cause.hints = summary, _DECLARED_HINTS.get(summary, (Hint.NODE_CHANGE,))
+        cause.needs_more_than_room = not {*cause.hints} <= {Hint.NODE_CHANGE, Hint.POD_EDIT}
+        return cause
+
+    @staticmethod
+    def load(stored: str) -> "Cause":
+        """The cause that a saved row holds, with the hints that its rule declares."""
+        summary, _, detail = stored.partition(": ")
+        return Cause(summary, detail=detail)
+
+
+def any_hint(causes: Iterable[Cause], hint: Hint) -> bool:
+    return any(hint in cause.hints for cause in causes)
+
+
+class Unresolvable(NamedTuple):
+    """Why no node can take a pod or gang, however much room is freed. It is the result of a failed prefilter."""
+
+    cause: Cause
+    message: str
+    advice: str  # what `explain` tells the user to do
+
+
+# A cause, and the nodes that it holds for.
+Rejection = tuple[Cause, Mask]

@@ -1,0 +1,73 @@
+"""Every rule, in the order in which it runs. A node is reported under the first cause that rejects it.
+
+The order is: prefilters, node filters, room filters, the device filter in devices/allocator.py, and pod plugins.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Mask
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.cache.room import Room
+from streams.allocation.filters import (
+    fences,
+    gpu_isolation,
+    node_affinity,
+    node_ports,
+    node_resources,
+    pod_spec,
+    pool,
+    taint_toleration,
+    unreadable_node,
+    volume_binding,
+)
+from streams.allocation.filters.cause import Cause
+from streams.allocation.filters.gang_topology import GangTopology
+from streams.allocation.filters.inter_pod_affinity import InterPodAffinity
+from streams.allocation.filters.plugin import NodeFilter, NodeMatch, NodeScore, PodPlugin, PreFilter
+from streams.allocation.filters.room_check import RoomCheck, RoomFilter
+from streams.allocation.filters.topology_spread import TopologySpread
+from streams.model.node_rules import NodeRules
+from streams.model.pod import Demand
+
+PREFILTERS: tuple[PreFilter, ...] = pod_spec.prefilter, volume_binding.prefilter
+NODE_FILTERS: tuple[NodeFilter, ...] = (
+    unreadable_node.filter_nodes,
+    node_affinity.filter_nodes,
+    pool.filter_nodes,
+    gpu_isolation.filter_nodes,
+    taint_toleration.filter_nodes,
+)
+NODE_SCORES: tuple[NodeScore, ...] = node_affinity.score_nodes, taint_toleration.score_nodes
+ROOM_FILTERS: tuple[RoomFilter, ...] = fences.checks, node_resources.checks, node_ports.checks
+POD_PLUGINS: tuple[type[PodPlugin], ...] = volume_binding.VolumeBinding, GangTopology, TopologySpread, InterPodAffinity
+
+
+def match_nodes(rules: NodeRules, table: NodeTable) -> NodeMatch:
+    """Runs the node filters and the node scores."""
+    matching, rejected, passed = table.mask(table.slots.values()), dict[Cause, Mask](), {}
+    for node_filter in NODE_FILTERS:
+        passed[node_filter] = table.everywhere()
+        for cause, nodes in node_filter(rules, table):
+            passed[node_filter][nodes] = False
+            if (newly := matching & nodes).any():
+                rejected[cause] = rejected[cause] | newly if cause in rejected else newly
+                matching[newly] = False
+    slots = table.by_name[matching[table.by_name]]
+    scores = np.add.reduce([score(rules, table)[slots] for score in NODE_SCORES])
+    return NodeMatch(matching, slots, scores if (scores != scores[:1]).any() else None, rejected, passed)
+
+
+@lru_cache(maxsize=4096)
+def room_checks(demand: Demand, any_fenced: bool) -> list[RoomCheck]:
+    """Most clusters have no fence at all, and then the checks for fences are left out."""
+    return [check for each in ROOM_FILTERS if any_fenced or each is not fences.checks for check in each(demand)]
+
+
+def check_room(room: Room, demand: Demand) -> Cause | None:
+    """Runs the room filters on one node, and returns the cause of the first check that fails."""
+    for cause, measure, subject, least in room_checks(demand, bool(room.fences)):
+        if measure(room, subject) < least:
+            return cause
+    return None

@@ -1,0 +1,118 @@
+"""Builds the messages that tell a user why a gang cannot start."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.cache.state import State
+from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.diagnosis import Diagnosis
+from streams.allocation.cycle.unit import PendingGang
+from streams.allocation.filters.cause import Cause, Rejection, Unresolvable
+from streams.allocation.gangs.causes import (
+    GANG_INCOMPLETE,
+    GANG_MULTIPLE,
+    GANG_OVERDUE,
+    GANG_ROOM,
+    incomplete,
+    invalid_gang,
+    not_gathered,
+)
+from streams.allocation.gangs.gang_placer import GangPlacer, most_in_one_domain
+from streams.allocation.gangs.in_order import largest_first, place_in_order
+from streams.allocation.gangs.membership import Gang, workers_of
+from streams.model.gang import ONLY_WAITING
+from streams.model.instants import format_time
+from streams.model.pod import Pod
+from streams.model.wording import lowered, some_of
+
+_MORE_MEMBERS = "Create or release the missing members, or lower the gang's minimum."
+
+
+def prefilter_gang(gang: PendingGang, gangs: GangPlacer) -> Unresolvable | None:
+    """Why the gang could not start even if the cluster were empty."""
+    state, pods = gangs.pods.state, gangs.pods
+    for name, need in gang.needs.items():
+        subject = f"The gang {name}" + ("" if name == gang.name else f", which starts with {gang.name},")
+        if found := _check_members(state.gangs[name], need, subject, has_pools=bool(pods.table.pool_label)):
+            return found
+    if gang.rules and (why := pods.networks.missing_layer(gang.rules)):
+        return invalid_gang(gang.title, why)
+    if pods.table.pool_label and len(pools := sorted(set(map(state.pool_of, gang.pods)))) > 1:
+        return invalid_gang(gang.title, f"it is in several pools: {some_of(pools)}")
+    if any(gangs.member_sets(gang, None)):
+        return None
+    for pod in gang.pods:
+        if found := pods.prefilter(pod):
+            return found._replace(
+                message=f"{gang.title} waits for its member {pod.full_name}: {lowered(found.message)}"
+            )
+    # It has enough members and each could start, so only their number can be wrong.
+    step, workers = pods.networks.constraint(gang.rules or ()).step, len(workers_of(gang.pods))
+    why = f"podCountMultiple needs a multiple of {step} members, and its {workers} cannot make one"
+    advice = "Change the number of its members, or podCountMultiple."
+    return Unresolvable(GANG_MULTIPLE, f"{gang.title} cannot start, since {why}.", advice)
+
+
+def _check_members(gang: Gang, need: int, subject: str, has_pools: bool) -> Unresolvable | None:
+    note = " All members must name the same pool." if has_pools else ""
+    if not gang.members:
+        return Unresolvable(GANG_INCOMPLETE, f"{subject} has no members yet.{note}", _MORE_MEMBERS)
+    if gang.settings.error:
+        return invalid_gang(subject, gang.settings.error)
+    if (waiting := sum(len(uids) for mode, uids in gang.waiting.items() if mode.together)) >= need:
+        return None
+    counted = 0 if gang.settings.match_policy == ONLY_WAITING else len(gang.placed)
+    has, needs = counted + waiting, counted + need
+    absent = len(gang.members) - len(gang.placed) - gang.count_waiting()
+    aside = f" ({absent} more are gated, ending, backing off or for another scheduler)" if absent else ""
+    message = f"{subject} has {has} of {needs} members{aside}, and waits for the rest.{note}"
+    return Unresolvable(incomplete(has, needs), message, _MORE_MEMBERS)
+
+
+def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
+    """For a gang that has passed its prefilter, and for which the gang placer has just found no room."""
+    pods, constraint, members = gangs.pods, gangs.constraint(gang), next(gangs.member_sets(gang, None))
+    order, counts = largest_first(members), Counter(pod.shape for pod in members)
+    in_multiples = (
+        f" in multiples (podCountMultiple) of {constraint.step}" if constraint and constraint.step > 1 else ""
+    )
+
+    def diagnosis(lack: str, pod: Pod, cause: Cause, rejected: Sequence[Rejection] = ()) -> Diagnosis:
+        """The nodes that would take `pod` by itself are counted under `cause`."""
+        of_pod = pods.diagnose(pod, [*rejected, (cause, pods.table.everywhere())])
+        return of_pod._replace(message=f"{gang.title} {lack}; {lowered(of_pod.message)}")
+
+    for shape, pod in {pod.shape: pod for pod in reversed(order)}.items():
+        if (most := most_in_one_domain(None, gangs.copies.at_most, shape)) < counts[shape]:
+            lack = f"needs room for {counts[shape]} like {pod.full_name} at once, and there is room for at most {most}"
+            return diagnosis(lack, pod, GANG_ROOM)
+    main, cause, region, where = order[0], GANG_ROOM, None, ""
+    if constraint:
+        level = constraint.ceiling
+        layer, domains = constraint.network.layers[level], constraint.levels[level]
+        capacity, cause = constraint.capacity(gangs.copies.at_most(main.shape))[level], not_gathered(layer)
+        roomiest = domains.names[capacity.argmax()][-1] if level and capacity.any() else ""
+        if capacity.max() < counts[main.shape]:
+            lack = f"needs room for {counts[main.shape]}{in_multiples}" + (f" in one {layer}" if level else "")
+            lack += f", and the roomiest, {roomiest}, takes at most {capacity.max()}" if roomiest else ""
+            return diagnosis(lack, main, cause)
+        if roomiest and not gang.joins:
+            region, where = domains.of_slot == capacity.argmax(), f" in the {layer} {roomiest}"
+    with Trial(pods.state.ledger) as trial:
+        if (placed := len(place_in_order(order, pods.place, trial, region))) < len(order):
+            result = pods.filter(stuck := order[placed])
+            lack = f"has room{where} for {placed} of the {len(order)} that it needs, but then not for {stuck.full_name}"
+            return diagnosis(lack, stuck, cause, result.rejected if result else ())
+    return diagnosis(f"has room for its {len(order)} members, but found no way to seat them{in_multiples}", main, cause)
+
+
+def diagnose_overdue(name: str, why: str, state: State, table: NodeTable) -> Diagnosis | None:
+    """None unless the gang has been half bound for longer than its waiting time."""
+    progress, gang = state.gangs.progress_of(name), state.gangs[name]
+    if not progress.overdue or progress.half_bound_since is None or not (gang.placed or progress.started):
+        return None
+    bound = sorted(gang.members[uid].full_name for uid in gang.placed - gang.failing)
+    has = f"{len(bound)} of {gang.settings.minimum} members" + (f" ({some_of(bound)})" if bound else "")
+    message = f"The gang {name} has had only {has} since {format_time(progress.half_bound_since)}"
+    return Diagnosis(f"{message}, which is past its waiting time: {lowered(why)}", {GANG_OVERDUE: table.count()})

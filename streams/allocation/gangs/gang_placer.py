@@ -1,0 +1,188 @@
+"""Finds nodes for all the members of a gang in one step. It changes no state."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Integers, Mask, both
+from streams.allocation.cache.domains import Domains
+from streams.allocation.cache.free_resources import GPU_FREE
+from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.cycle.unit import PendingGang
+from streams.allocation.filters.cause import Hint
+from streams.allocation.gangs.copies import Copies
+from streams.allocation.gangs.in_order import Multiples, largest_first, place_in_order
+from streams.allocation.gangs.member_sets import member_sets
+from streams.allocation.gangs.membership import placed_members, workers_of
+from streams.allocation.gangs.network import NetworkConstraint
+from streams.model.grant import Assignment
+from streams.model.pod import Pod, Shape
+
+# Counting rules out nearly every domain that would fail, so these limits matter only with affinity or mixed shapes.
+_MOST_DOMAINS = 32  # at each level
+_MOST_ORDERS = 4
+
+CopiesOf = Callable[[Shape], Integers]
+
+
+class GangPlacer:
+    def __init__(self, pods: PodPlacer) -> None:
+        self.pods, self._state, self._table = pods, pods.state, pods.table
+        self.copies = Copies(pods.shapes)
+
+    def constraint(self, gang: PendingGang) -> NetworkConstraint | None:
+        return None if gang.rules is None else self.pods.networks.constraint(gang.rules)
+
+    def place(self, gang: PendingGang) -> list[Assignment] | None:
+        """The gang must have passed its prefilter."""
+        constraint = self.constraint(gang)
+        for members in self.member_sets(gang, self.copies.at_most, largest_too=constraint is not None):
+            is_gathered_here = constraint and not gang.joins
+            if found := self._gathered(gang, members) if is_gathered_here else self._anywhere(gang, members):
+                return found
+        return None
+
+    def member_sets(self, gang: PendingGang, copies: CopiesOf | None, largest_too: bool = False) -> Iterator[list[Pod]]:
+        """The sets of members that could start, as far as counting tells. Without `copies`, room is unlimited."""
+        able, constraint = [pod for pod in gang.pods if not self.pods.prefilter(pod)], self.constraint(gang)
+        most = partial(most_in_one_domain, constraint, copies) if copies else lambda _: len(able)
+        return member_sets(gang, able, most, constraint.step if constraint else 1, largest_too)
+
+    def is_short_by_count(self, gang: PendingGang) -> bool:
+        return not any(self.member_sets(gang, self.copies.at_most))
+
+    def allows(self, gang: PendingGang, assignments: Sequence[Assignment]) -> bool:
+        """Whether assignments that were chosen earlier still make up the gang's minimum, within one domain."""
+        counts, constraint = Counter(pod.gang.name for pod, _ in assignments if pod.gang), self.constraint(gang)
+        if any(counts[name] < need for name, need in gang.needs.items()):
+            return False
+        nodes = self._table.named(grant.node for _, grant in assignments)
+        return not constraint or int(np.count_nonzero(constraint.levels[constraint.ceiling].totals(nodes))) <= 1
+
+    def divisions(self, members: Sequence[Pod], constraint: NetworkConstraint | None) -> list[Domains | None]:
+        """The divisions of the cluster to try, from the finest, with all members in one domain. None is no division."""
+        if constraint:
+            return list(reversed(constraint.levels[constraint.ceiling :]))
+        # Members with an affinity for each other must all follow the first, so its domain must fit them all.
+        pod = workers_of(members)[0]
+        terms = pod.relations.affinity if pod.relations else ()
+        mutual = (term.key for term in terms if self.pods.counts.is_in(term.pods, pod))
+        return [*map(self._table.domains, islice(mutual, 1)), None]
+
+    def multiples(
+        self, gang: PendingGang, members: Sequence[Pod], copies: Integers, region: Mask | None
+    ) -> Multiples | None:
+        if not (constraint := self.constraint(gang)) or constraint.step == 1:
+            return None
+        workers = workers_of([*placed_members(gang.joins), *members])
+        return Multiples(constraint, workers, copies.copy() if region is None else copies * region, self._table)
+
+    def _anywhere(self, gang: PendingGang, members: list[Pod]) -> list[Assignment] | None:
+        """If the gang has members that are placed, filters/gang_topology.py keeps the new ones near them."""
+        for domains in self.divisions(members, None):
+            regions = (domains.of_slot == each for each in self._promising(domains, members)) if domains else [None]
+            for region in regions:
+                if found := self._one_by_one(gang, members, region):
+                    return found
+        return None
+
+    def _gathered(self, gang: PendingGang, members: list[Pod]) -> list[Assignment] | None:
+        """Tries the domains of each level, from single nodes up to the level that the gang must stay within."""
+        constraint, peers = self.pods.networks.constraint(gang.rules or ()), self._peers(gang)
+        for level in reversed(range(constraint.ceiling, len(constraint.levels))):
+            for domain in self._promising(constraint.levels[level], members, peers):
+                region = constraint.levels[level].of_slot == domain
+                found = self._by_rank(members, constraint, level, domain, region)
+                if found := found or self._one_by_one(gang, members, region):
+                    return found
+        return None
+
+    def _promising(self, domains: Domains, members: list[Pod], peers: Integers | None = None) -> list[int]:
+        """The domains that counting does not rule out: those with the most peers first, then those with least room."""
+        main, fits = largest_first(workers_of(members))[0], np.ones(len(domains.names), np.bool_)
+        by_shape = {pod.shape: pod for pod in members}
+        for shape, count in Counter(pod.shape for pod in members).items():
+            fits &= domains.totals(self._copies_of(by_shape[shape], members)) >= count
+        if len(by_shape) > 1:  # They compete for the same GPUs, which counting each shape alone does not show.
+            asked = sum(pod.shape.demand.gpu_percent for pod in members)
+            fits &= domains.totals(self._table.free.field(GPU_FREE)) >= asked
+        (found,) = fits.nonzero()
+        room = domains.totals(self.copies.at_most(main.shape))[found]
+        keys = (room,) if peers is None else (room, -domains.totals(peers)[found])
+        ordered: list[int] = found[np.lexsort(keys)][:_MOST_DOMAINS].tolist()
+        return ordered
+
+    def _copies_of(self, pod: Pod, members: list[Pod]) -> Integers:
+        """How many members of this pod's shape each node could take. Plugins count only if they treat all alike."""
+        copies, alike = self.copies.at_most(pod.shape), [each for each in members if each.shape == pod.shape]
+        if not all(_are_alike(each, pod) for each in alike) or not (result := self.pods.filter(pod)):
+            return copies
+        for term in pod.relations.anti_affinity if pod.relations else ():
+            if all(self.pods.counts.is_in(term.pods, each) for each in alike):
+                copies = np.where(self._table.domains(term.key).covered, copies.clip(max=1), copies)
+        allowed = result.allowed(but_for=Hint.POD_ARRIVES)  # since the other members are about to arrive
+        return copies if allowed is None else copies * allowed
+
+    def _peers(self, gang: PendingGang) -> Integers | None:
+        """How many pods each node has of the gangs that this one would rather be near."""
+        if not gang.peers:
+            return None
+        others = (each for each in self._state.gangs.by_name.values() if each.placed)
+        return self._table.count_by_node(placed_members(each for each in others if each.settings.peers == gang.peers))
+
+    def _by_rank(
+        self, members: list[Pod], constraint: NetworkConstraint, level: int, domain: int, region: Mask
+    ) -> list[Assignment] | None:
+        """Fills the domain's subdomains with consecutive ranks. Every worker is counted as the largest of them."""
+        pods, workers = self.pods, workers_of(members)
+        main = largest_first(workers)[0]
+        copies = self.copies.exactly(main, self._copies_of(main, members) * region)
+        capacity = constraint.capacity(copies)
+        if capacity[level][domain] < len(workers):
+            return None
+        ranks = np.zeros(len(capacity[-1]), np.int64)
+        ranks[constraint.levels[-1].of_slot] = pods.shapes.ranks(main.shape, copies > 0)
+        chosen = constraint.fill(level, domain, len(workers), capacity, ranks)
+        nodes = dict(zip((pod.uid for pod in workers), chosen, strict=True))
+        others = largest_first(pod for pod in members if pod.uid not in nodes)
+        with Trial(self._state.ledger) as trial:
+            found = place_in_order(workers, lambda pod, _: pods.place_on(pod, nodes[pod.uid]), trial)
+            found += place_in_order(others, pods.place, trial, region)
+        return found if len(found) == len(members) else None
+
+    def _one_by_one(self, gang: PendingGang, members: list[Pod], region: Mask | None) -> list[Assignment] | None:
+        """Places the largest members first. If one gets stuck, it tries again with that member's kind first.
+
+        A stuck member that has a pod affinity goes last instead, since it may need the others to be there.
+        """
+        order = largest_first(members)
+        for _ in range(_MOST_ORDERS):
+            multiples = self.multiples(gang, members, self.copies.at_most(order[0].shape), region)
+            with Trial(self._state.ledger) as trial:
+                found = place_in_order(order, self.pods.place, trial, region, multiples)
+            if len(found) == len(members):
+                return found if not multiples or multiples.are_whole() else None
+            stuck = order[len(found)]
+            goes_last = bool(stuck.relations and stuck.relations.affinity)
+            changed = sorted(order, key=lambda pod: _are_alike(pod, stuck) == goes_last)
+            if changed == order:
+                if not (found and stuck.mounts):
+                    break
+                # The first member may have tied a shared claim to a node that is too small for the rest.
+                region = both(region, ~self._table.named([found[0].grant.node]))
+            order = changed
+        return None
+
+
+def most_in_one_domain(constraint: NetworkConstraint | None, copies: CopiesOf, shape: Shape) -> int:
+    """How many pods of this shape fit in the largest domain that the gang must stay within."""
+    by_slot = copies(shape)
+    return int(constraint.levels[constraint.ceiling].totals(by_slot).max() if constraint else by_slot.sum())
+
+
+def _are_alike(pod: Pod, other: Pod) -> bool:
+    return (pod.shape, pod.relations, pod.mounts) == (other.shape, other.relations, other.mounts)

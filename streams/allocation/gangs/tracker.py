@@ -1,0 +1,150 @@
+"""Follows each gang as its members come and go. It sets how the waiting members start, and holds room for repairs.
+
+Events only record what happened. `review` draws the conclusions at the next tick, so the order of the events within an
+instant does not matter.
+"""
+
+from functools import partial
+
+import orjson
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import MemberMode, PodInfo
+from streams.allocation.cache.resident import resident_of
+from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
+from streams.allocation.gangs.membership import Gang, GangProgress, placed_members, workers_of
+from streams.allocation.gangs.network import step_of
+from streams.allocation.holds.hold import Hold, Purpose
+from streams.model.fields import dig
+from streams.model.gang import ONCE_SATISFIED, ONLY_WAITING
+from streams.model.grant import Assignment, Grant
+from streams.model.instants import SECOND
+from streams.model.koordinator import names
+from streams.model.pod import Pod
+
+REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
+
+
+class GangTracker:
+    def __init__(self, state: MutableState) -> None:
+        self._state = state
+
+    def member_ended(self, info: PodInfo, succeeded: bool) -> None:
+        """Unless the member succeeded or was evicted by us, its room is held for its replacement."""
+        state, pod, grant = self._state, info.pod, info.grant
+        assert pod.gang
+        if succeeded:
+            known = state.gangs.progress_of(pod.gang.name)
+            job = max(known.job, pod.lifecycle.controller_uid)
+            state.set_progress(pod.gang.name, known._replace(succeeded=True, job=job))
+            return
+        if pod.node and (grant or state.is_ours(pod)) and not pod.error:
+            annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
+            grant = Grant(pod.node, orjson.loads(annotation) if pod.allocations else None)
+        if grant and pod.uid not in state.victims:
+            state.set_hold(Hold(pod, grant, Purpose.REPAIR))
+
+    def members_reserved(self, unit: SchedulingUnit, assignments: list[Assignment]) -> None:
+        """Each new member uses up the repair hold that it resembles most."""
+        state = self._state
+        for pod, grant in assignments:
+            if pod.gang and (repairs := state.holds.repairs_of({pod.gang.name})):
+                hold = max(repairs, key=partial(_resemblance, pod, grant))
+                if any(_resemblance(pod, grant, hold)[:2]):
+                    state.release_hold(hold)
+        for hold in unit.holds(state):
+            if not hold.belongs_to_gang:
+                state.release_hold(hold)
+        for gang in map(state.gangs.__getitem__, unit.needs) if isinstance(unit, PendingGang) else ():
+            if gang.settings.match_policy == ONLY_WAITING:  # The rest of this batch may now follow one by one.
+                self._set_mode(gang.waiting[MemberMode.TOGETHER], MemberMode.ALONE)
+
+    def review(self, name: str, now: int) -> None:
+        state, gang, before = self._state, self._state.gangs[name], self._state.gangs.progress_of(name)
+        if (progress := self._progress(gang, before, now)) != before:
+            state.set_progress(name, progress)
+            state.gangs.changed.update(before.partners)
+            state.queue.note_object_change()
+        self._review_repairs(gang, progress, now)
+        mode = _mode_for(gang, progress)
+        for present in [each for each in gang.waiting if each is not mode]:
+            uids = gang.waiting[present]
+            # Under `only-waiting`, newcomers wait until they make up a batch of their own.
+            if present is MemberMode.TOGETHER and gang.settings.match_policy == ONLY_WAITING:
+                uids = uids & gang.failing
+            self._set_mode(uids, mode)
+
+    def _set_mode(self, uids: set[str], mode: MemberMode) -> None:
+        for info in [self._state.pods[uid] for uid in uids]:
+            self._state.set_pod(info._replace(mode=mode, tried=False))
+
+    def _progress(self, gang: Gang, known: GangProgress, now: int) -> GangProgress:
+        settings = gang.settings
+        runs = bool(gang.placed) or any(self._state.gangs[each].placed for each in known.partners)
+        if not gang.members and (known.succeeded or not runs):
+            # A Job with more completions than members may be between two of them, so it is remembered for a while.
+            is_timed = known.half_bound_since is None
+            due = known.review_at if is_timed and known.review_at is not None else now + REPLACEMENT_TIME
+            remembered = GangProgress(known.started, True, review_at=due, job=known.job)
+            return remembered if known.job and due > now else GangProgress()
+        if not gang.placed and not (_is_same_job(gang, known) if known.succeeded else runs):
+            known, runs = GangProgress(half_bound_since=known.half_bound_since), False
+        started = known.started or len(gang.placed) >= settings.minimum
+        partners = tuple(sorted(set(settings.groups) - {gang.name})) if started and gang.members else known.partners
+        progress = GangProgress(started, known.succeeded, job=known.job, partners=partners)
+        is_whole = len(gang.placed) - len(gang.placed & gang.failing) >= settings.minimum
+        if is_whole or known.succeeded or (gang.members and settings.error) or not (runs or gang.failing):
+            return progress
+        since = now if known.half_bound_since is None else known.half_bound_since
+        due = since + settings.waiting_time
+        return progress._replace(half_bound_since=since, overdue=due <= now, review_at=due if due > now else None)
+
+    def _review_repairs(self, gang: Gang, progress: GangProgress, now: int) -> None:
+        """After a failed bind the room is held for the gang's waiting time. A lost member's is held only briefly."""
+        state = self._state
+        holds = sorted(state.holds.repairs_of({gang.name}), key=lambda h: (h.pod.uid not in gang.members, h.pod.uid))
+        missing = gang.settings.minimum - len(gang.placed) if gang.members else len(holds)
+        needs_repair = progress.half_bound_since is not None and not progress.overdue
+        for index, hold in enumerate(holds):
+            is_lost = hold.pod.uid not in gang.members
+            is_useful = needs_repair and (not is_lost or gang.placed or progress.started)
+            if index >= missing or not is_useful or hold.pod.uid in gang.placed:
+                state.release_hold(hold)
+            elif is_lost and hold.until is None:
+                state.set_hold(hold._replace(until=now + REPLACEMENT_TIME))
+
+
+def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:
+    """How the gang's waiting members are to start. docs/gangs.md gives the same rules by match policy."""
+    settings, policy = gang.settings, gang.settings.match_policy
+    step = step_of(settings.gather_rules) if gang.count_waiting() else 1
+    begins_a_multiple = step > 1 and not len(workers_of(placed_members([gang]))) % step
+    if len(gang.placed) >= settings.minimum and not settings.error:
+        return MemberMode.TOGETHER if begins_a_multiple else MemberMode.ALONE
+    if progress.started and progress.succeeded and policy == ONCE_SATISFIED:
+        return MemberMode.ALONE
+    if settings.error or not (gang.placed or progress.started):
+        return MemberMode.TOGETHER
+    if not gang.placed:  # The other gangs of its group are running.
+        return MemberMode.TOGETHER if progress.succeeded else MemberMode.REPAIR_TOGETHER
+    goes_alone = policy == ONLY_WAITING or (progress.started and policy == ONCE_SATISFIED and not begins_a_multiple)
+    return MemberMode.REPAIR_ALONE if goes_alone else MemberMode.REPAIR_TOGETHER
+
+
+def _is_same_job(gang: Gang, known: GangProgress) -> bool:
+    """Whether the members are the last completions of the Job that ran, and not a new run under the same name."""
+    controllers = {pod.lifecycle.controller_uid for pod in gang.members.values()}
+    return bool(known.job) and known.job in controllers and gang.count_waiting() < gang.settings.minimum
+
+
+def _resemblance(pod: Pod, grant: Grant, hold: Hold) -> tuple[bool, bool, bool, bool, str]:
+    """Whether the new member is on the hold's devices, has its shape, is on its node, and is its very pod."""
+    same_node = hold.grant.node == grant.node
+    held, taken = ({each[:2] for each in resident_of(pod, one).allocations} for one in (hold.grant, grant))
+    return (
+        same_node and bool(held & taken),
+        hold.pod.shape == pod.shape,
+        same_node,
+        hold.pod.uid == pod.uid,
+        hold.pod.uid,
+    )

@@ -1,0 +1,112 @@
+"""A hold: a node and devices that are kept for one pod.
+
+It counts in the ledger on top of the pods that are still there, so every filter respects it, and the room that those
+pods leave stays free.
+
+| Purpose         | Held for                         | Made in            | Lasts until                              |
+|-----------------|----------------------------------|--------------------|------------------------------------------|
+| PREEMPTION      | a preemptor (its nomination)     | preemption/        | it starts, or a victim stays too long    |
+| STARVATION      | the pod or gang that waits longest | starvation.py    | it starts, or the room is of no more use |
+| REPAIR          | a gang's lost or unbound member  | gangs/tracker.py   | a member uses it, or the gang gives up   |
+| REPLACEMENT     | the successor of a moved pod     | moves.py           | the successor starts, or `moveTimeout`   |
+| DEFRAGMENTATION | the pod that a move makes room for | moves.py         | it starts, or `moveTimeout`              |
+
+With the first three, the pod stays in the queue. The last two are planned holds, which come from the descheduler's
+plans. The pod that is to get one is its recipient. It leaves the queue, and is served before the pods that are in it.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from enum import Enum
+from itertools import chain
+from typing import NamedTuple
+
+from streams.allocation.cache.resident import Resident, resident_of
+from streams.allocation.filters.cause import Cause, Hint
+from streams.model.grant import Grant
+from streams.model.pod import Pod
+
+HELD_ROOM = Cause("held room not yet free", Hint.NODE_CHANGE)
+
+
+class Purpose(Enum):
+    """The first three values are stored in the state's rows."""
+
+    PREEMPTION = "preempt"
+    STARVATION = "starving"
+    REPAIR = "repair"
+    REPLACEMENT = "replacement"
+    DEFRAGMENTATION = "defragmentation"
+
+    @property
+    def is_planned(self) -> bool:
+        return self is Purpose.REPLACEMENT or self is Purpose.DEFRAGMENTATION
+
+
+class Hold(NamedTuple):
+    pod: Pod  # for a repair or a replacement, this may be the pod that has ended
+    grant: Grant
+    purpose: Purpose
+    until: int | None = None
+    blockers: tuple[str, ...] = ()  # the UIDs of the pods that must end before the room is free
+    order: int = 0  # a gang's members must be placed again in this order
+    since: int = 0
+    plan: str = ""  # the id of the descheduler's plan
+    recipient: str = ""  # a UID, for a planned hold; empty until the pod is known
+
+    @property
+    def key(self) -> str:
+        """The key of its row, which is also the UID under which the room counts in the ledger."""
+        return f"hold/{self.pod.uid}" if self.purpose.is_planned else f"earmark/{self.pod.uid}"
+
+    @property
+    def belongs_to_gang(self) -> bool:
+        """Any member may use a repair's room, so it outlives its pod. Other holds are for their pod alone."""
+        return self.purpose is Purpose.REPAIR
+
+    def resident(self) -> Resident:
+        return resident_of(replace(self.pod, uid=self.key, terminating=False), self.grant, held=True)
+
+
+class Holds:
+    """All holds, by the UID of their pod. A pod may have one in each table."""
+
+    def __init__(self) -> None:
+        self.queued: dict[str, Hold] = {}
+        self.planned: dict[str, Hold] = {}
+
+    def __len__(self) -> int:
+        return len(self.queued) + len(self.planned)
+
+    def __iter__(self) -> Iterator[Hold]:
+        return chain(self.planned.values(), self.queued.values())
+
+    def table_of(self, purpose: Purpose) -> dict[str, Hold]:
+        return self.planned if purpose.is_planned else self.queued
+
+    def find(self, uid: str, purpose: Purpose) -> Hold | None:
+        hold = self.table_of(purpose).get(uid)
+        return hold if hold and hold.purpose is purpose else None
+
+    def own(self, uid: str) -> Hold | None:
+        """The room that is held for this very pod while it is in the queue."""
+        hold = self.queued.get(uid)
+        return hold if hold and not hold.belongs_to_gang else None
+
+    def with_purpose(self, purpose: Purpose) -> list[Hold]:
+        return [hold for hold in self.table_of(purpose).values() if hold.purpose is purpose]
+
+    def repairs_of(self, gangs: Collection[str]) -> list[Hold]:
+        return [hold for hold in self.with_purpose(Purpose.REPAIR) if hold.pod.gang and hold.pod.gang.name in gangs]
+
+    def received_by(self, uid: str) -> Hold | None:
+        return next((hold for hold in self.planned.values() if hold.recipient == uid), None)
+
+
+class StarvationScan(NamedTuple):
+    """How far the search for a starving pod has got. starvation.py uses it."""
+
+    checked_up_to: int | None = None  # no room can be cleared for a pod that has waited since this time or longer
+    reviewed_at: int | None = None  # when those pods, and the room that is held, were last looked at again
+    nodes_changed: bool = False  # since that review
+    cluster_changed: bool = False  # since that review; if not, the next one can be skipped

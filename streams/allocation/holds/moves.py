@@ -1,0 +1,155 @@
+"""Carries out the descheduler's plans: holds their room, finds each hold's recipient, and hands the room over."""
+
+from collections.abc import Iterator, Sequence
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import PodInfo
+from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.diagnosis import Diagnosis, everywhere, waits_for_held_room
+from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.holds.hold import Hold, Purpose
+from streams.allocation.holds.plan import Plan, Victim
+from streams.allocation.queue.order import queue_order
+from streams.model.decision import Decision
+from streams.model.events import EvictFailed
+from streams.model.grant import Grant
+from streams.model.instants import SECOND, microseconds
+from streams.model.pod import Pod
+from streams.model.policy import DeschedulerPolicy
+
+
+class Moves:
+    def __init__(self, state: MutableState, pods: PodPlacer) -> None:
+        self._state, self._pods = state, pods
+        self._checked: set[str] = set()  # a cache of the holds that need no attention until something changes
+
+    def carry_out(self, plans: Sequence[Plan], policy: DeschedulerPolicy, now: int) -> list[Decision]:
+        """Returns the `evict` decisions. A dry run holds no room, and starts no cooldown."""
+        state, decisions = self._state, []
+        timeout, cooldown = microseconds(policy.move_timeout), microseconds(policy.cooldown)
+        cooled = [name for name, time in state.last_evictions.items() if time + cooldown <= now]
+        for workload in () if policy.dry_run else cooled:
+            state.set_last_eviction(workload, None)
+        for plan in plans:
+            if not policy.dry_run:
+                self._hold_room(plan, now, timeout)
+            victims = [
+                (move.pod, {"node": move.source, "to": move.grant.node, "for_pod": (plan.start or move).pod.full_name})
+                for move in plan.moves
+            ]
+            decisions += evict(state, victims, plan.reason, now, timeout, policy.dry_run)
+        return decisions
+
+    def _hold_room(self, plan: Plan, now: int, timeout: int) -> None:
+        state, plan_id = self._state, next_id(self._state, plan.moves[0].pod)
+        until = now + max(move.pod.lifecycle.grace_seconds for move in plan.moves) * SECOND + timeout
+        for pod, source, grant in plan.moves:
+            waiting = sorted(uid for uid in state.pods_of(pod.workload) if uid not in state.ledger.residents)
+            state.set_victim(Victim(pod, source, plan_id, until, waiting_siblings=tuple(waiting)))
+            state.set_hold(Hold(pod, grant, Purpose.REPLACEMENT, until, plan=plan_id))
+            state.set_last_eviction(pod.workload, now)
+        if plan.start:
+            if earlier := state.holds.queued.get(plan.start.pod.uid):
+                state.release_hold(earlier)
+            self.hold_for(plan.start.pod, plan.start.grant, until, plan_id)
+        self.note_change()
+
+    def hold_for(self, pod: Pod, grant: Grant, until: int, plan_id: str = "") -> None:
+        self._state.drop_from_plan(pod.uid)
+        self._state.set_hold(Hold(pod, grant, Purpose.DEFRAGMENTATION, until, plan=plan_id, recipient=pod.uid))
+
+    def note_change(self) -> None:
+        """Any change in the cluster may bring a recipient, or free its room."""
+        self._state.plans_changed = bool(self._state.victims or self._state.holds.planned)
+        self._checked.clear()
+
+    def eviction_failed(self, event: EvictFailed) -> None:
+        """The victim stays, so the waiting pod gains nothing. Victims that are already leaving keep their new room."""
+        state = self._state
+        if (victim := state.victims.get(event.uid)) and victim.plan == event.plan:
+            gainers = [hold for hold in state.holds.with_purpose(Purpose.DEFRAGMENTATION) if hold.plan == event.plan]
+            for hold in filter(None, (state.holds.planned.get(event.uid), *gainers)):
+                state.release_hold(hold)
+            state.drop_from_plan(event.uid)
+
+    def serve_recipients(self) -> Iterator[tuple[PodInfo, Grant | Diagnosis]]:
+        """Yields the result for each recipient. The caller must record one before it asks for the next."""
+        state, holds = self._state, self._state.holds.planned
+        while state.plans_changed:
+            for uid in [uid for uid in state.victims if uid not in holds and uid not in state.pods]:
+                state.drop_from_plan(uid)
+            if (first := min(holds.keys() - self._checked, default=None)) is None:
+                state.plans_changed = False
+                return
+            self._checked.add(first)
+            if result := self._serve(holds[first]):
+                yield result
+
+    def try_pod(self, pod: Pod) -> Grant | Diagnosis | None:
+        """The result for a recipient, or None for any other pod. It changes nothing."""
+        hold = self._state.holds.received_by(pod.uid)
+        return hold and self._place(pod, hold)
+
+    def _serve(self, hold: Hold) -> tuple[PodInfo, Grant | Diagnosis] | None:
+        state, recipient = self._state, self._find_recipient(hold)
+        if recipient is None and hold.purpose is Purpose.DEFRAGMENTATION:
+            if hold.recipient not in state.backing_off:
+                self._release(hold)
+            return None
+        if hold.recipient != (uid := recipient.uid if recipient else ""):
+            state.set_hold(hold := hold._replace(recipient=uid))
+        if recipient is None:
+            return None
+        if isinstance(result := self._place(recipient, hold), Diagnosis):
+            return state.pods[uid], result
+        self._release(hold)
+        return result and (state.pods[uid]._replace(held_until=hold.until or 0), result)
+
+    def _find_recipient(self, hold: Hold) -> Pod | None:
+        state = self._state
+
+        def could_use_it(uid: str) -> bool:
+            info = state.pods.get(uid)
+            return bool(info and state.is_pending(info) and info.pod.shape == hold.pod.shape and not info.pod.gang)
+
+        if could_use_it(hold.recipient):
+            return state.pods[hold.recipient].pod
+        # A controller replaces a pod only after its deletion has begun, and one watch shows us both in that order.
+        victim, current = state.victims.get(hold.pod.uid), state.pods.get(hold.pod.uid)
+        if not victim or (current and not current.pod.terminating):
+            return None
+        siblings = set(state.pods_of(hold.pod.workload)).difference(victim.waiting_siblings)
+        free = [state.pods[uid].pod for uid in siblings if uid in state.queue and could_use_it(uid)]
+        namesakes = [pod for pod in free if pod.name == hold.pod.name]
+        keeps_its_name = hold.pod.lifecycle.controller_kind == "StatefulSet"
+        return min(namesakes if namesakes or keeps_its_name else free, key=queue_order, default=None)
+
+    def _place(self, pod: Pod, hold: Hold) -> Grant | Diagnosis | None:
+        """None if the held room is lost, as when its node has gone. The pod then goes back to the queue."""
+        state, pods, node = self._state, self._pods, hold.grant.node
+
+        def as_aligned(grant: Grant | None) -> Grant | None:
+            return grant if grant and grant.level <= hold.grant.level else None
+
+        if unresolvable := pods.prefilter(pod):  # such as a volume claim that has yet to be made
+            return everywhere(unresolvable, pods.table)
+        leaving = state.leaving(node)
+        # The victim itself may keep its successor out, from another node, by anti-affinity or by a claim.
+        victim = state.ledger.residents.get(hold.pod.uid) if pod.relations or pod.mounts else None
+        leaving += [victim.pod] if victim and victim.node != node else []
+        with Trial(state.ledger, without=[hold.key]) as trial:
+            # After a failed bind, another node that is as good is the safer choice.
+            grant = as_aligned(pods.place(pod)) if state.pods[pod.uid].failures.nodes else None
+            if grant := grant or as_aligned(pods.place_on(pod, node)) or as_aligned(pods.place(pod)):
+                return grant
+            trial.remove(each.uid for each in leaving)
+            if not as_aligned(pods.place_on(pod, node)):
+                return None
+        return waits_for_held_room([each.full_name for each in leaving], node, pods.table)
+
+    def _release(self, hold: Hold) -> None:
+        self._state.release_hold(hold)
+        if hold.pod.uid not in self._state.pods:
+            self._state.drop_from_plan(hold.pod.uid)
+        self.note_change()

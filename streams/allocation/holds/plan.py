@@ -1,0 +1,38 @@
+"""Evictions that belong together, and what the engine remembers while they are under way."""
+
+from typing import NamedTuple
+
+from streams.model.grant import Grant
+from streams.model.pod import Pod
+
+
+class Move(NamedTuple):
+    pod: Pod
+    source: str  # the node that it leaves; "" for a pod that is waiting
+    grant: Grant
+
+
+class Plan(NamedTuple):
+    """The descheduler's moves off one node."""
+
+    reason: str
+    moves: tuple[Move, ...]
+    start: Move | None = None  # the waiting pod that the moves make room for
+
+
+class Victim(NamedTuple):
+    """A pod that we have decided to evict. It is remembered until it has ended and no room is held in its name."""
+
+    pod: Pod
+    node: str
+    plan: str  # the id of the plan's first `evict` decision
+    until: int
+    preempted: bool = False  # or else it is being moved
+    waiting_siblings: tuple[str, ...] = ()  # pods of its workload that were already waiting, so are not its successor
+
+
+class Rounds(NamedTuple):
+    """What the engine remembers of the descheduler's rounds."""
+
+    latest: int | None = None  # the time of the last round that led to evictions
+    dry_plans: tuple[str, ...] = ()  # the plans of the latest dry run, so that they are not reported again

@@ -1,0 +1,89 @@
+"""For every node, a lower bound on what it would cost to clear room for a pod. It only counts, so it is quick."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Integers, slots_in
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.room import Room
+from streams.allocation.gangs.copies import MOST_COPIES
+from streams.allocation.preemption.victim_policies import NO_PRIORITY, VictimPolicy
+from streams.model.pod import Demand
+from streams.model.quantity import LARGEST
+
+# The columns of a bound. The first three are as in `Cost`. COPIES is how many such pods would fit if all victims went.
+PRIORITY, GPU_PERCENT, POD_COUNT, COPIES = range(4)
+_MOST_TABLES = 64
+_GPUS = ""  # stands for the percentage of GPUs, among the names of resources
+
+
+class _CachedBounds:
+    def __init__(self, size: int, *_: Hashable) -> None:
+        self.rows: Integers = np.zeros((size, COPIES + 1), np.int64)
+        self.version = 0
+        self.free: dict[str, frozenset[str]] = {}
+
+
+class CostBounds:
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self._cached = lru_cache(maxsize=_MOST_TABLES)(_CachedBounds)
+
+    def of(self, demand: Demand, policy: VictimPolicy) -> Integers:
+        """Indexed by slot and then by column. Only the nodes that changed are worked out again."""
+        table = self._table
+        table.refresh()
+        cached = self._cached(table.size, demand, policy.key)
+        others_are_free = table.named(name for name, _ in cached.free.items() ^ policy.free.items())
+        for slot in slots_in(table.changed_since(cached.version) | others_are_free):
+            node = table.nodes[slot]
+            free = policy.free.get(node.name)
+            cached.rows[slot] = _bound(node.without(free) if free else node, demand, policy)
+        cached.version, cached.free = table.version, policy.free
+        return cached.rows
+
+
+def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, int, int, int]:
+    room = node.room
+    victims = [(policy.price(each), _freed_by(each)) for each in node.residents.values() if policy.could_go(each)]
+    victims.sort(key=lambda pair: pair[0].priority)
+    asked = {name: amount for name, amount in demand.totals if room.free(name) < LARGEST}
+    free = {name: room.allocatable.get(name, 0) - room.used.get(name, 0) for name in asked}
+    lacks = room.shortages(demand.totals)
+    if room.devices and (gpus := demand.gpu_percent):
+        # `gpu_percent_free` stops at 0, so it is too high where room is held. That is allowed in a lower bound.
+        asked[_GPUS], free[_GPUS] = gpus, room.gpu_percent_free
+        lacks |= {_GPUS: missing} if (missing := _gpu_percent_in_the_way(room, demand)) > 0 else {}
+    copies = min((free[name] + sum(freed.get(name, 0) for _, freed in victims)) // asked[name] for name in asked)
+
+    # The highest priority that must go, if the lowest go first; and then the fewest pods up to that priority.
+    priority, pods = NO_PRIORITY, 0
+    for name, amount in lacks.items():
+        for price, freed in victims:
+            if (amount := amount - freed.get(name, 0)) <= 0:
+                priority = max(priority, price.priority)
+                break
+        else:
+            return NO_PRIORITY, 0, 0, 0
+    for name, amount in lacks.items():
+        most_by_one = max(freed.get(name, 0) for price, freed in victims if price.priority <= priority)
+        pods = max(pods, -(-amount // most_by_one))
+    weighs_gpus = any(price.gpu_percent for price, _ in victims)
+    return priority, lacks.get(_GPUS, 0) if weighs_gpus else 0, pods, max(0, min(MOST_COPIES, copies))
+
+
+def _freed_by(resident: Resident) -> dict[str, int]:
+    return dict(resident.pod.shape.demand.totals) | {_GPUS: resident.gpu_percent()}
+
+
+def _gpu_percent_in_the_way(room: Room, demand: Demand) -> int:
+    """The pod would take the emptiest GPUs, so what is free on the others does not help it."""
+    assert room.devices
+    assert demand.devices
+    ask, state = demand.devices.asks[0], room.devices
+    lacks = sorted(max(0, ask.share - state.free[position].share) for position in state.layout.healthy_gpus)
+    return max(demand.gpu_percent - room.gpu_percent_free, sum(lacks[: ask.number or 1]))

@@ -1,0 +1,138 @@
+"""Makes room for a pod or gang by evicting pods of a lower priority. It is kube-scheduler's PostFilter.
+
+The room is held for the preemptor until its victims have gone. kube-scheduler calls that a nomination.
+"""
+
+from collections.abc import Callable, Iterable
+
+from streams.allocation.cache.arrays import Mask
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.room import Room
+from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.unit import SchedulingUnit
+from streams.allocation.holds.expiry import give_up
+from streams.allocation.holds.hold import Hold, Purpose
+from streams.allocation.holds.plan import Victim
+from streams.allocation.preemption.victim_policies import EvictLowerPriority
+from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
+from streams.model.decision import Decision
+from streams.model.events import EvictFailed
+from streams.model.instants import SECOND, microseconds
+from streams.model.pod import Pod
+from streams.model.policy import Policy
+
+PROTECTION_TIME = 30 * SECOND  # how long a pod is not chosen again after the API server refused to evict it
+
+
+class Preemption:
+    def __init__(self, state: MutableState, search: VictimSearch, policy: Policy) -> None:
+        self._state, self._search, self._enabled = state, search, policy.preemption
+        self._timeout = microseconds(policy.descheduler.move_timeout)
+
+    def outranks_any(self, unit: SchedulingUnit) -> bool:
+        """A cheap test of whether there is any pod or hold that the unit could displace."""
+        if unit.repairs and self._state.holds.with_purpose(Purpose.STARVATION):
+            return True
+        return self._has_any_below(unit.priority)
+
+    def nodes_with_lower(self, names: Iterable[str], priority: int) -> list[str]:
+        nodes = self._state.ledger.nodes
+        if not self._has_any_below(priority):
+            return []
+        return [name for name in names if name in nodes and self._below(nodes[name], priority)]
+
+    def room_if_cleared(self, node: NodeInfo, priority: int) -> tuple[Room, int] | None:
+        """The most room that a pod of this priority could make on the node, and the lowest priority that would go."""
+        if not self._has_any_below(priority) or not (lower := self._below(node, priority)):
+            return None
+        gone = {pod.uid for pod in (*lower, *self._state.leaving(node.name))}
+        return node.without(gone).room, min(pod.priority for pod in lower)
+
+    def find(
+        self, unit: SchedulingUnit, now: int, within: Mask | None = None, force: bool = False
+    ) -> tuple[VictimSet | None, bool]:
+        """Chooses victims, and changes nothing. With `force` it does so even if the policy turns preemption off.
+
+        The second result is True if there are none, but would be if a pod plugin did not reject some node.
+        """
+        state, own = self._state, {hold.key for hold in unit.holds(self._state)}
+        evicts = (self._enabled or force) and all(pod.shape.preempts for pod in unit.pods)
+        free = [hold.resident() for hold in state.holds if hold.key not in own and _gives_way(hold, unit, evicts)]
+        with unit.without_its_holds(state):
+            if evicts:
+                free += (state.ledger.residents[uid] for uid in state.ending_soon(now, self._timeout, unit.priority))
+            found = self._search.run(unit, EvictLowerPriority(state, unit, free, evicts, now), within)
+        return found, not found and self._search.blocked_by_plugin
+
+    def carry_out(self, unit: SchedulingUnit, found: VictimSet, now: int) -> list[Decision]:
+        """Nominates the unit to the room that was found, and returns an `evict` decision for each victim."""
+        state, displaced = self._state, {each.pod.uid for each in found.leaving}
+        gainers = {grant.node: pod for pod, grant in reversed(found.assignments)}
+        evictions = [
+            (each.pod, {"node": each.node, "for_pod": gainers.get(each.node, found.assignments[0].pod).full_name})
+            for each in sorted(found.victims, key=lambda each: (each.pod.full_name, each.pod.uid))
+        ]
+        for hold in [hold for hold in state.holds if hold.key in displaced]:
+            give_up(state, hold)
+        for hold in unit.holds(state):
+            # A gang's repairs on other nodes keep their room.
+            if not hold.belongs_to_gang or hold.grant.node in gainers:
+                state.release_hold(hold)
+        pods = [each.pod for each in (*found.victims, *found.leaving) if not each.held]
+        ends = (
+            pod.lifecycle.ends_at if pod.terminating else now + pod.lifecycle.grace_seconds * SECOND for pod in pods
+        )
+        until = max([now, *ends]) + self._timeout
+        for victim in found.victims:
+            state.set_victim(Victim(victim.pod, victim.node, next_id(state, evictions[0][0]), until, preempted=True))
+        for hold in found.holds(Purpose.PREEMPTION, now, until):
+            state.set_hold(hold)
+        state.queue.note_object_change()
+        return evict(state, evictions, "preempt", now, self._timeout)
+
+    def eviction_failed(self, event: EvictFailed) -> None:
+        """The victim stays, so its preemptor must look again."""
+        state, uid = self._state, event.uid
+        if (victim := state.victims.get(uid)) and victim.preempted and victim.plan == event.plan:
+            state.drop_from_plan(uid)
+            if event.refused:
+                state.set_protected_until(uid, event.time + PROTECTION_TIME)
+            for hold in [hold for hold in state.holds if uid in hold.blockers]:
+                give_up(state, hold)
+
+    def may_preempt(self, unit: SchedulingUnit, prefilter: Callable[[SchedulingUnit], object], now: int) -> bool:
+        """For a unit that fits nowhere, not even in its held room. It gives up holds that are of no more use."""
+        holds = [hold for hold in unit.holds(self._state) if not hold.belongs_to_gang]
+        if not holds and not self.outranks_any(unit):
+            return False
+        unresolvable = prefilter(unit)
+        for hold in holds:
+            is_nomination = hold.purpose is Purpose.PREEMPTION
+            if unresolvable or (is_nomination and hold.since != now):
+                give_up(self._state, hold)
+            elif is_nomination:
+                return False  # A unit preempts at most once in a tick, so that the tick comes to an end.
+        return not unresolvable and self.outranks_any(unit)
+
+    def _has_any_below(self, priority: int) -> bool:
+        state = self._state
+        if self._enabled and min(state.ledger.priorities, default=priority) < priority:
+            return True
+        return any(hold.pod.priority < priority for hold in state.holds if _can_be_taken(hold, self._enabled))
+
+    def _below(self, node: NodeInfo, priority: int) -> list[Pod]:
+        residents = node.residents.values()
+        return [each.pod for each in residents if each.pod.priority < priority and (self._enabled or each.held)]
+
+
+def _can_be_taken(hold: Hold, evicts: bool) -> bool:
+    """A moved pod always keeps its new room. A pod that the descheduler made room for would only be preempted next."""
+    return not hold.purpose.is_planned or (evicts and hold.purpose is Purpose.DEFRAGMENTATION)
+
+
+def _gives_way(hold: Hold, unit: SchedulingUnit, evicts: bool) -> bool:
+    """Whether the unit may take the room that is held for another pod."""
+    if unit.repairs and hold.purpose is Purpose.STARVATION:
+        return True  # The starving pod may be waiting for the very gang that needs repair to finish.
+    return hold.pod.priority < unit.priority and _can_be_taken(hold, evicts) and (evicts or not hold.belongs_to_gang)

@@ -1,0 +1,149 @@
+"""Which pods may make way for a pod or gang, and what that costs."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from streams.allocation.cache.pod_info import PodInfo
+from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.state import State
+from streams.allocation.cycle.unit import SchedulingUnit
+from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
+from streams.model.koordinator import names
+from streams.model.pod import Pod
+
+NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
+
+# How many victims each disruption budget covers. A budget is given by its UID and the evictions that it allows.
+BudgetUse = Counter[tuple[str, int]]
+
+
+class Price(NamedTuple):
+    """What one victim costs."""
+
+    priority: int = 0
+    gpu_percent: int = 0
+    age: int = 0
+
+
+class Cost(NamedTuple):
+    """What a set of victims costs, with the most important field first. Adding a victim never makes it smaller."""
+
+    violations: int  # of disruption budgets
+    priority: int  # the highest
+    gpu_percent: int
+    pods: int
+    priorities: int  # their sum
+    alignment: int  # of the pod that gets the room
+    age: int  # so that the least work is lost
+
+
+class VictimPolicy(ABC):
+    most_ties, most_nodes = 1, 8  # how many equal nodes, and how many in all, are searched once one has been found
+
+    def __init__(self, state: State, unit: SchedulingUnit, free: Iterable[Resident] = ()) -> None:
+        """The residents in `free` cost nothing to clear away, such as pods that are leaving anyway."""
+        by_node = defaultdict(set)
+        for resident in free:
+            by_node[resident.node].add(resident.pod.uid)
+        self.state, self.free = state, {node: frozenset(uids) for node, uids in by_node.items()}
+        gangs = {pod.gang.name for pod in unit.pods if pod.gang}
+        self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
+        self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `price`
+
+    @abstractmethod
+    def price(self, resident: Resident) -> Price: ...
+
+    @abstractmethod
+    def exempts(self, pod: Pod) -> bool: ...
+
+    def could_go(self, resident: Resident) -> bool:
+        """Depends only on the resident itself, so the result may be cached for as long as its node is unchanged."""
+        pod = resident.pod
+        # A resident that is still in the queue is a member of the unit, placed in a trial.
+        is_own = pod.gang is not None and (pod.gang.name in self._own_gangs or pod.uid in self.state.queue)
+        return not (resident.held or is_own or pod.lifecycle.static or pod.reservation or self.exempts(pod))
+
+    def may_go(self, resident: Resident) -> bool:
+        """Like `could_go`, but it also takes account of passing conditions."""
+        return self.could_go(resident)
+
+    def in_groups(self, chosen: Sequence[Resident]) -> list[list[Resident]] | None:
+        """All pods that go if these do, in groups that go or stay together. None if they cannot all go."""
+        return [[each] for each in chosen]
+
+    def cost(self, residents: Iterable[Resident], alignment: int = 0, violations: int = 0) -> Cost:
+        prices = [self.price(each) for each in residents]
+        priorities, gpus, ages = zip(*prices, strict=True) if prices else ((), (), ())
+        highest = max(priorities, default=NO_PRIORITY)
+        return Cost(violations, highest, sum(gpus), len(prices), sum(priorities), alignment, sum(ages))
+
+    def budgets_used(self, residents: Iterable[Resident]) -> BudgetUse:
+        return Counter()
+
+    def violations(self, residents: Iterable[Resident], earlier: BudgetUse | None = None) -> int:
+        """By how many evictions these would exceed their disruption budgets, after the `earlier` victims."""
+        used = self.budgets_used(residents).items()
+        return sum(max(0, count - max(0, budget[1] - (earlier[budget] if earlier else 0))) for budget, count in used)
+
+
+class WaitForPods(VictimPolicy):
+    """Nothing is evicted: the pods leave when they are done. The room with the fewest GPUs in its way is cheapest."""
+
+    def price(self, resident: Resident) -> Price:
+        return Price(gpu_percent=resident.gpu_percent())
+
+    def exempts(self, pod: Pod) -> bool:
+        return pod.lifecycle.controller_kind == "DaemonSet"
+
+
+class EvictLowerPriority(VictimPolicy):
+    """Pods of a lower priority are evicted. If `evicts` is False, only what is in `free` can be cleared away."""
+
+    most_ties, most_nodes = 16, 100
+
+    def __init__(self, state: State, unit: SchedulingUnit, free: Iterable[Resident], evicts: bool, now: int) -> None:
+        super().__init__(state, unit, free)
+        self._below, self._now = unit.priority if evicts else NO_PRIORITY, now
+        self.key = self.key, self._below
+        self._budgets = DisruptionBudgets(state)
+        self._budgets_of: dict[str, list[tuple[str, int]]] = {}  # by the pod's UID
+
+    def price(self, resident: Resident) -> Price:
+        info = self.state.pods.get(resident.pod.uid) or PodInfo(resident.pod)
+        return Price(resident.pod.priority, age=max(0, self._now - info.started_at))
+
+    def exempts(self, pod: Pod) -> bool:
+        if pod.priority >= self._below or pod.terminating or pod.error or pod.lifecycle.error:
+            return True
+        return any(pod.labels.get(key) == value for key, value in names.NOT_PREEMPTIBLE)
+
+    def may_go(self, resident: Resident) -> bool:
+        uid = resident.pod.uid
+        return self.could_go(resident) and uid not in self.state.protected_until and uid not in self.state.victims
+
+    def in_groups(self, chosen: Sequence[Resident]) -> list[list[Resident]] | None:
+        """A gang that would fall below its minimum goes whole."""
+        residents, found = self.state.ledger.residents, [[each] for each in chosen if not each.pod.gang]
+        for name in dict.fromkeys(each.pod.gang.name for each in chosen if each.pod.gang):
+            gang = self.state.gangs[name]
+            members = {each.pod.uid: each for each in chosen if each.pod.uid in gang.members}
+            # Members that were chosen as victims for an earlier pod of the unit are already out of the ledger.
+            others = [residents[uid] for uid in sorted(gang.placed - members.keys()) if uid in residents]
+            if len(others) >= gang.settings.minimum:
+                found += ([each] for each in members.values())
+            elif all(map(self.may_go, others)):
+                found.append([*members.values(), *others])
+            else:
+                return None
+        return found
+
+    def budgets_used(self, residents: Iterable[Resident]) -> BudgetUse:
+        return Counter(budget for each in residents for budget in self._budgets_over(each.pod))
+
+    def _budgets_over(self, pod: Pod) -> list[tuple[str, int]]:
+        if pod.uid not in self._budgets_of:
+            allowances = ((each.uid, self._budgets.allowance(each, pod)) for each in self._budgets.over(pod))
+            self._budgets_of[pod.uid] = [(uid, allowed) for uid, allowed in allowances if allowed is not None]
+        return self._budgets_of[pod.uid]

@@ -1,1 +1,0 @@
-"""What rules out a node that has room: other pods, and volumes."""

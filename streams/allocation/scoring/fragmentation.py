@@ -1,0 +1,100 @@
+"""Places a pod where it costs the pods to come the least GPU capacity. docs/packing.md explains the terms."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streams.allocation.cache import free_resources as fields
+from streams.allocation.cache.arrays import Integers, Mask
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.devices.candidates import DevicePreference
+from streams.allocation.scoring.mix import ANY_NODE, SAMPLES, Mix, PodProfile
+from streams.allocation.scoring.packing import Scorer, host_left
+from streams.allocation.scoring.remnants import PERCENT, remnant_waste
+from streams.allocation.scoring.size import Size
+from streams.model.device import MAX_DEVICES
+
+# Always among the samples, so that GPUs beside free NICs are spared before any pod has asked for one.
+_GPU_WITH_NIC = PodProfile(Size(1, 100, 0, 0, 0, 100), ANY_NODE)
+
+_FILLED_FIELDS = fields.MEMORY_FREE + 1  # the resources that a sample can run out of
+_IDLE_BONUS = 3  # per cent of a GPU: an idle one can also take a whole pod
+_TRUSTED_SCALE = 16  # with few pods or GPUs, a better match may never come, so the bonus is up to 100 more
+_BLOCK_PERCENT = 10  # what an idle GPU on an empty node adds to its own worth, if all demand is for several GPUs
+_LEAST_MULTI_GPU_PERMILLE = 60  # keeps nodes whole for a job that has not been seen yet
+_ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # for each GPU of a multi-GPU sample that the idle GPUs would hold
+_TIE = PERCENT // 10_000  # for each per cent that is free; among equals the fullest node is taken
+_NEXT_TO_NOTHING = np.float32(2**-20)  # nothing, times an unlimited yield, would have no value
+
+Floats = NDArray[np.float32]
+
+
+class Fragmentation:
+    def __init__(self, mix: Mix, table: NodeTable) -> None:
+        self._mix, self._table = mix, table
+        bonus = _IDLE_BONUS * PERCENT + 100 * PERCENT * _TRUSTED_SCALE // (_TRUSTED_SCALE + mix.scale)
+        self.preference = DevicePreference(waste=(*remnant_waste(mix.shares), -bonus))
+        multi_gpu = max(mix.multi_gpu_permille, _LEAST_MULTI_GPU_PERMILLE)
+        self._block = PERCENT * _BLOCK_PERCENT * multi_gpu // (1000 * fields.WHOLENESS_SCALE)
+        self._room_for_samples: Integers = np.zeros(MAX_DEVICES + 1, np.int64)  # by the number of idle GPUs
+        for gpus in (profile.size.whole_gpus for profile in mix.samples if profile.size.whole_gpus > 1):
+            self._room_for_samples[gpus:] += gpus * _ROOM_FOR_A_SAMPLE // SAMPLES
+        self._samples = Counter((*mix.samples, _GPU_WITH_NIC))
+        parts = np.array([count * PERCENT // self._samples.total() for count in self._samples.values()], np.float32)
+        needs = np.array([self._need(profile.size) for profile in self._samples], np.float32).T
+        # The GPU capacity that one unit of each resource lets a sample fill; by resource, then sample.
+        unlimited = np.full_like(needs, np.inf)
+        filled = needs[fields.GPU_FREE] * parts
+        self._yields: Floats = np.divide(filled, needs, out=unlimited, where=needs > 0)[:, :, None, None]
+        self._has_selectors = any(profile.terms != ANY_NODE for profile in self._samples)
+        self._allowed: Mask = np.zeros((0, 0), np.bool_)  # by sample, then slot
+        self._generation = -1
+
+    def scorer(self, size: Size) -> Scorer:
+        before_and_after = np.array([(0, amount) for amount in self._need(size)], np.float32)[:, None, :, None]
+        share = size.share_of(self._mix.gpu_memory)
+        waste = np.array(self.preference.waste, np.int64)
+        gains = size.gpus * (waste.take(np.arange(101) - share, mode="clip") - waste + _TIE * np.arange(101))
+        worst_gain = gains.max()
+        weights = np.zeros(fields.FIELDS, np.int64)
+        weights[fields.GPU_FREE] = _TIE
+        if size.gpus:
+            weights[[fields.WHOLENESS_PER_POD, fields.WHOLENESS_PER_GPU]] = self._block, self._block * size.whole_gpus
+        else:
+            weights[fields.GPU_TOTAL] = 3  # Among equals it keeps off the nodes with GPUs, whose pods will end.
+        room = self._room_for_samples
+        room_lost = room - room.take(np.arange(len(room)) - size.whole_gpus, mode="clip")
+
+        def score(slots: Integers, nodes: Integers, fitting: Mask | None) -> Integers:
+            fillable = self._fillable(slots, nodes, before_and_after)
+            change: Integers = fillable[1] - fillable[0] - weights.dot(nodes[: fields.FIELDS])
+            if fitting is None:
+                change -= host_left(nodes, size) >> 4  # Too little to count, except among equals.
+            elif size.whole_gpus:
+                change -= room_lost.take(nodes[fields.IDLE_GPUS], mode="clip")
+            else:
+                change -= np.minimum.reduce(np.where(fitting, gains.take(nodes[fields.SHARES]), worst_gain))
+            return change
+
+        return score
+
+    def _need(self, size: Size) -> tuple[int, ...]:
+        """In the order of a node's fields."""
+        percent = size.gpus * size.share_of(self._mix.gpu_memory)
+        return percent, percent if size.nic_percent else 0, size.nic_percent, size.cpu, size.memory
+
+    def _fillable(self, slots: Integers, nodes: Integers, before_and_after: Floats) -> Integers:
+        """The mean over the samples of the GPU capacity that each could fill. Only whole numbers are summed."""
+        left = np.maximum(nodes[:_FILLED_FIELDS, None, None].astype(np.float32) - before_and_after, _NEXT_TO_NOTHING)
+        fillable = np.minimum.reduce(left * self._yields)
+        if self._has_selectors:
+            fillable *= self._allowed_nodes().take(slots, axis=1)[:, None]
+        summed: Integers = np.add.reduce(fillable.astype(np.int64))
+        return summed
+
+    def _allowed_nodes(self) -> Mask:
+        if self._generation != self._table.generation:
+            self._generation = self._table.generation
+            self._allowed = np.array([self._table.matching_any(profile.terms) for profile in self._samples])
+        return self._allowed

@@ -1,0 +1,36 @@
+"""What a packing policy is. It scores many nodes at once, in integers so that all machines agree. Higher is better."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Integers, Mask
+from streams.allocation.cache.free_resources import CPU_FREE, CPU_TOTAL, MEMORY_FREE, MEMORY_TOTAL
+from streams.allocation.devices.candidates import DevicePreference
+from streams.allocation.scoring.size import Size
+
+# A node's rank is one integer. From its top bits down, it holds the alignment, the node scores and the packing score.
+PREFERENCE_BITS = 24
+PACKING_BITS = 36  # including the sign
+# A packing score may combine several criteria, each in a part of this many bits.
+PART_BITS = 12
+PART_TOP = (1 << PART_BITS) - 1
+
+# The arguments are the slots to score, their fields from `FreeResources.of`, and which of their GPUs the pod fits on.
+# The last is None for a pod without GPUs.
+Scorer = Callable[[Integers, Integers, Mask | None], Integers]
+
+
+class PackingPolicy(Protocol):
+    preference: DevicePreference  # which devices to take, once the node is chosen
+
+    def scorer(self, size: Size) -> Scorer: ...
+
+
+def host_left(nodes: Integers, size: Size) -> Integers:
+    """The fractions of CPU and of memory that the pod would leave, added up to at most PART_TOP."""
+    left = np.maximum(0, nodes[[CPU_FREE, MEMORY_FREE]] - [[size.cpu], [size.memory]])
+    fractions = PART_TOP // 2 * left // np.maximum(1, nodes[[CPU_TOTAL, MEMORY_TOTAL]])
+    summed: Integers = fractions[0] + fractions[1]
+    return summed

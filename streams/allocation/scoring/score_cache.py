@@ -1,0 +1,115 @@
+"""The scores of all nodes for one size of pod. Only the nodes that have changed are scored again."""
+
+import numpy as np
+
+from streams.allocation.cache import free_resources as fields
+from streams.allocation.cache.arrays import Integers, Mask
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.devices.allocator import DeviceAllocator
+from streams.allocation.devices.causes import too_few
+from streams.allocation.filters.cause import Cause, Rejection
+from streams.allocation.scoring.packing import PACKING_BITS, PREFERENCE_BITS, PackingPolicy
+from streams.allocation.scoring.size import Size
+from streams.model.alignment import Alignment
+from streams.model.device import GPU
+from streams.model.device_request import DeviceRequest
+from streams.model.quantity import LARGEST
+
+_ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS
+_PACKING_ZERO = 2 ** (PACKING_BITS - 1)
+_BEST_ALIGNED = np.int64(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO)
+_SLOTS_AT_ONCE = 512  # so that the intermediate arrays stay in the processor's cache
+_TOO_LITTLE = np.int64(~0)  # CPU, memory or GPUs are short; on a node that passes the room filters, it must be GPUs
+
+
+class ScoreCache:
+    """Pods with the same device request and rounded size share one. It runs the device filter too.
+
+    A negative score means that the devices reject the pod, and `~score` is the index of the cause. A node with any
+    other score has yet to pass the room filters, since those need the pod's exact amounts.
+    """
+
+    def __init__(
+        self,
+        table: NodeTable,
+        packing: PackingPolicy,
+        devices: DeviceAllocator,
+        request: DeviceRequest | None,
+        size: Size,
+    ) -> None:
+        self.scores: Integers = np.zeros(table.size, np.int64)
+        self._version = 0  # of the table, when the scores were last refreshed
+        self._causes = [Cause("")]
+        self._request, self._size, self._table, self._devices = request, size, table, devices
+        self._scorer = packing.scorer(size)
+        self._gpu = gpu = request.gpu if request else None
+        # Counting the GPUs with room can reject a node if the request is countable, and accept it too if it is plain.
+        self._countable = bool(gpu and gpu.number and not gpu.selector and gpu.vf_selector is None)
+        self._plain = not request or request.is_plain
+
+    def refresh(self) -> None:
+        table = self._table
+        if self._version != table.version:
+            (stale,) = table.changed_since(self._version).nonzero()
+            self._version = table.version
+            self._devices.counters.nodes_scored += len(stale)
+            for first in range(0, len(stale), _SLOTS_AT_ONCE):
+                self._score(stale[first : first + _SLOTS_AT_ONCE])
+
+    def alignment(self, slot: int) -> int:
+        return Alignment.UNKNOWN - (int(self.scores[slot]) >> _ALIGNMENT_SHIFT)
+
+    def correct(self, slot: int, truth: Alignment | Cause) -> None:
+        """Replaces what a well-planned label promised with what the device search found."""
+        code = self._encode(truth)
+        self.scores[slot] = code if code < 0 else code | int(self.scores[slot]) % 2**PACKING_BITS
+
+    def rejections(self, among: Mask) -> list[Rejection]:
+        """The device filter's causes on these nodes, which must have passed the room filters. A mask may be empty."""
+        found = [(cause, among & (self.scores == ~code)) for code, cause in enumerate(self._causes) if code]
+        if self._gpu and self._countable:
+            (_, healthy_gpus, gpu_percent), number = self._table.free.gpu_counts(), self._gpu.number or 1
+            short = among & (self.scores == _TOO_LITTLE)
+            installed = short & (gpu_percent >= min(LARGEST, 100 * number))
+            healthy = short & (healthy_gpus >= number)
+            stages = ("installed", short ^ installed), ("healthy", installed ^ healthy), ("free", healthy)
+            found += [(too_few(GPU, stage), nodes) for stage, nodes in stages]
+        return found
+
+    def _score(self, slots: Integers) -> None:
+        free, gpu = self._table.free, self._gpu
+        nodes = free.of(slots)
+        possible = (nodes[fields.CPU_FREE] >= self._size.cpu) & (nodes[fields.MEMORY_FREE] >= self._size.memory)
+        # On some nodes counting GPUs proves nothing, so those are searched even if the count is short.
+        searched = possible & nodes[fields.NEEDS_SEARCH] if free.needing_search else None
+        fitting = None
+        if gpu:
+            fitting = nodes[fields.SHARES] >= gpu.share if gpu.share else nodes[fields.BYTES] >= gpu.memory
+            if gpu.core:
+                fitting &= nodes[fields.CORES] >= gpu.core
+            if self._countable:
+                possible &= np.logical_or.reduce(fitting) if gpu.number == 1 else np.add.reduce(fitting) >= gpu.number
+        if not self._plain:
+            searched = possible if searched is None else searched | possible
+        if searched is None and not np.count_nonzero(possible):
+            self.scores[slots] = _TOO_LITTLE
+            return
+        packing = self._scorer(slots, nodes, fitting)
+        scores = np.where(possible, packing + _BEST_ALIGNED, _TOO_LITTLE)
+        if searched is not None and len(indices := searched.nonzero()[0]):
+            scores[indices] = self._search(slots[indices], packing[indices])
+        self.scores[slots] = scores
+
+    def _search(self, slots: Integers, packing: Integers) -> Integers:
+        rooms = self._table.free.rooms
+        states = [rooms[slot].devices for slot in slots.tolist()]
+        by_state = {state: self._encode(self._devices.filter(state, self._request)) for state in dict.fromkeys(states)}
+        codes = np.array([by_state[state] for state in states], np.int64)
+        return np.where(codes < 0, codes, codes + _PACKING_ZERO + packing)
+
+    def _encode(self, verdict: Alignment | Cause) -> int:
+        if isinstance(verdict, Alignment):
+            return (Alignment.UNKNOWN - verdict) << _ALIGNMENT_SHIFT
+        if verdict not in self._causes:
+            self._causes.append(verdict)
+        return ~self._causes.index(verdict)

@@ -1,0 +1,48 @@
+"""A demand as packing sees it. Amounts are rounded down, so that near-equal pods share their scores."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from streams.allocation.cache.free_resources import MEMORY_UNIT, MOST_AMOUNT
+from streams.model.device import MAX_DEVICES, RDMA
+from streams.model.pod import Demand
+
+_SIGNIFICANT_BITS = 5
+
+
+class Size(NamedTuple):
+    gpus: int
+    share: int  # per cent of each GPU; 0 if that is asked in bytes
+    gpu_memory: int  # of each GPU, in MEMORY_UNIT
+    cpu: int
+    memory: int  # in MEMORY_UNIT
+    nic_percent: int
+
+    @property
+    def whole_gpus(self) -> int:
+        return self.gpus if self.share >= 100 else 0
+
+    def share_of(self, gpu_memory: int) -> int:
+        """Per cent of a GPU that has this much memory."""
+        return self.share or max(1, min(100, -(-100 * self.gpu_memory // max(1, gpu_memory))))
+
+
+@lru_cache(maxsize=4096)
+def size_of(demand: Demand) -> Size:
+    totals = dict(demand.totals)
+    asks = demand.devices.asks if demand.devices else ()
+    gpu = demand.gpu
+    return Size(
+        min(gpu.number or 1, MAX_DEVICES) if gpu else 0,
+        gpu.share if gpu else 0,
+        _rounded(gpu.memory // MEMORY_UNIT) if gpu else 0,
+        _rounded(totals.get("cpu", 0)),
+        _rounded(totals.get("memory", 0) // MEMORY_UNIT),
+        min(MOST_AMOUNT, sum((ask.number or 1) * ask.share for ask in asks if ask.type == RDMA)),
+    )
+
+
+def _rounded(amount: int) -> int:
+    """Down, so that pods that divide a node exactly still seem to."""
+    dropped = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
+    return min(MOST_AMOUNT, amount >> dropped << dropped)

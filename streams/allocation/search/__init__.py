@@ -1,1 +1,0 @@
-"""The exact choice of devices on one node."""

@@ -1,0 +1,22 @@
+"""What the small kinds of the `cluster` topic have in common."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterObject:
+    uid: str
+    kind: str
+    namespace: str
+    name: str
+    source: bytes = field(compare=False, repr=False)
+    error: str = ""  # why it could not be read; its own fields then have their defaults
+
+    @property
+    def key(self) -> str:
+        """What it is looked up by, within its type."""
+        return self.name
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"

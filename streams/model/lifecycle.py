@@ -1,0 +1,80 @@
+"""What bears on evicting a pod."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mappings, text
+from streams.model.instants import read_time
+from streams.model.koordinator import names
+
+NEVER_EVICT = 2**31 - 1
+
+_DEFAULT_GRACE_SECONDS = 30
+_LONGEST_GRACE_SECONDS = 365 * 86_400
+_EVICTIONS = ("PreemptionByScheduler", "EvictionByEvictionAPI")
+_NOTHING: frozenset[str] = frozenset()
+
+
+class Lifecycle(NamedTuple):
+    controller_kind: str = ""  # with its API group, unless that is one of Kubernetes' own
+    controller_name: str = ""
+    controller_uid: str = ""
+    started: int = 0
+    ready: bool = True  # until a kubelet says otherwise, since replay has none
+    grace_seconds: int = _DEFAULT_GRACE_SECONDS
+    ends_at: int = 0  # when a terminating pod is due to be gone
+    cost: int = 0
+    has_evict_annotation: bool = False  # it has the descheduler's `evict` annotation
+    static: bool = False
+    local_storage: bool = False
+    error: str = ""  # why it could not be read
+
+
+def read_lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Lifecycle:
+    """A fault here keeps the pod from being moved. It does not fence its node, since its room is known."""
+    try:
+        return _lifecycle(metadata, spec, status, annotations)
+    except Invalid as error:
+        return Lifecycle(error=str(error))
+
+
+def was_evicted(item: Json) -> bool:
+    """By a scheduler's preemption or through the Eviction API, as the API server marks it."""
+    conditions = dig(item, "status", "conditions")
+    return isinstance(conditions, list) and any(
+        dig(each, "type") == "DisruptionTarget" and dig(each, "reason") in _EVICTIONS for each in conditions
+    )
+
+
+def _lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Lifecycle:
+    started, ends_at = status.get("startTime"), metadata.get("deletionTimestamp")
+    grace = spec.get("terminationGracePeriodSeconds")
+    grace = _DEFAULT_GRACE_SECONDS if grace is None else integer(grace, "spec.terminationGracePeriodSeconds")
+    sources = _NOTHING.union(*mappings(spec.get("volumes"), "spec.volumes"))
+    conditions = mappings(status.get("conditions"), "status.conditions")
+    cost = as_integer(annotations.get(names.EVICTION_COST)) or 0
+    return Lifecycle(
+        *_controller(metadata),
+        started=read_time(started, "status.startTime") if started else 0,
+        ready=not conditions or all(map(_allows_ready, conditions)),
+        grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
+        ends_at=read_time(ends_at, "metadata.deletionTimestamp") if ends_at else 0,
+        cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
+        has_evict_annotation=names.EVICT in annotations,
+        static=names.MIRROR in annotations or annotations.get(names.CONFIG_SOURCE, "api") != "api",
+        local_storage="emptyDir" in sources or "hostPath" in sources,
+    )
+
+
+def _allows_ready(condition: Json) -> bool:
+    return condition.get("type") != "Ready" or str(condition.get("status")).lower() == "true"
+
+
+def _controller(metadata: Json) -> tuple[str, str, str]:
+    for owner in mappings(metadata.get("ownerReferences"), "metadata.ownerReferences"):
+        if flag(owner.get("controller"), "an owner's controller"):
+            kind = text(owner.get("kind"), "an owner's kind")
+            group = text(owner.get("apiVersion"), "an owner's apiVersion").rpartition("/")[0]
+            name, uid = (text(owner.get(key), f"an owner's {key}") for key in ("name", "uid"))
+            return f"{kind}.{group}" if "." in group else kind, name, uid
+    return "", "", ""
