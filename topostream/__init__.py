@@ -7,8 +7,7 @@ from connectors.logs.problems import InputError, Problem
 from streams.inspection.auditor import Finding
 from streams.inspection.explainer import NoSuchPod
 from streams.inspection.explanation import Alternative, Explanation, HeldDevice, Lack, Miss, Placement, Remedy
-from streams.model.decision import Decision
-from streams.model.policy import Policy
+from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
 from topostream.api import audit, compare, deschedule, explain, replay
 from topostream.auditing import Audit

@@ -10,8 +10,8 @@ from itertools import chain
 from connectors.logs.problems import Problem
 from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
-from streams.model.decision import Decision
-from streams.model.policy import Policy, without_moves
+from streams.model import Decision, Policy
+from streams.model.policy import without_moves
 from streams.replay.replay import Replay
 from topostream import runs
 from topostream.auditing import Audit, run_audit

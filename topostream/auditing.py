@@ -9,7 +9,7 @@ from connectors.logs.problems import Problem
 from streams.inspection.auditor import Auditor, Finding
 from streams.inspection.checks import FAULTS, KINDS, MISALIGNED
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of
-from streams.model.fields import Json
+from streams.model import Json
 from streams.model.instants import format_time
 from topostream import runs
 from topostream.inputs import Inputs

@@ -8,10 +8,9 @@ from connectors.logs.problems import Problem
 from streams.inspection.scorecard import Scorecard
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.inspection.words import counted
-from streams.model.alignment import Alignment
-from streams.model.fields import Json
+from streams.model import Alignment, Json, Policy
 from streams.model.instants import format_time
-from streams.model.policy import Policy, without_moves
+from streams.model.policy import without_moves
 from streams.replay.instant import Instant
 from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay

@@ -8,7 +8,7 @@ from connectors.kafka.messages import DECISIONS, Incoming
 from connectors.kafka.reading import open_reader, spans_of
 from connectors.kafka.topics import require_topic
 from streams.binding.orders import read_order
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.koordinator.allocation import describe_devices
 from topostream.text.terminal import printable
 

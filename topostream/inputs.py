@@ -13,7 +13,7 @@ from connectors.logs.cursor import STANDARD_INPUT, name_of
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record, Skipped
-from streams.model.policy import Policy
+from streams.model import Policy
 from topostream.policy_file import load_policy
 from topostream.tally import Tally
 

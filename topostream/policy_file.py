@@ -8,8 +8,8 @@ from pydantic_core import ErrorDetails
 
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.settings import read_settings
+from streams.model import Policy
 from streams.model.fields import shown
-from streams.model.policy import Policy
 
 _EXPECTED = {"tuple_type": "a list, such as [a, b]", "model_type": "a mapping", "dict_type": "a mapping"}
 

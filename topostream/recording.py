@@ -21,7 +21,7 @@ from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.allocation import Engine
 from streams.journal.entries import SNAPSHOT
-from streams.model.fields import Invalid, Json
+from streams.model import Invalid, Json
 from streams.model.instants import SECOND, read_time
 from streams.steps.allocator import SNAPSHOT_INTERVAL
 from streams.steps.state_mirror import StateView

@@ -8,9 +8,8 @@ from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record
 from streams.inspection.archive import Archive
 from streams.journal.event_log import as_event_log
-from streams.model.fields import Invalid
+from streams.model import Invalid, Policy
 from streams.model.instants import time_of
-from streams.model.policy import Policy
 from streams.replay.instant import Instant
 from streams.replay.journal_replay import JournalReplay
 from streams.replay.recorded import Recorded

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from connectors.logs.problems import Problem
 from streams.allocation import Diagnosis, Engine
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
-from streams.model.alignment import Alignment
+from streams.model import Alignment
 from streams.model.instants import format_time
 from streams.replay.instant import Instant, Overlap
 from streams.replay.journal_replay import JournalReplay

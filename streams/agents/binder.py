@@ -25,7 +25,7 @@ from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.pod_writer import PodWriter
 from streams.binding.orders import Order, read_order
 from streams.binding.view import View
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.instants import SECOND
 
 ROLE = "binder"

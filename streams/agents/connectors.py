@@ -15,7 +15,7 @@ from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.watching import Watcher
 from streams.agents.clock import now_text
-from streams.model.policy import Policy
+from streams.model import Policy
 from streams.steps.router import Routed, Router
 
 _SENT_AT_ONCE = 500

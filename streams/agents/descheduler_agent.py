@@ -16,9 +16,8 @@ from streams.agents.faust_table import FaustTable
 from streams.agents.metrics import ACTIVE, OFF, Metrics
 from streams.descheduler.proposal import Proposal
 from streams.descheduler.rounds import RoundCounters, run_round
-from streams.model.fields import Invalid
+from streams.model import Invalid, Policy
 from streams.model.instants import SECOND, microseconds
-from streams.model.policy import Policy
 from streams.steps.state_mirror import RawRows, StateMirror
 
 ROLE = "descheduler"

@@ -10,7 +10,7 @@ from connectors.kubernetes.lease import Lease
 from connectors.trouble import Backoff
 from streams.agents.clock import now, now_text
 from streams.binding.orders import Order
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.pod import has_finished
 
 _PREEMPTED_AT_ONCE = 32  # or the victims of a large gang would outlast the deadline

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from connectors.logs.problems import InputError
 from connectors.trouble import log
-from streams.model.policy import Policy
+from streams.model import Policy
 
 POLL_SECONDS = 1
 

@@ -14,8 +14,7 @@ from streams.agents.claim_writer import ClaimWriter
 from streams.binding.orders import Order
 from streams.binding.stamp import is_superseded, stamped
 from streams.binding.view import LAG_SECONDS, View
-from streams.model.decision import Decision
-from streams.model.fields import Json
+from streams.model import Decision, Json
 from streams.model.koordinator.allocation import describe_devices
 from streams.model.pod import bound_node, has_finished
 

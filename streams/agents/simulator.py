@@ -17,7 +17,7 @@ from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.agents.connectors import new_term
 from streams.journal.event_log import as_event_log
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.instants import SECOND
 from streams.replay.cluster import StandInCluster
 from streams.steps import checkpoint

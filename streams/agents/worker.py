@@ -23,7 +23,7 @@ from streams.agents.metrics import ACTIVE, READY, STANDBY, STARTING, Metrics
 from streams.agents.probes import serve_probes
 from streams.agents.simulator import Simulator
 from streams.agents.topology_agent import run_topology
-from streams.model.policy import Policy
+from streams.model import Policy
 
 _RESTART_PAUSE_SECONDS = 1
 _PARTITIONS_FOR_POOLS = 8

@@ -31,11 +31,7 @@ from streams.allocation.holds.starvation import Starvation
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.allocation.queue.hints import RoomHints
-from streams.model.decision import Decision
-from streams.model.fields import Json
-from streams.model.grant import Grant
-from streams.model.pod import Pod
-from streams.model.policy import Policy
+from streams.model import Decision, Grant, Json, Pod, Policy
 
 DECISIONS_PER_TICK = 500
 
@@ -67,9 +63,8 @@ class Engine:
     @property
     def busy(self) -> bool:
         state = self._state
-        return bool(
-            state.unreserves or state.gangs.changed or state.plans_changed or state.queue.busy or state.learner.due
-        )
+        has_changes = state.unreserves or state.gangs.changed or state.plans_changed
+        return bool(has_changes or state.queue.busy or state.learner.due)
 
     @property
     def next_timer(self) -> int | None:

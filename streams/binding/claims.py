@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from streams.binding.orders import Order
 from streams.binding.view import View
-from streams.model.cluster_object import ClusterObject
-from streams.model.fields import Json
+from streams.model import ClusterObject, Json
 from streams.model.volumes import Claim, Volume, with_claim, with_selected_node
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import orjson
 
-from streams.model.decision import Decision
+from streams.model import Decision, Invalid, Json
 from streams.model.device import DeviceAllocation
-from streams.model.fields import Invalid, Json, dig, mapping, text
+from streams.model.fields import dig, mapping, text
 from streams.model.instants import read_time
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import read_allocations

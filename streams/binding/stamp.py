@@ -7,8 +7,7 @@ acts on a decision that is not newer than the one it finds there.
 import re
 from typing import NamedTuple
 
-from streams.model.decision import Decision
-from streams.model.fields import Invalid
+from streams.model import Decision, Invalid
 from streams.model.instants import read_time
 
 _STAMP = re.compile(r"\(topostream decision \S+/([0-9]{1,18}) at (\S+)\)\Z")

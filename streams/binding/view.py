@@ -1,11 +1,10 @@
 """The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
 
 from streams.allocation import Ledger, Resident, Trial, check_room
+from streams.model import Json, ObjectStore
 from streams.model.device import DeviceAllocation, with_both_memory_forms
 from streams.model.events import end_of
-from streams.model.fields import Json
 from streams.model.koordinator.reservation import Reservation
-from streams.model.object_store import ObjectStore
 from streams.model.objects import OBJECT_KINDS, read_object
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.model.selectors import Selector, selects

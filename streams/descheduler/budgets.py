@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streams.allocation import DisruptionBudgets, State
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
-from streams.model.pod import Pod
+from streams.model import Pod
 from streams.model.policy import DeschedulerPolicy, EvictionGate
 from streams.model.workloads import read_portion
 

@@ -14,9 +14,7 @@ from streams.descheduler.budgets import Budgets
 from streams.descheduler.census import Census
 from streams.descheduler.evictability import Evictability
 from streams.descheduler.match import Candidate
-from streams.model.alignment import Alignment
-from streams.model.grant import Grant
-from streams.model.pod import Pod, Shape
+from streams.model import Alignment, Grant, Pod, Shape
 from streams.model.policy import StrategyName
 from streams.model.selectors import read_label_selector
 

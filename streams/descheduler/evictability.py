@@ -7,10 +7,10 @@ from streams.allocation import PodPlacer
 from streams.descheduler.budgets import workload_limit
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
+from streams.model import Pod
 from streams.model.instants import format_time, microseconds
 from streams.model.koordinator import names
 from streams.model.lifecycle import NEVER_EVICT
-from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, EvictionGate
 from streams.model.workloads import CONTROLLER_KINDS, Controller
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from streams.allocation import Resident, Room
+from streams.model import Demand
 from streams.model.device import GPU
-from streams.model.pod import Demand
 
 
 class GpuCounts:

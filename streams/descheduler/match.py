@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from streams.allocation import Resident, State
-from streams.model.alignment import Alignment, alignment_of
+from streams.model import Alignment, Pod
+from streams.model.alignment import alignment_of
 from streams.model.node import NOT_READY
-from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy, StrategyName
 from streams.model.selectors import read_label_selector, selects
 

@@ -10,8 +10,7 @@ from streams.allocation import Plan, Shortfall, best_possible_alignment
 from streams.descheduler.draft import Draft
 from streams.descheduler.gpu_counts import GpuCounts
 from streams.descheduler.match import Candidate
-from streams.model.alignment import Alignment
-from streams.model.pod import Pod
+from streams.model import Alignment, Pod
 
 # Counts and not times, so that machines agree.
 MOST_STEPS = 20_000
@@ -130,9 +129,8 @@ class MoveSearch:
             if grant := self._draft.shape_placer.grant_in(emptier, self._waiting_pod.shape):
                 residents, room = [victim.resident for victim in victims], self._nodes[node].room
                 if self._gpu_counts.suffice(room, emptier.room, residents, self._waiting_pod.shape.demand):
-                    heapq.heappush(
-                        self._heap, _SearchStep(len(taken), grant.level, cost_of(victims), node, taken, 0, True)
-                    )
+                    complete = _SearchStep(len(taken), grant.level, cost_of(victims), node, taken, 0, True)
+                    heapq.heappush(self._heap, complete)
                 else:
                     self._obstacles[_NO_DESTINATIONS] += 1
                 return

@@ -3,7 +3,8 @@
 from typing import NamedTuple, get_args
 
 from streams.allocation import Move, Plan
-from streams.model.fields import Invalid, Json, mapping, mappings, shown, text
+from streams.model import Invalid, Json
+from streams.model.fields import mapping, mappings, shown, text
 from streams.model.instants import format_time, read_time
 from streams.model.policy import StrategyName
 

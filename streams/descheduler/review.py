@@ -4,7 +4,7 @@ from streams.allocation import Engine, Plan
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import match
 from streams.descheduler.proposal import Proposal, ProposedPlan, proposed
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.instants import microseconds
 
 

@@ -7,8 +7,8 @@ from streams.allocation import Plan, could_relieve, queue_order
 from streams.descheduler.draft import Draft
 from streams.descheduler.match import Candidate
 from streams.descheduler.move_search import MOST_STEPS, FoundPlan, MoveSearch, cost_of
+from streams.model import Pod, Shape
 from streams.model.instants import microseconds
-from streams.model.pod import Pod, Shape
 from streams.model.policy import StrategyName
 from streams.model.wording import some_of
 

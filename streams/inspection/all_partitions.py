@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import orjson
 
 from streams.allocation import Engine
-from streams.model.fields import Json, frozen
-from streams.model.policy import Policy
+from streams.model import Json, Policy
+from streams.model.fields import frozen
 
 
 class AllPartitions:

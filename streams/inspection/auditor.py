@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from streams.allocation import Engine, pods_among
 from streams.inspection.checks import KINDS, Flaw, flaws_on
 from streams.inspection.stranded import MOST_SHAPES, asks_for_gpus, stranded_gpus
-from streams.model.device_request import DeviceRequest
+from streams.model import DeviceRequest, Pod, Shape
 from streams.model.instants import format_time
-from streams.model.pod import Pod, Shape
 
 _MOST_KNOWN_SHAPES = 4096
 _MOST_JOINT_REQUESTS = 32

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from streams.allocation import WHOLE_NODE, Cause, DeviceSearch, DeviceState, NodeInfo, Resident, ShapePlacer
 from streams.inspection.words import NOUNS, counted, describe_demand, holders_of, some
-from streams.model.alignment import Alignment, alignment_of
-from streams.model.device import GPU, RDMA, Amounts, DeviceInfo
-from streams.model.device_request import DeviceAsk, DeviceRequest
+from streams.model import Alignment, Amounts, Demand, DeviceAsk, DeviceInfo, DeviceRequest
+from streams.model.alignment import alignment_of
+from streams.model.device import GPU, RDMA
 from streams.model.koordinator import names
-from streams.model.pod import Demand
 from streams.model.quantity import format_bytes
 
 DOUBLE_GRANT, FAILED_DEVICE, NO_ALLOCATION = "double-grant", "failed-device", "no-allocation"
@@ -31,23 +30,23 @@ class Flaw(NamedTuple):
     gpus: int = 0  # that are stranded
 
 
-def flaws_on(node_info: NodeInfo, shape_placer: ShapePlacer, joint: Iterable[DeviceRequest] = ()) -> Iterator[Flaw]:
+def flaws_on(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequest] = ()) -> Iterator[Flaw]:
     """All kinds but stranded GPUs. `joint` are the requests against which a well-planned label is held."""
-    if held := [uid for uid, each in node_info.residents.items() if each.held]:
-        node_info = node_info.without(held)
-    residents = sorted(node_info.residents.values(), key=lambda each: (each.pod.full_name, each.pod.uid))
-    yield from list(_double_grants(node_info, residents)) or _beyond_the_total(node_info, residents)
+    if held := [uid for uid, each in node.residents.items() if each.held]:
+        node = node.without(held)
+    residents = sorted(node.residents.values(), key=lambda each: (each.pod.full_name, each.pod.uid))
+    yield from list(_double_grants(node, residents)) or _beyond_the_total(node, residents)
     for resident in residents:
         if resident.allocations:
-            infos = node_info.devices_of(resident)
-            yield from _failed_devices(node_info, resident, infos)
+            infos = node.devices_of(resident)
+            yield from _failed_devices(node, resident, infos)
             yield from _too_few_listed(resident)
-            yield from _misaligned(node_info, resident, infos, shape_placer)
-    yield from _unreadable(node_info)
-    yield from _false_label(node_info, shape_placer, joint)
+            yield from _misaligned(node, resident, infos, placer)
+    yield from _unreadable(node)
+    yield from _false_label(node, placer, joint)
 
 
-def _double_grants(node_info: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
+def _double_grants(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
     takers: dict[tuple[str, int], list[tuple[Resident, Amounts]]] = defaultdict(list)
     vf_takers: dict[str, list[Resident]] = defaultdict(list)
     for resident in residents:
@@ -55,13 +54,11 @@ def _double_grants(node_info: NodeInfo, residents: list[Resident]) -> Iterator[F
             takers[allocation.type, allocation.minor].append((resident, allocation.amounts))
             for vf in allocation.vfs:
                 vf_takers[vf].append(resident)
-    for (device_type, minor), shared in sorted(takers.items()):
+    for (type_, minor), shared in sorted(takers.items()):
         uids = sorted({each.pod.uid for each, _ in shared})
-        if len(uids) > 1 and (
-            excess := _excess(node_info.room.devices, device_type, minor, [taken for _, taken in shared])
-        ):
-            pods, device = holders_of(each for each, _ in shared), f"{device_type} {minor}"
-            message = f"{NOUNS[device_type]} {minor} is granted to {some(pods)}, who hold {excess} between them."
+        if len(uids) > 1 and (excess := _excess(node.room.devices, type_, minor, [taken for _, taken in shared])):
+            pods, device = holders_of(each for each, _ in shared), f"{type_} {minor}"
+            message = f"{NOUNS[type_]} {minor} is granted to {some(pods)}, who hold {excess} between them."
             yield Flaw(DOUBLE_GRANT, f"{device} {uids}", pods, (device,), message)
     for vf, sharers in sorted(vf_takers.items()):
         if len(uids := sorted({each.pod.uid for each in sharers})) > 1:
@@ -69,9 +66,9 @@ def _double_grants(node_info: NodeInfo, residents: list[Resident]) -> Iterator[F
             yield Flaw(DOUBLE_GRANT, f"{vf} {uids}", pods, (f"VF {vf}",), f"The VF {vf} is granted to {some(pods)}.")
 
 
-def _beyond_the_total(node_info: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
+def _beyond_the_total(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
     """All that can be told without a Device. A total of 0 may only mean that its plugin is restarting."""
-    room = node_info.room
+    room = node.room
     for name in () if room.devices else names.VENDOR_GPUS:
         if 0 < (total := room.allocatable.get(name, 0)) < (used := room.used.get(name, 0)):
             pods = holders_of(each for each in residents if name in dict(each.pod.shape.demand.totals))
@@ -86,9 +83,9 @@ def _too_few_listed(resident: Resident) -> Iterator[Flaw]:
         yield Flaw(NO_ALLOCATION, f"{GPU} {pod.uid}", (pod.full_name,), (), message)
 
 
-def _excess(state: DeviceState | None, device_type: str, minor: int, taken: list[Amounts]) -> str:
+def _excess(state: DeviceState | None, type_: str, minor: int, taken: list[Amounts]) -> str:
     """A device that is not listed, or is listed without resources as a failed one may be, still has only 100%."""
-    position = state.layout.positions.get((device_type, minor)) if state else None
+    position = state.layout.positions.get((type_, minor)) if state else None
     if not state or position is None or not state.layout.infos[position].capacity.share:
         share = sum(each.share for each in taken)
         return f"{share}% of it" if share > 100 else ""
@@ -100,26 +97,24 @@ def _excess(state: DeviceState | None, device_type: str, minor: int, taken: list
     return f"{has.core - free.core}% of its cores" if has.core and free.core < 0 else ""
 
 
-def _failed_devices(node_info: NodeInfo, resident: Resident, infos: list[DeviceInfo]) -> Iterator[Flaw]:
+def _failed_devices(node: NodeInfo, resident: Resident, infos: list[DeviceInfo]) -> Iterator[Flaw]:
     listed = {(info.type, info.minor): info.healthy for info in infos}
     # A Device that is gone or unreadable says nothing about any of them.
-    lists_any = bool(node_info.row.device and node_info.row.device.infos)
-    for device_type, minor in sorted(
-        {each[:2] for each in resident.allocations if lists_any and not listed.get(each[:2])}
-    ):
-        state = "reports as unhealthy" if (device_type, minor) in listed else "no longer lists"
-        message = f"It holds {NOUNS[device_type]} {minor}, which the node's Device {state}."
+    lists_any = bool(node.row.device and node.row.device.infos)
+    for type_, minor in sorted({each[:2] for each in resident.allocations if lists_any and not listed.get(each[:2])}):
+        state = "reports as unhealthy" if (type_, minor) in listed else "no longer lists"
+        message = f"It holds {NOUNS[type_]} {minor}, which the node's Device {state}."
         yield Flaw(
             FAILED_DEVICE,
-            f"{device_type} {minor} {resident.pod.uid}",
+            f"{type_} {minor} {resident.pod.uid}",
             (resident.pod.full_name,),
-            (f"{device_type} {minor}",),
+            (f"{type_} {minor}",),
             message,
         )
 
 
-def _unreadable(node_info: NodeInfo) -> Iterator[Flaw]:
-    for fence, pod in sorted(node_info.fencing_pods(), key=lambda pair: (pair[1].full_name, pair[0])):
+def _unreadable(node: NodeInfo) -> Iterator[Flaw]:
+    for fence, pod in sorted(node.fencing_pods(), key=lambda pair: (pair[1].full_name, pair[0])):
         if fence == WHOLE_NODE:
             message = f"It cannot be read ({pod.error}), so topostream gives the node no more pods."
         else:
@@ -132,18 +127,16 @@ def _unreadable(node_info: NodeInfo) -> Iterator[Flaw]:
         yield Flaw(NO_ALLOCATION, f"{fence} {pod.uid}", (pod.full_name,), (), message)
 
 
-def _misaligned(
-    node_info: NodeInfo, resident: Resident, infos: list[DeviceInfo], shape_placer: ShapePlacer
-) -> Iterator[Flaw]:
+def _misaligned(node: NodeInfo, resident: Resident, infos: list[DeviceInfo], placer: ShapePlacer) -> Iterator[Flaw]:
     if (level := alignment_of(infos)) not in (Alignment.NUMA, Alignment.NODE):
         return
-    request, state, by_kind = resident.pod.shape.demand.devices, node_info.room.devices, defaultdict(list)
+    request, state, by_kind = resident.pod.shape.demand.devices, node.room.devices, defaultdict(list)
     for info in infos:
         by_kind[info.type].append(info)
     message = f"Its alignment is {level.name.lower()}: {'; '.join(map(_places, by_kind.values()))}."
     if request and request.same_pcie:
         message += " It demands SamePCIe."
-    if request and state and isinstance(best := shape_placer.true_alignment(state.emptied(), request), Alignment):
+    if request and state and isinstance(best := placer.true_alignment(state.emptied(), request), Alignment):
         can_do = f" The node could give it {best.name.lower()}, with other devices."
         message += can_do if best < level else " The node has no better for this request."
     devices = tuple(f"{info.type} {info.minor}" for info in infos)
@@ -158,21 +151,19 @@ def _places(infos: list[DeviceInfo]) -> str:
     return f"{NOUNS[infos[0].type]} {minors} in {groups} on NUMA {numas}"
 
 
-def _false_label(node_info: NodeInfo, shape_placer: ShapePlacer, joint: Iterable[DeviceRequest]) -> Iterator[Flaw]:
-    if not (state := node_info.room.devices) or not state.layout.well_planned:
+def _false_label(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequest]) -> Iterator[Flaw]:
+    if not (state := node.room.devices) or not state.layout.well_planned:
         return
     for request in (GPU_WITH_NIC, *joint):
-        found = shape_placer.true_alignment(state, request)
+        found = placer.true_alignment(state, request)
         if found == Alignment.PCIE or DeviceSearch(state, request).check_gpus():
             continue
         # A request that the node could never serve well is not the label's fault.
-        if request is not GPU_WITH_NIC and shape_placer.true_alignment(state.emptied(), request) != Alignment.PCIE:
+        if request is not GPU_WITH_NIC and placer.true_alignment(state.emptied(), request) != Alignment.PCIE:
             continue
         idle = state.idle_gpus()
         beside = {(RDMA, info.minor) for info in state.layout.infos if info.pcie in {gpu.pcie for gpu in idle}}
-        pods = holders_of(
-            each for each in node_info.residents.values() if any(h[:2] in beside for h in each.allocations)
-        )
+        pods = holders_of(each for each in node.residents.values() if any(h[:2] in beside for h in each.allocations))
         asked = "1 GPU + a NIC" if request is GPU_WITH_NIC else describe_demand(Demand(devices=request))
         outcome = f"is refused: {found}" if isinstance(found, Cause) else f"gets {found.name.lower()} alignment"
         message = (

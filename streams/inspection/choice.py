@@ -6,10 +6,9 @@ from streams.allocation import Engine, NodeInfo, PodInfo, PodPlacer, Resident, T
 from streams.inspection.explanation import Alternative, HeldDevice, Placement
 from streams.inspection.misses import FITS, nodes_by_cause
 from streams.inspection.words import counted, describe_grant
+from streams.model import Grant, Pod
 from streams.model.device import with_both_memory_forms
-from streams.model.grant import Grant
 from streams.model.instants import format_time
-from streams.model.pod import Pod
 from streams.model.quantity import format_amount
 from streams.topology.row import NodeRow
 
@@ -19,16 +18,16 @@ def as_decided(engine: Engine, reserved: PodInfo) -> Placement:
     state, grant, resident = engine.state, reserved.grant, reserved.resident()
     assert grant
     assert resident
-    pod_info = state.pods[reserved.pod.uid]
-    with engine.unit_of(pod_info.pod.uid).without_its_holds(state):
-        count, other = _others(engine.pod_placer, pod_info.pod, grant.node)
-        decided_by, why = _reason(engine, pod_info, reserved, other)
+    info = state.pods[reserved.pod.uid]
+    with engine.unit_of(info.pod.uid).without_its_holds(state):
+        count, other = _others(engine.pod_placer, info.pod, grant.node)
+        decided_by, why = _reason(engine, info, reserved, other)
     return _placement(engine, resident, reserved, count + 1, other, decided_by, why)
 
 
-def as_it_stands(engine: Engine, pod_info: PodInfo) -> Placement:
+def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
     """For a choice that was not ours, or whose moment is not at hand."""
-    pod, pod_placer, resident = pod_info.pod, engine.pod_placer, pod_info.resident()
+    pod, pod_placer, resident = info.pod, engine.pod_placer, info.resident()
     assert resident
     count, other, best = 0, None, None
     with Trial(engine.state.ledger, without=[pod.uid]):
@@ -36,8 +35,8 @@ def as_it_stands(engine: Engine, pod_info: PodInfo) -> Placement:
             count, other = _others(pod_placer, pod, resident.node)
             best = pod_placer.place(pod)
             count += bool(pod_placer.place_on(pod, resident.node))
-    if pod_info.grant:
-        why = f"topostream chose it in decision {pod_info.decision}; `topostream explain` replays that moment."
+    if info.grant:
+        why = f"topostream chose it in decision {info.decision}; `topostream explain` replays that moment."
     else:
         why = f"It was bound by {pod.scheduler or 'another scheduler'}, whose reasons the input does not hold."
     if best:
@@ -45,7 +44,7 @@ def as_it_stands(engine: Engine, pod_info: PodInfo) -> Placement:
         why += f" Placed afresh now, it would {verb} {describe_grant(best)}."
     elif can_be_asked:
         why += " Placed afresh now, it would fit nowhere."
-    return _placement(engine, resident, pod_info, count, other, None, why)
+    return _placement(engine, resident, info, count, other, None, why)
 
 
 def _others(pod_placer: PodPlacer, pod: Pod, node: str) -> tuple[int, Grant | None]:
@@ -57,11 +56,11 @@ def _others(pod_placer: PodPlacer, pod: Pod, node: str) -> tuple[int, Grant | No
     return int(others.sum()), pod_placer.place(pod, others)
 
 
-def _reason(engine: Engine, pod_info: PodInfo, reserved: PodInfo, other: Grant | None) -> tuple[str, str]:
+def _reason(engine: Engine, info: PodInfo, reserved: PodInfo, other: Grant | None) -> tuple[str, str]:
     """The first rule of the ranking that tells the two nodes apart."""
-    pod, grant, pod_placer = pod_info.pod, reserved.grant, engine.pod_placer
+    pod, grant, pod_placer = info.pod, reserved.grant, engine.pod_placer
     assert grant
-    if pod.gang and pod_info.mode.together:
+    if pod.gang and info.mode.together:
         gathered = any(each.settings.gather_rules is not None for each in engine.state.gangs.group_of(pod.gang.name))
         where = "in the tightest part of the network that held them" if gathered else "each on the best node left"
         return "gang", f"The members of its gang, {pod.gang.name}, were seated together, {where}."
@@ -70,7 +69,7 @@ def _reason(engine: Engine, pod_info: PodInfo, reserved: PodInfo, other: Grant |
     best = pod_placer.place(pod)
     if not best or best.node != grant.node:
         return "held room", "Room had been cleared and held for it there."
-    if other.node in pod_info.failures.nodes and grant.node not in pod_info.failures.nodes:
+    if other.node in info.failures.nodes and grant.node not in info.failures.nodes:
         return "failed bind", f"An earlier bind had failed on {other.node}."
     slots = [pod_placer.table.slots[each.node] for each in (grant, other)]
     ranks = pod_placer.shapes.ranks(pod.shape, pod_placer.table.mask(slots))[slots].tolist()
@@ -81,16 +80,12 @@ def _reason(engine: Engine, pod_info: PodInfo, reserved: PodInfo, other: Grant |
     if match.preferences is not None and len(set(match.preferences[np.isin(match.slots, slots)])) > 1:
         return "preference", f"The pod prefers it to {other.node}, by its node affinity or by PreferNoSchedule taints."
     if result and result.scores is not None and result.scores[slots[0]] != result.scores[slots[1]]:
-        return (
-            "relations",
-            f"It suits the pod better than {other.node}, by nearness to its gang, pod affinity or spread.",
-        )
+        by = "nearness to its gang, pod affinity or spread"
+        return "relations", f"It suits the pod better than {other.node}, by {by}."
     if ranks[0] == ranks[1]:
         return "name", f"It tied with {other.node} in every rule, and its name comes first."
-    packing, (here, there) = (
-        f"{engine.policy.packing} {pod_placer.shapes.packing.aim}",
-        (_free(pod_placer, slot) for slot in slots),
-    )
+    packing = f"{engine.policy.packing} {pod_placer.shapes.packing.aim}"
+    here, there = (_free(pod_placer, slot) for slot in slots)
     return "packing", f"It packs better ({packing}): it had {here} free, and {other.node} {there}."
 
 
@@ -101,21 +96,15 @@ def _free(pod_placer: PodPlacer, slot: int) -> str:
 
 
 def _placement(
-    engine: Engine,
-    resident: Resident,
-    pod_info: PodInfo,
-    count: int,
-    other: Grant | None,
-    decided_by: str | None,
-    why: str,
+    engine: Engine, resident: Resident, info: PodInfo, count: int, other: Grant | None, decided_by: str | None, why: str
 ) -> Placement:
     node_info = engine.state.ledger.nodes.get(resident.node) or NodeInfo(resident.node)
     return Placement(
         node=resident.node,
         devices=_devices(resident, node_info.row),
         alignment=node_info.alignment_name(resident),
-        decision=pod_info.decision if pod_info.grant else None,
-        time=format_time(pod_info.reserved_at) if pod_info.grant else None,
+        decision=info.decision if info.grant else None,
+        time=format_time(info.reserved_at) if info.grant else None,
         decided_by=decided_by,
         why=why,
         fitting_nodes=count,
@@ -125,13 +114,15 @@ def _placement(
 
 def _devices(resident: Resident, row: NodeRow) -> tuple[HeldDevice, ...]:
     pairs = zip(row.device.infos, row.device.identities, strict=True) if row.device else ()
-    known = {(info.type, info.minor): (info, identity.id) for info, identity in pairs}
+    known = {(device.type, device.minor): (device, identity.id) for device, identity in pairs}
     found = []
     for device_type, minor, amounts, vfs in resident.allocations:
         if (device_type, minor) in known:
-            info, device_id = known[device_type, minor]
-            share = with_both_memory_forms(amounts, info).share
-            found.append(HeldDevice(device_type, minor, device_id, share, vfs, info.numa, info.pcie, info.healthy))
+            device, device_id = known[device_type, minor]
+            share = with_both_memory_forms(amounts, device).share
+            found.append(
+                HeldDevice(device_type, minor, device_id, share, vfs, device.numa, device.pcie, device.healthy)
+            )
         else:
             found.append(HeldDevice(device_type, minor, "", amounts.share, vfs, None, None, healthy=not known))
     return tuple(found)

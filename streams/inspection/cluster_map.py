@@ -6,8 +6,8 @@ from typing import NamedTuple
 from streams.allocation import Engine, NodeInfo, Resident, node_conditions
 from streams.inspection.checks import FAULTS, flaws_on
 from streams.inspection.words import describe_ask
-from streams.model.device import DEVICE_TYPES, DeviceInfo, with_both_memory_forms
-from streams.model.fields import Json
+from streams.model import DeviceInfo, Json
+from streams.model.device import DEVICE_TYPES, with_both_memory_forms
 from streams.model.koordinator import names
 from streams.model.quantity import format_amount
 

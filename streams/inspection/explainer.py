@@ -10,8 +10,8 @@ from streams.inspection.explanation import Explanation, Placement, Remedy
 from streams.inspection.misses import nearest_misses
 from streams.inspection.remedies import Remedies
 from streams.inspection.words import describe_demand, describe_grant, some
+from streams.model import Grant
 from streams.model.fields import shown
-from streams.model.grant import Grant
 from streams.model.instants import SECOND, format_time
 
 _MOST_COMPARED = 2000
@@ -41,14 +41,14 @@ def full_name_of(asked: str, known: Collection[str]) -> str:
 
 def pod_named(engine: Engine, asked: str) -> PodInfo:
     """Of two with one name, the newer."""
-    pod_infos = sorted(engine.state.pods.values(), key=lambda pod_info: (pod_info.pod.created, pod_info.pod.uid))
-    by_name = {pod_info.pod.full_name: pod_info for pod_info in pod_infos}
+    infos = sorted(engine.state.pods.values(), key=lambda info: (info.pod.created, info.pod.uid))
+    by_name = {info.pod.full_name: info for info in infos}
     return by_name[full_name_of(asked, by_name)]
 
 
-def status_of(engine: Engine, pod_info: PodInfo) -> tuple[str, str, dict[str, int]]:
+def status_of(engine: Engine, info: PodInfo) -> tuple[str, str, dict[str, int]]:
     """The status, the message and the rejections of a pod that is on no node."""
-    pod = pod_info.pod
+    pod = info.pod
     if pod.terminating:
         return "terminating", "It is being deleted, so it is not scheduled.", {}
     if not engine.state.is_ours(pod):
@@ -56,18 +56,18 @@ def status_of(engine: Engine, pod_info: PodInfo) -> tuple[str, str, dict[str, in
         return "not-ours", f"Its schedulerName is {pod.scheduler or 'not set'}; topostream takes only {ours}.", {}
     if pod.gated:
         return "gated", "It has scheduling gates, and is not tried until their owner removes them.", {}
-    if (retry_at := pod_info.failures.retry_at) is not None:
-        message = f"Its bind on {pod_info.failures.nodes[-1]} failed, and it is tried again at {format_time(retry_at)}."
+    if (retry_at := info.failures.retry_at) is not None:
+        message = f"Its bind on {info.failures.nodes[-1]} failed, and it is tried again at {format_time(retry_at)}."
         return "backing-off", message + " The pod's Events have the API server's words.", {}
     if isinstance(result := engine.try_pod(pod), Grant):
         return "fits", f"It fits now, and topostream would place it on {describe_grant(result)}.", {}
     return "waiting", result.message, result.counts()
 
 
-def explain(engine: Engine, pod_info: PodInfo, now: int, placement: Placement | None = None) -> Explanation:
+def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None = None) -> Explanation:
     """`placement` is the account of our choice, if its moment could be looked at."""
-    pod = pod_info.pod
-    until = pod_info.reserved_at if pod_info.grant else None if pod.node else now
+    pod = info.pod
+    until = info.reserved_at if info.grant else None if pod.node else now
     known = Explanation(
         pod=pod.full_name,
         uid=pod.uid,
@@ -79,17 +79,17 @@ def explain(engine: Engine, pod_info: PodInfo, now: int, placement: Placement | 
         gang=pod.gang and pod.gang.name,
         waited_seconds=None if until is None else max(0, until - pod.created) // SECOND,
     )
-    if not pod_info.resident():
-        return _unplaced(engine, pod_info, now, known)
-    placement = placement or as_it_stands(engine, pod_info)
+    if not info.resident():
+        return _unplaced(engine, info, now, known)
+    placement = placement or as_it_stands(engine, info)
     notes = [f"The pod cannot be read: {pod.error}."] if pod.error else []
     notes += ["It is being evicted."] if pod.uid in engine.state.victims else []
     return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))
 
 
-def _unplaced(engine: Engine, pod_info: PodInfo, now: int, known: Explanation) -> Explanation:
-    status, message, rejections = status_of(engine, pod_info)
-    known, pod = replace(known, status=status, message=message, rejections=rejections), pod_info.pod
+def _unplaced(engine: Engine, info: PodInfo, now: int, known: Explanation) -> Explanation:
+    status, message, rejections = status_of(engine, info)
+    known, pod = replace(known, status=status, message=message, rejections=rejections), info.pod
     if status == "not-ours":
         advice = f"Create it with schedulerName: {engine.policy.scheduler_names[0]}, or ask its own scheduler."
         return replace(known, remedies=(Remedy("fix", advice),))

@@ -9,10 +9,10 @@ from streams.allocation import Cause, Mask, NodeInfo, PodPlacer
 from streams.inspection.explanation import Miss
 from streams.inspection.shortages import shortages
 from streams.inspection.words import holders_of, some
+from streams.model import Pod
 from streams.model.device import GPU
 from streams.model.koordinator import names
 from streams.model.node import Taint
-from streams.model.pod import Pod
 from streams.model.pools import DEFAULT_POOL, pool_asked, pool_in
 from streams.model.selectors import NODE_NAME_LABEL, Selector
 
@@ -117,8 +117,6 @@ def _unmet(selector: Selector, labels: dict[str, str], owner: str) -> Iterator[s
 
 def _tainted(taint: Taint) -> str:
     spelled = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
-    return (
-        f"is {condition}"
-        if (condition := taint.node_condition)
-        else f"has the taint {spelled}, which the pod does not tolerate"
-    )
+    if taint.node_condition:
+        return f"is {taint.node_condition}"
+    return f"has the taint {spelled}, which the pod does not tolerate"

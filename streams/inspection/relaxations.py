@@ -12,12 +12,12 @@ import orjson
 from streams.allocation import Cause, PodPlacer, untolerated
 from streams.inspection.misses import FITS, nodes_by_cause
 from streams.inspection.words import describe_demand
+from streams.model import Invalid, Pod
 from streams.model.device import GPU
-from streams.model.fields import Invalid, dig, texts
+from streams.model.fields import dig, texts
 from streams.model.koordinator import names
 from streams.model.koordinator.device_request import read_device_request
 from streams.model.node_rules import Toleration
-from streams.model.pod import Pod
 from streams.model.quantity import format_amount
 from streams.model.resources import Totals
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import cast
 
 from streams.allocation import (
     HELD_ROOM,
@@ -24,9 +23,8 @@ from streams.inspection.explanation import Remedy
 from streams.inspection.misses import nodes_by_cause
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
 from streams.inspection.words import describe_demand, describe_grant, holders_of, some
-from streams.model.grant import Assignment
+from streams.model import Assignment, Pod
 from streams.model.instants import SECOND
-from streams.model.pod import Pod
 from streams.model.wording import lowered
 
 _HIGHEST_PRIORITY = 10**9  # that Kubernetes lets a user define
@@ -37,6 +35,7 @@ class Remedies:
     def __init__(self, engine: Engine, unit: SchedulingUnit, pod: Pod, now: int) -> None:
         self.notes: list[str] = []  # about what would not help
         self._engine, self._state, self._unit, self._pod, self._now = engine, engine.state, unit, pod, now
+        self._pods_to_wait_for = engine.victim_search.pods_to_wait_for
 
     def find(self, diagnosis: Diagnosis) -> list[Remedy]:
         if unresolvable := self._engine.unit_placer.prefilter(self._unit):
@@ -51,9 +50,8 @@ class Remedies:
             if not any(Hint.POD_LEAVES in cause.hints for cause in diagnosis.rejections):
                 self.notes.append("Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.")
             asked = describe_demand(self._pod.shape.demand)
-            found.append(
-                Remedy("node", f"Add {'nodes' if isinstance(self._unit, PendingGang) else 'a node'} for {asked}.")
-            )
+            nodes = "nodes" if isinstance(self._unit, PendingGang) else "a node"
+            found.append(Remedy("node", f"Add {nodes} for {asked}."))
         return found
 
     def _held_room(self, diagnosis: Diagnosis) -> Remedy | None:
@@ -70,9 +68,9 @@ class Remedies:
 
     def _ends(self) -> Iterator[Remedy]:
         """The least that must end; and if held room is part of what is in the way, the least with that let go."""
-        search, own = self._engine.victim_search, {hold.key for hold in self._unit.holds(self._state)}
+        own = {hold.key for hold in self._unit.holds(self._state)}
         held = [each for uid, each in self._state.ledger.residents.items() if each.held and uid not in own]
-        plain, freed = search.pods_to_wait_for(self._unit), search.pods_to_wait_for(self._unit, held) if held else None
+        plain, freed = self._pods_to_wait_for(self._unit), self._pods_to_wait_for(self._unit, held) if held else None
         if plain and plain.victims:
             yield self._ending(plain.victims, plain.assignments)
         if freed and freed.leaving and (not plain or freed.cost < plain.cost):
@@ -82,15 +80,13 @@ class Remedies:
 
     def _ends_elsewhere(self) -> Iterator[Remedy]:
         """A pod on one node may keep it off another, and the clearer looks at one node at a time."""
-        state, pod_placer = self._state, self._engine.pod_placer
+        state, table, pod_placer = self._state, self._engine.table, self._engine.pod_placer
         by_cause = {} if pod_placer.prefilter(self._pod) else nodes_by_cause(self._pod, pod_placer)
         for cause in sorted(each for each in by_cause if Hint.POD_LEAVES in each.hints):
-            for slot in pod_placer.table.by_name[by_cause[cause][pod_placer.table.by_name]][
-                :_MOST_NODES_TRIED
-            ].tolist():
+            for slot in (table.slots[name] for name in table.names_in(by_cause[cause])[:_MOST_NODES_TRIED]):
                 others = {each.pod.uid: each for each in pod_placer.blockers(self._pod, cause, slot) if not each.held}
                 with Trial(state.ledger, without=others):
-                    victim_set = self._engine.victim_search.pods_to_wait_for(self._unit) if others else None
+                    victim_set = self._pods_to_wait_for(self._unit) if others else None
                 if victim_set:
                     yield self._ending([*others.values(), *victim_set.victims], victim_set.assignments)
 
@@ -99,9 +95,8 @@ class Remedies:
             held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
             self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
         pods = holders_of(victims)
-        return _remedy(
-            "end", f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}", assignments, pods
-        )
+        advice = f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}"
+        return _remedy("end", advice, assignments, pods)
 
     def _several_changes(self) -> Iterator[Remedy]:
         """Where no one change is enough: all of them, less each that can be done without."""
@@ -115,14 +110,10 @@ class Remedies:
         def outcome(changes: list[Relaxation]) -> tuple[list[Assignment], tuple[str, ...]] | None:
             if assignments := self._place(unit := relaxed(changes)):
                 return assignments, ()
-            victim_set = (
-                None if self._engine.unit_placer.prefilter(unit) else self._engine.victim_search.pods_to_wait_for(unit)
-            )
+            victim_set = None if self._engine.unit_placer.prefilter(unit) else self._pods_to_wait_for(unit)
             return victim_set and (victim_set.assignments, holders_of(victim_set.victims))
 
-        needed = [
-            each for each in fewer_demands(self._pod, self._engine.pod_placer) if each.apply(self._pod) != self._pod
-        ]
+        needed = [r for r in fewer_demands(self._pod, self._engine.pod_placer) if r.apply(self._pod) != self._pod]
         if not (best := outcome(needed) if needed else None):
             return
         for each in needed.copy():
@@ -164,9 +155,8 @@ class Remedies:
         unit, policy = self._unit, self._engine.policy
         if not (victim_set := self._preempting_at(_HIGHEST_PRIORITY)):
             return
-        needed = max(
-            (each.pod.priority + 1 for each in (*victim_set.victims, *victim_set.leaving)), default=unit.priority
-        )
+        in_the_way = *victim_set.victims, *victim_set.leaving
+        needed = max((each.pod.priority + 1 for each in in_the_way), default=unit.priority)
         if not (victim_set := self._preempting_at(priority := max(needed, unit.priority))) or not victim_set.victims:
             return
         steps = [
@@ -186,8 +176,8 @@ class Remedies:
     def _changes(self) -> Iterator[Remedy]:
         pod_placer, unit, pod = self._engine.pod_placer, self._unit, self._pod
         yield from self._that_work(fewer_demands(pod, pod_placer))
-        is_gathered = isinstance(unit, PendingGang) and unit.rules and not unit.joins
-        if is_gathered and (assignments := self._place(replace(cast(PendingGang, unit), rules=None))):
+        gang = unit if isinstance(unit, PendingGang) else None
+        if gang and gang.rules and not gang.joins and (assignments := self._place(replace(gang, rules=None))):
             remedy = _remedy("change", "Drop the gang's network-topology-spec", assignments)
             yield replace(remedy, change={"drop": "network-topology-spec"})
         if pod_placer.prefilter(pod):

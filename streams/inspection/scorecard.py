@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streams.allocation import Engine, pods_among
 from streams.inspection.words import counted
-from streams.model.pod import Pod
+from streams.model import Pod
 
 
 @dataclass(slots=True)
@@ -32,16 +32,16 @@ class Scorecard:
         for uid in sorted(
             pods_among(changed), key=lambda uid: (uid in state.pods, uid)
         ):  # a victim before its replacement
-            pod_info, resident = state.pods.get(uid), state.ledger.residents.get(uid)
+            info, resident = state.pods.get(uid), state.ledger.residents.get(uid)
             if wait := self._living.get(uid):
-                is_waiting = bool(pod_info and not (resident or pod_info.pod.gated or pod_info.pod.terminating))
+                is_waiting = bool(info and not (resident or info.pod.gated or info.pod.terminating))
                 wait.length += 0 if wait.since is None else now - wait.since
                 wait.since, wait.started = now if is_waiting else None, wait.started or bool(resident)
             if resident and uid not in self._placed:
                 self._placed.add(uid)
                 if level := state.ledger.nodes[resident.node].alignment_name(resident):
                     self.alignment[level] += 1
-            if not pod_info:
+            if not info:
                 self._living.pop(uid, None)
                 self._placed.discard(uid)
 

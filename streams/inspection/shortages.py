@@ -15,11 +15,10 @@ from streams.allocation import (
 )
 from streams.inspection.explanation import Lack
 from streams.inspection.words import NOUNS, counted, describe_part, holder_name, holders_of, some
+from streams.model import Demand, DeviceInfo, DeviceRequest
 from streams.model.alignment import groups_of
-from streams.model.device import GPU, DeviceInfo
-from streams.model.device_request import DeviceRequest
+from streams.model.device import GPU
 from streams.model.koordinator import names
-from streams.model.pod import Demand
 from streams.model.quantity import format_amount, format_bytes
 from streams.model.resources import any_collide
 from streams.model.selectors import selects
@@ -27,36 +26,34 @@ from streams.model.selectors import selects
 Shortage = tuple[str, Lack | None]  # the words follow the node's name
 
 
-def shortages(node_info: NodeInfo, demand: Demand) -> list[Shortage]:
-    room, request = node_info.room, demand.devices
-    if fence := _fence(node_info, demand):
+def shortages(node: NodeInfo, demand: Demand) -> list[Shortage]:
+    room, request = node.room, demand.devices
+    if fence := _fence(node, demand):
         return [(fence, None)]
-    found = list(_of_devices(node_info, room.devices, request)) if room.devices and request else []
+    found = list(_of_devices(node, room.devices, request)) if room.devices and request else []
     told = {lack.resource for _, lack in found if lack}
     if request and request.needs_device_object and not room.devices:
         found.append(("has no Device object, which the pod's hint or scope needs", None))
     for name in room.shortages(demand.totals):
         if names.TYPE_OF_RESOURCE.get(name) not in told:
-            found.append(_of_total(node_info, name, dict(demand.totals)[name]))
+            found.append(_of_total(node, name, dict(demand.totals)[name]))
     if any_collide(demand.ports, room.ports):
-        users = (
-            each for each in node_info.residents.values() if any_collide(each.pod.shape.demand.ports, demand.ports)
-        )
+        users = (each for each in node.residents.values() if any_collide(each.pod.shape.demand.ports, demand.ports))
         found.append((f"has the pod's host port taken by {some(holders_of(users))}", None))
     return found
 
 
-def _fence(node_info: NodeInfo, demand: Demand) -> str | None:
+def _fence(node: NodeInfo, demand: Demand) -> str | None:
     relevant = {WHOLE_NODE, *(ask.type for ask in (demand.devices.asks if demand.devices else ()))}
-    if pods := sorted({pod.full_name for fence, pod in node_info.fencing_pods() if fence in relevant}):
+    if pods := sorted({pod.full_name for fence, pod in node.fencing_pods() if fence in relevant}):
         return f"is fenced, since what {some(pods)} {'holds' if len(pods) == 1 else 'hold'} cannot be read"
-    error = demand.devices and node_info.row.device and node_info.row.device.error
+    error = demand.devices and node.row.device and node.row.device.error
     return f"has a Device object that cannot be read ({error})" if error else None
 
 
-def _of_total(node_info: NodeInfo, name: str, amount: int) -> Shortage:
-    room = node_info.room
-    used = ((dict(each.pod.shape.demand.totals).get(name, 0), each) for each in node_info.residents.values())
+def _of_total(node: NodeInfo, name: str, amount: int) -> Shortage:
+    room = node.room
+    used = ((dict(each.pod.shape.demand.totals).get(name, 0), each) for each in node.residents.values())
     holders = tuple(name for _, name in sorted((-taken, holder_name(each)) for taken, each in used if taken))
     lack, total = Lack(name, amount, room.free(name), holders), room.allocatable.get(name, 0)
     if not total:
@@ -69,16 +66,16 @@ def _of_total(node_info: NodeInfo, name: str, amount: int) -> Shortage:
     return f"{free}, with most taken by {some(holders)}", lack
 
 
-def _of_devices(node_info: NodeInfo, state: DeviceState, request: DeviceRequest) -> Iterator[Shortage]:
+def _of_devices(node: NodeInfo, state: DeviceState, request: DeviceRequest) -> Iterator[Shortage]:
     search = DeviceSearch(state, request)
     supplies = search.supplies()
     if short := [supply for supply in supplies if supply.shortage]:
-        yield from (_too_few(node_info, state, supply) for supply in short)
+        yield from (_too_few(node, state, supply) for supply in short)
         return
     verdict, gpus = search.best_alignment(), supplies[0]
     free = f"has {counted(len(gpus.candidates), f'free {NOUNS[gpus.ask.type]}')}"
     if verdict == NOT_SAME_PCIE:
-        yield _apart(node_info, state, free, gpus, [each for each in supplies[1:] if each.ask.type in request.joint])
+        yield _apart(node, state, free, gpus, [each for each in supplies[1:] if each.ask.type in request.joint])
     elif verdict == NO_PARTITION:
         minors = ",".join(str(minor) for minor in sorted(each.minor for each in gpus.candidates))
         yield f"{free} ({minors}), but no allowed partition of {gpus.number} among them", None
@@ -86,17 +83,17 @@ def _of_devices(node_info: NodeInfo, state: DeviceState, request: DeviceRequest)
         scope = gpus.ask.scope
         places = Counter({"PCIe": each.pcie, "NUMANode": each.numa}.get(scope, each.minor) for each in gpus.candidates)
         most = max((count for place, count in places.items() if place is not None), default=0)
-        lack = Lack(gpus.ask.type, gpus.number, most, _holders(node_info, lambda info: info.type == gpus.ask.type))
+        lack = Lack(gpus.ask.type, gpus.number, most, _holders(node, lambda info: info.type == gpus.ask.type))
         yield f"{free}, but at most {most} of the {gpus.number} needed in one {scope} scope", lack
 
 
-def _too_few(node_info: NodeInfo, state: DeviceState, supply: Supply) -> Shortage:
+def _too_few(node: NodeInfo, state: DeviceState, supply: Supply) -> Shortage:
     ask, noun, infos = supply.ask, NOUNS[supply.ask.type], state.layout.infos
     able = {each.minor for each in supply.candidates}
     installed = [info for info in infos if info.type == ask.type]
     matching = [info for info in installed if selects(ask.selector, dict(info.labels))]
     others = {info for info in matching if info.minor not in able}
-    lack = Lack(ask.type, supply.number, len(able), _holders(node_info, lambda info: info in others and info.healthy))
+    lack = Lack(ask.type, supply.number, len(able), _holders(node, lambda info: info in others and info.healthy))
     needed = f"of the {supply.number} needed"
     if len(installed) < supply.number:
         return f"has {counted(len(installed), noun)} in all, {needed}" if installed else f"has no {noun}s", lack
@@ -127,7 +124,7 @@ def _emptiest(state: DeviceState, infos: Collection[DeviceInfo], supply: Supply)
     return f" (the nearest, {NOUNS[supply.ask.type]} {-minor}, has {amounts})"
 
 
-def _apart(node_info: NodeInfo, state: DeviceState, free: str, gpus: Supply, companions: list[Supply]) -> Shortage:
+def _apart(node: NodeInfo, state: DeviceState, free: str, gpus: Supply, companions: list[Supply]) -> Shortage:
     if None in groups_of(gpus.candidates):
         return f"{free}, but its Device does not say which PCIe groups they are in", None
     for nics in companions:
@@ -136,7 +133,7 @@ def _apart(node_info: NodeInfo, state: DeviceState, free: str, gpus: Supply, com
         if beside >= gpus.number:
             continue
         there = {info for info in state.layout.infos if info.type == nics.ask.type and info.pcie in bare}
-        holders = _holders(node_info, there.__contains__)
+        holders = _holders(node, there.__contains__)
         whose = f"whose {noun}s are taken by {some(holders)}" if holders else f"with no {noun} that would do"
         how_many = f"{len(gpus.candidates) - beside} of them " if beside else ""
         return f"{free}, but {how_many}in groups {whose}", Lack(gpus.ask.type, gpus.number, beside, holders)
@@ -145,9 +142,7 @@ def _apart(node_info: NodeInfo, state: DeviceState, free: str, gpus: Supply, com
     return f"{free} and {others}, but no {asked} among them occupy the same PCIe groups", None
 
 
-def _holders(node_info: NodeInfo, is_wanted: Callable[[DeviceInfo], bool]) -> tuple[str, ...]:
-    infos = node_info.row.device.infos if node_info.row.device else ()
+def _holders(node: NodeInfo, is_wanted: Callable[[DeviceInfo], bool]) -> tuple[str, ...]:
+    infos = node.row.device.infos if node.row.device else ()
     wanted = {(info.type, info.minor) for info in infos if is_wanted(info)}
-    return holders_of(
-        each for each in node_info.residents.values() if any(held[:2] in wanted for held in each.allocations)
-    )
+    return holders_of(each for each in node.residents.values() if any(held[:2] in wanted for held in each.allocations))

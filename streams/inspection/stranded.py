@@ -10,8 +10,9 @@ from streams.inspection.checks import STRANDED, Flaw
 from streams.inspection.explanation import Miss
 from streams.inspection.misses import miss_on
 from streams.inspection.words import counted, describe_demand, holders_of
+from streams.model import Pod
 from streams.model.koordinator import names
-from streams.model.pod import Pod, read_pod
+from streams.model.pod import read_pod
 
 MOST_SHAPES = 64
 
@@ -94,9 +95,8 @@ def _too_few(node_info: NodeInfo, waiting: list[Pod], idle: int, engine: Engine)
     if not admitted or any(shape_placer.grant_in(node_info, pod.shape) for pod in admitted):
         return None
     empty = node_info.without(node_info.residents)
-    pod = next(
-        (pod for pod in admitted if shape_placer.grant_in(empty, pod.shape) and not shape_placer.place(pod.shape)), None
-    )
+    could_fit = (pod for pod in admitted if shape_placer.grant_in(empty, pod.shape))
+    pod = next((pod for pod in could_fit if not shape_placer.place(pod.shape)), None)
     if not pod:
         return None
     miss = miss_on(node_info, pod, "no room", engine.pod_placer)
@@ -109,9 +109,8 @@ def _too_few(node_info: NodeInfo, waiting: list[Pod], idle: int, engine: Engine)
 
 
 def _flaw(node_info: NodeInfo, miss: Miss, message: str, gpus: int) -> Flaw:
-    named = {name for lack in miss.lacks for name in lack.holders} | {
-        pod.full_name for _, pod in node_info.fencing_pods()
-    }
+    named = {name for lack in miss.lacks for name in lack.holders}
+    named |= {pod.full_name for _, pod in node_info.fencing_pods()}
     pods = tuple(name for name in holders_of(node_info.residents.values()) if name in named)
     devices = tuple(f"gpu {gpu.minor}" for gpu in node_info.room.devices.idle_gpus()) if node_info.room.devices else ()
     return Flaw(STRANDED, "", pods, devices, message, gpus)

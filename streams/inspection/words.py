@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from streams.allocation import Resident
+from streams.model import Demand, DeviceAsk, Grant
 from streams.model.device import FPGA, GPU, RDMA
-from streams.model.device_request import DeviceAsk
-from streams.model.grant import Grant
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import describe_devices
-from streams.model.pod import Demand
 from streams.model.quantity import format_amount, format_bytes
 
 NOUNS = {GPU: "GPU", RDMA: "NIC", FPGA: "FPGA"}

@@ -1,7 +1,8 @@
 """The lines of a journal. docs/topics.md describes them."""
 
 from connectors.logs.records import Record
-from streams.model.fields import Json, dig
+from streams.model import Json
+from streams.model.fields import dig
 
 FORMAT_VERSION = 1
 

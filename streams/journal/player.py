@@ -7,14 +7,12 @@ from streams.allocation import Engine, Event
 from streams.descheduler.proposal import read_proposal
 from streams.descheduler.review import review
 from streams.journal import entries
-from streams.model.cluster_object import ClusterObject
-from streams.model.decision import Decision
+from streams.model import ClusterObject, Decision, Invalid, Json, Pod, Policy
 from streams.model.events import BindFailed, EvictFailed, end_of, object_event
-from streams.model.fields import Invalid, Json, integer, mapping, shown, text
+from streams.model.fields import integer, mapping, shown, text
 from streams.model.instants import read_time
 from streams.model.objects import OBJECT_KINDS
-from streams.model.pod import Pod, metadata_text, read_pod
-from streams.model.policy import Policy
+from streams.model.pod import metadata_text, read_pod
 from streams.topology.join import joined
 
 OUTCOME_FIELDS = {"bind-failed": ("uid", "decision"), "evict-failed": ("uid", "plan")}

@@ -48,6 +48,5 @@ class ObjectStore:
         if claim.class_name is not None:
             return self.find(StorageClass, claim.class_name)
         defaults = (each for each in self.every(StorageClass) if each.default_since is not None)
-        return max(
-            sorted(defaults, key=lambda each: each.name), key=lambda each: each.default_since or "", default=None
-        )
+        by_name = sorted(defaults, key=lambda each: each.name)
+        return max(by_name, key=lambda each: each.default_since or "", default=None)

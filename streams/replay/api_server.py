@@ -9,13 +9,12 @@ import orjson
 
 from connectors.logs.records import Record
 from streams.allocation import Event
-from streams.model.cluster_object import ClusterObject
-from streams.model.decision import Decision
+from streams.model import ClusterObject, Decision, Invalid, Json, Pod
 from streams.model.events import ObjectGone, PodEnded, end_of, object_event
-from streams.model.fields import Invalid, Json, as_integer, dig, mapping, object_name
+from streams.model.fields import as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
-from streams.model.pod import Pod, bound_node, metadata_text, read_pod
+from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.replay.identities import Identities
 from streams.replay.priorities import Priorities
 from streams.replay.timeline import Report

@@ -7,12 +7,11 @@ import orjson
 from connectors.kubernetes.changes import Change
 from connectors.logs.records import Record
 from streams.allocation import Event
-from streams.model.cluster_object import ClusterObject
-from streams.model.decision import Decision
+from streams.model import ClusterObject, Decision, Json, Pod
 from streams.model.events import ObjectGone, PodEnded
-from streams.model.fields import Json, dig
+from streams.model.fields import dig
 from streams.model.koordinator import names
-from streams.model.pod import Pod, metadata_text, read_pod
+from streams.model.pod import metadata_text, read_pod
 from streams.replay.api_server import ApiServer
 from streams.replay.timeline import EndOfInstant, Report, instants
 from streams.topology.row import NodeRow

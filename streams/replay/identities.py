@@ -1,6 +1,6 @@
 """Tells which object a manifest or event means, for every kind but pods, Nodes and Devices."""
 
-from streams.model.fields import Invalid, Json
+from streams.model import Invalid, Json
 from streams.model.objects import workload_of
 from streams.model.pod import metadata_text
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from streams.model.decision import Decision
-from streams.model.pod import Pod
+from streams.model import Decision, Pod
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from streams.descheduler.rounds import RoundCounters
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal import entries
 from streams.journal.player import Player, recorded_policy
-from streams.model.fields import Invalid, Json, integer, mapping, text
+from streams.model import Invalid, Json
+from streams.model.fields import integer, mapping, text
 from streams.model.instants import read_time
 from streams.replay.instant import Instant
 from streams.replay.timeline import Report

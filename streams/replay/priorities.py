@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from streams.model.fields import Invalid, Json, dig, flag, integer, one_of, shown
+from streams.model import Invalid, Json
+from streams.model.fields import dig, flag, integer, one_of, shown
 from streams.model.pod import PREEMPTION_POLICIES
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from streams.allocation import Engine, Event
+from streams.model import Pod, Policy
 from streams.model.events import PodEnded
-from streams.model.pod import Pod
-from streams.model.policy import Policy
 from streams.replay.api_server import ApiServer
 from streams.replay.instant import Instant
 from streams.replay.timeline import EndOfInstant, Report, Step

@@ -9,11 +9,9 @@ from connectors.logs.records import Record
 from streams.allocation import Engine, Event
 from streams.descheduler.review import review
 from streams.descheduler.rounds import RoundCounters, run_round
-from streams.model.decision import Decision
+from streams.model import Decision, Pod, Policy
 from streams.model.events import PodEnded
 from streams.model.instants import SECOND
-from streams.model.pod import Pod
-from streams.model.policy import Policy
 from streams.model.volumes import Claim
 from streams.replay.api_server import ApiServer
 from streams.replay.instant import Instant, Overlap

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeGuard
 
 from connectors.logs.records import Record
+from streams.model import Json
 from streams.model.events import end_of
-from streams.model.fields import Json, dig
+from streams.model.fields import dig
 from streams.model.lifecycle import was_evicted
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.replay.api_server import stable_uid

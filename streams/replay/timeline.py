@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from connectors.logs.problems import Problem
 from connectors.logs.records import Record
-from streams.model.fields import Invalid, dig
+from streams.model import Invalid
+from streams.model.fields import dig
 from streams.model.instants import format_time, read_time
 from streams.model.pod import bound_node
 

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 
 import orjson
 
-from streams.model.cluster_object import ClusterObject
-from streams.model.decision import Decision
+from streams.model import ClusterObject, Decision, Json, ObjectStore, Pod
 from streams.model.events import ObjectGone
-from streams.model.fields import Json, dig
-from streams.model.object_store import ObjectStore
+from streams.model.fields import dig
 from streams.model.objects import read_object
-from streams.model.pod import Pod
 from streams.model.volumes import (
     CLAIM_KIND,
     Claim,

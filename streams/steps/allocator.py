@@ -12,11 +12,10 @@ from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import entries
 from streams.journal.player import OUTCOME_FIELDS
-from streams.model.decision import Decision
-from streams.model.fields import Invalid, Json, dig
+from streams.model import Decision, Invalid, Json, Policy
+from streams.model.fields import dig
 from streams.model.instants import SECOND, format_time
 from streams.model.objects import stub
-from streams.model.policy import Policy
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY
 from streams.steps.restoring import INPUTS, Topics, restore

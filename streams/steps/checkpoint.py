@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter, ValidationError
 
 from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
-from streams.model.fields import Invalid, Json
+from streams.model import Invalid, Json
 
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # another row that is the agent's, and not the engine's

@@ -9,8 +9,8 @@ from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
 from streams.allocation import Engine, is_row_key
 from streams.journal.player import Player, recorded_policy
-from streams.model.fields import Invalid, shown
-from streams.model.policy import Policy
+from streams.model import Invalid, Policy
+from streams.model.fields import shown
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
 

@@ -8,10 +8,10 @@ import orjson
 from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing, is_mark
 from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
-from streams.model.fields import Json, dig, frozen
+from streams.model import Json, Policy
+from streams.model.fields import dig, frozen
 from streams.model.objects import stub
 from streams.model.pod import bound_node, metadata_text
-from streams.model.policy import Policy
 from streams.model.pools import DEFAULT_POOL, pool_in
 
 Routed = dict[int, list[Outgoing]]  # by partition, in order

@@ -12,8 +12,8 @@ from connectors.logs.problems import MAX_DEPTH
 from streams.allocation import ENGINE_KEY, Engine, is_row_key
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal.player import recorded_policy
-from streams.model.fields import Invalid, Json, dig
-from streams.model.policy import Policy
+from streams.model import Invalid, Json, Policy
+from streams.model.fields import dig
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
 

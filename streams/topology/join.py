@@ -2,7 +2,7 @@
 
 import orjson
 
-from streams.model.fields import Json
+from streams.model import Json
 from streams.model.pod import metadata_text
 from streams.topology.row import NodeRow
 

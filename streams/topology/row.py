@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from streams.model import Json
 from streams.model.device import Device
-from streams.model.fields import Json, frozen
+from streams.model.fields import frozen
 from streams.model.koordinator.device import read_device
 from streams.model.node import Node, read_node
 

@@ -10,9 +10,9 @@ import typer
 
 from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
+from streams.model import Invalid, Policy
 from streams.model.durations import read_duration
-from streams.model.fields import Invalid
-from streams.model.policy import Packing, Policy
+from streams.model.policy import Packing
 from topostream import api
 from topostream.commands.options import (
     KAFKA,

@@ -12,7 +12,7 @@ import typer
 from connectors.kafka import messages
 from connectors.logs.reader import read_log
 from connectors.trouble import Misconfigured, log
-from streams.model.policy import Policy
+from streams.model import Policy
 from topostream.commands.options import KAFKA, PolicyFile, Prefix, broker_at, clear_errors, was_typed
 from topostream.inputs import check_paths
 from topostream.policy_file import load_policy, reload_policy

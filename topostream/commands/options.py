@@ -13,7 +13,7 @@ from connectors.kafka.security import read_security
 from connectors.logs.problems import InputError, Problem
 from connectors.trouble import Misconfigured
 from streams.inspection.explainer import NoSuchPod
-from streams.model.fields import Invalid
+from streams.model import Invalid
 from streams.model.instants import read_moment
 from topostream.text import terminal
 from topostream.text.layout import Section, show

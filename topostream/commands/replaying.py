@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from connectors.logs.writer import STANDARD_OUTPUT
-from streams.model.decision import Decision
+from streams.model import Decision
 from topostream import api
 from topostream.commands.options import (
     AsJson,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from streams.inspection.words import describe_seconds
-from streams.model.alignment import Alignment
+from streams.model import Alignment
 from topostream.comparing import Comparison, Outcome
 from topostream.text.layout import Section
 from topostream.text.summary import bad_input

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from streams.inspection.explanation import Explanation, HeldDevice, Placement
 from streams.inspection.words import counted, describe_grant, describe_seconds
-from streams.model.grant import Grant
+from streams.model import Grant
 from topostream.text.layout import Section
 
 _STATES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from connectors.logs.problems import Problem
 from streams.inspection.words import counted, describe_seconds, some
-from streams.model.decision import Decision
+from streams.model import Decision
 from streams.model.koordinator.allocation import describe_devices
 from topostream.summary import Summary
 from topostream.text.layout import Section, listed

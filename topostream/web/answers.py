@@ -9,7 +9,7 @@ from streams.allocation import Engine, PodInfo, queue_order
 from streams.inspection.explainer import status_of
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
 from streams.inspection.words import describe_demand
-from streams.model.fields import Json
+from streams.model import Json
 from streams.model.instants import SECOND, format_time
 from topostream.descheduling import plan_round
 from topostream.web.sources import Source

@@ -3,7 +3,7 @@
 from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.history import History, Rewinder
-from streams.model.fields import Json
+from streams.model import Json
 from streams.model.instants import format_time
 from streams.replay.instant import Instant
 

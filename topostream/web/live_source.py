@@ -16,8 +16,7 @@ from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explainer import explain, pod_named
 from streams.inspection.explanation import Explanation
-from streams.model.decision import Decision
-from streams.model.fields import Invalid, Json
+from streams.model import Decision, Invalid, Json
 from streams.steps.state_mirror import StateView
 from topostream.web.sources import Listed, NotReady, listed, map_of
 

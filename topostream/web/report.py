@@ -9,7 +9,7 @@ from pathlib import Path
 
 from connectors.logs.writer import open_lines
 from streams.inspection.trend import Trend
-from streams.model.fields import Json
+from streams.model import Json
 from topostream.inputs import FilePath
 from topostream.text.layout import Section
 from topostream.text.terminal import printable

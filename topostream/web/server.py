@@ -15,7 +15,8 @@ from aiohttp.typedefs import Handler
 from streams.agents.listening import listening
 from streams.inspection.cluster_map import SHOWN
 from streams.inspection.explainer import NoSuchPod
-from streams.model.fields import Invalid, Json, one_of, shown
+from streams.model import Invalid, Json
+from streams.model.fields import one_of, shown
 from streams.model.instants import read_time
 from topostream.web.answers import Question, Routes
 from topostream.web.report import ASSETS

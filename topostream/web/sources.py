@@ -9,8 +9,7 @@ from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.explanation import Explanation
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
-from streams.model.decision import Decision
-from streams.model.fields import Json
+from streams.model import Decision, Json
 from streams.model.instants import format_time
 from streams.replay.instant import Instant
 from topostream import runs

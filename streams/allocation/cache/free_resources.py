@@ -9,8 +9,8 @@ import numpy as np
 
 from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.room import DeviceState, Room
-from streams.model.device import RDMA, Amounts
-from streams.model.device_request import DeviceAsk
+from streams.model import Amounts, DeviceAsk
+from streams.model.device import RDMA
 from streams.model.koordinator import names
 from streams.model.quantity import LARGEST
 

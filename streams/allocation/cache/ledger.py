@@ -6,9 +6,8 @@ from collections.abc import Callable
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.reservations import unused_part
 from streams.allocation.cache.resident import Resident
+from streams.model import ObjectStore, Pod
 from streams.model.koordinator.reservation import Reservation
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
 from streams.topology.row import NodeRow
 
 

@@ -7,10 +7,9 @@ from streams.allocation.cache.state import State
 from streams.allocation.gangs.membership import GangProgress
 from streams.allocation.holds.hold import Hold
 from streams.allocation.holds.plan import Rounds, Victim
-from streams.model.cluster_object import ClusterObject
+from streams.model import ClusterObject, Pod
 from streams.model.gang import PodGroup
 from streams.model.koordinator.reservation import Reservation
-from streams.model.pod import Pod
 from streams.topology.row import NodeRow
 
 

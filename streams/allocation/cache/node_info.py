@@ -6,10 +6,10 @@ from copy import copy as shallow_copy
 
 from streams.allocation.cache.resident import Resident, gpu_percent_in
 from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Layout, Room, shared_device_state, shared_layout
+from streams.model import Amounts, DeviceInfo, Pod
 from streams.model.alignment import alignment_name, alignment_of
-from streams.model.device import Amounts, DeviceAllocation, DeviceInfo, with_both_memory_forms
+from streams.model.device import DeviceAllocation, with_both_memory_forms
 from streams.model.koordinator.device import partitions_of
-from streams.model.pod import Pod
 from streams.model.resources import HostPort
 from streams.topology.row import NodeRow
 
@@ -34,9 +34,8 @@ class NodeInfo:
     def set_row(self, row: NodeRow) -> None:
         self.row, device = row, row.device
         self._allocatable, labels = (dict(row.node.allocatable), row.node.labels) if row.node else ({}, {})
-        self._layout = device and shared_layout(
-            device.infos, *partitions_of(device, labels), device.well_planned == "true"
-        )
+        is_well_planned = bool(device and device.well_planned == "true")
+        self._layout = device and shared_layout(device.infos, *partitions_of(device, labels), is_well_planned)
         self._free = [info.capacity for info in device.infos] if device else []
         self._has_free_vf = self._room = None
         for allocations in self._allocations.values():

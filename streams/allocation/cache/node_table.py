@@ -10,8 +10,8 @@ from streams.allocation.cache.domains import Domains
 from streams.allocation.cache.free_resources import FreeResources
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.node_info import NodeInfo
+from streams.model import Pod
 from streams.model.node import Node, Taint
-from streams.model.pod import Pod
 from streams.model.selectors import NODE_NAME_LABEL, Selector
 
 

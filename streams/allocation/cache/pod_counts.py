@@ -10,8 +10,7 @@ from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.cache.resident import Resident
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
+from streams.model import ObjectStore, Pod
 from streams.model.relations import AffinityTerm, Namespace, PodSet, SpreadConstraint
 from streams.model.selector_index import SelectorIndex
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from streams.allocation.cache.resident import Resident, resident_of
 from streams.allocation.filters.cause import Cause
-from streams.model.grant import Grant
+from streams.model import Grant, Pod
 from streams.model.instants import SECOND
-from streams.model.pod import Pod
 
 _FIRST_BACKOFF_SECONDS = 1
 _LONGEST_BACKOFF_SECONDS = 300

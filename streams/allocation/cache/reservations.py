@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from streams.allocation.cache.resident import Resident
-from streams.model.device import Amounts, DeviceAllocation
-from streams.model.pod import Pod
+from streams.model import Amounts, Pod
+from streams.model.device import DeviceAllocation
 
 
 def unused_part(reserve_pod: Pod, owners: Collection[Resident]) -> Resident:

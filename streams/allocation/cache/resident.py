@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from streams.allocation.cache.room import WHOLE_NODE
+from streams.model import Grant, Pod
 from streams.model.device import GPU, DeviceAllocation
-from streams.model.grant import Grant
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import read_allocations
-from streams.model.pod import Pod
 
 
 class Resident(NamedTuple):

@@ -7,7 +7,8 @@ device search serves all of those nodes. If a state were made twice, that would 
 from functools import lru_cache
 from typing import NamedTuple
 
-from streams.model.device import GPU, RDMA, Amounts, DeviceInfo, Partition
+from streams.model import Amounts, DeviceInfo
+from streams.model.device import GPU, RDMA, Partition
 from streams.model.koordinator import names
 from streams.model.quantity import LARGEST
 from streams.model.resources import HostPort, Totals
@@ -46,9 +47,8 @@ class DeviceState:
         self.free = free  # by position
         self.has_free_vf = has_free_vf  # by position, then by VF group
         # The positions of the GPUs that are beside a NIC with room.
-        self.beside_nics = tuple(
-            {gpu for nic, gpus in layout.gpus_by_nic.items() if free[nic].share > 0 for gpu in gpus}
-        )
+        beside = {gpu for nic, gpus in layout.gpus_by_nic.items() if free[nic].share > 0 for gpu in gpus}
+        self.beside_nics = tuple(beside)
 
     def idle_gpus(self) -> list[DeviceInfo]:
         infos = self.layout.infos

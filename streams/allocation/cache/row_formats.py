@@ -19,8 +19,8 @@ from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.queue.queue import Retry
 from streams.allocation.scoring.mix import Mix, PodProfile
-from streams.model.fields import Json, integer
-from streams.model.grant import Grant
+from streams.model import Grant, Json
+from streams.model.fields import integer
 from streams.model.objects import read_object
 from streams.model.pod import read_pod
 from streams.topology.row import NodeRow
@@ -129,9 +129,8 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     causes, failed = None if row["causes"] is None else frozenset(map(Cause.load, row["causes"])), row["failures"]
     failures = BindFailures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else BindFailures()
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
-    return state.set_pod(
-        PodInfo(read_pod(row["object"]), grant, row["decision"], row["reserved_at"], failures, *queued)
-    )
+    pod, decision = read_pod(row["object"]), row["decision"]
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:

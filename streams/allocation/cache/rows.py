@@ -5,7 +5,8 @@ from typing import Any
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.row_formats import FORMAT_VERSION, FORMATS
-from streams.model.fields import Invalid, Json, shown
+from streams.model import Invalid, Json
+from streams.model.fields import shown
 from streams.topology.row import NodeRow
 
 ENGINE_KEY = "engine"

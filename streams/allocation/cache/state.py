@@ -11,8 +11,7 @@ from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
 from streams.allocation.scoring.mix import MixLearner
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
+from streams.model import ObjectStore, Pod
 from streams.model.pools import pool_asked, pool_in
 
 

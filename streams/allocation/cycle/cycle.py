@@ -12,9 +12,7 @@ from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.hold import HELD_ROOM
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.queue.hints import is_as_before
-from streams.model.decision import Decision
-from streams.model.grant import Assignment
-from streams.model.pod import Pod
+from streams.model import Assignment, Decision, Pod
 
 
 class SchedulingCycle:
@@ -45,9 +43,8 @@ class SchedulingCycle:
 
     def _reserve(self, unit: SchedulingUnit, assignments: list[Assignment], now: int) -> list[Decision]:
         state, grants = self._state, {pod.uid: grant for pod, grant in assignments}
-        decisions = [
-            reserve(state, state.pods[pod.uid], grants[pod.uid], now) for pod in unit.pods if pod.uid in grants
-        ]
+        members = [state.pods[pod.uid] for pod in unit.pods if pod.uid in grants]
+        decisions = [reserve(state, info, grants[info.pod.uid], now) for info in members]
         if unit.pods[0].gang:
             self._tracker.members_reserved(unit, assignments)
         return decisions

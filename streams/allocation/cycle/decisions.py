@@ -7,10 +7,9 @@ from typing import Any
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.diagnosis import Diagnosis
-from streams.model.decision import Decision, DecisionType
-from streams.model.fields import Json
+from streams.model import Decision, Json, Pod
+from streams.model.decision import DecisionType
 from streams.model.instants import SECOND, format_time
-from streams.model.pod import Pod
 
 _LATEST_EVICTION = 30 * SECOND  # after its decision; by then the cluster may no longer be as the plan assumed
 _MEMBERS_KEPT_POSTED = 16  # telling every member of a large gang about each arrival would be quadratic

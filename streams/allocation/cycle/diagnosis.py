@@ -15,10 +15,12 @@ from streams.allocation.filters.fences import FENCE_CAUSES
 from streams.allocation.filters.pool import OTHER_POOL
 from streams.allocation.filters.unreadable_node import UNREADABLE_NODE
 from streams.allocation.holds.hold import HELD_ROOM
-from streams.model.pod import Shape
+from streams.model import Shape
 from streams.model.pools import pool_asked
 from streams.model.quantity import format_amount
 from streams.model.wording import NAMES_SHOWN, some_of
+
+_FENCE_OF = {cause: fence for fence, cause in FENCE_CAUSES.items() if fence != ALL_DEVICES}
 
 
 class Diagnosis(NamedTuple):
@@ -58,14 +60,13 @@ def no_node_fits(
     if not counts:
         return Diagnosis("No node is known, so there is nowhere to place the pod.", counts)
     fenced = {cause: _fenced_by(cause, nodes, table) for cause, nodes in rejected if cause in _FENCE_OF}
-    parts = (
-        f"{cause} on {n} node{'s' * (n != 1)}{fenced.get(cause) or describe(cause)}" for cause, n in counts.items()
-    )
+    parts = (f"{cause} on {_nodes(n)}{fenced.get(cause) or describe(cause)}" for cause, n in counts.items())
     asked = [f"{name} {format_amount(name, amount)}" for name, amount in shape.demand.totals if name != "pods"]
     return Diagnosis(f"No node can take {', '.join(asked) or 'the pod'}: {'; '.join(parts)}.", counts)
 
 
-_FENCE_OF = {cause: fence for fence, cause in FENCE_CAUSES.items() if fence != ALL_DEVICES}
+def _nodes(count: int) -> str:
+    return "1 node" if count == 1 else f"{count} nodes"
 
 
 def _fenced_by(cause: Cause, nodes: Mask, table: NodeTable) -> str:

@@ -12,10 +12,9 @@ from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.moves import Moves
 from streams.allocation.preemption.preemption import Preemption
-from streams.model.cluster_object import ClusterObject
+from streams.model import ClusterObject, Pod
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
 from streams.model.koordinator.reservation import Reservation
-from streams.model.pod import Pod
 from streams.model.workloads import Controller, DisruptionBudget
 from streams.topology.row import NodeRow
 

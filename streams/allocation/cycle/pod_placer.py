@@ -13,8 +13,7 @@ from streams.allocation.filters.cause import Cause, Hint, Rejection, Unresolvabl
 from streams.allocation.filters.plugin import FilterResult, Handle, PodPlugin
 from streams.allocation.filters.registry import POD_PLUGINS, PREFILTERS
 from streams.allocation.gangs.network import NetworkCache
-from streams.model.grant import Grant
-from streams.model.pod import Pod, Shape
+from streams.model import Grant, Pod, Shape
 
 _MOST_DIAGNOSES = 4096
 

@@ -3,8 +3,7 @@
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.cycle.decisions import decide, new_decision, next_id
-from streams.model.decision import Decision
-from streams.model.grant import Grant
+from streams.model import Decision, Grant
 
 
 def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decision:

@@ -5,7 +5,6 @@ Pods with the same shape get the same result here. Rules that depend on more of 
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from typing import cast
 
 import numpy as np
 
@@ -19,14 +18,11 @@ from streams.allocation.filters.cause import Cause, Rejection
 from streams.allocation.filters.plugin import NodeMatch
 from streams.allocation.filters.registry import check_room, match_nodes, room_checks
 from streams.allocation.scoring.mix import Mix, MixLearner
-from streams.allocation.scoring.packing import PACKING_BITS, PackingPolicy
+from streams.allocation.scoring.packing import PACKING_BITS
 from streams.allocation.scoring.registry import PACKING_POLICIES
 from streams.allocation.scoring.score_cache import ScoreCache
 from streams.allocation.scoring.size import size_of
-from streams.model.alignment import Alignment
-from streams.model.device_request import DeviceRequest
-from streams.model.grant import Grant
-from streams.model.pod import Demand, Shape
+from streams.model import Alignment, Demand, DeviceRequest, Grant, Shape
 from streams.model.policy import Packing
 
 _CACHED_CELLS = 2**23  # the size of all score caches together, and again of all node matches
@@ -35,12 +31,8 @@ _MOST_CACHES = 2**14
 
 class ShapePlacer:
     def __init__(self, table: NodeTable, packing: Packing, learner: MixLearner) -> None:
-        self.table, self.devices, self.packing, self._learner = (
-            table,
-            DeviceAllocator(),
-            PACKING_POLICIES[packing],
-            learner,
-        )
+        self.table, self.devices = table, DeviceAllocator()
+        self.packing, self._learner = PACKING_POLICIES[packing], learner
         self._mix: Mix | None = None
         self._size = self._generation = -1
 
@@ -156,15 +148,15 @@ class ShapePlacer:
 
     def _refresh(self) -> None:
         """Drops the caches that a new mix, a larger table or a changed Node has made stale."""
-        table, from_mix = self.table, self.packing.from_mix
+        table = self.table
         table.refresh()
-        has_new_policy = self._mix is None or (self._mix is not self._learner.mix and from_mix is not None)
+        has_new_policy = self._mix is None or (self._mix is not self._learner.mix and self.packing.learns)
         if not has_new_policy and self._size == table.size and self._generation == table.generation:
             return
         most = min(_MOST_CACHES, _CACHED_CELLS // max(1, table.size))
         if has_new_policy:
             self._mix = self._learner.mix
-            self._policy = cast(PackingPolicy, from_mix(self._mix, table) if from_mix else self.packing.fixed)
+            self._policy = self.packing(self._mix, table)
             self.devices.set_preference(self._policy.preference)
         if has_new_policy or self._size != table.size:
             self._caches = lru_cache(maxsize=most)(partial(ScoreCache, table, self._policy, self.devices))

@@ -8,9 +8,9 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.gangs.membership import Gang, gather_rules_of
 from streams.allocation.gangs.network import step_of
 from streams.allocation.holds.hold import Hold
+from streams.model import Pod
 from streams.model.gang import ONLY_WAITING
 from streams.model.network import GatherRule
-from streams.model.pod import Pod
 
 
 @dataclass(slots=True)

@@ -10,8 +10,7 @@ from streams.allocation.gangs.diagnosis import diagnose_gang, diagnose_overdue, 
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import place_again
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
-from streams.model.grant import Assignment, Grant
-from streams.model.pod import Pod
+from streams.model import Assignment, Grant, Pod
 from streams.model.wording import some_of
 
 _MOST_HOLDS_NAMED = 8  # how many holds are looked at, in search of one to mention in a message

@@ -13,10 +13,8 @@ from streams.allocation.devices.candidates import FULLEST_FIRST, DevicePreferenc
 from streams.allocation.devices.causes import NO_DEVICE_OBJECT
 from streams.allocation.devices.search import DeviceChoice, DeviceSearch
 from streams.allocation.filters.cause import Cause
-from streams.model.alignment import Alignment, alignment_name
-from streams.model.device_request import DeviceRequest
-from streams.model.fields import Json
-from streams.model.grant import Grant
+from streams.model import Alignment, DeviceRequest, Grant, Json
+from streams.model.alignment import alignment_name
 from streams.model.koordinator.allocation import annotation_entry
 from streams.model.selectors import selects
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from streams.allocation.cache.room import DeviceState
 from streams.allocation.devices.causes import no_free_vf, too_few
 from streams.allocation.filters.cause import Cause
-from streams.model.device import GPU, Amounts, DeviceInfo, with_both_memory_forms
-from streams.model.device_request import DeviceAsk
+from streams.model import Amounts, DeviceAsk, DeviceInfo
+from streams.model.device import GPU, with_both_memory_forms
 from streams.model.selectors import selects
 
 FULL = 10_000

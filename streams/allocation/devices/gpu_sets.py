@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from streams.allocation.devices.candidates import DeviceCandidate, Supply
 from streams.allocation.devices.cover import NumaZone, smallest_covers
-from streams.model.alignment import Alignment, groups_of
+from streams.model import Alignment
+from streams.model.alignment import groups_of
 
 MOST_CELLS_TRIED_IN_FULL = 10
 

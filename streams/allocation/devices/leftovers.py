@@ -12,9 +12,8 @@ from streams.model.device import GPU
 class Leftovers:
     def __init__(self, state: DeviceState, device_type: str) -> None:
         pairs = zip(state.layout.infos, state.free, strict=True)
-        self._idle = [
-            info for info, free in pairs if info.type == device_type and info.healthy and free == info.capacity
-        ]
+        of_type = ((info, free) for info, free in pairs if info.type == device_type)
+        self._idle = [info for info, free in of_type if info.healthy and free == info.capacity]
         minors = {info.minor for info in self._idle}
         partitions = state.layout.partitions if device_type == GPU else ()
         self._intact = [partition.minors for partition in partitions if partition.minors <= minors]

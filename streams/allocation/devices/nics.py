@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from streams.allocation.devices.candidates import DeviceCandidate, Supply
-from streams.model.alignment import Alignment, closest_nics, groups_of, numas_of
+from streams.model import Alignment
+from streams.model.alignment import closest_nics, groups_of, numas_of
 
 
 class NicPicker:

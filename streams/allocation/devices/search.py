@@ -22,9 +22,9 @@ from streams.allocation.devices.gpu_sets import (
 from streams.allocation.devices.leftovers import Leftovers
 from streams.allocation.devices.nics import NicPicker
 from streams.allocation.filters.cause import Cause
-from streams.model.alignment import Alignment, groups_of, numas_of
+from streams.model import Alignment, DeviceAsk, DeviceRequest
+from streams.model.alignment import groups_of, numas_of
 from streams.model.device import RDMA
-from streams.model.device_request import DeviceAsk, DeviceRequest
 
 # Sets that tie on every hard rule come best first, and this many are compared for packing.
 _TIES_COMPARED = 16
@@ -128,9 +128,8 @@ class DeviceSearch:
         if self._must_partition or (self._gpus.ask.scope == "Device" and self._gpus.number > 1):
             return iter(())
         cells = cells_of(self._gpus.candidates, secondaries)
-        if len(cells) == 1 or (
-            len(cells) <= MOST_CELLS_TRIED_IN_FULL and not is_tree(self._gpus.candidates, secondaries)
-        ):
+        is_small = len(cells) <= MOST_CELLS_TRIED_IN_FULL
+        if len(cells) == 1 or (is_small and not is_tree(self._gpus.candidates, secondaries)):
             return iter(_lowest(self._option(gpus, secondaries) for gpus in every_set(cells, self._gpus.number)))
         for alignment in Alignment if secondaries else (Alignment.PCIE,):
             sets = islice(narrowest_sets(cells, self._gpus, secondaries, alignment), _TIES_COMPARED)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Room
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.room_check import RoomCheck
+from streams.model import Demand
 from streams.model.device import DEVICE_TYPES
-from streams.model.pod import Demand
 
 UNREADABLE_DEVICE = Cause("unreadable Device object", Hint.NODE_CHANGE)
 FENCE_CAUSES = {fence: Cause(f"{fence} fenced", Hint.NODE_CHANGE) for fence in (WHOLE_NODE, *DEVICE_TYPES)}

@@ -12,9 +12,9 @@ from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.plugin import TOP_SCORE, FilterResult, PodPlugin
 from streams.allocation.gangs.causes import INVALID_GANG
 from streams.allocation.gangs.membership import gather_rules_of, placed_members, workers_of
+from streams.model import Pod
 from streams.model.gang import ONLY_WAITING
 from streams.model.network import GatherRule
-from streams.model.pod import Pod
 
 OUTSIDE_DOMAIN = Cause("outside the gang's network domain", Hint.OBJECT_CHANGE)
 OUTSIDE_MULTIPLE = Cause("outside the domain that lacks a member", Hint.OBJECT_CHANGE)

@@ -3,7 +3,7 @@
 Held room repels other pods just as its pod will, but it attracts none until the pod is really there.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import product
 
 import numpy as np
@@ -13,7 +13,7 @@ from streams.allocation.cache.pod_counts import Counted
 from streams.allocation.cache.resident import Resident
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.plugin import FilterResult, PodPlugin, normalized
-from streams.model.pod import Pod
+from streams.model import Pod
 from streams.model.relations import AffinityTerm
 from streams.model.wording import some_of
 
@@ -54,18 +54,18 @@ class InterPodAffinity(PodPlugin):
     def blockers(self, pod: Pod, cause: Cause, slot: int) -> list[Resident]:
         found: Iterable[tuple[AffinityTerm, Resident]] = ()
         if cause == REPELLED:
-            found = (
-                (term, each) for term in self._repelling(pod) for each in self.counts.with_term[term].pods.values()
-            )
+            found = self._repelling_pods(pod)
         elif cause == POD_ANTI_AFFINITY and pod.relations:
             pairs = product(pod.relations.anti_affinity, self.state.ledger.residents.values())
             found = ((term, each) for term, each in pairs if self.counts.is_in(term.pods, each.pod))
         return [each for term, each in found if self._share_a_domain(term, slot, each.node)]
 
     def describe(self, pod: Pod, cause: Cause) -> str:
-        terms = self._repelling(pod) if cause == REPELLED else ()
-        owners = {each.pod.full_name for term in terms for each in self.counts.with_term[term].pods.values()}
+        owners = {each.pod.full_name for _, each in self._repelling_pods(pod)} if cause == REPELLED else ()
         return f" (that of {some_of(sorted(owners))})" if owners else ""
+
+    def _repelling_pods(self, pod: Pod) -> Iterator[tuple[AffinityTerm, Resident]]:
+        return ((term, each) for term in self._repelling(pod) for each in self.counts.with_term[term].pods.values())
 
     def _repelling(self, pod: Pod) -> list[AffinityTerm]:
         """The required anti-affinity terms of other pods that select this one."""

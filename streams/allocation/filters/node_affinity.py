@@ -7,7 +7,7 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.filters.cause import Cause, Hint, Rejection
-from streams.model.node_rules import NodeRules
+from streams.model import NodeRules
 
 NODE_SELECTOR = Cause("node selector not matched", Hint.NODE_CHANGE)
 NODE_AFFINITY = Cause("node affinity not matched", Hint.NODE_CHANGE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streams.allocation.cache.room import Room
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.room_check import RoomCheck
-from streams.model.pod import Demand
+from streams.model import Demand
 from streams.model.resources import HostPort, any_collide
 
 HOST_PORT = Cause("host port in use", Hint.NODE_CHANGE)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from streams.allocation.cache.room import Room
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.room_check import RoomCheck
-from streams.model.pod import Demand
+from streams.model import Demand
 
 TOO_MANY_PODS = Cause("too many pods", Hint.NODE_CHANGE)
 

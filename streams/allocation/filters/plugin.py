@@ -17,10 +17,7 @@ from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.filters.cause import Cause, Hint, Rejection, Unresolvable
 from streams.allocation.gangs.network import NetworkCache
-from streams.model.grant import Grant
-from streams.model.node_rules import NodeRules
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod, Shape
+from streams.model import Grant, NodeRules, ObjectStore, Pod, Shape
 
 # Rejects the pod for all nodes at once, for a reason in the pod itself or in an object that it names.
 PreFilter = Callable[[Pod, ObjectStore], Unresolvable | None]

@@ -1,8 +1,7 @@
 """Rejects a pod whose device request is invalid, or that has a constraint which we do not implement."""
 
 from streams.allocation.filters.cause import Cause, Hint, Unresolvable
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
+from streams.model import ObjectStore, Pod
 
 INVALID_REQUEST = Cause("invalid device request", Hint.POD_EDIT)
 UNSUPPORTED = Cause("unsupported constraint", Hint.POD_EDIT)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.filters.cause import Cause, Hint, Rejection
-from streams.model.node_rules import NodeRules
+from streams.model import NodeRules
 from streams.model.pools import DEFAULT_POOL, pool_asked
 from streams.model.selectors import Requirement, equal_to
 
@@ -16,7 +16,5 @@ def filter_nodes(rules: NodeRules, table: NodeTable) -> Iterator[Rejection]:
         if (pool := pool_asked(rules, label)) != DEFAULT_POOL:
             yield OTHER_POOL, ~table.matching(equal_to({label: pool}))
         else:  # A node without the label is in the default pool too.
-            yield (
-                OTHER_POOL,
-                table.matching((Requirement(label, "Exists", ()), Requirement(label, "NotIn", ("", pool)))),
-            )
+            in_another = Requirement(label, "Exists", ()), Requirement(label, "NotIn", ("", pool))
+            yield OTHER_POOL, table.matching(in_another)

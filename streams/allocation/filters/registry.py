@@ -28,8 +28,8 @@ from streams.allocation.filters.inter_pod_affinity import InterPodAffinity
 from streams.allocation.filters.plugin import NodeFilter, NodeMatch, NodeScore, PodPlugin, PreFilter
 from streams.allocation.filters.room_check import RoomCheck, RoomFilter
 from streams.allocation.filters.topology_spread import TopologySpread
-from streams.model.node_rules import NodeRules
-from streams.model.pod import Demand
+from streams.allocation.filters.volume_binding import VolumeBinding
+from streams.model import Demand, NodeRules
 
 PREFILTERS: tuple[PreFilter, ...] = pod_spec.prefilter, volume_binding.prefilter
 NODE_FILTERS: tuple[NodeFilter, ...] = (
@@ -41,7 +41,7 @@ NODE_FILTERS: tuple[NodeFilter, ...] = (
 )
 NODE_SCORES: tuple[NodeScore, ...] = node_affinity.score_nodes, taint_toleration.score_nodes
 ROOM_FILTERS: tuple[RoomFilter, ...] = fences.checks, node_resources.checks, node_ports.checks
-POD_PLUGINS: tuple[type[PodPlugin], ...] = volume_binding.VolumeBinding, GangTopology, TopologySpread, InterPodAffinity
+POD_PLUGINS: tuple[type[PodPlugin], ...] = VolumeBinding, GangTopology, TopologySpread, InterPodAffinity
 
 
 def match_nodes(rules: NodeRules, table: NodeTable) -> NodeMatch:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streams.allocation.cache.free_resources import Measure
 from streams.allocation.filters.cause import Cause
-from streams.model.pod import Demand
+from streams.model import Demand
 
 
 class RoomCheck(NamedTuple):

@@ -9,8 +9,8 @@ from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.filters.cause import Cause, Rejection
 from streams.allocation.filters.node_affinity import WEIGHT_BITS
 from streams.allocation.scoring.packing import PREFERENCE_BITS
+from streams.model import NodeRules
 from streams.model.node import Taint
-from streams.model.node_rules import NodeRules
 
 _MOST_SOFT_TAINTS = 2 ** (PREFERENCE_BITS - WEIGHT_BITS) - 1
 

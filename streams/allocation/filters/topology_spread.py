@@ -9,7 +9,7 @@ from streams.allocation.cache.pod_counts import Counted
 from streams.allocation.filters import node_affinity, pool, taint_toleration
 from streams.allocation.filters.cause import Cause, Hint, Rejection
 from streams.allocation.filters.plugin import FilterResult, PodPlugin, normalized
-from streams.model.pod import Pod
+from streams.model import Pod
 from streams.model.relations import SpreadConstraint
 
 SPREAD_LABEL = Cause("no label for topology spread", Hint.OBJECT_CHANGE)
@@ -38,9 +38,7 @@ class TopologySpread(PodPlugin):
         if not pod.relations or not (constraints := [each for each in pod.relations.spread if not each.required]):
             return None
         labelled = self._labelled(constraints)
-        counts = (
-            (each, self._count(each, Counted.STAYING, self._eligible(each, labelled, pod))) for each in constraints
-        )
+        counts = ((c, self._count(c, Counted.STAYING, self._eligible(c, labelled, pod))) for c in constraints)
         crowd = np.add.reduce([self.table.domains(each.key).around(count) for each, count in counts])
         return normalized(np.where(labelled, -crowd, -crowd.max(initial=0) - 1), self.match(pod.shape).mask)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.filters.cause import Cause, Hint, Rejection
-from streams.model.node_rules import NodeRules
+from streams.model import NodeRules
 
 UNREADABLE_NODE = Cause("unreadable Node object", Hint.NODE_CHANGE)
 

@@ -8,8 +8,7 @@ from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.resident import Resident
 from streams.allocation.filters.cause import Cause, Hint, Unresolvable
 from streams.allocation.filters.plugin import FilterResult, Handle, PodPlugin
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
+from streams.model import ObjectStore, Pod
 from streams.model.selectors import Requirement, Selector
 from streams.model.volumes import ZONE_LABELS, Claim, Mount, StorageClass, Volume
 

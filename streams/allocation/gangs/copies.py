@@ -12,8 +12,7 @@ from streams.allocation.cache.room import DeviceState, Room
 from streams.allocation.cycle.shape_placer import ShapePlacer
 from streams.allocation.devices.candidates import supply_for
 from streams.allocation.filters.registry import check_room
-from streams.model.device_request import DeviceAsk, DeviceRequest
-from streams.model.pod import Demand, Pod, Shape
+from streams.model import Demand, DeviceAsk, DeviceRequest, Pod, Shape
 
 MOST_COPIES = 1024  # on one node
 _MOST_DEMANDS = 256

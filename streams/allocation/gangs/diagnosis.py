@@ -9,21 +9,13 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.diagnosis import Diagnosis
 from streams.allocation.cycle.unit import PendingGang
 from streams.allocation.filters.cause import Cause, Rejection, Unresolvable
-from streams.allocation.gangs.causes import (
-    GANG_INCOMPLETE,
-    GANG_MULTIPLE,
-    GANG_OVERDUE,
-    GANG_ROOM,
-    incomplete,
-    invalid_gang,
-    not_gathered,
-)
+from streams.allocation.gangs import causes
 from streams.allocation.gangs.gang_placer import GangPlacer, most_in_one_domain
 from streams.allocation.gangs.in_order import largest_first, place_in_order
 from streams.allocation.gangs.membership import Gang, workers_of
+from streams.model import Pod
 from streams.model.gang import ONLY_WAITING
 from streams.model.instants import format_time
-from streams.model.pod import Pod
 from streams.model.wording import lowered, some_of
 
 _MORE_MEMBERS = "Create or release the missing members, or lower the gang's minimum."
@@ -37,29 +29,28 @@ def prefilter_gang(gang: PendingGang, gangs: GangPlacer) -> Unresolvable | None:
         if found := _check_members(state.gangs[name], need, subject, has_pools=bool(pods.table.pool_label)):
             return found
     if gang.rules and (why := pods.networks.missing_layer(gang.rules)):
-        return invalid_gang(gang.title, why)
+        return causes.invalid_gang(gang.title, why)
     if pods.table.pool_label and len(pools := sorted(set(map(state.pool_of, gang.pods)))) > 1:
-        return invalid_gang(gang.title, f"it is in several pools: {some_of(pools)}")
+        return causes.invalid_gang(gang.title, f"it is in several pools: {some_of(pools)}")
     if any(gangs.member_sets(gang, None)):
         return None
     for pod in gang.pods:
         if found := pods.prefilter(pod):
-            return found._replace(
-                message=f"{gang.title} waits for its member {pod.full_name}: {lowered(found.message)}"
-            )
+            message = f"{gang.title} waits for its member {pod.full_name}: {lowered(found.message)}"
+            return found._replace(message=message)
     # It has enough members and each could start, so only their number can be wrong.
     step, workers = pods.networks.constraint(gang.rules or ()).step, len(workers_of(gang.pods))
     why = f"podCountMultiple needs a multiple of {step} members, and its {workers} cannot make one"
     advice = "Change the number of its members, or podCountMultiple."
-    return Unresolvable(GANG_MULTIPLE, f"{gang.title} cannot start, since {why}.", advice)
+    return Unresolvable(causes.GANG_MULTIPLE, f"{gang.title} cannot start, since {why}.", advice)
 
 
 def _check_members(gang: Gang, need: int, subject: str, has_pools: bool) -> Unresolvable | None:
     note = " All members must name the same pool." if has_pools else ""
     if not gang.members:
-        return Unresolvable(GANG_INCOMPLETE, f"{subject} has no members yet.{note}", _MORE_MEMBERS)
+        return Unresolvable(causes.GANG_INCOMPLETE, f"{subject} has no members yet.{note}", _MORE_MEMBERS)
     if gang.settings.error:
-        return invalid_gang(subject, gang.settings.error)
+        return causes.invalid_gang(subject, gang.settings.error)
     if (waiting := sum(len(uids) for mode, uids in gang.waiting.items() if mode.together)) >= need:
         return None
     counted = 0 if gang.settings.match_policy == ONLY_WAITING else len(gang.placed)
@@ -67,16 +58,15 @@ def _check_members(gang: Gang, need: int, subject: str, has_pools: bool) -> Unre
     absent = len(gang.members) - len(gang.placed) - gang.count_waiting()
     aside = f" ({absent} more are gated, ending, backing off or for another scheduler)" if absent else ""
     message = f"{subject} has {has} of {needs} members{aside}, and waits for the rest.{note}"
-    return Unresolvable(incomplete(has, needs), message, _MORE_MEMBERS)
+    return Unresolvable(causes.incomplete(has, needs), message, _MORE_MEMBERS)
 
 
 def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
     """For a gang that has passed its prefilter, and for which the gang placer has just found no room."""
     pods, constraint, members = gangs.pods, gangs.constraint(gang), next(gangs.member_sets(gang, None))
     order, counts = largest_first(members), Counter(pod.shape for pod in members)
-    in_multiples = (
-        f" in multiples (podCountMultiple) of {constraint.step}" if constraint and constraint.step > 1 else ""
-    )
+    step = constraint.step if constraint else 1
+    in_multiples = f" in multiples (podCountMultiple) of {step}" if step > 1 else ""
 
     def diagnosis(lack: str, pod: Pod, cause: Cause, rejected: Sequence[Rejection] = ()) -> Diagnosis:
         """The nodes that would take `pod` by itself are counted under `cause`."""
@@ -86,12 +76,12 @@ def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
     for shape, pod in {pod.shape: pod for pod in reversed(order)}.items():
         if (most := most_in_one_domain(None, gangs.copies.at_most, shape)) < counts[shape]:
             lack = f"needs room for {counts[shape]} like {pod.full_name} at once, and there is room for at most {most}"
-            return diagnosis(lack, pod, GANG_ROOM)
-    main, cause, region, where = order[0], GANG_ROOM, None, ""
+            return diagnosis(lack, pod, causes.GANG_ROOM)
+    main, cause, region, where = order[0], causes.GANG_ROOM, None, ""
     if constraint:
         level = constraint.ceiling
         layer, domains = constraint.network.layers[level], constraint.levels[level]
-        capacity, cause = constraint.capacity(gangs.copies.at_most(main.shape))[level], not_gathered(layer)
+        capacity, cause = constraint.capacity(gangs.copies.at_most(main.shape))[level], causes.not_gathered(layer)
         roomiest = domains.names[capacity.argmax()][-1] if level and capacity.any() else ""
         if capacity.max() < counts[main.shape]:
             lack = f"needs room for {counts[main.shape]}{in_multiples}" + (f" in one {layer}" if level else "")
@@ -115,4 +105,4 @@ def diagnose_overdue(name: str, why: str, state: State, table: NodeTable) -> Dia
     bound = sorted(gang.members[uid].full_name for uid in gang.placed - gang.failing)
     has = f"{len(bound)} of {gang.settings.minimum} members" + (f" ({some_of(bound)})" if bound else "")
     message = f"The gang {name} has had only {has} since {format_time(progress.half_bound_since)}"
-    return Diagnosis(f"{message}, which is past its waiting time: {lowered(why)}", {GANG_OVERDUE: table.count()})
+    return Diagnosis(f"{message}, which is past its waiting time: {lowered(why)}", {causes.GANG_OVERDUE: table.count()})

@@ -19,8 +19,7 @@ from streams.allocation.gangs.in_order import Multiples, largest_first, place_in
 from streams.allocation.gangs.member_sets import member_sets
 from streams.allocation.gangs.membership import placed_members, workers_of
 from streams.allocation.gangs.network import NetworkConstraint
-from streams.model.grant import Assignment
-from streams.model.pod import Pod, Shape
+from streams.model import Assignment, Pod, Shape
 
 # Counting rules out nearly every domain that would fail, so these limits matter only with affinity or mixed shapes.
 _MOST_DOMAINS = 32  # at each level

@@ -8,8 +8,7 @@ from streams.allocation.cache.resident import gpu_percent_in, resident_of
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.gangs.network import NetworkConstraint
-from streams.model.grant import Assignment, Grant
-from streams.model.pod import Pod
+from streams.model import Assignment, Grant, Pod
 from streams.model.resources import Totals
 
 
@@ -65,7 +64,6 @@ def place_again(assignments: Sequence[Assignment], pods: PodPlacer) -> list[Assi
     """Puts the same pods on the same nodes as the ledger is now. None unless all of them fit."""
     nodes = {pod.uid: grant.node for pod, grant in assignments}
     with Trial(pods.state.ledger) as trial:
-        found = place_in_order(
-            (pod for pod, _ in assignments), lambda pod, _: pods.place_on(pod, nodes[pod.uid]), trial
-        )
+        order = [pod for pod, _ in assignments]
+        found = place_in_order(order, lambda pod, _: pods.place_on(pod, nodes[pod.uid]), trial)
     return found if len(found) == len(assignments) else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from streams.allocation.cycle.unit import PendingGang
 from streams.allocation.gangs.in_order import largest_first
 from streams.allocation.gangs.membership import placed_members, workers_of
-from streams.model.pod import Pod, Shape
+from streams.model import Pod, Shape
 
 
 def member_sets(

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
+from streams.model import ObjectStore, Pod
 from streams.model.gang import GangAnnotations, GangSettings, PodGroup
 from streams.model.koordinator.gang import read_settings
 from streams.model.network import GatherRule
-from streams.model.object_store import ObjectStore
-from streams.model.pod import Pod
 
 
 class GangProgress(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.domains import Domains
 from streams.allocation.cache.node_table import NodeTable
+from streams.model import ObjectStore
 from streams.model.koordinator.network import TOPOLOGY_NAME
 from streams.model.network import CLUSTER_LAYER, NODE_LAYER, GatherRule, Layer, NetworkTopology
-from streams.model.object_store import ObjectStore
 
 _LARGEST_STEP = 2**31  # no gang is as large, and the arithmetic stays within 64 bits
 

@@ -15,12 +15,11 @@ from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.gangs.membership import Gang, GangProgress, placed_members, workers_of
 from streams.allocation.gangs.network import step_of
 from streams.allocation.holds.hold import Hold, Purpose
+from streams.model import Assignment, Grant, Pod
 from streams.model.fields import dig
 from streams.model.gang import ONCE_SATISFIED, ONLY_WAITING
-from streams.model.grant import Assignment, Grant
 from streams.model.instants import SECOND
 from streams.model.koordinator import names
-from streams.model.pod import Pod
 
 REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
 
@@ -141,10 +140,5 @@ def _resemblance(pod: Pod, grant: Grant, hold: Hold) -> tuple[bool, bool, bool, 
     """Whether the new member is on the hold's devices, has its shape, is on its node, and is its very pod."""
     same_node = hold.grant.node == grant.node
     held, taken = ({each[:2] for each in resident_of(pod, one).allocations} for one in (hold.grant, grant))
-    return (
-        same_node and bool(held & taken),
-        hold.pod.shape == pod.shape,
-        same_node,
-        hold.pod.uid == pod.uid,
-        hold.pod.uid,
-    )
+    overlaps, uid = same_node and bool(held & taken), hold.pod.uid
+    return overlaps, hold.pod.shape == pod.shape, same_node, uid == pod.uid, uid

@@ -23,8 +23,7 @@ from typing import NamedTuple
 
 from streams.allocation.cache.resident import Resident, resident_of
 from streams.allocation.filters.cause import Cause, Hint
-from streams.model.grant import Grant
-from streams.model.pod import Pod
+from streams.model import Grant, Pod
 
 HELD_ROOM = Cause("held room not yet free", Hint.NODE_CHANGE)
 

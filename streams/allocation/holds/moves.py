@@ -11,11 +11,9 @@ from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.plan import Plan, Victim
 from streams.allocation.queue.order import queue_order
-from streams.model.decision import Decision
+from streams.model import Decision, Grant, Pod
 from streams.model.events import EvictFailed
-from streams.model.grant import Grant
 from streams.model.instants import SECOND, microseconds
-from streams.model.pod import Pod
 from streams.model.policy import DeschedulerPolicy
 
 

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from streams.model.grant import Grant
-from streams.model.pod import Pod
+from streams.model import Grant, Pod
 
 
 class Move(NamedTuple):

@@ -8,8 +8,8 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.preemption.victim_policies import WaitForPods
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
+from streams.model import Policy
 from streams.model.instants import microseconds
-from streams.model.policy import Policy
 
 
 class Starvation:
@@ -83,9 +83,8 @@ class Starvation:
         if is_usable and not may_move:
             return
         found = self._closest_to_free(unit)
-        left = WaitForPods(state, unit).cost(
-            residents[uid] for hold in holds for uid in hold.blockers if uid in residents
-        )
+        blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
+        left = WaitForPods(state, unit).cost(blockers)
         if not is_usable or (found and found.cost < left and 2 * found.cost.gpu_percent <= left.gpu_percent):
             self._replace(holds, found, now)
 

@@ -12,7 +12,7 @@ from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.room import Room
 from streams.allocation.gangs.copies import MOST_COPIES
 from streams.allocation.preemption.victim_policies import NO_PRIORITY, VictimPolicy
-from streams.model.pod import Demand
+from streams.model import Demand
 from streams.model.quantity import LARGEST
 
 # The columns of a bound. The first three are as in `Cost`. COPIES is how many such pods would fit if all victims went.

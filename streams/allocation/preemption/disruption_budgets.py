@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from streams.allocation.cache.state import State
-from streams.model.pod import Pod
+from streams.model import Pod
 from streams.model.selector_index import SelectorIndex
 from streams.model.selectors import selects
 from streams.model.workloads import Controller, DisruptionBudget

@@ -10,8 +10,7 @@ from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.preemption.shortfall import Shortfall, best_possible_alignment, could_relieve
 from streams.allocation.preemption.victim_policies import BudgetUse, Cost, VictimPolicy
 from streams.allocation.queue.order import queue_order
-from streams.model.grant import Grant
-from streams.model.pod import Pod
+from streams.model import Grant, Pod
 
 _MOST_STEPS = 400  # then the best set so far is taken; even that has no victim that could be spared
 

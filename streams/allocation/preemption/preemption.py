@@ -16,11 +16,9 @@ from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.plan import Victim
 from streams.allocation.preemption.victim_policies import EvictLowerPriority
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
-from streams.model.decision import Decision
+from streams.model import Decision, Pod, Policy
 from streams.model.events import EvictFailed
 from streams.model.instants import SECOND, microseconds
-from streams.model.pod import Pod
-from streams.model.policy import Policy
 
 PROTECTION_TIME = 30 * SECOND  # how long a pod is not chosen again after the API server refused to evict it
 
@@ -80,9 +78,7 @@ class Preemption:
             if not hold.belongs_to_gang or hold.grant.node in gainers:
                 state.release_hold(hold)
         pods = [each.pod for each in (*found.victims, *found.leaving) if not each.held]
-        ends = (
-            pod.lifecycle.ends_at if pod.terminating else now + pod.lifecycle.grace_seconds * SECOND for pod in pods
-        )
+        ends = (p.lifecycle.ends_at if p.terminating else now + p.lifecycle.grace_seconds * SECOND for p in pods)
         until = max([now, *ends]) + self._timeout
         for victim in found.victims:
             state.set_victim(Victim(victim.pod, victim.node, next_id(state, evictions[0][0]), until, preempted=True))

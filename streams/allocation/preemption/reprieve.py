@@ -9,8 +9,7 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.gangs.gang_placer import GangPlacer, most_in_one_domain
 from streams.allocation.gangs.in_order import place_again
-from streams.model.grant import Assignment
-from streams.model.pod import Pod
+from streams.model import Assignment, Pod
 
 
 class Reprieve:

@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.room import DeviceState, Room
-from streams.model.alignment import Alignment
-from streams.model.device import GPU, Amounts, with_both_memory_forms
-from streams.model.device_request import DeviceAsk
-from streams.model.grant import Grant
-from streams.model.pod import Demand
+from streams.model import Alignment, Amounts, Demand, DeviceAsk, Grant
+from streams.model.device import GPU, with_both_memory_forms
 from streams.model.selectors import selects
 
 

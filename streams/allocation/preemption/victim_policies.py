@@ -10,8 +10,8 @@ from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
+from streams.model import Pod
 from streams.model.koordinator import names
-from streams.model.pod import Pod
 
 NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
 

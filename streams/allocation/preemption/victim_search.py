@@ -27,8 +27,7 @@ from streams.allocation.preemption.cost_bounds import COPIES, GPU_PERCENT, POD_C
 from streams.allocation.preemption.node_search import NodeSearch, NodeVictims
 from streams.allocation.preemption.reprieve import Reprieve
 from streams.allocation.preemption.victim_policies import BudgetUse, Cost, VictimPolicy, WaitForPods
-from streams.model.grant import Assignment, Grant
-from streams.model.pod import Pod, Shape
+from streams.model import Assignment, Grant, Pod, Shape
 
 _MOST_DOMAINS_TRIED = 16  # at each level of the network
 _MOST_DOMAINS_COMPARED = 3  # of those that could be cleared

@@ -1,7 +1,7 @@
 """The order in which waiting pods are tried. It is kube-scheduler's queue sort."""
 
 from streams.allocation.cache.pod_info import PodInfo
-from streams.model.pod import Pod
+from streams.model import Pod
 
 # The last element is the pod's UID.
 Position = tuple[int, int, str, str, str]

@@ -11,7 +11,7 @@ from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.filters.cause import Cause
 from streams.allocation.queue.order import Position, position_of, queue_order
 from streams.allocation.queue.unschedulable import BucketKey, NextBucket, UnschedulableBuckets
-from streams.model.pod import Pod
+from streams.model import Pod
 
 _NO_CAUSES: frozenset[Cause] = frozenset()
 _Buckets = dict[Any, list[Position]]

@@ -18,7 +18,7 @@ from streams.allocation.filters.cause import Cause
 from streams.allocation.filters.fences import fence_against
 from streams.allocation.filters.node_resources import insufficient
 from streams.allocation.queue.order import Position
-from streams.model.pod import Shape
+from streams.model import Shape
 from streams.model.quantity import LARGEST
 from streams.model.resources import in_checking_order
 

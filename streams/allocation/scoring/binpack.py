@@ -4,13 +4,12 @@ import numpy as np
 
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.free_resources import GPU_FREE, SHARES
-from streams.allocation.devices.candidates import FULLEST_FIRST
-from streams.allocation.scoring.packing import PART_BITS, PART_TOP, Scorer, host_left
+from streams.allocation.scoring.packing import PART_BITS, PART_TOP, PackingPolicy, Scorer, host_left
 from streams.allocation.scoring.size import Size
 
 
-class Binpack:
-    preference = FULLEST_FIRST
+class Binpack(PackingPolicy):
+    aim = "prefers the fuller node"
 
     def scorer(self, size: Size) -> Scorer:
         def score(_: Integers, nodes: Integers, fitting: Mask | None) -> Integers:

@@ -10,7 +10,7 @@ from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.devices.candidates import DevicePreference
 from streams.allocation.scoring.mix import ANY_NODE, SAMPLES, Mix, PodProfile
-from streams.allocation.scoring.packing import Scorer, host_left
+from streams.allocation.scoring.packing import PackingPolicy, Scorer, host_left
 from streams.allocation.scoring.remnants import PERCENT, remnant_waste
 from streams.allocation.scoring.size import Size
 from streams.model.device import MAX_DEVICES
@@ -30,9 +30,11 @@ _NEXT_TO_NOTHING = np.float32(2**-20)  # nothing, times an unlimited yield, woul
 Floats = NDArray[np.float32]
 
 
-class Fragmentation:
+class Fragmentation(PackingPolicy):
+    aim, learns = "costs the pods to come less GPU capacity here", True
+
     def __init__(self, mix: Mix, table: NodeTable) -> None:
-        self._mix, self._table = mix, table
+        super().__init__(mix, table)
         bonus = _IDLE_BONUS * PERCENT + 100 * PERCENT * _TRUSTED_SCALE // (_TRUSTED_SCALE + mix.scale)
         self.preference = DevicePreference(waste=(*remnant_waste(mix.shares), -bonus))
         multi_gpu = max(mix.multi_gpu_permille, _LEAST_MULTI_GPU_PERMILLE)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import orjson
 
 from streams.allocation.scoring.size import Size, size_of
-from streams.model.pod import Shape
+from streams.model import Shape
 from streams.model.selectors import Requirement, Selector
 
 SAMPLES = 15
@@ -94,11 +94,8 @@ def _mix_of(weights: Mapping[PodProfile, int], gpu_memory: int) -> Mix:
     total = sum(demands.values())
 
     def needs_per_gpu(profile: PodProfile) -> tuple[object, ...]:
-        return (
-            Fraction(profile.size.nic_percent, percents[profile]),
-            Fraction(profile.size.cpu, percents[profile]),
-            profile,
-        )
+        size, percent = profile.size, percents[profile]
+        return Fraction(size.nic_percent, percent), Fraction(size.cpu, percent), profile
 
     # Evenly spaced through the demand, so that a few samples span it from the frugal to the hungry.
     samples: list[PodProfile] = []

@@ -1,13 +1,15 @@
 """What a packing policy is. It scores many nodes at once, in integers so that all machines agree. Higher is better."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.free_resources import CPU_FREE, CPU_TOTAL, MEMORY_FREE, MEMORY_TOTAL
-from streams.allocation.devices.candidates import DevicePreference
+from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.devices.candidates import FULLEST_FIRST
+from streams.allocation.scoring.mix import Mix
 from streams.allocation.scoring.size import Size
 
 # A node's rank is one integer. From its top bits down, it holds the alignment, the node scores and the packing score.
@@ -22,9 +24,15 @@ PART_TOP = (1 << PART_BITS) - 1
 Scorer = Callable[[Integers, Integers, Mask | None], Integers]
 
 
-class PackingPolicy(Protocol):
-    preference: DevicePreference  # which devices to take, once the node is chosen
+class PackingPolicy(ABC):
+    aim: str  # completes "It packs better (NAME ...)" in an explanation
+    learns = False  # if True, it is made anew whenever the learned mix of pods is revised
+    preference = FULLEST_FIRST  # which devices to take, once the node is chosen
 
+    def __init__(self, mix: Mix, table: NodeTable) -> None:
+        self._mix, self._table = mix, table
+
+    @abstractmethod
     def scorer(self, size: Size) -> Scorer: ...
 
 

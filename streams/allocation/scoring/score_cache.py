@@ -10,9 +10,8 @@ from streams.allocation.devices.causes import too_few
 from streams.allocation.filters.cause import Cause, Rejection
 from streams.allocation.scoring.packing import PACKING_BITS, PREFERENCE_BITS, PackingPolicy
 from streams.allocation.scoring.size import Size
-from streams.model.alignment import Alignment
+from streams.model import Alignment, DeviceRequest
 from streams.model.device import GPU
-from streams.model.device_request import DeviceRequest
 from streams.model.quantity import LARGEST
 
 _ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS

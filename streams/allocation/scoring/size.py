@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from streams.allocation.cache.free_resources import MEMORY_UNIT, MOST_AMOUNT
+from streams.model import Demand
 from streams.model.device import MAX_DEVICES, RDMA
-from streams.model.pod import Demand
 
 _SIGNIFICANT_BITS = 5
 

@@ -5,11 +5,12 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.free_resources import GPU_FREE, GPU_TOTAL
 from streams.allocation.devices.candidates import DevicePreference
-from streams.allocation.scoring.packing import PART_BITS, PART_TOP, Scorer, host_left
+from streams.allocation.scoring.packing import PART_BITS, PART_TOP, PackingPolicy, Scorer, host_left
 from streams.allocation.scoring.size import Size
 
 
-class Spread:
+class Spread(PackingPolicy):
+    aim = "prefers the emptier node"
     preference = DevicePreference(spread=True)
 
     def scorer(self, size: Size) -> Scorer:

@@ -10,14 +10,14 @@ from streams.model.quantity import format_bytes
 
 def read_allocations(devices: Json) -> tuple[DeviceAllocation, ...]:
     found = []
-    for device_type in DEVICE_TYPES:
-        for entry in mappings(devices.get(device_type), device_type):
-            taken = read_amounts(device_type, entry.get("resources"), "resources")
+    for type_ in DEVICE_TYPES:
+        for entry in mappings(devices.get(type_), type_):
+            taken = read_amounts(type_, entry.get("resources"), "resources")
             if not taken.share and not taken.memory:
-                raise Invalid(f"a {device_type} entry does not say how much it holds")
+                raise Invalid(f"a {type_} entry does not say how much it holds")
             extension = mapping(entry.get("extension"), "extension")
             vfs = tuple(read_vf(vf).bus_id for vf in mappings(extension.get("vfs"), "vfs")) if extension else ()
-            found.append(DeviceAllocation(device_type, integer(entry.get("minor"), "minor"), taken, vfs))
+            found.append(DeviceAllocation(type_, integer(entry.get("minor"), "minor"), taken, vfs))
     return tuple(found)
 
 
@@ -38,20 +38,16 @@ def annotation_entry(ask: DeviceAsk, minor: int, taken: Amounts, device_id: str,
 
 def describe_devices(devices: Json | None) -> str:
     """The annotation in a few words, such as `gpu 0,1 + rdma 0 (VF)`."""
-    return " + ".join(
-        _of_one_type(device_type, devices[device_type])
-        for device_type in DEVICE_TYPES
-        if devices and devices.get(device_type)
-    )
+    return " + ".join(_of_one_type(type_, devices[type_]) for type_ in DEVICE_TYPES if devices and devices.get(type_))
 
 
-def _of_one_type(device_type: str, entries: list[Json]) -> str:
+def _of_one_type(type_: str, entries: list[Json]) -> str:
     resources = entries[0]["resources"]
-    share = resources.get(names.SHARE_RESOURCE[device_type])
+    share = resources.get(names.SHARE_RESOURCE[type_])
     if "extension" in entries[0]:
         note = " (VF)"
     elif share == "100":
         note = ""
     else:
-        note = f" ({share}%, {resources.get(names.GPU_MEMORY)})" if device_type == GPU else f" ({share}%)"
-    return f"{device_type} {','.join(str(entry.get('minor', 0)) for entry in entries)}{note}"
+        note = f" ({share}%, {resources.get(names.GPU_MEMORY)})" if type_ == GPU else f" ({share}%)"
+    return f"{type_} {','.join(str(entry.get('minor', 0)) for entry in entries)}{note}"

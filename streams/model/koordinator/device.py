@@ -50,18 +50,18 @@ _HOPPER_PARTITIONS = tuple(
 _TYPE = re.compile("[a-z][a-z0-9-]*")
 
 
-def read_amounts(device_type: str, resources: object, field: str) -> Amounts:
+def read_amounts(type_: str, resources: object, field: str) -> Amounts:
     try:
-        return _amounts(device_type, frozen(resources), field)
+        return _amounts(type_, frozen(resources), field)
     except orjson.JSONEncodeError:  # An annotation may be nested deeper than can be written again.
         raise Invalid(f"{field} must be a mapping of quantities") from None
 
 
 @lru_cache(maxsize=4096)
-def _amounts(device_type: str, resources: bytes, field: str) -> Amounts:
+def _amounts(type_: str, resources: bytes, field: str) -> Amounts:
     listed = amounts(orjson.loads(resources), field)
-    share = listed.get(names.SHARE_RESOURCE[device_type], 0)
-    if device_type != GPU:
+    share = listed.get(names.SHARE_RESOURCE[type_], 0)
+    if type_ != GPU:
         return Amounts(share)
     return Amounts(share, listed.get(names.GPU_CORE, 0), listed.get(names.GPU_MEMORY, 0))
 
@@ -112,10 +112,10 @@ def _within(count: int, limit: int, things: str) -> None:
 
 def _type_of(entry: Json) -> str:
     """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
-    device_type = entry.get("type")
-    if not isinstance(device_type, str) or not _TYPE.fullmatch(device_type):
-        raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(device_type)}")
-    return device_type
+    type_ = entry.get("type")
+    if not isinstance(type_, str) or not _TYPE.fullmatch(type_):
+        raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(type_)}")
+    return type_
 
 
 def _labels(owner: Json) -> Labels:

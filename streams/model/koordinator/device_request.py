@@ -30,13 +30,9 @@ def _request(asked: Totals, given: tuple[tuple[str, str], ...]) -> DeviceRequest
     for name, value in asked:
         by_type.setdefault(names.TYPE_OF_RESOURCE[name], {})[name] = value
     hints = _hints(annotations)
-    asks = tuple(
-        _ask(device_type, by_type[device_type], hints.get(device_type))
-        for device_type in DEVICE_TYPES
-        if device_type in by_type
-    )
+    asks = tuple(_ask(type_, by_type[type_], hints.get(type_)) for type_ in DEVICE_TYPES if type_ in by_type)
     joint, same_pcie = _joint(annotations, asks)
-    hinted = any(hints[device_type].given for device_type in by_type if device_type in hints)
+    hinted = any(hints[type_].given for type_ in by_type if type_ in hints)
     return DeviceRequest(asks, joint, same_pcie, _partition_spec(annotations), hinted)
 
 
@@ -51,15 +47,15 @@ class _Hint(NamedTuple):
 
 def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     hints = {}
-    for device_type, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
-        field = f"{names.ALLOCATE_HINT}: {device_type}"
+    for type_, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
+        field = f"{names.ALLOCATE_HINT}: {type_}"
         if value is None:
             raise Invalid(f"{field} must be a mapping, not null")
         hint = known_keys(mapping(value, field), field, *_HINT_KEYS)
         vfs = hint.get("vfSelector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[one_of(device_type, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _Hint(
+        hints[one_of(type_, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _Hint(
             bool(hint),
             read_label_selector(hint.get("selector"), f"{field}.selector"),
             None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
@@ -70,12 +66,12 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     return hints
 
 
-def _ask(device_type: str, asked: dict[str, int], given: _Hint | None) -> DeviceAsk:
+def _ask(type_: str, asked: dict[str, int], given: _Hint | None) -> DeviceAsk:
     hint = given or _Hint()
-    if device_type == GPU:
+    if type_ == GPU:
         ask = _gpu_ask(asked)._replace(scope=hint.scope)
     else:
-        ask = _secondary_ask(device_type, asked[names.SHARE_RESOURCE[device_type]], hint)
+        ask = _secondary_ask(type_, asked[names.SHARE_RESOURCE[type_]], hint)
     return ask._replace(selector=hint.selector, vf_selector=hint.vf_selector)
 
 
@@ -111,21 +107,21 @@ def _gpu_ask(asked: dict[str, int]) -> DeviceAsk:
     return DeviceAsk(GPU, number, ratio // number, core and core // number, memory // number)
 
 
-def _secondary_ask(device_type: str, value: int, hint: _Hint) -> DeviceAsk:
-    number = _devices_in(names.SHARE_RESOURCE[device_type], value)
+def _secondary_ask(type_: str, value: int, hint: _Hint) -> DeviceAsk:
+    number = _devices_in(names.SHARE_RESOURCE[type_], value)
     if value > 100 or not hint.strategy:
-        return DeviceAsk(device_type, number, value // number)
+        return DeviceAsk(type_, number, value // number)
     if hint.strategy == "ApplyForAll":
-        return DeviceAsk(device_type, None, value)
-    return DeviceAsk(device_type, value, 100 if hint.exclusive else 1)
+        return DeviceAsk(type_, None, value)
+    return DeviceAsk(type_, value, 100 if hint.exclusive else 1)
 
 
 def _joint(annotations: Mapping[str, str], asks: tuple[DeviceAsk, ...]) -> tuple[tuple[str, ...], bool]:
     field = names.JOINT_ALLOCATE
     settings = known_keys(embedded(annotations.get(field, "{}"), field), field, "deviceTypes", "requiredScope")
     listed = [
-        one_of(device_type, f"{field}: a type", DEVICE_TYPES)
-        for device_type in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
+        one_of(type_, f"{field}: a type", DEVICE_TYPES)
+        for type_ in sequence(settings.get("deviceTypes"), f"{field}: deviceTypes")
     ]
     joint = tuple(ask.type for ask in asks if ask.type in listed and ask.number)
     same_pcie = bool(one_of(settings.get("requiredScope"), f"{field}: requiredScope", ("SamePCIe",)))

@@ -18,7 +18,7 @@ VENDOR_GPUS = ("nvidia.com/gpu", "amd.com/gpu", "dcu.com/gpu")
 NPU_PREFIX = "huawei.com/npu-"
 
 SHARE_RESOURCE = {GPU: GPU_RATIO, RDMA: _BASE + "rdma", FPGA: _BASE + "fpga"}
-TYPE_OF_RESOURCE = {name: device_type for device_type, name in SHARE_RESOURCE.items()} | dict.fromkeys(
+TYPE_OF_RESOURCE = {name: type_ for type_, name in SHARE_RESOURCE.items()} | dict.fromkeys(
     (*VENDOR_GPUS, GPU_PERCENT, GPU_CORE, GPU_MEMORY, GPU_SHARED), GPU
 )
 OLD_SPELLINGS = {
