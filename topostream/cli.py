@@ -39,6 +39,7 @@ for command in (
 def collect_seldom() -> None:
     """Nearly all that we make lives long or dies by its reference count; frequent collections only pause us."""
     gc.set_threshold(50_000, 20, 100)
+    gc.freeze()  # What the imports made never becomes garbage, so no collection need look at it.
 
 
 def main() -> None:

@@ -57,6 +57,7 @@ class Engine:
         self._moves, self._tracker = Moves(state, self.pod_placer), GangTracker(state)
         self._preemption = Preemption(state, self.victim_search, policy)
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, policy)
+        self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
         self._cycle = SchedulingCycle(state, self.unit_placer, self._preemption, self._tracker)
         self.apply = EventHandlers(state, self.shape_placer.devices, self._moves, self._preemption, self._tracker).apply
 
@@ -177,7 +178,7 @@ class Engine:
     def _decide(self, now: int, limit: int) -> Iterator[list[Decision]]:
         """The main loop. The state is consistent at each yield, because the tick may end there."""
         state, queue, owed = self._state, self._state.queue, self._state.unreserves
-        for each in heapq.nsmallest(limit, owed.values(), key=lambda each: (each.pod, each.uid)) if owed else ():
+        for each in heapq.nsmallest(limit, owed.values(), key=lambda each: (each.full_name, each.uid)) if owed else ():
             yield [unreserve(state, each, now)]
         while True:
             if state.gangs.changed:
@@ -187,7 +188,7 @@ class Engine:
                     yield [reserve(state, info, result, now)]
                 else:
                     yield report_unschedulable(state, [info.pod], result, now)
-            for info in queue.sweep(partial(RoomHints, self.shape_placer, self._preemption)):
+            for info in queue.sweep(self._hints_for):
                 yield self._cycle.run(info, now)
                 if state.gangs.changed:
                     yield from self._review_gangs(now)

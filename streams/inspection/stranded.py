@@ -30,7 +30,7 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
     table.refresh()
     # Their labels and relations are their own, and would not be those of the next pod of that shape.
     pods = [replace(_ANY_POD, shape=pod.shape) for pod in samples] or [_ANY_POD]
-    idle = table.free.gpu_counts()[0] * table.mask(table.nodes)
+    idle = table.free.gpu_counts()[0] * table.in_use()
     for slot in idle.nonzero()[0].tolist():  # A pod with no allocation has some of the GPUs that look idle.
         idle[slot] = min(idle[slot], table.nodes[slot].room.gpu_percent_free // 100)
     usable, best = np.zeros_like(idle), np.zeros_like(idle)

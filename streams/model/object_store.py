@@ -14,6 +14,7 @@ class ObjectStore:
     def __init__(self) -> None:
         self.by_uid: dict[str, ClusterObject] = {}
         self.changes: Counter[type[ClusterObject]] = Counter()  # lets a cache tell that it is stale
+        self.version = 0  # goes up with a change of any type
         self._by_key: dict[type[ClusterObject], dict[str, dict[str, Any]]] = defaultdict(dict)  # and then by UID
 
     def add(self, item: ClusterObject) -> None:
@@ -21,6 +22,7 @@ class ObjectStore:
         self.by_uid[item.uid] = item
         self._by_key[type(item)].setdefault(item.key, {})[item.uid] = item
         self.changes[type(item)] += 1
+        self.version += 1
 
     def discard(self, uid: str) -> None:
         if item := self.by_uid.pop(uid, None):
@@ -29,6 +31,7 @@ class ObjectStore:
             if not index[item.key]:
                 del index[item.key]
             self.changes[type(item)] += 1
+            self.version += 1
 
     def find(self, wanted: type[_Type], key: str) -> _Type | None:
         """If several objects have the key, the lowest UID wins, so that the order of arrival does not matter."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from copy import copy as shallow_copy
+from functools import lru_cache
 
 from streams.allocation.cache.resident import Resident, gpu_percent_in
 from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Layout, Room, shared_device_state, shared_layout
@@ -12,6 +13,8 @@ from streams.model.device import DeviceAllocation, with_both_memory_forms
 from streams.model.koordinator.device import partitions_of
 from streams.model.resources import HostPort
 from streams.topology.row import NodeRow
+
+_amounts = lru_cache(maxsize=4096)(Amounts)  # Few values occur, and looking one up is quicker than making it.
 
 
 class NodeInfo:
@@ -148,7 +151,7 @@ class NodeInfo:
             if (position := layout.positions.get((allocation.type, allocation.minor))) is not None:
                 share, core, memory = with_both_memory_forms(allocation.amounts, layout.infos[position])
                 left = self._free[position]
-                self._free[position] = Amounts(left[0] - sign * share, left[1] - sign * core, left[2] - sign * memory)
+                self._free[position] = _amounts(left[0] - sign * share, left[1] - sign * core, left[2] - sign * memory)
             if allocation.vfs:
                 self._has_free_vf = None
 

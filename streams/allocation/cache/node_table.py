@@ -57,8 +57,10 @@ class NodeTable:
         return len(self.slots)
 
     def changed_since(self, version: int) -> Mask:
-        """With version 0, this gives every node."""
         return self._versions > version
+
+    def in_use(self) -> Mask:
+        return self._versions > 0
 
     def mask(self, slots: Iterable[int] = ()) -> Mask:
         found = np.zeros(self.size, np.bool_)
@@ -113,9 +115,9 @@ class NodeTable:
         if info and node:
             slot = self.slots[name] if name in self.slots else self._occupy(name, node)
             self.nodes[slot] = info
-            self.free.set(slot, info.room)
+            self.free.set(slot, room := info.room)
             self._versions[slot] = self.version
-            self._gpu_percents[slot] = info.room.gpu_percent, info.gpu_percent_allocated()
+            self._gpu_percents[slot] = room.gpu_percent, info.gpu_percent_allocated()
             self._count_gpus(*self._gpu_percents[slot], 1)
 
     def _count_gpus(self, total: int, allocated: int, sign: int) -> None:

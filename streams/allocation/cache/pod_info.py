@@ -68,7 +68,7 @@ class PodInfo(NamedTuple):
 class PendingUnreserve(NamedTuple):
     """An `unreserve` decision that the next tick must emit."""
 
-    pod: str
+    full_name: str  # of the pod
     uid: str
     reason: str
     grant: Grant

@@ -136,7 +136,13 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
 def _save_unreserve(state: State, uid: str) -> Json | None:
     if not (owed := state.unreserves.get(uid)):
         return None
-    return {"pod": owed.pod, "uid": uid, "reason": owed.reason, "grant": _save_grant(owed.grant), "pool": owed.pool}
+    return {
+        "pod": owed.full_name,
+        "uid": uid,
+        "reason": owed.reason,
+        "grant": _save_grant(owed.grant),
+        "pool": owed.pool,
+    }
 
 
 def _load_unreserve(state: MutableState, uid: str, row: Json | None) -> None:

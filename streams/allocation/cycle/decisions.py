@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.pod_info import PendingUnreserve
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.diagnosis import Diagnosis
 from streams.model import Decision, Json, Pod
-from streams.model.decision import DecisionType
 from streams.model.instants import SECOND, format_time
 
 _LATEST_EVICTION = 30 * SECOND  # after its decision; by then the cluster may no longer be as the plan assumed
@@ -21,16 +20,12 @@ def next_id(state: State, pod: Pod) -> str:
     return f"{state.pool_of(pod)}/{state.decisions_made + 1}"
 
 
-def new_decision(
-    state: MutableState, of_type: DecisionType, pool: str, pod: str, uid: str, now: int, **more: Any
-) -> Decision:
+def new_header(state: MutableState, pod: Pod | PendingUnreserve, now: int) -> Json:
+    """The fields that every decision has, apart from its type. Each call uses up one id."""
     state.decisions_made += 1
+    pool = state.pool_of(pod) if isinstance(pod, Pod) else pod.pool
     decision_id = f"{pool}/{state.decisions_made}"
-    return Decision(id=decision_id, type=of_type, time=_format_time(now), pool=pool, pod=pod, uid=uid, **more)
-
-
-def decide(state: MutableState, of_type: DecisionType, pod: Pod, now: int, **more: Any) -> Decision:
-    return new_decision(state, of_type, state.pool_of(pod), pod.full_name, pod.uid, now, **more)
+    return {"id": decision_id, "time": _format_time(now), "pool": pool, "pod": pod.full_name, "uid": pod.uid}
 
 
 def report_unschedulable(
@@ -48,8 +43,8 @@ def report_unschedulable(
             info = info._replace(tried=True, waiting_since=since, needs_more_than_room=needs_more_than_room)
             state.set_pod(info._replace(causes=causes) if is_news else info)
         if is_news:
-            words = {"message": diagnosis.message, "rejections": diagnosis.counts()}
-            decisions.append(decide(state, "unschedulable", pod, now, **words))
+            words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
+            decisions.append(Decision(type="unschedulable", **new_header(state, pod, now), **words))
     return decisions
 
 
@@ -57,6 +52,6 @@ def evict(
     state: MutableState, victims: Sequence[tuple[Pod, Json]], reason: str, now: int, timeout: int, dry_run: bool = False
 ) -> list[Decision]:
     """The decisions of one plan, whose id is that of the first. Each victim comes with the fields that are its own."""
-    plan = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
+    plan: Json = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
     plan |= {"reason": reason, "dry_run": dry_run, "deadline": format_time(now + min(_LATEST_EVICTION, timeout // 2))}
-    return [decide(state, "evict", pod, now, **plan, **own) for pod, own in victims]
+    return [Decision(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]

@@ -35,7 +35,7 @@ class PodPlacer:
         if unresolvable := self.prefilter(pod):
             return everywhere(unresolvable, self.table)
         self.table.refresh()
-        if self._diagnosed_at != (version := (self.table.version, self.state.objects.changes.total())):
+        if self._diagnosed_at != (version := (self.table.version, self.state.objects.version)):
             self._diagnosed_at, self._diagnoses = version, {}
         known = self._diagnoses
         if known and (diagnosis := known.get(pod.shape) or known.get(self._signature(pod))):
@@ -125,4 +125,4 @@ class PodPlacer:
         return result.complete(grant, self.table.slots[grant.node]) if grant and result else grant
 
     def _signature(self, pod: Pod) -> Hashable:
-        return pod.shape, tuple(plugin.signature(pod) or None for plugin in self._plugins)
+        return pod.shape, *[plugin.signature(pod) or None for plugin in self._plugins]

@@ -2,8 +2,8 @@
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
-from streams.allocation.cycle.decisions import decide, new_decision, next_id
-from streams.model import Decision, Grant
+from streams.allocation.cycle.decisions import new_header, next_id
+from streams.model import Decision, Grant, Json
 
 
 def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decision:
@@ -13,8 +13,8 @@ def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decis
     if hold := state.holds.own(pod.uid):
         state.release_hold(hold)
         held_until = hold.until or held_until
-    where = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
-    decision = decide(state, "reserve", pod, now, gang=pod.gang and pod.gang.name, **where)
+    where: Json = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
+    decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
     state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until))
     state.queue.note_reserve()
     return decision
@@ -29,5 +29,5 @@ def owe_unreserve(state: MutableState, info: PodInfo, reason: str) -> None:
 
 def unreserve(state: MutableState, owed: PendingUnreserve, now: int) -> Decision:
     state.set_unreserve(owed.uid, None)
-    where = {"node": owed.grant.node, "devices": owed.grant.devices}
-    return new_decision(state, "unreserve", owed.pool, owed.pod, owed.uid, now, reason=owed.reason, **where)
+    header, grant = new_header(state, owed, now), owed.grant
+    return Decision(type="unreserve", **header, node=grant.node, devices=grant.devices, reason=owed.reason)

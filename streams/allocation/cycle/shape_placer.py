@@ -74,6 +74,12 @@ class ShapePlacer:
         self._refresh()
         return None if check_room(node.room, shape.demand) else self.devices.grant(node, shape.demand.devices)
 
+    def fits_in(self, node: NodeInfo, shape: Shape) -> bool:
+        """Like `grant_in`, for a caller that does not need to know the devices."""
+        self._refresh()
+        room, demand = node.room, shape.demand
+        return not (check_room(room, demand) or self.devices.cause_on(room.devices, demand.devices, False))
+
     def cause_on(self, node: NodeInfo, demand: Demand) -> Cause | None:
         """Why the node has no room for the demand. A well-planned label is believed unless it has proved false."""
         self._refresh()

@@ -20,7 +20,7 @@ class SchedulingUnit:
 
     @property
     def priority(self) -> int:
-        return min(pod.priority for pod in self.pods)
+        return self.pods[0].priority if len(self.pods) == 1 else min(pod.priority for pod in self.pods)
 
     def holds(self, state: State) -> list[Hold]:
         """The room that is held for its pods, and for the repair of their gangs."""

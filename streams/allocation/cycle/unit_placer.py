@@ -52,12 +52,12 @@ class UnitPlacer:
 
     def with_context(self, pod: Pod, unit: SchedulingUnit, diagnosis: Diagnosis) -> Diagnosis:
         """Adds what the user should know besides the causes: that room is held, or that the gang is overdue."""
-        state, message = self.state, diagnosis.message
+        state = self.state
         is_any_held = state.holds.queued or state.ledger.reservations
         if is_any_held and HELD_ROOM not in diagnosis.rejections and not self.prefilter(unit):
-            message = f"{message.removesuffix('.')}{self._about_held_room(unit)}."
-        overdue = pod.gang and diagnose_overdue(pod.gang.name, message, state, self.pods.table)
-        return overdue or Diagnosis(message, diagnosis.rejections)
+            message = f"{diagnosis.message.removesuffix('.')}{self._about_held_room(unit)}."
+            diagnosis = diagnosis._replace(message=message)
+        return (pod.gang and diagnose_overdue(pod.gang.name, diagnosis.message, state, self.pods.table)) or diagnosis
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
         if not isinstance(unit, PendingGang):
@@ -90,8 +90,8 @@ class UnitPlacer:
             node = state.ledger.nodes[held.node]
             if node.room.gpu_percent - node.gpu_percent_allocated() < shape.demand.gpu_percent:
                 continue
-            fits_without = shapes.matches(shape, held.node) and shapes.grant_in(node.without({key}), shape)
-            if fits_without and (isinstance(unit, PendingGang) or not shapes.grant_in(node, shape)):
+            fits_without = shapes.matches(shape, held.node) and shapes.fits_in(node.without({key}), shape)
+            if fits_without and (isinstance(unit, PendingGang) or not shapes.fits_in(node, shape)):
                 return f"; free room on {held.node} is held for {held.pod.full_name}"
         return ""
 

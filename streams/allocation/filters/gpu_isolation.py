@@ -10,4 +10,5 @@ NO_ISOLATION = Cause("no HAMi-core isolation", Hint.NODE_CHANGE)
 
 
 def filter_nodes(rules: NodeRules, table: NodeTable) -> Iterator[Rejection]:
-    yield NO_ISOLATION, ~table.matching(rules.isolation)
+    if rules.isolation:
+        yield NO_ISOLATION, ~table.matching(rules.isolation)

@@ -27,7 +27,7 @@ class InterPodAffinity(PodPlugin):
         own, of_others = pod.relations, self.counts.terms_about(pod)
         if not of_others and not (own and (own.affinity or own.anti_affinity or own.preferred)):
             return None
-        return own, self.counts.is_wanted_by(pod, pod), frozenset(of_others)
+        return own, own and own.affinity and self.counts.is_wanted_by(pod, pod), frozenset(of_others)
 
     def filter(self, pod: Pod, result: FilterResult) -> None:
         counts, own = self.counts, pod.relations

@@ -34,7 +34,7 @@ class NodeMatch(NamedTuple):
     slots: Integers  # the same nodes, in the order of their names
     preferences: Integers | None  # the score of each of `slots`, or None if all are equal
     rejected: dict[Cause, Mask]  # every other node, under its first cause
-    passed: dict[NodeFilter, Mask]  # the nodes that pass each filter by itself
+    by_filter: dict[NodeFilter, list[Rejection]]  # all that each filter rejects, even where an earlier one does too
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ The order is: prefilters, node filters, room filters, the device filter in devic
 """
 
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -46,17 +47,15 @@ POD_PLUGINS: tuple[type[PodPlugin], ...] = VolumeBinding, GangTopology, Topology
 
 def match_nodes(rules: NodeRules, table: NodeTable) -> NodeMatch:
     """Runs the node filters and the node scores."""
-    matching, rejected, passed = table.mask(table.slots.values()), dict[Cause, Mask](), {}
-    for node_filter in NODE_FILTERS:
-        passed[node_filter] = table.everywhere()
-        for cause, nodes in node_filter(rules, table):
-            passed[node_filter][nodes] = False
-            if (newly := matching & nodes).any():
-                rejected[cause] = rejected[cause] | newly if cause in rejected else newly
-                matching[newly] = False
+    matching, rejected = table.in_use(), dict[Cause, Mask]()
+    by_filter = {node_filter: list(node_filter(rules, table)) for node_filter in NODE_FILTERS}
+    for cause, nodes in chain(*by_filter.values()):
+        if (newly := matching & nodes).any():
+            rejected[cause] = rejected[cause] | newly if cause in rejected else newly
+            matching[newly] = False
     slots = table.by_name[matching[table.by_name]]
-    scores = np.add.reduce([score(rules, table)[slots] for score in NODE_SCORES])
-    return NodeMatch(matching, slots, scores if (scores != scores[:1]).any() else None, rejected, passed)
+    scores = sum((score(rules, table) for score in NODE_SCORES), np.zeros(table.size, np.int64))[slots]
+    return NodeMatch(matching, slots, scores if (scores != scores[:1]).any() else None, rejected, by_filter)
 
 
 @lru_cache(maxsize=4096)

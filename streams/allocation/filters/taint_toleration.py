@@ -27,7 +27,8 @@ def filter_nodes(rules: NodeRules, table: NodeTable) -> Iterator[Rejection]:
 
 def score_nodes(rules: NodeRules, table: NodeTable) -> Integers:
     """Prefers nodes with few PreferNoSchedule taints. As in kube-scheduler, that outweighs a preferred affinity."""
-    scores = np.zeros(table.size, np.int64)
+    scores = np.full(table.size, _MOST_SOFT_TAINTS << WEIGHT_BITS)
     for taints, slots in table.by_taints.items():
-        scores[list(slots)] = max(0, _MOST_SOFT_TAINTS - len(rules.untolerated(taints))) << WEIGHT_BITS
+        if against := rules.untolerated(taints):
+            scores[list(slots)] = max(0, _MOST_SOFT_TAINTS - len(against)) << WEIGHT_BITS
     return scores

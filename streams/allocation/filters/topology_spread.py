@@ -73,10 +73,11 @@ class TopologySpread(PodPlugin):
 
     def _eligible(self, constraint: SpreadConstraint, nodes: Mask, pod: Pod) -> Mask:
         """Applies the constraint's `nodeAffinityPolicy` and `nodeTaintsPolicy`."""
-        passed = self.match(pod.shape).passed
-        if constraint.honours_affinity:
-            nodes = nodes & passed[node_affinity.filter_nodes] & passed[pool.filter_nodes]
-        return nodes & passed[taint_toleration.filter_nodes] if constraint.honours_taints else nodes
+        honoured = [node_affinity.filter_nodes, pool.filter_nodes] if constraint.honours_affinity else []
+        for node_filter in [*honoured, taint_toleration.filter_nodes] if constraint.honours_taints else honoured:
+            for _, rejected in self.match(pod.shape).by_filter[node_filter]:
+                nodes = nodes & ~rejected
+        return nodes
 
     def _count(self, constraint: SpreadConstraint, counted: Counted, eligible: Mask) -> Integers:
         """As in kube-scheduler, an empty selector counts no existing pod, although it matches the new one."""

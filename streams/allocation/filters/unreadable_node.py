@@ -10,4 +10,5 @@ UNREADABLE_NODE = Cause("unreadable Node object", Hint.NODE_CHANGE)
 
 
 def filter_nodes(_: NodeRules, table: NodeTable) -> Iterator[Rejection]:
-    yield UNREADABLE_NODE, table.mask(table.unreadable)
+    if table.unreadable:
+        yield UNREADABLE_NODE, table.mask(table.unreadable)

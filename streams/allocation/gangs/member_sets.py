@@ -21,9 +21,9 @@ def member_sets(
     if len(usable) < sum(gang.needs.values()):
         return
     tried: list[set[str]] = []
-    smallest = largest_first(usable[::-1])[::-1]
-    for order, everyone in (*([(usable, True)] if largest_too else []), (usable, False), (smallest, False)):
-        if (chosen := _choose(gang, order, step, everyone)) and chosen not in tried:
+    for which in ("largest", "by rank", "smallest") if largest_too else ("by rank", "smallest"):
+        order = largest_first(usable[::-1])[::-1] if which == "smallest" else usable
+        if (chosen := _choose(gang, order, step, everyone=which == "largest")) and chosen not in tried:
             tried.append(chosen)
             yield [pod for pod in gang.pods if pod.uid in chosen]
 
@@ -35,7 +35,7 @@ def _within_room(gang: PendingGang, order: list[Pod], most: Callable[[Shape], in
     for spares_too in False, True:
         for pod in order:
             assert pod.gang
-            if room[pod.shape] > 0 and pod.uid not in kept and (spares_too or short[pod.gang.name] > 0):
+            if pod.uid not in kept and (spares_too or short[pod.gang.name] > 0) and room[pod.shape] > 0:
                 room[pod.shape] -= 1
                 short[pod.gang.name] -= 1
                 kept.add(pod.uid)

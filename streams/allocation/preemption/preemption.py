@@ -112,10 +112,10 @@ class Preemption:
         return not unresolvable and self.outranks_any(unit)
 
     def _has_any_below(self, priority: int) -> bool:
-        state = self._state
-        if self._enabled and min(state.ledger.priorities, default=priority) < priority:
+        priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled
+        if enabled and priorities and min(priorities) < priority:
             return True
-        return any(hold.pod.priority < priority for hold in state.holds if _can_be_taken(hold, self._enabled))
+        return bool(holds) and any(hold.pod.priority < priority and _can_be_taken(hold, enabled) for hold in holds)
 
     def _below(self, node: NodeInfo, priority: int) -> list[Pod]:
         residents = node.residents.values()

@@ -84,8 +84,8 @@ def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preempt
 def _starves_as_before(info: PodInfo, state: State, shapes: ShapePlacer) -> bool:
     """Whether room is held for the pod, that room has not changed, and the other nodes have only the known causes."""
     shape, nodes = info.pod.shape, state.queue.retry.nodes
-    hold = state.holds.find(info.pod.uid, Purpose.STARVATION)
-    if not hold or hold.grant.node in nodes or info.needs_more_than_room or info.pod.gang:
+    hold = None if info.needs_more_than_room or info.pod.gang else state.holds.find(info.pod.uid, Purpose.STARVATION)
+    if not hold or hold.grant.node in nodes:
         return False
     matching = (state.ledger.nodes[name] for name in nodes if shapes.matches(shape, name))
     return all(shapes.cause_on(node, shape.demand) in (info.causes or ()) for node in matching)
