@@ -1,1 +1,1 @@
-"""The outside world. Internal; imports nothing else of ours."""
+"""Kafka, Kubernetes and files. This package is internal, and imports none of our others."""

@@ -1,4 +1,4 @@
-"""How faults in the outside world are told to the operator."""
+"""Reports failures of Kafka and the API server to the operator."""
 
 import asyncio
 import logging
@@ -44,7 +44,7 @@ class Backoff:
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """What went wrong, out of the groups that task groups wrap it in."""
+    """Unwraps the exception groups that task groups raise."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

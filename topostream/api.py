@@ -94,7 +94,7 @@ def deschedule(
         clock = instant.time
     now, engine = clock if at is None else runs.time_at(at), run.engine
     engine.policy = chosen
-    # The dump's pending pods have only just been placed, whenever it was taken.
+    # The dump's pending pods were placed just now, however old the dump is.
     engine.move_reserves(made_at=clock, to=now)
     return plan_round(engine, now, explain=True)
 

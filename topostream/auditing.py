@@ -20,7 +20,7 @@ from topostream.web.camera import Camera
 class Audit:
     """Counts of nodes, pods and GPUs are those at the end."""
 
-    faults: int  # findings of the kinds that make the command exit 1
+    faults: int  # the number of findings that make the command exit 1
     counts: dict[str, int]  # by kind
     findings: tuple[Finding, ...]
     stranded_gpus: int

@@ -37,15 +37,15 @@ for command in (
 
 
 def collect_seldom() -> None:
-    """Nearly all that we make lives long or dies by its reference count; frequent collections only pause us."""
+    """Runs the garbage collector less often. Nearly all our objects live long or are freed by reference count."""
     gc.set_threshold(50_000, 20, 100)
-    gc.freeze()  # What the imports made never becomes garbage, so no collection need look at it.
+    gc.freeze()  # Imported modules never become garbage, so no collection need scan them.
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     collect_seldom()
-    # Unwinding, unlike the default, removes an unfinished --out.
+    # Exit by an exception, so that an unfinished --out is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app(prog_name="topostream")

@@ -43,7 +43,7 @@ class Outcome:
     free_nodes_end: int
     waiting_end: int
     alignment: dict[str, int]
-    sizes: dict[str, SizeClass]  # of the pods that were seen pending
+    sizes: dict[str, SizeClass]  # counts only the pods that were seen pending
     evictions: int
     displaced: int  # pods that were placed again, since the log removed their node or bound another pod over them
 
@@ -76,7 +76,7 @@ def run_comparison(
     steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
     first = _measure(RECORDED, recorded, recorded.follow(steps), afresh, with_maps)
     start, end = first.trend.span or (0, 0)
-    # In a log with no bindings, no scheduler was at work.
+    # If the log has no bindings, there is no recorded scheduler to compare with.
     has_record = bool(stopwatch.bindings or (stopwatch.seen_bound and (start == end or afresh)))
     columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
     for name, policy in policies.items():
@@ -101,7 +101,7 @@ def run_comparison(
 
 
 def _without_dry_runs(policy: Policy) -> Policy:
-    """They would only take time."""
+    """Turns a dry-run descheduler off, since it would take time and change nothing."""
     return without_moves(policy) if policy.descheduler.dry_run else policy
 
 

@@ -26,7 +26,7 @@ class MovePlan:
 
     reason: str
     moves: tuple[PlannedMove, ...]
-    starts: PlannedMove | None  # the waiting pod that gains
+    starts: PlannedMove | None  # the waiting pod that the plan starts
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Descheduling:
     still_waiting: tuple[PassedOver, ...]
     stays: tuple[PassedOver, ...]  # every candidate that is not moved
     not_matched: dict[str, int]  # the other placed pods, by the first cheap test that they fail
-    missing_controllers: tuple[str, ...]  # of moved pods; their replicas could not be checked
+    missing_controllers: tuple[str, ...]  # controllers of moved pods that the input lacks, so replicas were not checked
     counters: dict[str, int]
 
     def to_dict(self) -> dict[str, Any]:

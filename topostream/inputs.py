@@ -47,7 +47,10 @@ class Inputs:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """So that they can be read again. A pipe is saved first, and a problem is told once."""
+        """Makes the inputs readable more than once.
+
+        A pipe is saved to a file, and each problem is reported only once.
+        """
         with TemporaryDirectory() as folder:
             pipes = (path for path in self._paths if path == STANDARD_INPUT or Path(path).is_fifo())
             self._copies = {path: _copy(path, folder) for path in pipes}

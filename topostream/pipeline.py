@@ -30,7 +30,7 @@ def time_ago(duration: timedelta) -> int:
 
 @contextmanager
 def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
-    """As the one log of a command."""
+    """Saves the journal to a temporary file, and gives that as a command's input."""
     with TemporaryDirectory() as folder:
         path = os.path.join(folder, broker.name(JOURNAL))
         _fetched(broker, recording.record_journal(broker, path, since))
@@ -38,7 +38,7 @@ def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
 
 
 def explain_live(broker: Broker, pod: str) -> Explanation:
-    """The state says how things are. The journal is needed only for the moment of a choice, or a pod that has ended."""
+    """Explains from the state topic. The journal is read only for why a node was chosen, or for a pod that ended."""
     engine = _fetched(broker, recording.read_state(broker))
     try:
         info = pod_named(engine, pod)
@@ -49,7 +49,7 @@ def explain_live(broker: Broker, pod: str) -> Explanation:
     if info.grant:
         with suppress(NoSuchPod, InputError, Misconfigured), journal_of(broker, info.reserved_at) as paths:
             placement = api.explain(info.pod.full_name, paths, at=moment_of(info.reserved_at)).placement
-    # Another release may have written the journal, or its head may have expired.
+    # Replaying may give another choice if another release wrote the journal, or its start has expired.
     agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
     return explain(engine, info, now(), placement if agrees and placement and placement.decided_by else None)
 

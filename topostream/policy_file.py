@@ -1,4 +1,4 @@
-"""Loads a policy, and words its faults for the person who typed it."""
+"""Loads a policy file, and reports its errors by line."""
 
 import os
 from difflib import get_close_matches
@@ -25,7 +25,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def reload_policy(path: str) -> Policy:
-    """A failed export leaves an empty file, which must not put a running cluster on the defaults."""
+    """Like `load_policy`, but refuses an empty file. A failed export must not put a live cluster on the defaults."""
     if not (policy := load_policy(path)).model_fields_set:
         raise InputError(Problem(path, None, "it sets nothing; for the defaults, give any key its default"))
     return policy

@@ -28,7 +28,7 @@ from streams.steps.state_mirror import StateView
 
 
 async def record_journal(broker: Broker, out: str, since: int | None = None) -> int:
-    """To its present end, from the last snapshot before `since`, or else from its oldest. Gives how many entries."""
+    """Saves the journal from the last snapshot before `since`, or else the oldest. Returns the number of entries."""
     await broker.reach()
     await require_topic(broker, JOURNAL)
     spans, saved = await spans_of(broker, JOURNAL, committed=True), 0
@@ -54,7 +54,7 @@ async def record_journal(broker: Broker, out: str, since: int | None = None) -> 
 async def _entries(
     broker: Broker, partition: int, span: range, since: int | None
 ) -> AsyncGenerator[tuple[int, Json], None]:
-    """With their times, from a snapshot on."""
+    """Yields a partition's entries with their times, starting at a snapshot."""
     has_begun = False
     async with open_reader(broker, JOURNAL, [partition]) as reader:
         if since is not None:
@@ -73,7 +73,7 @@ async def _entries(
 
 
 async def _snapshot_before(time: int, reader: Reader, partition: int, span: range) -> int:
-    """One is within an interval, unless the pipeline was stopped then."""
+    """Finds the last snapshot before a time. It is within one interval, unless the pipeline was stopped then."""
     for start in (time - SNAPSHOT_INTERVAL - 60 * SECOND, 0):
         found = None
         if not await reader.seek_time(start / SECOND):
@@ -92,7 +92,7 @@ async def _snapshot_before(time: int, reader: Reader, partition: int, span: rang
 
 
 async def read_state(broker: Broker) -> Engine:
-    """The allocation agent's engines as one, as of their last commits."""
+    """Merges the last committed state of every partition into one engine."""
     await broker.reach()
     await require_topic(broker, STATE)
     spans, view = await spans_of(broker, STATE, committed=True), StateView()
@@ -107,14 +107,14 @@ async def read_state(broker: Broker) -> Engine:
 
 
 async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:
-    """Until cancelled, or for so long. Each event is on disk as soon as it is seen."""
+    """Records until it is cancelled or the time is up. Each event is on disk as soon as it is seen."""
     async with open_api(kubeconfig) as api:
         await rights.require(api, rights.to_watch(kind for kind in WATCHED if kind.per_pool))
         closed = {right.resource for right in await rights.lacking(api, rights.to_watch(WATCHED))}
         if closed:
             log.warning("we may not watch %s, so the log will lack them", ", ".join(sorted(closed)))
         streams = [(Watcher(api, kind).updates(), Known()) for kind in WATCHED if kind.plural not in closed]
-        # The first lists are one instant, so that no pod is replayed on a part of the cluster.
+        # The first lists share one time, so that no pod is replayed against a part of the cluster.
         present = [change for updates, known in streams for change in known.changes(await anext(updates))]
         with open_lines(out, as_it_goes=True) as write, suppress(TimeoutError):
             _write_events(write, present)

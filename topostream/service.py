@@ -22,10 +22,10 @@ class _Lines(logging.Formatter):
 
 
 def serve(command: Coroutine[Any, Any, _Result], verbose: bool = False) -> _Result | None:
-    """Returns when the command ends; or None when it has tidied up after SIGTERM or SIGINT."""
+    """Returns the command's result, or None after a clean shutdown on SIGTERM or SIGINT."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Lines())
-    # The libraries report each retry. Their debug level is never on, since it prints whole requests.
+    # The libraries log each retry, so they are kept quiet. Their debug level would print whole requests.
     logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL + 1, handlers=[handler])
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)

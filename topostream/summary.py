@@ -1,4 +1,4 @@
-"""What a replay came to."""
+"""The summary of a replay."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -23,7 +23,7 @@ class WaitingPod:
 
 @dataclass(frozen=True, slots=True)
 class Fence:
-    """A pod whose holdings are unknown. `fenced` is a device type, or "node" for the whole node."""
+    """A pod whose devices or requests are unknown. `fenced` is a device type, or "node" for the whole node."""
 
     node: str
     fenced: str
@@ -41,7 +41,7 @@ class GpuUse:
 
 @dataclass(frozen=True, slots=True)
 class Waits:
-    """From the instant a pod could first be tried to its reserve, over all placed pods but replacements."""
+    """The time from when a pod could first be tried to its reserve. Replacement pods are left out."""
 
     delayed: int  # how many waited at all
     mean_seconds: float

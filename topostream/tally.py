@@ -24,8 +24,8 @@ class Tally:
         self._overlaps: list[Overlap] = []
         self._decisions: Counter[str] = Counter()
         self._alignment: Counter[str] = Counter()
-        self._evictions: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}  # real, and dry
-        self._replacements: set[str] = set()  # until they are placed
+        self._evictions: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}  # by whether it was a dry run
+        self._replacements: set[str] = set()  # replacement pods that are not yet placed
         self._waiting_since: dict[str, int] = {}
         self._waits = array("q")
         self._peak_percent = 0.0
@@ -63,7 +63,8 @@ class Tally:
 
     def summary(self, run: Replay | JournalReplay) -> Summary:
         engine, state = run.engine, run.engine.state
-        counters = asdict(engine.counters) | asdict(run.round_counters)  # before the explanations below add to them
+        # Read first: the explanations below raise them.
+        counters = asdict(engine.counters) | asdict(run.round_counters)
         waiting = [info.pod for info in state.waiting()]
         pods = [info.pod for info in state.pods.values()]
         span = self.trend.span

@@ -14,10 +14,10 @@ from aiokafka.protocol.metadata import MetadataRequest
 from connectors.kafka.security import PREFIX, Security
 from connectors.trouble import Backoff, Misconfigured, Outage, described
 
-MAX_RECORD_BYTES = 8 * 2**20  # A row holds two objects, and etcd allows each 1.5 MiB.
+MAX_RECORD_BYTES = 8 * 2**20  # A row can hold two objects, and etcd allows each 1.5 MiB.
 REQUEST_TIMEOUT_SECONDS = 15
 
-# Raised by any client while the broker is away.
+# The errors that any client may raise while the broker is unreachable.
 TRANSIENT: tuple[type[Exception], ...] = (errors.KafkaError, OSError)
 NOT_AUTHORIZED: tuple[type[Exception], ...] = (
     errors.TopicAuthorizationFailedError,
@@ -27,7 +27,7 @@ NOT_AUTHORIZED: tuple[type[Exception], ...] = (
 )
 
 _ADDRESS = re.compile(r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})")
-_PREFIX = re.compile(r"[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?")  # It also names Leases.
+_PREFIX = re.compile(r"[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?")  # Leases are named after it too.
 _PROBE_SECONDS = 5
 _STOP_SECONDS = 2
 
@@ -40,11 +40,11 @@ class Broker:
         if not _PREFIX.fullmatch(prefix):
             raise Misconfigured("--prefix must be up to 52 lower-case letters, digits and inner dashes")
         self.prefix, self.security = prefix, security
-        self.partitions = range(1)  # of each topic; they are counted when the topics are checked
+        self.partitions = range(1)  # set to the real number when the topics are checked
         self.outage = Outage(f"Kafka at {','.join(self.addresses)}")
 
     def name(self, short: str) -> str:
-        """Of a topic, group or transactional id."""
+        """The prefixed name of a topic, consumer group or transactional id."""
         return f"{self.prefix}.{short}"
 
     def short_name(self, topic: str) -> str:
@@ -63,7 +63,7 @@ class Broker:
             await client.start()
             yield client
         finally:
-            # A client would wait for ever to flush to a broker that is gone.
+            # Closing has a time limit, since a client would wait for ever to flush to a broker that is gone.
             closing = asyncio.ensure_future(close_client(client))
             await asyncio.wait([closing], timeout=_STOP_SECONDS)
             closing.cancel()
@@ -77,13 +77,13 @@ class Broker:
         self.outage.ended()
 
     async def reach_once(self) -> None:
-        """For a command that someone is waiting on."""
+        """Tries only once, for an interactive command."""
         if cause := await self._probe():
             raise Misconfigured(f"{self.outage.subject} is unreachable ({cause})")
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
-        """Clients retry in silence, so this is what tells the operator of an outage."""
+        """Probes the broker while the block runs and logs an outage, since the clients retry silently."""
         async with asyncio.TaskGroup() as tasks:
             probing = tasks.create_task(self._keep_probing())
             yield
@@ -95,7 +95,7 @@ class Broker:
             await self.reach()
 
     async def _probe(self) -> str | None:
-        """Below the clients, which hide why they could not connect."""
+        """Opens a raw connection, since the clients hide why they could not connect."""
         cause = None
         for host, port, _ in collect_hosts(self.addresses):
             try:
@@ -128,5 +128,5 @@ async def close_client(client: Any) -> None:
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        # A consumer that is pausing after a failed fetch raises this itself, and leaves its connections open.
+        # A consumer that is backing off after a failed fetch raises this itself, and leaves its connections open.
         await client._client.close()

@@ -1,4 +1,4 @@
-"""What goes in and out of topics, free of any client library."""
+"""The records that go in and out of topics, as types that need no client library."""
 
 from typing import Any, NamedTuple
 
@@ -17,12 +17,10 @@ TOPICS = (
 )
 TOPIC_OF_KIND = {kind.name: kind.plural if kind.per_pool else CLUSTER for kind in WATCHED}
 
-POOLED_KINDS = tuple(
-    kind.name for kind in WATCHED if kind.per_pool
-)  # Every partition has all objects of the other kinds.
+POOLED_KINDS = tuple(kind.name for kind in WATCHED if kind.per_pool)  # Objects of any other kind go to every partition.
 
-_MARK_PREFIX = "/synced/"  # No UID or name has a slash.
-_INPUT_DEPTH = MAX_DEPTH // 2  # Input is wrapped in rows and in the journal, which must stay readable.
+_MARK_PREFIX = "/synced/"  # No UID or name has a slash, so these keys cannot collide.
+_INPUT_DEPTH = MAX_DEPTH // 2  # Rows and journal entries wrap the input, and must stay within the limit too.
 _QUOTED_BYTES = 2**16
 
 
@@ -30,7 +28,7 @@ class Incoming(NamedTuple):
     topic: str  # without the prefix
     offset: int
     key: str
-    value: bytes | None  # None: a tombstone
+    value: bytes | None  # None for a tombstone
     timestamp: float = 0  # in seconds
     partition: int = 0
 
@@ -42,13 +40,14 @@ class Outgoing(NamedTuple):
 
 
 class BadMessage(ValueError):
-    """It goes to the dead-letter topic, with this as the cause."""
+    """A record that cannot be read. It goes to the dead-letter topic with this message as the cause."""
 
 
 class Mark(NamedTuple):
-    """Says whether a kind's topic is whole. `term` names one spell of one connector as leader.
+    """A record that says whether a kind's topic holds a complete list.
 
-    For the kinds that move between pools, a dot and the count of such moves may follow.
+    `term` names one period of one connector's leadership. For the kinds that move between pools, a dot and the
+    number of such moves may follow.
     """
 
     kind: str
@@ -85,7 +84,7 @@ def json_object(message: Incoming, max_depth: int = _INPUT_DEPTH) -> dict[str, A
 
 
 def watch_event(message: Incoming) -> Record:
-    """The event on a connector's topic, with its object trimmed whoever wrote it."""
+    """Parses a record of a connector's topic. The object is trimmed again, since anyone may have written it."""
     record = as_record(message.topic, message.offset, json_object(message))
     if isinstance(record, Problem):
         raise BadMessage(record.cause)

@@ -21,9 +21,9 @@ def topic_records(kind: str, changes: Iterable[Change], time: str) -> Iterator[O
 
 
 def objects_in(table: Mapping[str, Incoming], kind: str) -> Iterator[Change]:
-    """What a topic says that the cluster has of a kind."""
+    """The objects of one kind that a topic currently holds."""
     for message in table.values():
-        with suppress(BadMessage):  # Marks, and records that the topic's reader has reported.
+        with suppress(BadMessage):  # Skips marks, and bad records that the topic's consumer has reported already.
             record = messages.watch_event(message)
             if record.item["kind"] == kind and record.type != "DELETED":
                 yield record.type, record.item

@@ -1,4 +1,4 @@
-"""Reads a topic outside any consumer group's assignment, and only what is committed."""
+"""Reads the committed records of a topic without joining a consumer group."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
@@ -14,13 +14,13 @@ _BATCH = 1000
 
 
 def incoming(topic: str, record: Any, timestamp: float) -> Incoming:
-    """Of a client library's record."""
+    """Converts a client library's record."""
     key = (record.key or b"").decode(errors="replace")
     return Incoming(topic, record.offset, key, record.value, timestamp, record.partition)
 
 
 class Reader:
-    """Of some partitions of one topic. Offsets are given by partition."""
+    """Reads some partitions of one topic. Offsets are dicts by partition."""
 
     def __init__(self, consumer: Any, broker: Broker, topic: str, partitions: Iterable[int]) -> None:
         self._consumer, self._topic = consumer, topic
@@ -35,18 +35,18 @@ class Reader:
         return {number: int(await self._consumer.position(each)) for number, each in self._partitions.items()}
 
     async def has_reached(self, spans: Mapping[int, range]) -> bool:
-        """Goes by position, since the last offset may hold a transaction's marker and no record."""
+        """Compares the position and not the last record, since the last offset may hold a transaction marker."""
         return all(offset >= spans[partition].stop for partition, offset in (await self.positions()).items())
 
     async def seek_time(self, seconds: float) -> bool:
-        """To the first record that was written then or later. False if there is none."""
+        """Seeks to the first record written at or after this time. False if there is none."""
         times = dict.fromkeys(self._partitions.values(), max(0, int(seconds * 1000)))
         found = await self._consumer.offsets_for_times(times)
         self.seek({each.partition: first.offset for each, first in found.items() if first})
         return any(found.values())
 
     def behind(self, offsets: Mapping[int, int]) -> int:
-        """As of the last fetch."""
+        """How many records are left to read, as of the last fetch."""
         ends = {number: self._consumer.last_stable_offset(each) or 0 for number, each in self._partitions.items()}
         return sum(max(0, int(ends[partition]) - offset) for partition, offset in offsets.items())
 
@@ -54,7 +54,7 @@ class Reader:
         await self._consumer.commit({self._partitions[partition]: offset for partition, offset in offsets.items()})
 
     async def batch(self, wait_ms: int = 1000) -> list[Incoming]:
-        await asyncio.sleep(0)  # Buffered records come back without a turn for other tasks.
+        await asyncio.sleep(0)  # Buffered records are returned without yielding to other tasks.
         found = await self._consumer.getmany(timeout_ms=wait_ms, max_records=_BATCH)
         return [incoming(self._topic, each, each.timestamp / 1000) for records in found.values() for each in records]
 
@@ -68,7 +68,7 @@ class Reader:
 async def open_reader(
     broker: Broker, topic: str, partitions: Iterable[int] | None = None, group: str | None = None
 ) -> AsyncIterator[Reader]:
-    """From the group's committed offsets, or else from the start. By default it reads every partition."""
+    """Starts at the group's committed offsets, or else at the beginning. By default it reads every partition."""
     async with broker.client(
         AIOKafkaConsumer,
         group_id=group and broker.name(group),
@@ -81,13 +81,13 @@ async def open_reader(
 
 
 async def spans_of(broker: Broker, topic: str, committed: bool = False) -> dict[int, range]:
-    """The offsets that each partition holds: to its very end, or if `committed` to its first open transaction."""
+    """The range of offsets in each partition. With `committed`, a range ends at the first open transaction."""
     wanted = [TopicPartition(broker.name(topic), each) for each in broker.partitions]
     return dict(zip(broker.partitions, await _spans(broker, wanted, committed), strict=True))
 
 
 async def spans_in(broker: Broker, partition: int, topics: Sequence[str], committed: bool = False) -> dict[str, range]:
-    """Likewise, for one partition of each topic."""
+    """Like `spans_of`, for one partition of each topic."""
     wanted = [TopicPartition(broker.name(topic), partition) for topic in topics]
     return dict(zip(topics, await _spans(broker, wanted, committed), strict=True))
 

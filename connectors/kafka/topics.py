@@ -41,7 +41,10 @@ class TopicsGone(Exception):
 
 
 async def ensure_topics(broker: Broker, replication: int | None, partitions: int) -> None:
-    """Without `replication`, three copies, or as many as there are brokers. Topics that exist set the `partitions`."""
+    """Creates the topics that are missing. Existing topics decide the number of partitions.
+
+    Without `replication` a topic gets three replicas, or one for each broker if there are fewer.
+    """
     async with broker.client(AIOKafkaAdminClient) as admin:
         if missing := await _missing(admin, broker):
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
@@ -54,9 +57,9 @@ async def ensure_topics(broker: Broker, replication: int | None, partitions: int
 
 
 async def watch_topics(broker: Broker, topics: Sequence[str] = messages.TOPICS) -> None:
-    """Raises TopicsGone. The clients themselves would wait for a deleted topic for ever."""
+    """Raises TopicsGone if a topic is deleted. The clients would wait for it for ever."""
     while True:
-        with suppress(*TRANSIENT):  # The broker's own outage reports those.
+        with suppress(*TRANSIENT):  # The broker probe reports these errors.
             async with broker.client(AIOKafkaAdminClient) as admin:
                 while not (missing := [each for each in await _missing(admin, broker) if each in topics]):
                     await asyncio.sleep(WATCH_SECONDS)

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from connectors.kafka.broker import MAX_RECORD_BYTES, REQUEST_TIMEOUT_SECONDS, Broker
 from connectors.kafka.messages import Outgoing
 
-# An idempotent producer retries for ever. Past this we start afresh, and read what really arrived.
+# An idempotent producer retries for ever. After this long the role restarts and reads back what arrived.
 _DELIVERY_SECONDS = 4 * REQUEST_TIMEOUT_SECONDS
 
 
@@ -19,13 +19,17 @@ class Writer:
         self._producer, self._broker = producer, broker
 
     async def send(self, records: Iterable[Outgoing], partition: int = 0) -> dict[str, int]:
-        """In order. Returns the offset after the last record on each topic."""
+        """Sends the records in order. Returns the offset after the last record on each topic."""
         async with asyncio.timeout(_DELIVERY_SECONDS):
             answers = await asyncio.gather(*await self._queue(records, partition))
         return {self._broker.short_name(answer.topic): answer.offset + 1 for answer in answers}
 
     async def commit(self, records: Iterable[Outgoing], partition: int) -> None:
-        """All or nothing. After an error the writer is spent; the next with its id settles the transaction."""
+        """Sends the records in one transaction.
+
+        After an error this writer cannot be used again. The next one with its id completes or aborts the
+        transaction.
+        """
         async with asyncio.timeout(_DELIVERY_SECONDS):
             await self._producer.begin_transaction()
             # The commit would go ahead even if a record had been refused, so each answer is awaited.
@@ -41,7 +45,7 @@ class Writer:
 
 @asynccontextmanager
 async def open_writer(broker: Broker, transactional_id: str | None = None) -> AsyncIterator[Writer]:
-    """Opening one with a transactional id fences its last user, and aborts what that left open."""
+    """A transactional id fences the last writer that used it, and aborts that writer's open transaction."""
     async with broker.client(
         AIOKafkaProducer,
         transactional_id=transactional_id and broker.name(transactional_id),

@@ -1,4 +1,4 @@
-"""Requests to the API server, as raw JSON: the client's own models cost many times more."""
+"""Requests to the API server as raw JSON, since the client's typed models are many times slower."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _CONNECTIONS = 128
 
 
 class ApiError(Exception):
-    """`status` is 0 if no reply came, so that the request may or may not have taken effect."""
+    """A failed request. `status` is 0 if no reply came; the request may then have taken effect or not."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ class Api:
     def __init__(self, kubeconfig: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._configuration: Any = None
-        self._clients: list[Any] = []  # the newest last; the one before may still have a watch open
+        self._clients: list[Any] = []  # newest last; an older client may still have a watch open
         self._reloading = asyncio.Lock()
         self.outage = Outage("the API server")
 
@@ -58,9 +58,9 @@ class Api:
         body: Json | None = None,
         *,
         query: dict[str, str] | None = None,
-        patience: float = _REPLY_SECONDS,
+        read_timeout: float = _REPLY_SECONDS,
     ) -> Json:
-        async with self.request(method, path, body, query, patience) as reply:
+        async with self.request(method, path, body, query, read_timeout) as reply:
             content = await reply.read()
         try:
             answer: Json = orjson.loads(content)
@@ -70,16 +70,16 @@ class Api:
 
     @asynccontextmanager
     async def request(
-        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, patience: float
+        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, read_timeout: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Gives a successful reply. `patience` is the longest silence to put up with."""
+        """Yields a successful reply, or raises ApiError. `read_timeout` is in seconds."""
         try:
             client = self._clients[-1]
-            reply = await self._send(method, path, body, query, patience)
+            reply = await self._send(method, path, body, query, read_timeout)
             if reply.status == 401:
                 reply.release()
                 await self._renew_credentials(client)
-                reply = await self._send(method, path, body, query, patience)
+                reply = await self._send(method, path, body, query, read_timeout)
             async with reply:
                 if reply.status == 401:
                     self.outage.failed("it refused our credentials")
@@ -98,20 +98,20 @@ class Api:
             raise ApiError(0, described(error)) from None
 
     async def _send(
-        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, patience: float
+        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, read_timeout: float
     ) -> Any:
         content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Content-Type": content_type, "Accept": "application/json", "User-Agent": "topostream"}
         if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
             headers["Authorization"] = token.strip()
-        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=patience)
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=read_timeout)
         url = self._configuration.host.rstrip("/") + path
         return await self._clients[-1].request(
             method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
         )
 
     async def _renew_credentials(self, refused: object) -> None:
-        """Loading again runs an exec plugin, and reads a token or certificate that was replaced."""
+        """Reloads the configuration. That reruns an exec plugin, and picks up a rotated token or certificate."""
         async with self._reloading:
             if self._clients[-1] is refused:
                 await self._load_credentials()
@@ -128,7 +128,7 @@ class Api:
                 config.load_incluster_config(configuration)
             else:
                 if self._kubeconfig:
-                    os.stat(self._kubeconfig)  # The client takes a missing file for an empty one.
+                    os.stat(self._kubeconfig)  # The client would treat a missing file as an empty one.
                 await config.load_kube_config(
                     self._kubeconfig, client_configuration=configuration, persist_config=False
                 )
@@ -136,7 +136,7 @@ class Api:
         except (config.ConfigException, OSError) as error:
             raise ApiError(401, f"{source} cannot be used: {error}") from None
         except Exception as error:
-            # The client lets any parser's error through, and those quote the file with its secrets.
+            # The parser's own message is not shown, since it may quote secrets from the file.
             raise ApiError(401, f"{source} is malformed ({type(error).__name__})") from None
         self._configuration = configuration
 
@@ -149,7 +149,7 @@ def _message(status: int, content: bytes) -> str:
 
 @asynccontextmanager
 async def open_api(kubeconfig: str | None) -> AsyncIterator[Api]:
-    """Without a kubeconfig: the pod's service account, or else kubectl's default."""
+    """Without a kubeconfig it uses the pod's service account, or else kubectl's default."""
     api = Api(kubeconfig)
     await api.open()
     try:

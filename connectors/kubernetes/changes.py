@@ -17,12 +17,12 @@ class Listed(NamedTuple):
 
 
 class Known:
-    """The objects of one kind that someone has been told of."""
+    """The objects of one kind that have been published so far."""
 
     def __init__(self, versions_matter: bool = False) -> None:
-        """Unless `versions_matter`, a new resourceVersion alone is no change."""
+        """Unless `versions_matter`, an object whose resourceVersion alone has changed counts as unchanged."""
         self._versions_matter = versions_matter
-        self._objects: dict[str, tuple[int, Json]] = {}  # by UID: a digest, and enough to name it
+        self._objects: dict[str, tuple[int, Json]] = {}  # by UID: a digest, and a stub for its deletion
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._objects
@@ -31,10 +31,10 @@ class Known:
         return self.note(self.as_events(update) if isinstance(update, Listed) else update)
 
     def as_events(self, update: Listed) -> list[Change]:
-        """With the deletions that were missed, and with repeats."""
+        """Turns an update into events. A list adds the deletions that were missed. Repeats are not removed here."""
         present = {item["metadata"]["uid"] for item in update.items}
         missed = [("DELETED", stub) for uid, (_, stub) in self._objects.items() if uid not in present]
-        # Pending pods go last, so that none is placed on room that a later line shows to be taken.
+        # Pending pods go last, so that none is placed before the bound pods have been counted.
         listed = sorted(update.items, key=lambda item: not item.get("spec", {}).get("nodeName"))
         return [*missed, *(("ADDED", item) for item in listed)]
 

@@ -13,7 +13,7 @@ from connectors.kubernetes.trimming import Json
 from connectors.trouble import Outage, log
 
 DURATION_SECONDS = 8
-_TRUSTED_SECONDS = 6  # Less than the duration, so that we stop before anyone else may start.
+_TRUSTED_SECONDS = 6  # Shorter than the Lease's duration, so that we stop before another worker may start.
 _RENEW_SECONDS = 1.5
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 2
@@ -30,16 +30,16 @@ class Lease:
         self._identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
         self._outage = Outage(f"the Lease {namespace}/{name}")
         self._seen: Json = {}
-        self._seen_since = 0.0  # by our own clock; the holder's may differ
+        self._seen_since = 0.0  # by our own clock, since the holder's may differ
         self._trusted_until = 0.0
 
     def check(self) -> None:
-        """To be called before each write: the process may have been frozen since the last renewal."""
+        """Call this before each write, since the process may have been paused since the last renewal."""
         if monotonic() >= self._trusted_until:
             raise LeaseLost(f"the Lease {self._namespace}/{self._name} could not be renewed in time")
 
     async def while_held(self, job: Callable[[], Awaitable[None]], on_taken: Callable[[], None]) -> None:
-        """Waits for the Lease and runs the job. Raises LeaseLost, with the job stopped, if it slips away."""
+        """Waits for the Lease and runs the job. If the Lease is lost, it cancels the job and raises LeaseLost."""
         try:
             while not await self._try_to_hold():
                 if self._seen.get("spec", {}).get("holderIdentity"):
@@ -113,7 +113,7 @@ class Lease:
             raise
 
     async def _release(self) -> None:
-        """So that a standby need not wait for it to expire."""
+        """Gives the Lease up, so that a standby need not wait for it to expire."""
         self._trusted_until = 0
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_RELEASE_SECONDS):

@@ -1,4 +1,4 @@
-"""Finds scheduling fields that are misspelt or wrongly indented in a typed manifest.
+"""Finds scheduling fields that are misspelt or wrongly indented in a hand-written manifest.
 
 kubectl would refuse such an object. Trimming would drop the field, and pods would be placed without it.
 """
@@ -6,7 +6,7 @@ kubectl would refuse such an object. Trimming would drop the field, and pods wou
 from collections.abc import Iterator
 from typing import Any
 
-_Fields = dict[str, Any]  # each with its own fields; those of a list are its items'
+_Fields = dict[str, Any]  # a tree of field names; a list has the fields of its items
 
 
 def _leaves(*keys: str) -> _Fields:

@@ -24,13 +24,13 @@ def condition_message(pod: Json) -> str:
 
 
 def named(full_name: str, uid: str) -> Json:
-    """As much of a pod as an Eviction or an Event needs."""
+    """A stub of the pod, with as much as an Eviction or an Event needs."""
     namespace, _, name = full_name.partition("/")
     return {"metadata": {"namespace": namespace, "name": name, "uid": uid}}
 
 
 async def read(api: Api, full_name: str, uid: str) -> Json | None:
-    """None if the pod is gone, even if another has its name."""
+    """Gets the pod. None if it is gone, even if another pod now has its name."""
     try:
         item = await api.call("GET", _path(named(full_name, uid)["metadata"]))
     except ApiError as error:
@@ -41,21 +41,24 @@ async def read(api: Api, full_name: str, uid: str) -> Json | None:
 
 
 async def bind(api: Api, pod: Json, node: str, annotations: dict[str, str]) -> None:
-    """The annotations land in the same write. It fails with 409 if the pod has changed at all."""
+    """Binds the pod and sets its annotations in one write. Fails with 409 if the pod has changed at all."""
     metadata = _identity(pod, "name", "uid", "resourceVersion") | {"annotations": annotations}
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
     await api.call("POST", _path(pod["metadata"]) + "/binding", binding)
 
 
 async def evict(api: Api, pod: Json, dry_run: bool) -> None:
-    """It fails with 409 if another pod has taken the name."""
+    """Evicts the pod through the Eviction API. Fails with 409 if another pod has taken its name."""
     options = _delete_options(pod, dry_run)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _identity(pod, "namespace", "name")}
     await api.call("POST", _path(pod["metadata"]) + "/eviction", eviction | {"deleteOptions": options})
 
 
 async def preempt(api: Api, pod: Json, dry_run: bool, message: str, time: str) -> None:
-    """As in kube-scheduler, a disruption budget is no bar. The condition tells a Job that it is not at fault."""
+    """Deletes the pod whatever its disruption budget allows, as kube-scheduler does.
+
+    The DisruptionTarget condition is set first, so that a Job can tell that the pod did not fail by itself.
+    """
     options = _delete_options(pod, dry_run)
     if not dry_run:
         condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
@@ -66,7 +69,7 @@ async def preempt(api: Api, pod: Json, dry_run: bool, message: str, time: str) -
 
 
 async def mark_unscheduled(api: Api, pod: Json, reason: str, message: str, time: str) -> None:
-    """It fails with 409 if the pod has changed at all, so it never marks one that is bound."""
+    """Sets the pod's condition. Fails with 409 if the pod has changed at all, so a bound pod is never marked."""
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     if "scheduledMessage" not in pod:
         condition["lastTransitionTime"] = time

@@ -48,9 +48,9 @@ async def require(api: Api, rights: Iterable[Right]) -> None:
 
 
 async def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:
-    """Waits for an API server that is away."""
+    """The rights that we lack. If the API server is unreachable, it waits."""
     needed = list(rights)
-    await _allowed(api, needed[0])  # Alone, so that an outage is not met by a crowd.
+    await _allowed(api, needed[0])  # One request goes first, so that an outage does not have all of them retrying.
     answers = await asyncio.gather(*(_allowed(api, right) for right in needed))
     return [right for right, allowed in zip(needed, answers, strict=True) if not allowed]
 

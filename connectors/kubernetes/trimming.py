@@ -68,7 +68,7 @@ def keep_readiness(conditions: Any) -> Any:
 
 
 def _pod_conditions(conditions: Any) -> Any:
-    """A disruption changes no decision either, but a comparison counts it."""
+    """DisruptionTarget changes no decision, but `compare` counts it."""
     listed = conditions if isinstance(conditions, list) else ()
     marks = [each for each in listed if isinstance(each, dict) and each.get("type") == "DisruptionTarget"]
     kept = [

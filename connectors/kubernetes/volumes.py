@@ -8,7 +8,7 @@ from connectors.kubernetes.trimming import Json
 
 
 async def patch(api: Api, item: Json, change: Json) -> None:
-    """It fails with 409 if the object has changed at all, so it never takes what another has."""
+    """Fails with 409 if the object has changed at all, so it never takes a volume from another claim."""
     metadata = item["metadata"]
     scope = f"namespaces/{quote(metadata['namespace'], safe='')}/" if item["kind"] == "PersistentVolumeClaim" else ""
     place = scope + KIND_NAMED[item["kind"]].plural

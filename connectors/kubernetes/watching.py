@@ -1,4 +1,4 @@
-"""Lists and watches one kind, for ever. The client's own Watch neither relists nor backs off."""
+"""Lists and watches one kind for ever. The client's own Watch neither relists nor backs off."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -15,20 +15,20 @@ from connectors.trouble import Backoff, Outage, log
 
 PAGE_SIZE = 500
 RELIST_SECONDS = 600
-_WATCH_SECONDS = 60  # The server ends each watch then, so a longer silence is a dead connection.
+_WATCH_SECONDS = 60  # The server ends each watch after this, so a longer silence means a dead connection.
 _CRD_POLL_SECONDS = 2
 
 
 class Watcher:
     def __init__(self, api: Api, kind: Kind, trim: Callable[[Json], Json | None] = trimmed) -> None:
         self._api, self._kind, self._trim = api, kind, trim
-        self._version = ""  # where the watch goes on from
+        self._version = ""  # the resourceVersion from which the watch resumes
         self._relist_at = 0.0
         self._undefined = False
         self._outage = Outage(f"watching {kind.plural}")
 
     async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
-        """Starts with a list, and gives another after a gap and now and then."""
+        """Yields a list and then changes. It lists again periodically, and whenever the watch cannot resume."""
         backoff = Backoff()
         while True:
             try:
@@ -52,14 +52,14 @@ class Watcher:
                 if error.status in (410, 504):  # Our version is too old for the server, or too new.
                     log.info("the watch of %s has expired; listing them again", self._kind.plural)
                     self._relist_at = 0
-                elif error.status not in (0, 401):  # The API's own outage reports those.
+                elif error.status not in (0, 401):  # The API client reports these itself.
                     self._outage.failed(str(error))
             await backoff.pause()
 
     async def _list(self) -> Listed:
         items, query = [], {"limit": str(PAGE_SIZE)}
         while True:
-            page = await self._api.call("GET", self._kind.path, query=query, patience=_WATCH_SECONDS)
+            page = await self._api.call("GET", self._kind.path, query=query, read_timeout=_WATCH_SECONDS)
             items += [self._kept(item) for item in page.get("items") or ()]
             if not (rest := page["metadata"].get("continue")):
                 break
@@ -82,7 +82,7 @@ class Watcher:
                     yield changes
 
     def _changes(self, lines: list[bytes]) -> list[Change]:
-        """The version moves on only if all of them are passed on."""
+        """The resourceVersion advances only after all of the changes have been passed on."""
         changes, version = [], self._version
         for line in filter(None, lines):
             try:

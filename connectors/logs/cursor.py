@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 from connectors.logs.problems import InputError, Problem
 
 STANDARD_INPUT = "-"
-BYTE_ORDER_MARK = "\ufeff"  # Files that were joined have one at each seam.
+BYTE_ORDER_MARK = "\ufeff"  # Concatenated files have one at the start of each part.
 
 OnRead = Callable[[int], object] | None
 
@@ -27,7 +27,7 @@ class Parsed(NamedTuple):
 
     line: int
     value: Any
-    list_kind: object = None  # of the list around it, if that came before the items
+    list_kind: object = None  # the kind of the enclosing list, if it was given before the items
 
 
 class Cursor:
@@ -35,7 +35,7 @@ class Cursor:
         self.name = name
         self.line = 1
         self.consumed = 0  # characters
-        self.aliased = 0  # characters that YAML aliases have added to those
+        self.aliased = 0  # characters that expanding YAML aliases has added
         self._stream = stream
         self._buffer = ""
         self._start = 0
@@ -57,7 +57,7 @@ class Cursor:
         return self._buffer[self._start : end + 1]
 
     def after_space(self, offset: int = 0) -> int:
-        """The offset of the next character that is not white space, looking a bounded way ahead."""
+        """The offset of the next character that is not white space. The look-ahead is bounded."""
         self._fill(offset + _CHUNK)
         match = _SPACE.match(self._buffer, self._start + offset)
         return match.end() - self._start if match else offset
@@ -106,7 +106,7 @@ def name_of(path: str) -> str:
 
 @contextmanager
 def open_cursor(path: str, on_read: OnRead = None, name: str = "") -> Iterator[Cursor]:
-    """Opens a file, gzipped or not, or standard input. `on_read` is told of the bytes taken from it."""
+    """Opens a file, gzipped or not, or standard input. `on_read` is called with the size of each read."""
     name = name or name_of(path)
     cursor = None
     try:
@@ -114,9 +114,10 @@ def open_cursor(path: str, on_read: OnRead = None, name: str = "") -> Iterator[C
             source = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
             data: Any = io.BufferedReader(_Counting(source, on_read), _CHUNK)
             if data.peek(2).startswith(_GZIP_MAGIC):
-                # GzipFile's own peek stops at the end of a member, which may be inside the byte-order mark.
+                # Buffered again, since GzipFile's peek stops at the end of a gzip member, even inside the byte-order
+                # mark.
                 data = io.BufferedReader(_Counting(gzip.GzipFile(fileobj=data), None), _CHUNK)
-            # By the byte-order mark alone: leading NULs are what a rotated log has, not UTF-32.
+            # Only the byte-order mark counts. A rotated log may start with NULs, which would look like UTF-32.
             encoding = json.detect_encoding(data.peek(4).replace(b"\0", b" "))
             cursor = Cursor(name, io.TextIOWrapper(data, encoding, errors="replace"))
             yield cursor

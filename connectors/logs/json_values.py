@@ -19,9 +19,9 @@ from connectors.logs.problems import (
 )
 
 _FIRST_WINDOW = 2**13
-_LONGEST_TOKEN = 16  # an error this near the end of a window may only mean that the window is short
+_LONGEST_TOKEN = 16  # an error this near the end of the window may only mean that a token was cut off
 
-# Only finds where a value ends, which orjson cannot do.
+# This is used only to find where a value ends, which orjson cannot do.
 _SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
 
 
@@ -41,7 +41,7 @@ def json_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
 
 
 def _whole_line(cursor: Cursor) -> dict[str, Any] | None:
-    """The quick path, for a line that is one object and no list."""
+    """The fast path, for a line that holds exactly one object which is not a list."""
     line = cursor.peek_line(MAX_OBJECT_CHARACTERS)
     try:
         value = orjson.loads(line)
@@ -71,7 +71,7 @@ def _value_text(cursor: Cursor, offset: int) -> str:
         window = cursor.peek(size, offset)
         try:
             end = _SCANNER.raw_decode(window)[1]
-            # A number may go on past the window.
+            # A number at the very end may continue past the window.
             if len(window) < size or end <= size - _LONGEST_TOKEN or not window[end - 1].isdigit():
                 return window[:end]
         except RecursionError:
@@ -104,7 +104,7 @@ def _check_depth(value: Any, text: str, line: int) -> None:
 
 
 def _list_opening(cursor: Cursor) -> tuple[int, object] | None:
-    """If the next value is an array of objects or has `items`: the offset of its `[`, and its kind."""
+    """If the next value is an array of objects or has `items`, returns the offset of its `[` and its kind."""
     if cursor.peek(1) == "[":
         return (0, None) if cursor.peek(1, cursor.after_space(1)) in ("{", "]") else None
     offset, separator, kind = 0, "{", None
@@ -115,7 +115,7 @@ def _list_opening(cursor: Cursor) -> tuple[int, object] | None:
                 return (offset, kind) if kind is None or kind.endswith("List") else None
             value = _value_text(cursor, offset)
         except Malformed:
-            break  # Reading it as a plain value names the fault.
+            break  # Reading it as a plain value will report the error.
         kind = value.strip('"') if key == '"kind"' else kind
         offset, separator = cursor.after_space(offset + len(value)), ","
     return None
@@ -132,7 +132,7 @@ def _key(cursor: Cursor, separator_offset: int) -> tuple[str, int]:
 
 
 def _items(cursor: Cursor, offset: int, kind: object) -> Iterator[Parsed]:
-    """A broken list is a snapshot with an unknown part missing, so it makes the file unreadable."""
+    """Yields a list's items. A broken list fails the whole file, since an unknown part of the cluster is missing."""
     try:
         cursor.advance(offset + 1)
         first = True
@@ -160,7 +160,7 @@ def _expect(cursor: Cursor, character: str) -> None:
 
 
 def _skip_bad_value(cursor: Cursor, error: Malformed) -> Problem:
-    """Passes its first line and those that continue it, so that the next value is read whole."""
+    """Skips the first line and its continuation lines, so that the next value is read from its start."""
     start = cursor.line
     _skip_line(cursor)
     while (line := cursor.peek_line(MAX_OBJECT_CHARACTERS)) and _continues(line):

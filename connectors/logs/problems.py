@@ -45,7 +45,7 @@ class InputError(Exception):
 
 
 class Malformed(Exception):
-    """Raised inside a parser, which knows the line but not what the fault costs."""
+    """Raised inside a parser, which knows the line. Its caller decides whether the file can still be used."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(line, cause)

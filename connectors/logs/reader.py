@@ -12,14 +12,17 @@ from connectors.logs.yaml_values import yaml_values
 _MOST_LEADING_PROBLEMS = 1000
 _HEAD = 2**16
 _JSON_START = re.compile(r'(\A\s*|^)(\[\s*)?\{\s*("|\}|\Z)', re.MULTILINE)
-# Only at the very start, but for one bad line: further down it may be a block of text in YAML.
+# Matches only at the start of the file, or after one bad line. Further down it could be a YAML block scalar.
 _INDENTED_LOG = re.compile(r'(?:(?:[ \t]+\{".*\n)?.*\n)?[ \t]+\{".*\}[ \t]*\n[ \t]+\{"')
 _YAML_SEPARATOR = re.compile(r"^--- *(#.*)?$", re.MULTILINE)
 _JSON_SEQUENCE = re.compile(r'\}\s*^\{\s*"', re.MULTILINE)
 
 
 def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Record | Skipped | Problem, None, None]:
-    """Raises InputError if the file cannot be read, or if nothing in it can. `name` is for a file that is a copy."""
+    """Raises InputError if the file cannot be read, or has nothing readable in it.
+
+    `name` is shown in messages in place of the path, for a temporary copy.
+    """
     with open_cursor(path, on_read, name) as cursor:
         if not cursor.peek(_HEAD).strip() and not cursor.skip_space():
             raise InputError(Problem(cursor.name, None, "the file is empty"))
@@ -38,7 +41,10 @@ def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Rec
 
 
 def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
-    """Goes by content, since standard input has no name; and by more than one line, since one may be bad."""
+    """Picks the parser by content, since standard input has no name.
+
+    It looks at several lines, since one may be bad.
+    """
     head = cursor.peek(_HEAD).replace(BYTE_ORDER_MARK, "")
     is_json = _JSON_START.search(head) and (_JSON_SEQUENCE.search(head) or not _YAML_SEPARATOR.search(head))
     return json_values(cursor) if is_json or _INDENTED_LOG.match(head) else yaml_values(cursor)

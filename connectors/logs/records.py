@@ -13,11 +13,11 @@ WITH_OBJECT = ("ADDED", "MODIFIED", "DELETED")
 class Record(NamedTuple):
     file: str
     line: int
-    type: str  # ADDED, MODIFIED, DELETED or TICK; a journal has more
+    type: str  # ADDED, MODIFIED, DELETED or TICK; a journal has other types too
     time: object  # as written, or None
     item: Json  # trimmed; empty if the type has no object
     bare: bool = False  # an object of a dump or manifest, with no event around it
-    entry: Json | None = None  # the whole line, if it is a journal's
+    entry: Json | None = None  # the whole line, if it comes from a journal
 
     def problem(self, cause: str) -> Problem:
         return Problem(self.file, self.line, cause)

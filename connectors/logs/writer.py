@@ -14,9 +14,9 @@ STANDARD_OUTPUT = "-"
 
 @contextmanager
 def open_lines(path: str, as_it_goes: bool = False) -> Iterator[Callable[[bytes], object]]:
-    """Gives a function that writes one line. A name that ends in .gz is compressed.
+    """Yields a function that writes one line. A name that ends in .gz is compressed.
 
-    The file appears only when complete; or, `as_it_goes`, holds each line as soon as it is written.
+    The file appears only when it is complete. With `as_it_goes`, each line is flushed to it at once.
     """
     with ExitStack() as stack:
         file: BinaryIO | gzip.GzipFile = stack.enter_context(_opened(path, as_it_goes))

@@ -29,10 +29,10 @@ Path = tuple[str | int, ...]
 
 _CHUNK = 2**14
 _SEPARATOR = re.compile(rf"^{BYTE_ORDER_MARK}?---(?=\s|\Z)", re.MULTILINE)
-# The directive stands before the `---` of its document, and the parser takes a mark for indentation.
+# A directive comes before its document's `---`. A byte-order mark would be taken for indentation.
 _PREAMBLE = re.compile(rf"^(?:{BYTE_ORDER_MARK}?%YAML .*|{BYTE_ORDER_MARK})", re.MULTILINE)
 _MERGE: Any = object()  # the key `<<`, unless it is quoted
-_CHARACTERS_PER_VALUE = 4  # for quotes and punctuation
+_CHARACTERS_PER_VALUE = 4  # an allowance for quotes and punctuation
 _NULLS = ("", "~", "null", "Null", "NULL")
 _UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
 
@@ -45,14 +45,14 @@ def yaml_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
         except Malformed as error:
             problem = Problem(cursor.name, error.line, error.cause)
             if document.is_list:
-                # It is a snapshot with an unknown part missing.
+                # An unknown part of the cluster would be missing.
                 raise InputError(problem) from None
             document.text.skip()
             yield problem
 
 
 class _DocumentText:
-    """Gives the parser one document, so that a fault in it spares the others."""
+    """Feeds the parser one document only, so that an error in it does not affect the others."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
@@ -135,7 +135,7 @@ class Document:
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             yield Parsed(self._line(event), self._value(event, ()), kind)
             self.text.allowance = MAX_OBJECT_CHARACTERS
-            # Only objects make it a list: `[INFO] restarting` is just a bad document.
+            # It counts as a list only if it holds objects. `[INFO] restarting` is just a bad document.
             self.is_list |= isinstance(event, yaml.MappingStartEvent)
 
     def _members(self, found: dict[str, Any], path: Path) -> Iterator[tuple[str, Any]]:
@@ -209,11 +209,11 @@ class Document:
         return line
 
     def _malformed(self, error: yaml.MarkedYAMLError) -> Malformed:
-        """Without the parser's excerpt of the file, which may hold a secret."""
+        """Leaves out the parser's excerpt of the file, which may hold a secret."""
         problem = error.problem or ""
         mark = error.context_mark if "expected ':'" in problem else error.problem_mark
         line = self._first_line + (mark.line if mark else 0)
-        if "nesting depth" in problem:  # The parser looks ahead, and may meet its own limit first.
+        if "nesting depth" in problem:  # The parser looks ahead, so it may reach its own limit before ours.
             return Malformed(line, TOO_DEEP)
         if "cannot start any token" in problem:
             problem += " (a tab in the indentation, or a ``` fence?)"

@@ -33,18 +33,19 @@ class AllocationAgent:
             await host.run(partial(self.own, host))
 
     async def own(self, host: FaustHost, inbox: Inbox) -> None:
-        """If this ends at any point, the next owner redoes just what the last commit does not hold."""
+        """Decides for one partition. If this stops at any point, the next owner redoes only what was not committed."""
         engines, partition = self._metrics.status.engines, inbox.partition
         # 1. Fence the last owner. Its open transaction is aborted.
         async with open_writer(self._broker, f"{ROLE}-{partition}") as writer:
-            # 2. Only now is the state final. Its checkpoint says where to resume.
+            # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
             allocator = await self._restore(partition)
             inbox.start_at(allocator.checkpoint.offsets)
             host.report(inbox, "waiting until the cluster is synced")
             try:
                 while True:
                     batch = await self._next_batch(allocator, inbox)
-                    # 3. Decide, in memory only. A large gang may take seconds, and heartbeats must go on.
+                    # 3. Decide in memory. This runs in a thread, since a large gang may take seconds and heartbeats
+                    # must go on.
                     transaction = allocator.begin(batch, now())
                     before = copy(allocator.engine.counters)
                     if allocator.engine.state.gangs.by_name:
@@ -74,7 +75,7 @@ class AllocationAgent:
         return allocator
 
     async def _next_batch(self, allocator: Allocator, inbox: Inbox) -> list[Incoming]:
-        """Empty if a step is due without input."""
+        """Waits for input. Returns an empty batch if a timer is due first."""
         while True:
             allocator.policy = self._policy.current
             due = allocator.next_step()

@@ -1,4 +1,4 @@
-"""Follows the decisions topic, and has each decision carried out once it is sure of the cluster."""
+"""Follows the decisions topic and carries out each decision, once its view of the cluster is in sync."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -42,10 +42,10 @@ class Binder:
         self._view = View()
         self._pods = PodWriter(api, lease, self._view)
         self._evictor = Evictor(api, lease)
-        self._plans: dict[int, list[Order]] = {}  # by partition: the evictions of one plan, until all have come
-        self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have dealt with
+        self._plans: dict[int, list[Order]] = {}  # by partition: a plan's evictions, until all have been read
+        self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
         self._room = asyncio.Semaphore(_MOST_BINDS_OPEN)
-        self._open: dict[int, set[int]] = {each: set() for each in broker.partitions}  # not yet carried out
+        self._open: dict[int, set[int]] = {each: set() for each in broker.partitions}  # offsets not yet carried out
         self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
@@ -57,7 +57,7 @@ class Binder:
             open_reader(self._broker, messages.DECISIONS, group=ROLE) as reader,
             asyncio.TaskGroup() as tasks,
         ):
-            # The view starts from lists made under the Lease, so it has all that the last binder did.
+            # The view is listed while we hold the Lease, so it shows everything that the last binder did.
             listed = {kind: asyncio.Event() for kind in WATCHED if kind.binder_reads}
             for kind, event in listed.items():
                 tasks.create_task(self._follow(kind, event))
@@ -87,11 +87,14 @@ class Binder:
                 for count, (event_type, item) in enumerate(known.changes(update), 1):
                     self._view.apply(item, deleted=event_type == "DELETED")
                     if count % 1000 == 0:
-                        await asyncio.sleep(0)  # The Lease must be renewed meanwhile.
+                        await asyncio.sleep(0)  # Lets the Lease be renewed meanwhile.
                 listed.set()
 
     async def _keep_committing(self, reader: Reader) -> None:
-        """The next binder redoes whatever was still open. That is safe, since each step checks the pod."""
+        """Commits the offsets of finished decisions.
+
+        The next binder safely redoes the rest: each step checks the pod.
+        """
         committed = dict(self._next_offsets)
         while True:
             await asyncio.sleep(_COMMIT_SECONDS)
@@ -111,7 +114,7 @@ class Binder:
         if outdated := self._reports.pop(decision.uid, None):
             outdated.cancel()
         if decision.type == "reserve":
-            if not order.volumes:  # Those may wait for minutes, and must not hold up the rest.
+            if not order.volumes:  # A pod with volumes may wait for minutes, and must not hold up the rest.
                 await self._room.acquire()
             task = tasks.create_task(self._bind(order, report))
         elif decision.type == "unschedulable":
@@ -160,7 +163,7 @@ class Binder:
             self._metrics.evictions.labels("evicted").inc()
 
     async def _give_up(self, order: Order, report: Report) -> None:
-        """The earlier binder may have reported a refusal, and then no room is held any more."""
+        """Drops an inherited eviction. The earlier binder may have reported a refusal, which released the held room."""
         if not await self._evictor.is_leaving(order):
             await self._report_stay(order.decision, Stay("it was decided before this binder took over"), report)
 

@@ -1,4 +1,4 @@
-"""Has a pod's claims bound, and waits until they are."""
+"""Binds a pod's volume claims, and waits for the volume controller to confirm."""
 
 import asyncio
 from time import monotonic
@@ -21,12 +21,12 @@ _REQUESTS_AT_ONCE = 8
 
 class ClaimWriter:
     def __init__(self, api: Api, lease: Lease, view: View) -> None:
-        self.waiting = 0  # pods
+        self.waiting = 0  # the number of pods that wait for their claims
         self._api, self._lease, self._view = api, lease, view
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def bind(self, order: Order) -> str | None:
-        """Gives why they are not bound. None if they are, or if the pod no longer waits."""
+        """Returns why the claims are not bound. None if they are, or if the pod is no longer pending."""
         self.waiting += 1
         try:
             return await self._follow(order)

@@ -30,7 +30,7 @@ class Connectors:
         self._broker, self._api, self._lease = broker, api, lease
         self._router = Router(policy, broker.partitions, new_term())
         self._nodes_listed = asyncio.Event()
-        # A node that moves writes to the topics of its Device and pods too.
+        # Locks by topic, since a node that changes pool also writes to the topics of its Device and pods.
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
     async def run(self) -> None:

@@ -22,7 +22,7 @@ from streams.steps.state_mirror import RawRows, StateMirror
 
 ROLE = "descheduler"
 
-_QUIET_SECONDS = 3  # with no input, after which the topic's end must be an aborted transaction
+_QUIET_SECONDS = 3  # after this long with no input, the rest of the topic must be an aborted transaction
 _SAVE_INTERVAL = 60 * SECOND
 _WRITTEN_AT_ONCE = 1000
 
@@ -43,7 +43,7 @@ class DeschedulerAgent:
         span = (await spans_in(self._broker, inbox.partition, [STATE], committed=True))[STATE]
         mirror = StateMirror(self._policy, table.rows(inbox.partition), span, now(), TOMBSTONES_LAST_MS * 1000)
         inbox.start_at({STATE: mirror.offset})
-        # The last offset is a transaction's marker.
+        # The last offset holds a transaction marker and no record.
         while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):
             mirror.take(batch)
         host.report(inbox, ACTIVE)
@@ -59,7 +59,7 @@ class DeschedulerAgent:
             save_due = now() + _SAVE_INTERVAL
             while (left := min(save_due, round_due if mirror.synced else save_due) - now()) > 0:
                 mirror.take(await inbox.take(left / SECOND))
-            mirror.take(await inbox.take(0))  # even if rounds take longer than the interval
+            mirror.take(await inbox.take(0))  # Catch up even if a round takes longer than the interval.
 
     async def _save(self, mirror: StateMirror, table: FaustTable, partition: int) -> None:
         for stage in mirror.take_changes(now()):

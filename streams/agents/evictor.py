@@ -1,4 +1,4 @@
-"""Has a plan's pods evicted: all of them, or as few as can be."""
+"""Evicts all the pods of a plan. If one is refused, it evicts as few of the others as it can."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from streams.binding.orders import Order
 from streams.model import Decision
 from streams.model.pod import has_finished
 
-_PREEMPTED_AT_ONCE = 32  # or the victims of a large gang would outlast the deadline
+_PREEMPTED_AT_ONCE = 32  # one at a time, a large gang's victims would miss the deadline
 
 
 class Stay(NamedTuple):
     why: str
-    refused: bool = False  # by the API server, for this very pod
+    refused: bool = False  # the API server refused this pod itself
 
 
 class Evictor:
@@ -26,13 +26,13 @@ class Evictor:
         self._api, self._lease = api, lease
 
     async def carry_out(self, plan: Sequence[Order]) -> dict[str, Stay]:
-        """Gives why each pod that stays does so, by UID.
+        """Returns why each pod that was not evicted stays, by UID.
 
-        Kubernetes cannot evict several pods as one, so the API server is first asked if it would evict each.
+        Kubernetes cannot evict several pods atomically, so each eviction is first tried as a dry run.
         """
         preempts = plan[0].decision.reason == "preempt"
         width = _PREEMPTED_AT_ONCE if preempts else 1
-        # A preempted pod is marked before it is deleted, and one that stays should not be.
+        # Preemption marks a pod before deleting it. The dry run keeps the mark off a pod that would stay.
         for dry_run in (True, False) if len(plan) > 1 or preempts else (False,):
             for first in range(0, len(plan), width):
                 some = plan[first : first + width]
@@ -44,7 +44,7 @@ class Evictor:
         return {}
 
     async def is_leaving(self, order: Order) -> bool:
-        """False also if the API server cannot tell us."""
+        """Whether the pod is terminating or gone. False if the API server cannot tell us."""
         try:
             pod = await pods.read(self._api, order.decision.pod, order.decision.uid)
         except ApiError:
@@ -52,7 +52,7 @@ class Evictor:
         return pod is None or has_finished(pod) or bool(pod["metadata"].get("deletionTimestamp"))
 
     async def _evict(self, order: Order, dry_run: bool) -> Stay | None:
-        """None if the pod is leaving or gone, or else the refusal."""
+        """Returns the refusal, or None if the pod is terminating or gone."""
         refusal, backoff = Stay("its deadline had passed"), Backoff()
         decision, pod = order.decision, pods.named(order.decision.pod, order.decision.uid)
         while now() < order.deadline:
@@ -64,7 +64,7 @@ class Evictor:
                     await pods.evict(self._api, pod, dry_run)
                 return None
             except ApiError as error:
-                # A 404 or 409 means that it has gone, and a lost reply may have been a yes. The pod will show.
+                # After a 404, a 409 or a lost reply the pod may be leaving all the same, so look at it.
                 if await self.is_leaving(order):
                     return None
                 refusal = Stay(str(error), refused=True)
@@ -82,6 +82,6 @@ def farewell(decision: Decision) -> str:
 
 
 def _is_final(error: ApiError) -> bool:
-    if error.status == 429:  # or else we are being throttled
+    if error.status == 429:  # 429 means either a disruption budget or throttling.
         return "disruption budget" in str(error)
     return error.status == 500 or not (error.passing or error.status == 409)

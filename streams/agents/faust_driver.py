@@ -15,16 +15,16 @@ from faust.types import TP
 
 from connectors.kafka.broker import close_client
 
-# Given the input partitions that we now have, opens them and returns the offsets to read from.
+# Called with the input partitions that are assigned to us. It opens them and returns the offsets to read from.
 Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
 
 _SETTLE_POLL_SECONDS = 0.02
-# A fetch leaves out the partitions whose records are still unread, and holds up the next until it is answered.
+# Kept short. A fetch skips partitions that have unread records, and the next fetch waits for its answer.
 _FETCH_WAIT_MS = 100
 
 
 class Assignor(PartitionAssignor):
-    """Deals the partitions out in turn. New pools take them in order, so Faust's blocks would leave a worker idle."""
+    """Assigns partitions round-robin. Pools fill them in order, so Faust's contiguous blocks would idle a worker."""
 
     @property
     def _metadata(self) -> Any:
@@ -35,7 +35,10 @@ class Assignor(PartitionAssignor):
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
-        """Faust reads only what is committed if it runs the transactions itself, and has no setting for it."""
+        """Forces read_committed.
+
+        Faust sets that only when it runs the transactions itself, and has no setting for it.
+        """
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
@@ -49,7 +52,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
 class Consumer(driver.Consumer):
     opener: Opener
-    _opened_after = -1  # the number of the rebalance
+    _opened_after = -1  # the number of the last rebalance after which the partitions were opened
 
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)

@@ -26,7 +26,7 @@ class FaustFailed(Exception):
 
 
 class Inbox:
-    """The input of one spell of ownership. It is bounded, so a slow owner holds back the fetcher."""
+    """A partition's input while we own it. It is bounded, so a slow owner slows the fetcher."""
 
     def __init__(self, partition: int, generation: int) -> None:
         self.partition, self.generation = partition, generation
@@ -43,7 +43,7 @@ class Inbox:
         await self._queue.put(message)
 
     async def take(self, wait_seconds: float | None = None) -> list[Incoming]:
-        """All that has come, so batches grow with the load. Empty if nothing comes in time."""
+        """Takes all that has arrived, so batches grow with the load. Empty if nothing arrives in time."""
         batch = []
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_seconds):
@@ -100,7 +100,7 @@ class FaustHost:
 
     async def _run_app(self) -> None:
         await self.app.start()
-        await self.app.wait_for_stopped()  # or crashed
+        await self.app.wait_for_stopped()  # It also returns if the app crashes.
         if isinstance(self.app.crash_reason, NOT_AUTHORIZED):
             raise self.app.crash_reason
         raise FaustFailed(f"Faust stopped: {self.app.crash_reason!r}")
@@ -137,7 +137,7 @@ class FaustHost:
         inboxes, owning, self._inboxes, self._owning = self._inboxes, self._owning, {}, []
         for inbox, task in zip(inboxes.values(), owning, strict=True):
             task.cancel()
-            inbox.drain()  # The agent may be waiting to put.
+            inbox.drain()  # The agent may be blocked on a full inbox.
         if owning:
             await asyncio.wait(owning)
 
@@ -179,7 +179,7 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         broker_credentials=credentials or security.tls,
         broker_client_id="topostream",
         broker_session_timeout=_SESSION_SECONDS,
-        broker_heartbeat_interval=0.25,  # how soon a standby hears that the owner has left
+        broker_heartbeat_interval=0.25,  # sets how soon a standby learns that the owner has left
         broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
         broker_max_poll_records=_BATCH,
         producer_max_request_size=MAX_RECORD_BYTES,
@@ -192,7 +192,7 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         PartitionAssignor=faust_driver.Assignor,
         topic_allow_declare=False,
         topic_disable_leader=True,
-        # Without a table or standbys, Faust would deal our topics out to different workers.
+        # Without this, Faust would assign the same partition of our topics to different workers.
         table_standby_replicas=1 if role == "allocation" else 0,
         web_enabled=False,
     )

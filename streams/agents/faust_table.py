@@ -9,7 +9,7 @@ from faust.types import TP
 
 
 class _Store(memory.Store[bytes, bytes]):
-    """Faust's own has one dictionary for all partitions, but a node that changes pool is in two of them."""
+    """Keeps a dict for each partition. Faust's store has one for all, but a node that changes pool is in two."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -26,7 +26,7 @@ class _Store(memory.Store[bytes, bytes]):
             self.put(message.partition, message.key.decode(errors="replace"), message.value)
 
     async def on_rebalance(self, assigned: set[TP], revoked: set[TP], *_: object, **__: object) -> None:
-        """Faust reads the changelog of a partition that comes back from its start."""
+        """Forgets revoked partitions, since Faust rereads a partition's changelog from the start if it comes back."""
         for each in revoked:
             self.rows.pop(each.partition, None)
 
@@ -41,6 +41,6 @@ class FaustTable:
         return self._store.rows[partition]
 
     async def write(self, partition: int, name: str, row: bytes | None) -> None:
-        """Assigning to the table would only log a write that fails."""
+        """Writes to the changelog and waits for the answer. Assigning to the table would only log a failed write."""
         await self._table.send_changelog(partition, name.encode(), row)
         self._store.put(partition, name, row)

@@ -16,7 +16,7 @@ class LivePolicy:
         self.error = ""  # why the file cannot be used now
 
     async def follow(self, load: Callable[[], Policy]) -> None:
-        """A reading counts when it comes twice, since a file that is half written may well be a valid policy."""
+        """Reloads the file. It must read the same twice in a row, since a half-written file may be a valid policy."""
         last: Policy | str = self.current
         while True:
             await asyncio.sleep(POLL_SECONDS)

@@ -28,13 +28,13 @@ class EngineFigures(NamedTuple):
 
 
 def figures_for_metrics(engine: Engine) -> EngineFigures:
-    """Between two batches. A scrape cannot ask for these, since that would disturb an engine that is deciding."""
+    """Takes a snapshot between two batches. A scrape cannot read the engine itself, which may be deciding."""
     return EngineFigures(engine, *engine.gpu_percent(), engine.free_gpu_nodes())
 
 
 @dataclass(eq=False)
 class Status(Collector):
-    """The worker as it is now. It is read at each scrape, so a series goes when its subject does."""
+    """The worker's current status. It is read at each scrape, so a series disappears with what it describes."""
 
     roles: dict[str, str] = field(default_factory=dict)  # STANDBY, ACTIVE, or what the role waits for
     lags: dict[str, Callable[[], Mapping[str, int]]] = field(default_factory=dict)  # by role, then topic
@@ -64,7 +64,8 @@ class Status(Collector):
             return GaugeMetricFamily(f"topostream_{name}", meaning, sum(values))
 
         engines = self.engines.values()
-        states = [each.engine.state for each in engines]  # They may be deciding in threads, hence the copies.
+        # The engines may be deciding in other threads, so their tables are copied before they are read.
+        states = [each.engine.state for each in engines]
         yield gauge("partitions", "Partitions that this worker decides for", [len(states)])
         yield gauge("gpus", "GPUs in those partitions", (each.gpu_percent / 100 for each in engines))
         yield gauge("gpus_allocated", "GPUs that pods hold", (each.gpu_percent_allocated / 100 for each in engines))

@@ -1,4 +1,4 @@
-"""The binder's dealings with each pod: its Binding, its condition and its Events."""
+"""The binder's writes for each pod: its Binding, its PodScheduled condition and its Events."""
 
 import asyncio
 from collections import deque
@@ -36,7 +36,7 @@ class PodWriter:
         self._api, self._lease, self._view = api, lease, view
         self._claims = ClaimWriter(api, lease, view)
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._binding: dict[str, asyncio.Event] = {}  # by UID; set when that bind is over
+        self._binding: dict[str, asyncio.Event] = {}  # by UID; set when that bind has finished
         self._turn = asyncio.Lock()
         self._events: deque[tuple[Json, str, str, str]] = deque(maxlen=_MOST_EVENTS_QUEUED)
         self._has_events = asyncio.Event()
@@ -44,9 +44,10 @@ class PodWriter:
         self._event_outage = Outage("posting Events")
 
     async def bind(self, order: Order) -> Failure | bool:
-        """True if we bound it, and False if it is bound or gone anyway.
+        """Returns True if we bound the pod, and False if it was already bound or gone.
 
-        After a Failure no Binding for this decision can land, so its devices may be given to others.
+        When this raises Failure, no Binding for this decision can still take effect, so its devices are free for
+        others.
         """
         uid = order.decision.uid
         while earlier := self._binding.get(uid):
@@ -57,7 +58,7 @@ class PodWriter:
             if isinstance(result, Failure):
                 message = f"Binding to {order.node} failed: {result.message}"
                 if not await self._mark(order.decision, "SchedulerError", message):
-                    return False  # The claim stays until the view shows where the pod is.
+                    return False  # The pod stays assumed until the view shows where it is.
                 self._view.forget(uid)
             return result
         finally:
@@ -72,7 +73,7 @@ class PodWriter:
         self._has_events.set()
 
     async def post_events(self) -> None:
-        """At best effort: Events are for people, and a burst may push out old ones."""
+        """Best effort: Events are only for people, so a burst may push older ones out of the queue."""
         while await self._has_events.wait():
             while self._events:
                 await self._wait_for_turn()
@@ -90,7 +91,7 @@ class PodWriter:
         if isinstance(pod, dict) and order.volumes:
             if trouble := await self._claims.bind(order):
                 return Failure("volume", trouble)
-            pod = await self._assume(order)  # Minutes may have passed.
+            pod = await self._assume(order)  # Binding the volumes may have taken minutes, so check again.
         if not isinstance(pod, dict):
             return pod or False
         failure = Failure("api", "the pod kept changing")
@@ -108,7 +109,7 @@ class PodWriter:
                 failure = Failure("api", str(error))
                 if not error.passing and error.status != 409:
                     return failure
-            # The bind may have landed, or the pod changed. Only the API server knows.
+            # Either the bind took effect or the pod changed. Only the API server knows which.
             current = await self._persist(lambda: pods.read(self._api, decision.pod, decision.uid))
             if current and bound_node(current) == order.node:
                 break
@@ -121,7 +122,7 @@ class PodWriter:
         return True
 
     async def _assume(self, order: Order) -> Json | Failure | None:
-        """The pod, once the view agrees that the grant is free. None if it is bound or gone."""
+        """Assumes the pod on its node once the view shows the grant to be free. None if it is bound or gone."""
         decision, deadline, asked = order.decision, monotonic() + LAG_SECONDS, False
         while not self._view.is_bound(decision.uid):
             conflict = "the binder's watch has not shown the pod"
@@ -171,12 +172,12 @@ class PodWriter:
                 await self._pause_after(error, backoff)
 
     async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
-        if error.status not in (0, 401):  # The API's own outage reports those.
+        if error.status not in (0, 401):  # The API client reports these itself.
             self._outage.failed(str(error))
         await backoff.pause()
 
     async def _wait_for_turn(self) -> None:
-        """Conditions and Events share one rate, which drops while there are pods to bind."""
+        """Rate-limits conditions and Events together. The rate is lower while there are pods to bind."""
         async with self._turn:
             is_binding = len(self._binding) > self._claims.waiting
             await asyncio.sleep(1 / (_REPORTS_PER_SECOND_WHILE_BINDING if is_binding else _REPORTS_PER_SECOND))

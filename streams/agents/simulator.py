@@ -27,7 +27,7 @@ _SIMULATED = "simulated-"
 
 
 class Simulator:
-    """Each instant is decided before the next is sent, so the choices are a replay's wherever no timer matters."""
+    """Each instant is decided before the next is sent, so the choices match a replay's unless a timer matters."""
 
     def __init__(self, broker: Broker, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
         self._broker, self._logs, self._speed = broker, logs, speed
@@ -76,9 +76,10 @@ class Simulator:
         ]
 
     async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
-        """Sends one instant between marks, and waits until it is decided.
+        """Sends one instant between two marks, and waits until it is decided.
 
-        A `new` term makes the engine wait for the nodes and Devices too, which take a longer way.
+        With `new` the marks start a new term. The engine then also waits for nodes and Devices, which pass through
+        the topology agent first.
         """
         self._term = _SIMULATED + new_term() if new else self._term
         time, records = now_text(), []

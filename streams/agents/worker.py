@@ -35,7 +35,7 @@ Job = Callable[[], Awaitable[None]]
 class WorkerSettings:
     roles: Sequence[str]
     policy: Policy
-    load_policy: Callable[[], Policy] | None  # if it comes from a file that may change
+    load_policy: Callable[[], Policy] | None  # set if the policy comes from a file
     kubeconfig: str | None
     lease_namespace: str
     replication: int | None
@@ -55,7 +55,7 @@ class Worker:
         self._outages = [broker.outage]
 
     async def run(self) -> None:
-        """Until it is cancelled. Raises Misconfigured for what retrying cannot mend."""
+        """Runs until it is cancelled. Raises Misconfigured for an error that retrying cannot fix."""
         async with AsyncExitStack() as stack:
             self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
             await stack.enter_async_context(serve_probes(self._settings.listen, self._metrics, self._unready))
@@ -67,7 +67,7 @@ class Worker:
                 except* TopicsGone as group:
                     log.warning("%s; making them anew, and starting again", first_cause(group))
                 self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
-                await asyncio.sleep(3 * WATCH_SECONDS)  # so that every other worker sees that they are gone
+                await asyncio.sleep(3 * WATCH_SECONDS)  # Every other worker must notice that the topics are gone.
 
     async def _ensure_topics(self) -> None:
         settings, has_pools = self._settings, bool(self._policy.current.pool_label)
@@ -124,7 +124,10 @@ class Worker:
         await lease.while_held(job, on_taken=partial(self._status.set_role, role, STANDBY))
 
     async def _persist(self, name: str, job: Job) -> None:
-        """Each role starts afresh from Kafka and the API server, so a restart mends any passing fault."""
+        """Restarts a role after a failure.
+
+        It reloads from Kafka and the API server, so that clears any transient error.
+        """
         while True:
             await self._broker.reach()
             try:
@@ -140,13 +143,16 @@ class Worker:
             await asyncio.sleep(_RESTART_PAUSE_SECONDS)
 
     def _unready(self) -> list[str]:
-        """A standby is ready, or a rolling update could never finish."""
+        """Why the worker is not ready. A standby counts as ready, or else a rolling update could never finish."""
         waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in READY]
         return [str(outage) for outage in self._outages if outage.cause] + waiting
 
 
 async def _heeding_cancellation(job: Job) -> None:
-    """A task group raises its tasks' errors in place of a cancellation, and then SIGTERM would only restart a role."""
+    """Restores a cancellation that a task group hid behind its tasks' errors.
+
+    Else SIGTERM would only restart a role.
+    """
     try:
         await asyncio.ensure_future(job())
     finally:

@@ -2,17 +2,17 @@
 
 What this module exports is all that other packages may import. docs/internals.md follows one pod through the stages:
 
-| Folder     | Job                                                          | In kube-scheduler        |
-|------------|--------------------------------------------------------------|--------------------------|
-| cycle      | The event handlers; placing, reserving or diagnosing one pod | The scheduling cycle     |
+| Folder     | Job                                                          | In kube-scheduler         |
+|------------|--------------------------------------------------------------|---------------------------|
+| cycle      | The event handlers; placing, reserving or diagnosing one pod | The scheduling cycle      |
 | queue      | The order of waiting pods, and which to try again            | QueueSort, queueing hints |
-| filters    | One module for each rule that keeps a pod off a node         | PreFilter, Filter, Score |
-| scoring    | The packing policies                                         | Score                    |
-| devices    | The choice of GPUs, NICs and VFs on a node                   | Filter, Reserve          |
-| preemption | The choice of victims                                        | PostFilter               |
-| holds      | Room that is held for a pod                                  | Nominated pods           |
-| gangs      | Pods that start together                                     | PodGroups                |
-| cache      | What is known of the cluster, and its stored rows            | The cache and snapshot   |
+| filters    | One module for each rule that keeps a pod off a node         | PreFilter, Filter, Score  |
+| scoring    | The packing policies                                         | Score                     |
+| devices    | The choice of GPUs, NICs and VFs on a node                   | Filter, Reserve           |
+| preemption | The choice of victims                                        | PostFilter                |
+| holds      | Room that is held for a pod                                  | Nominated pods            |
+| gangs      | Pods that start together                                     | PodGroups                 |
+| cache      | What is known of the cluster, and its stored rows            | The cache and snapshot    |
 """
 
 from streams.allocation.cache.arrays import Integers, Mask

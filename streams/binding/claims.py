@@ -15,11 +15,14 @@ class Patch(NamedTuple):
 
 class Wait(NamedTuple):
     why: str
-    in_vain: bool = False  # unless the view is out of date
+    in_vain: bool = False  # waiting cannot help, unless the view is out of date
 
 
 def next_step(order: Order, name: str, view: View, asked: bool) -> Patch | Wait | None:
-    """None once the claim is bound within the node's reach. `asked` says that our patch for it has landed."""
+    """What to do next for one claim. None once it is bound to a volume that the node can reach.
+
+    `asked` says that our patch for it has been applied.
+    """
     claim = view.objects.find(Claim, f"{order.decision.pod.partition('/')[0]}/{name}")
     if not claim or claim.leaving:
         return Wait(f"the claim {name} is gone", in_vain=True)

@@ -18,17 +18,17 @@ class Order(NamedTuple):
     node: str
     allocations: tuple[DeviceAllocation, ...]
     volumes: dict[str, str | None]
-    deadline: int = 0  # of an `evict`
+    deadline: int = 0  # set only for an `evict`
 
     def annotations(self, pod: Json) -> dict[str, str]:
-        """A Binding cannot remove an old allocation, so it empties one that would otherwise be used."""
+        """The annotations to bind with. A Binding cannot remove an old allocation, so that is overwritten as empty."""
         if self.decision.devices or dig(pod, "metadata", "annotations", names.ALLOCATED):
             return {names.ALLOCATED: orjson.dumps(self.decision.devices or {}).decode()}
         return {}
 
 
 def read_order(line: bytes) -> Order:
-    """Raises ValueError if it is no decision."""
+    """Raises ValueError if the record is not a decision."""
     decision = Decision.from_json(line)
     node = text(decision.node, "node")
     if decision.type == "reserve" and not node:

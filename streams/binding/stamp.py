@@ -1,7 +1,7 @@
-"""Names a decision in a pod's `PodScheduled` condition.
+"""Records which decision a pod's `PodScheduled` condition came from.
 
-Writing it changes the pod's resourceVersion, so a Binding still under way fails. And no binder
-acts on a decision that is not newer than the one it finds there.
+Writing the stamp changes the pod's resourceVersion, so a Binding that is still in flight fails. A binder also
+ignores any decision that is not newer than the stamp that it finds.
 """
 
 import re
@@ -14,7 +14,7 @@ _STAMP = re.compile(r"\(topostream decision \S+/([0-9]{1,18}) at (\S+)\)\Z")
 
 
 class Stamp(NamedTuple):
-    """Time goes first, because ids start again if the topics are deleted."""
+    """Stamps are ordered by time first, since ids start again if the topics are deleted."""
 
     time: int
     number: int

@@ -11,14 +11,14 @@ from streams.model.selectors import Selector, selects
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 
-LAG_SECONDS = 2  # how far the view may trail the engine's before we believe it
+LAG_SECONDS = 2  # how long a conflict may be put down to the view lagging behind the engine
 
 
 class View:
     def __init__(self) -> None:
         self.pending: dict[str, Json] = {}  # by UID
         self.objects = ObjectStore()
-        self._ledger = Ledger()  # bound pods, and binds in flight
+        self._ledger = Ledger()  # bound pods and assumed ones
         self._rows: dict[str, NodeRow] = {}
 
     def apply(self, item: Json, deleted: bool) -> None:
@@ -65,7 +65,7 @@ class View:
         return conflict
 
     def recheck(self, uid: str) -> str | None:
-        """Why a claim no longer holds. It goes on counting, since an earlier Binding may yet land."""
+        """Why an assumed pod no longer fits. It stays assumed, since an earlier Binding may still take effect."""
         if uid not in self.pending or not (assumed := self._ledger.residents.get(uid)):
             return None
         with Trial(self._ledger) as trial:
@@ -73,7 +73,7 @@ class View:
             return self._conflict(assumed)
 
     def forget(self, uid: str) -> None:
-        """Drops a claim. A pod that is seen to be bound stays."""
+        """Undoes `assume`. A pod that is seen to be bound stays."""
         if uid in self.pending:
             self._ledger.discard(uid)
 

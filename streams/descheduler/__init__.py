@@ -1,1 +1,1 @@
-"""Plans moves that free room or mend a placement. It only proposes; the engine rechecks each plan."""
+"""Plans moves that free room or improve a placement. It only proposes them; the engine rechecks each plan."""

@@ -13,7 +13,7 @@ from streams.model.workloads import read_portion
 
 
 class _Budget(NamedTuple):
-    objection: str  # it also tells budgets apart
+    objection: str  # the message when it runs out, which also identifies the budget
     size: int  # at the start of the round
 
 
@@ -24,7 +24,7 @@ def workload_limit(setting: int | str | None, replicas: int) -> int:
 
 
 class Budgets:
-    """For one round."""
+    """The eviction budgets of one round."""
 
     def __init__(self, state: State, census: Census, policy: DeschedulerPolicy) -> None:
         self._budgets, self._census, self._policy = DisruptionBudgets(state), census, policy
@@ -32,7 +32,7 @@ class Budgets:
         self._drawn_on: dict[str, list[_Budget]] = {}  # by the pod's UID
 
     def objection(self, victims: Iterable[Candidate]) -> str | None:
-        """The first budget that moving all of these would exceed."""
+        """The message of the first budget that moving all of these pods would exceed."""
         drawn = self._drawn(victims)
         return next((each.objection for each, count in drawn.items() if self._spent[each] + count > each.size), None)
 
@@ -82,7 +82,7 @@ class Budgets:
                 yield _Budget(f"only {limit} {what} at once (m{gate[1:]})", limit - taken)
 
     def _of_the_owner(self, pod: Pod) -> Iterator[_Budget]:
-        """What the workload's own objects allow."""
+        """The limits that come from the pod's Job and its PodDisruptionBudgets."""
         workload = self._census.workload(pod.workload)
         if workload.controller and workload.controller.retries is not None:
             left = workload.controller.retries - workload.migrating

@@ -1,4 +1,4 @@
-"""How many pods of each workload are up, down and on the move."""
+"""Counts the pods of each workload that are available, unavailable and being moved."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from streams.model.workloads import Controller
 
 class Workload(NamedTuple):
     controller: Controller | None
-    replicas: int  # as its controller wants, or else as many as there are
+    replicas: int  # the controller's desired count, or else the number of pods
     migrating: int
     unavailable: int  # unready, waiting, leaving or migrating
 
 
 class Census:
-    """For one round. Nothing is counted until a filter asks."""
+    """The counts for one round. They are computed only when a filter asks for them."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -29,7 +29,7 @@ class Census:
             pods = [state.pods[uid].pod for uid in state.pods_of(name)]
             controller = state.objects.find(Controller, name)
             replicas = controller.replicas if controller else max(1, sum(not pod.terminating for pod in pods))
-            # A Job near its end has fewer pods than its parallelism, and none of them is missing.
+            # A Job near its end has fewer pods than its parallelism, though none of them is missing.
             unavailable = min(replicas, len(pods)) - sum(map(state.is_available, pods))
             self._workloads[name] = Workload(controller, replicas, migrating, max(migrating, unavailable))
         return self._workloads[name]

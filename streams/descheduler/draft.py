@@ -1,4 +1,4 @@
-"""One round's plans as they are drawn up: the costly filters, and the room and budget that plans have used.
+"""The plans of one round so far, with the room and the budgets that they have used.
 
 The planner and the engine's recheck both work on a draft, so they apply the same rules.
 """
@@ -26,15 +26,15 @@ _NO_DESTINATION: dict[StrategyName, str] = {
 
 
 class Movable(NamedTuple):
-    """The candidates of one node that nothing keeps in place."""
+    """The candidates on one node that pass every eviction filter."""
 
     pods: list[Candidate]
     can_leave: list[bool]
-    gpu_percent: int  # of those that can leave
+    gpu_percent: int  # the total of the pods that have somewhere to go
 
 
 class Draft:
-    """The ledger counts the room of accepted plans until the `with` block ends."""
+    """A context manager. The ledger counts the room of accepted plans until the block ends."""
 
     def __init__(self, engine: Engine, now: int) -> None:
         self.state, self.policy, self.now = engine.state, engine.policy.descheduler, now
@@ -60,7 +60,7 @@ class Draft:
         return len(self._objections)
 
     def objection(self, candidate: Candidate) -> str | None:
-        """Why the pod stays, wherever there may be room."""
+        """Why the pod may not be moved, even if there is room for it elsewhere."""
         uid = candidate.pod.uid
         if uid in self.moved:
             return "it is being moved already"
@@ -69,7 +69,7 @@ class Draft:
         return self._objections[uid] or self.budgets.objection([candidate])
 
     def why_not_for(self, waiting_pod: Pod) -> str | None:
-        """Why no pod is moved for this one."""
+        """Why no moves may be made to start this pod."""
         if self.pod_placer.prefilter(waiting_pod):
             return "it does not wait for room"
         if waiting_pod.gang:
@@ -99,7 +99,7 @@ class Draft:
         return Hold(pod, Grant(""), Purpose.DEFRAGMENTATION).key in self.state.ledger.residents
 
     def movable(self, node: str, candidates: Sequence[Candidate]) -> Movable:
-        """It is remembered from one waiting pod to the next, so a node's `candidates` must not change."""
+        """Cached across waiting pods, so the `candidates` of a node must be the same in each call."""
         if node not in self._movable:
             pods = [each for each in candidates if not self.objection(each)]
             can_leave = [self.can_leave(each) for each in pods]
@@ -108,7 +108,7 @@ class Draft:
         return self._movable[node]
 
     def can_leave(self, candidate: Candidate) -> bool:
-        """Whether another node has room for it, as well aligned."""
+        """Whether another node has room for the pod, with an alignment at least as good."""
         shape = candidate.pod.shape
         if shape not in self._best_two:
             confined = self._confined(shape)
@@ -136,7 +136,7 @@ class Draft:
                     return "the move is not what the waiting pod needs"
                 start = Move(waiting_pod, "", grant)
                 trial.add(_held_room(waiting_pod, grant))
-            # The largest go first, and then whichever found no room.
+            # The largest pod is placed first. A pod that finds no room goes to the front for another try.
             order = sorted(victims, key=lambda victim: (-victim.resident.gpu_percent(), queue_order(victim.pod)))
             for _ in victims:
                 moves = self._settle(reason, order, destinations)
@@ -163,7 +163,7 @@ class Draft:
         self._movable.clear()
 
     def _room_for(self, waiting_pod: Pod, victims: Sequence[Candidate]) -> Grant | None:
-        """None also if it would fit with one of the victims left in place."""
+        """What the waiting pod gets once the victims leave. None if it does not fit, or does not need all to leave."""
         node, uids = victims[0].node, {victim.pod.uid for victim in victims}
         if not self.shape_placer.matches(waiting_pod.shape, node):
             return None
@@ -179,7 +179,7 @@ class Draft:
         with Trial(ledger, without=(victim.pod.uid for victim in order)) as trial:
             for victim in order:
                 with Trial(ledger) as meanwhile:
-                    # It must have its place even if another victim's eviction is refused.
+                    # The others keep their devices, since this pod needs its place even if they are not evicted.
                     for other in order:
                         if other is not victim and other.resident.allocations:
                             meanwhile.add(_devices_of(other.resident))
@@ -203,7 +203,7 @@ def _held_room(pod: Pod, grant: Grant) -> Resident:
 
 
 def _worst_allowed(reason: StrategyName, present: Alignment) -> int:
-    """No strategy undoes another's gain, so a cluster comes to rest."""
+    """The worst alignment that a move may give. No strategy undoes another's gain, so pods do not move for ever."""
     return {"defragment": present, "realign": present - 1, "device-failed": Alignment.UNKNOWN}[reason]
 
 

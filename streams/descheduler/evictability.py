@@ -21,7 +21,7 @@ class Evictability:
     def __init__(self, pod_placer: PodPlacer, census: Census, policy: DeschedulerPolicy, now: int) -> None:
         self._pod_placer = pod_placer
         self._state, self._census, self._policy, self._now = pod_placer.state, census, policy, now
-        self.lapses: set[int] = set()  # when the objections that time alone ends will do so
+        self.lapses: set[int] = set()  # the times at which minRuntime and cooldown stop protecting a pod
 
     def objection(self, candidate: Candidate) -> str | None:
         pod = candidate.pod
@@ -29,7 +29,7 @@ class Evictability:
         return next(chain(self._by_nature(candidate), chosen, self._for_now(pod)), None)
 
     def _by_nature(self, candidate: Candidate) -> Iterator[str]:
-        """We could not place the pod again, so neither an option nor an annotation lifts these."""
+        """The rules that neither an option nor an annotation lifts, mostly since we could not place the pod again."""
         pod, state = candidate.pod, self._state
         if pod.uid in state.victims:
             yield "it is being moved already"
@@ -61,7 +61,7 @@ class Evictability:
                 yield f"its {pod.lifecycle.controller_kind} names a node, so no scheduler places its pods"
 
     def _by_choice(self, pod: Pod) -> Iterator[str]:
-        """Koordinator's table. The `evict` annotation lifts all of it."""
+        """The rules that the policy can turn off, as in Koordinator. The `evict` annotation lifts all of them."""
         policy, lifecycle = self._policy, pod.lifecycle
 
         def applies(gate: EvictionGate) -> bool:
@@ -88,7 +88,7 @@ class Evictability:
 
     def _too_few_replicas(self, pod: Pod) -> Iterator[str]:
         workload, policy = self._census.workload(pod.workload), self._policy
-        # Input that leaves out a kind that we watch says nothing about its replicas.
+        # A controller of a watched kind that is missing from the input has an unknown number of replicas.
         if workload.controller or pod.lifecycle.controller_kind not in CONTROLLER_KINDS:
             limits = policy.max_migrating_per_workload, policy.max_unavailable_per_workload
             if workload.replicas <= 1:
@@ -108,6 +108,6 @@ class Evictability:
 
 
 def _is_foreign(resource: str) -> bool:
-    """A device that we know only as a total, so that we cannot tell what a move does to the pod."""
+    """Whether this is an extended resource that we know only as a total. A move could harm a pod that holds one."""
     domain = resource.rpartition("/")[0]
     return bool(domain) and not domain.endswith("kubernetes.io") and resource not in names.TYPE_OF_RESOURCE

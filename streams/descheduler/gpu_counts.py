@@ -1,4 +1,4 @@
-"""Refuses by counting a set of moves whose GPUs could not all be found again."""
+"""A quick count that rules out a set of moves whose pods could not all get GPUs again."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,11 +9,15 @@ from streams.model.device import GPU
 
 
 class GpuCounts:
-    """A GPU with 60% free has two slots of 25% and none of 75%. A node with five idle GPUs has two slots of two."""
+    """Counts how many requests of each size the cluster could take.
+
+    A GPU with 60% free takes two requests of 25% and none of 75%. A node with five idle GPUs takes two requests for
+    two GPUs.
+    """
 
     def __init__(self, rooms: Iterable[Room]) -> None:
-        self._shares: Counter[int] = Counter()  # GPUs, by the share that is free
-        self._idle: Counter[int] = Counter()  # nodes, by their idle GPUs
+        self._shares: Counter[int] = Counter()  # the number of GPUs with each free share
+        self._idle: Counter[int] = Counter()  # the number of nodes with each count of idle GPUs
         alike: dict[object, list[Room]] = {}
         for room in rooms:
             alike.setdefault(room.devices or room.gpu_percent_free, []).append(room)

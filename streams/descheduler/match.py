@@ -1,7 +1,7 @@
-"""The cheap tests, which come first.
+"""Picks each strategy's candidates with cheap tests, before any eviction filter runs.
 
-Filters and strategies take a Candidate, and only `match` makes one, so no costly work can be spent on a pod
-that a cheap test rejects. import-linter keeps the filters out of this module.
+Filters and strategies take a Candidate, and only `match` makes one, so no costly work can be spent on a pod that a
+cheap test rejects. import-linter keeps the filters out of this module.
 """
 
 from collections import Counter
@@ -39,7 +39,7 @@ class Matches(NamedTuple):
 
 
 def match(residents: Iterable[Resident], state: State, policy: DeschedulerPolicy) -> Matches:
-    """A pod that waits or has finished is no resident, so the test of its phase costs nothing."""
+    """Looks only at the ledger's residents, so pending and finished pods cost nothing."""
     passed = [resident for resident in residents if not resident.held]
     rejected: Counter[str] = Counter()
     for name, test in _common_tests(state, policy):
@@ -69,7 +69,7 @@ def _common_tests(state: State, policy: DeschedulerPolicy) -> Iterator[tuple[str
     if node_selector := read_label_selector(policy.node_selector, "nodeSelector"):
         chosen = {name for name, node in nodes.items() if selects(node_selector, node.labels)}
         yield "nodeSelector not matched", lambda resident: resident.node in chosen
-    # Only a kubelet that answers can end a pod.
+    # A pod on an unready node would never finish terminating.
     ready = {name for name, node in nodes.items() if NOT_READY not in node.taints}
     yield "node not ready", lambda resident: resident.node in ready
 

@@ -12,7 +12,7 @@ from streams.descheduler.gpu_counts import GpuCounts
 from streams.descheduler.match import Candidate
 from streams.model import Alignment, Pod
 
-# Counts and not times, so that machines agree.
+# The limits are counts and not times, so that every machine finds the same plan.
 MOST_STEPS = 20_000
 MOST_REHEARSALS = 100
 
@@ -27,9 +27,9 @@ class FoundPlan(NamedTuple):
 
 
 class _SearchStep(NamedTuple):
-    """Some pods of a node are taken, and those from `first_open` on are undecided.
+    """A partial choice of victims on one node. The pods from `first_open` on are still undecided.
 
-    The first three fields rank it, and are never worse than those of a plan that comes of it.
+    Steps are ordered by their first three fields, which are a lower bound for any plan that extends the step.
     """
 
     moves: float
@@ -37,18 +37,18 @@ class _SearchStep(NamedTuple):
     cost: _Cost
     node: str
     taken: tuple[int, ...] = ()
-    first_open: int = -1  # -1: the node's pods have not been through the filters
+    first_open: int = -1  # -1 until the node's pods have been filtered
     fits: bool = False
 
 
 class _OpenNode(NamedTuple):
     pods: list[Candidate]  # the cheapest first
     shortfall: Shortfall
-    alignment: Alignment  # if all of them left
+    alignment: Alignment  # the waiting pod's, if all of these pods left
 
 
 def cost_of(victims: Iterable[Candidate]) -> _Cost:
-    """Eviction cost, then priority, then GPUs, then the work that is lost."""
+    """The cost of moving these pods: eviction cost, then priority, then GPUs, then the running time that is lost."""
     costs = (
         (each.pod.lifecycle.cost, each.pod.priority, each.resident.gpu_percent(), -_start(each.pod)) for each in victims
     )
@@ -61,7 +61,7 @@ def _start(pod: Pod) -> int:
 
 class MoveSearch:
     def __init__(self, draft: Draft, waiting_pod: Pod, candidates: Mapping[str, Sequence[Candidate]]) -> None:
-        """`candidates` are by node, the cheapest first, for the nodes that admit the waiting pod."""
+        """`candidates` has the pods of each node that passes the waiting pod's filters, cheapest first."""
         self._draft, self._waiting_pod, self._candidates = draft, waiting_pod, candidates
         self._nodes = draft.state.ledger.nodes
         self._gpu_counts = GpuCounts(node_info.room for node_info in draft.state.ledger.existing_nodes())
@@ -94,7 +94,7 @@ class MoveSearch:
         return obstacle or "no node would fit it, even if every pod that may be moved had left"
 
     def _at_best(self, node: str) -> _SearchStep:
-        """A bound that needs no filter, so that most nodes are never opened."""
+        """A lower bound for a node that runs no eviction filter. Most nodes are ruled out by it alone."""
         pods, demand = self._candidates[node], self._waiting_pod.shape.demand
         largest = max((each.resident.gpu_percent() for each in pods if each.pod.shape.demand.devices), default=0)
         moves = max(1, -(-(demand.gpu_percent - self._nodes[node].room.gpu_percent_free) // max(1, largest)))
@@ -116,7 +116,7 @@ class MoveSearch:
             self._push(node, (), 0)
 
     def _branch(self, step: _SearchStep) -> None:
-        """The next pod either goes or stays."""
+        """Pushes two steps: one in which the next pod stays, and one in which it is moved."""
         node, following = step.node, step.first_open + 1
         self._push(node, step.taken, following)
         taken = (*step.taken, step.first_open)
@@ -137,7 +137,7 @@ class MoveSearch:
         self._push(node, taken, following)
 
     def _push(self, node: str, taken: tuple[int, ...], first_open: int) -> None:
-        """For a set of pods that is not yet enough."""
+        """Pushes a step whose pods do not yet free enough, with a lower bound on what more must go."""
         opened = self._opened[node]
         more = max(1, opened.shortfall.fewest(taken, first_open))
         if first_open + more <= len(opened.pods):

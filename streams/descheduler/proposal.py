@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 class ProposedMove(NamedTuple):
     pod: str
     uid: str
-    node: str  # "" for the pod that waits
+    node: str  # "" for the waiting pod
     to: str
 
 

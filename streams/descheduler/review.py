@@ -9,11 +9,11 @@ from streams.model.instants import microseconds
 
 
 def review(engine: Engine, proposal: Proposal, now: int) -> list[Decision]:
-    """For an engine that is not busy, so that no pod in its queue fits. A plan that no longer holds is dropped."""
+    """Carries out the plans that still hold, and drops the rest. The engine must have no queued pod that fits."""
     state, policy = engine.state, engine.policy.descheduler
     round_time, latest = min(proposal.time, now), state.rounds.latest
     if latest is not None and round_time < latest + microseconds(policy.interval):
-        return []  # A second proposer would double every budget per round.
+        return []  # One round in each interval, or a second proposer would double every budget.
     with Draft(engine, now) as draft:
         for plan in proposal.plans:
             _recheck(plan, draft)

@@ -22,23 +22,23 @@ class Round(NamedTuple):
     plans: list[Plan]
     matches: Matches
     filter_runs: int
-    stays: dict[str, str]  # why, by UID; for every other candidate only if that was asked for
+    stays: dict[str, str]  # why each pod is not moved, by UID; filled for all candidates only with `explain`
     unhelped: dict[str, str]  # why no plan starts a waiting pod, by UID
-    wake_at: int | None  # when time alone could change the outcome
+    wake_at: int | None  # when the outcome could change with no new event
 
     def count_into(self, counters: RoundCounters) -> None:
         counters.descheduler_match_rejected += self.matches.rejected.total()
         counters.descheduler_filter_runs += self.filter_runs
 
     def proposal(self, engine: Engine) -> Proposal | None:
-        """None if the engine would learn nothing from it."""
+        """None if the round has nothing to tell the engine."""
         plans = tuple(map(proposed, self.plans))
         known = engine.state.rounds.dry_plans if engine.policy.descheduler.dry_run else ()
         return None if tuple(plan.fingerprint() for plan in plans) == known else Proposal(self.time, plans)
 
 
 def run_round(engine: Engine, now: int, explain: bool = False, strategies: tuple[StrategyName, ...] = ()) -> Round:
-    """Changes nothing. `strategies` take the place of the policy's."""
+    """Plans a round without changing the engine. `strategies` overrides those of the policy."""
     with Draft(engine, now) as draft:
         return plan_for(matches_for(engine, strategies), draft, explain)
 
@@ -58,7 +58,7 @@ def plan_for(matches: Matches, draft: Draft, explain: bool = False) -> Round:
         if strategy != "defragment":
             stays = move_singly(draft, strategy, candidates) | stays
             continue
-        # Before its plans use up room and budget, so that a reason is the pod's own.
+        # Ask before the plans use up room and budget, so that each reason is about the pod itself.
         if explain:
             stays = {each.pod.uid: _why_not_in_the_way(each, draft) for each in candidates} | stays
         unhelped = Defragment(draft, candidates).run()

@@ -1,4 +1,4 @@
-"""Each strategy adds its plans to a draft, and says what it could not help."""
+"""The strategies. Each adds its plans to a draft, and says which pods it could not help."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MOST_STEPS_PER_ROUND = 10 * MOST_STEPS
 
 
 def move_singly(draft: Draft, strategy: StrategyName, candidates: Sequence[Candidate]) -> dict[str, str]:
-    """For `realign` and `device-failed`, where a pod moves for its own sake. Gives why each other stays, by UID."""
+    """Moves pods one at a time, for `realign` and `device-failed`. Returns why each of the rest stays, by UID."""
     stays = {}
     for each in sorted(candidates, key=lambda each: (-each.alignment, cost_of([each]), queue_order(each.pod))):
         if isinstance(plan := draft.rehearse(strategy, [each]), Plan):
@@ -36,12 +36,12 @@ class Defragment:
         self._hopeless: dict[Shape | str, str] = {}
         timeout = microseconds(draft.policy.move_timeout)
         self._ending = draft.state.ending_soon(draft.now, timeout)
-        # A pod that stays past its time is no longer waited for, so a later round may find another plan.
+        # A pod that is overdue to end is not waited for any more, so that a later round may find another plan.
         terminating = (self._ledger.residents[uid].pod for uid in self._ending & self._ledger.terminating)
         draft.evictability.lapses.update(pod.lifecycle.ends_at + timeout for pod in terminating)
 
     def run(self) -> dict[str, str]:
-        """Takes the waiting pods in the scheduler's order. Gives why each that got no plan did not, by UID."""
+        """Plans for the waiting pods in queue order. Returns why each pod that got no plan did not, by UID."""
         unhelped = {}
         for pod in self._draft.state.queue.pods():
             if (
@@ -67,7 +67,7 @@ class Defragment:
                 draft.set_aside(pod, grant)
                 names = sorted(self._ledger.residents[uid].pod.full_name for uid in leaving[node])
                 return f"it will fit on {node} after the end of {some_of(names)}"
-        # What these have to offer is known only when their leavers have gone.
+        # The room on these nodes is not known until the pods that are leaving have gone.
         unsettled = {node for node in reachable & leaving.keys() if self._would_help(leaving[node], node, pod)}
         with draft.on_behalf_of(pod):
             found = self._search(pod, reachable - unsettled)
@@ -93,7 +93,7 @@ class Defragment:
         return found
 
     def _leaving(self) -> dict[str, set[str]]:
-        """UIDs, by node."""
+        """The UIDs of the pods that are about to leave each node."""
         found = defaultdict(set)
         for uid in self._ending | self._draft.moved:
             found[self._ledger.residents[uid].node].add(uid)

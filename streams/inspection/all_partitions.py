@@ -1,4 +1,4 @@
-"""The engines of all partitions as one, for questions about the whole cluster. It decides nothing."""
+"""Merges the states of all partitions into one engine, for questions about the whole cluster. It decides nothing."""
 
 from collections.abc import Mapping
 
@@ -12,14 +12,14 @@ from streams.model.fields import frozen
 class AllPartitions:
     def __init__(self) -> None:
         self.engine = Engine(Policy())
-        self._holders: dict[str, dict[int, bytes]] = {}  # each row as each partition has it
+        self._holders: dict[str, dict[int, bytes]] = {}  # each row's value in each partition
 
     def set_policy(self, policy: Policy) -> None:
         if policy != self.engine.policy:
             self.engine = self.engine.with_policy(policy)
 
     def update(self, partition: int, rows: Mapping[str, Json | None]) -> None:
-        """With the rows of one transaction or more. Raises Invalid if their format is not ours."""
+        """Applies the rows of one or more whole transactions. Raises Invalid if their format is unknown."""
         news = {}
         for key, row in rows.items():
             holders = self._holders.setdefault(key, {})
@@ -29,6 +29,6 @@ class AllPartitions:
             news[key] = row or (orjson.loads([*holders.values()][-1]) if holders else None)
             if not holders:
                 del self._holders[key]
-        changed = self.engine.rows.take_changed_keys()  # Loading would forget them.
+        changed = self.engine.rows.take_changed_keys()  # Taken first, since loading clears them.
         self.engine.rows.load(news, skip_damaged=True)
         self.engine.rows.mark_changed(changed | news.keys())

@@ -1,4 +1,4 @@
-"""A run that can be looked at as it was at any time, and just before each reserve."""
+"""Keeps a run's history, so that it can be inspected at any time and just before each reserve."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
@@ -17,12 +17,12 @@ class _Life:
     uid: str
     began: int
     ended: int | None = None
-    last_seen: int = 0  # the position before its end
+    last_seen: int = 0  # the last position in the history at which the pod existed
 
 
 class Archive:
     def __init__(self, current: Callable[[], Engine], only: str | None = None) -> None:
-        """`current` gives the engine that runs. With `only`, a pod's name, it can explain just that, at the end."""
+        """`current` returns the running engine. With `only`, history is kept just to explain that pod at the end."""
         self.times: list[int] = []
         self._current, self._only = current, only and only.rpartition("/")[2]
         self._history = History(current())
@@ -30,7 +30,7 @@ class Archive:
         self._positions: list[int] = []  # one for each time
         self._lives: dict[str, list[_Life]] = {}  # by name
         self._living: dict[str, _Life] = {}  # by UID
-        self._reserves: dict[str, int] = {}  # the position before each, by decision
+        self._reserves: dict[str, int] = {}  # by decision id: the position just before it
         self._needed = 0  # the latest position that a life or a reserve refers to
         self._arrivals = list(current().state.pods)  # the UIDs of pods that may be new
         current().watch_reserves(self._before_reserve)
@@ -45,7 +45,8 @@ class Archive:
                 self._needed = max(self._needed, life.last_seen)
         for uid in sorted(self._arrivals):
             if uid not in self._living and (pod_info := engine.state.pods.get(uid)):
-                lives = self._lives.setdefault(pod_info.pod.full_name, [])  # Other names serve as suggestions.
+                # Other pods' names are kept for suggestions.
+                lives = self._lives.setdefault(pod_info.pod.full_name, [])
                 if self._is_kept(pod_info):
                     self._living[uid] = _Life(uid, now)
                     lives.append(self._living[uid])
@@ -57,11 +58,11 @@ class Archive:
             self._positions.append(self._history.mark())
 
     def at(self, time: int) -> Engine:
-        """It is good until the next call."""
+        """An engine in the state of that time. It is valid until the next call."""
         return self._present.to(self._positions[max(0, bisect_right(self.times, time) - 1)])
 
     def explain(self, asked: str, time: int) -> Explanation:
-        """About the latest pod of that name to have come by then. Raises NoSuchPod."""
+        """Explains the latest pod of that name that had arrived by then. Raises NoSuchPod."""
         known = {name for name, lives in self._lives.items() if not lives or lives[0].began <= time}
         life = [each for each in self._lives[full_name_of(asked, known)] if each.began <= time][-1]
         ended = life.ended if life.ended is not None and life.ended <= time else None

@@ -32,7 +32,7 @@ class Auditor:
         self.open_counts: Counter[str] = Counter()  # by kind
         self.stranded_gpus = 0
         self._engine, self._version = engine, 0
-        self._findings: dict[tuple[str, _Key], Finding] = {}  # those that last, by node too
+        self._findings: dict[tuple[str, _Key], Finding] = {}  # the open ones, by node and key
         self._past: list[Finding] = []
         self._open: dict[str, set[_Key]] = {}  # by node
         self._shapes: Counter[Shape] = Counter()
@@ -54,7 +54,7 @@ class Auditor:
                 self._update(node, (), now)
 
     def finish(self, now: int) -> list[Finding]:
-        """By kind; within each, those that last come first."""
+        """The findings by kind. Within a kind, those that are still open come first."""
         samples = [self._samples[shape] for shape, _ in self._shapes.most_common(MOST_SHAPES)]
         findings = [*self._past, *self._findings.values()]
         for node, flaw in stranded_gpus(self._engine, samples):
@@ -72,7 +72,7 @@ class Auditor:
         is_joint = len(request.joint) > 1 and request.asks[0].whole
         if is_joint and request not in self._joint and len(self._joint) < _MOST_JOINT_REQUESTS:
             self._joint.append(request)
-            self._version = 0  # Each label must be held against it.
+            self._version = 0  # Every node is checked again, against the new request.
 
     def _update(self, node: str, flaws: Iterable[Flaw], now: int) -> None:
         before, present = self._open.pop(node, set()), {(flaw.kind, flaw.subject): flaw for flaw in flaws}

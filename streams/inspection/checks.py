@@ -17,21 +17,21 @@ MISALIGNED, FALSE_LABEL, STRANDED = "misaligned", "false-well-planned", "strande
 FAULTS = (DOUBLE_GRANT, FAILED_DEVICE, NO_ALLOCATION)
 KINDS = (*FAULTS, MISALIGNED, FALSE_LABEL, STRANDED)
 
-# The least that a well-planned label promises.
+# The smallest request that a node with the well-planned label must be able to align.
 GPU_WITH_NIC = DeviceRequest((DeviceAsk(GPU, 1, 100, 100), DeviceAsk(RDMA, 1, 1)), (GPU, RDMA))
 
 
 class Flaw(NamedTuple):
     kind: str
-    subject: str  # tells it from the node's other flaws of that kind, for as long as it lasts
+    subject: str  # identifies it among the node's flaws of that kind, for as long as it lasts
     pods: tuple[str, ...]
     devices: tuple[str, ...]
     message: str
-    gpus: int = 0  # that are stranded
+    gpus: int = 0  # the number of stranded GPUs
 
 
 def flaws_on(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequest] = ()) -> Iterator[Flaw]:
-    """All kinds but stranded GPUs. `joint` are the requests against which a well-planned label is held."""
+    """Finds every kind of flaw but stranded GPUs. `joint` are the requests to check a well-planned label with."""
     if held := [uid for uid, each in node.residents.items() if each.held]:
         node = node.without(held)
     residents = sorted(node.residents.values(), key=lambda each: (each.pod.full_name, each.pod.uid))
@@ -67,7 +67,7 @@ def _double_grants(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
 
 
 def _beyond_the_total(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
-    """All that can be told without a Device. A total of 0 may only mean that its plugin is restarting."""
+    """Checks a node without a Device by its totals. A total of 0 is skipped: its device plugin may be restarting."""
     room = node.room
     for name in () if room.devices else names.VENDOR_GPUS:
         if 0 < (total := room.allocatable.get(name, 0)) < (used := room.used.get(name, 0)):
@@ -84,7 +84,7 @@ def _too_few_listed(resident: Resident) -> Iterator[Flaw]:
 
 
 def _excess(state: DeviceState | None, type_: str, minor: int, taken: list[Amounts]) -> str:
-    """A device that is not listed, or is listed without resources as a failed one may be, still has only 100%."""
+    """A device that is not listed, or that is listed without resources after a failure, counts as having 100%."""
     position = state.layout.positions.get((type_, minor)) if state else None
     if not state or position is None or not state.layout.infos[position].capacity.share:
         share = sum(each.share for each in taken)
@@ -99,7 +99,7 @@ def _excess(state: DeviceState | None, type_: str, minor: int, taken: list[Amoun
 
 def _failed_devices(node: NodeInfo, resident: Resident, infos: list[DeviceInfo]) -> Iterator[Flaw]:
     listed = {(info.type, info.minor): info.healthy for info in infos}
-    # A Device that is gone or unreadable says nothing about any of them.
+    # If the Device is gone or unreadable, nothing is known about the health of any device.
     lists_any = bool(node.row.device and node.row.device.infos)
     for type_, minor in sorted({each[:2] for each in resident.allocations if lists_any and not listed.get(each[:2])}):
         state = "reports as unhealthy" if (type_, minor) in listed else "no longer lists"
@@ -158,7 +158,7 @@ def _false_label(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequ
         found = placer.true_alignment(state, request)
         if found == Alignment.PCIE or DeviceSearch(state, request).check_gpus():
             continue
-        # A request that the node could never serve well is not the label's fault.
+        # A request that even the empty node could not align does not count against the label.
         if request is not GPU_WITH_NIC and placer.true_alignment(state.emptied(), request) != Alignment.PCIE:
             continue
         idle = state.idle_gpus()

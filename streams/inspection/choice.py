@@ -14,7 +14,7 @@ from streams.topology.row import NodeRow
 
 
 def as_decided(engine: Engine, reserved: PodInfo) -> Placement:
-    """`engine` is as it was just before that reserve."""
+    """Explains our own choice. `engine` is in the state from just before the reserve."""
     state, grant, resident = engine.state, reserved.grant, reserved.resident()
     assert grant
     assert resident
@@ -26,7 +26,7 @@ def as_decided(engine: Engine, reserved: PodInfo) -> Placement:
 
 
 def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
-    """For a choice that was not ours, or whose moment is not at hand."""
+    """Describes a placement that we did not choose, or for which the earlier state is not available."""
     pod, pod_placer, resident = info.pod, engine.pod_placer, info.resident()
     assert resident
     count, other, best = 0, None, None

@@ -1,4 +1,4 @@
-"""The cluster as the page draws it. docs/page.md describes these values."""
+"""The data from which the page draws the cluster. docs/page.md describes it."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -15,14 +15,14 @@ SHOWN = ("all", "idle", "free", "trouble")
 
 
 class _Digest(NamedTuple):
-    percent: int | None  # of its GPUs that is allocated; None if it has none
+    percent: int | None  # the allocated part of its GPUs; None if it has none
     has_idle_gpus: bool
     trouble: bool
-    words: str  # that a search looks in
+    words: str  # the text that a search matches
 
 
 class ClusterMap:
-    """Only the nodes that changed are looked at again, and only those on show are described."""
+    """Recomputes only the nodes that changed, and describes in full only those that are shown."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -68,7 +68,7 @@ class ClusterMap:
         }
 
     def filters(self, name: str) -> Json:
-        """What `overview` would find the node by, for a page that has no server to ask."""
+        """The values that `overview` filters on. A report embeds them, since it has no server to ask."""
         digest = self._digests[self.engine.table.slots[name]]
         return {"words": digest.words, "shown": _shown_under(digest)}
 

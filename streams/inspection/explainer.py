@@ -40,7 +40,7 @@ def full_name_of(asked: str, known: Collection[str]) -> str:
 
 
 def pod_named(engine: Engine, asked: str) -> PodInfo:
-    """Of two with one name, the newer."""
+    """Finds a pod by name. If two have the name, it gives the newer."""
     infos = sorted(engine.state.pods.values(), key=lambda info: (info.pod.created, info.pod.uid))
     by_name = {info.pod.full_name: info for info in infos}
     return by_name[full_name_of(asked, by_name)]
@@ -65,7 +65,7 @@ def status_of(engine: Engine, info: PodInfo) -> tuple[str, str, dict[str, int]]:
 
 
 def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None = None) -> Explanation:
-    """`placement` is the account of our choice, if its moment could be looked at."""
+    """`placement` explains our choice of node, if the state from just before it was available."""
     pod = info.pod
     until = info.reserved_at if info.grant else None if pod.node else now
     known = Explanation(

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Lack:
-    """Amounts are millicores, bytes or units; of a device type, they count the devices that would do."""
+    """What a node lacks of one resource. Amounts are millicores, bytes or units, or a number of suitable devices."""
 
     resource: str
     needed: int
@@ -24,13 +24,13 @@ class Miss:
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
-    """One change that is enough by itself, as things stand."""
+    """One change that would by itself let the pod start now."""
 
     kind: str
     message: str
-    nodes: tuple[str, ...] = ()  # where it would then start
-    pods: tuple[str, ...] = ()  # that would end, move or be preempted
-    change: dict[str, Any] = field(default_factory=dict)  # to the pod
+    nodes: tuple[str, ...] = ()  # the nodes on which it could then start
+    pods: tuple[str, ...] = ()  # the pods that would have to end, move or be preempted
+    change: dict[str, Any] = field(default_factory=dict)  # the change to the pod's own spec
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +58,8 @@ class Placement:
     devices: tuple[HeldDevice, ...]
     alignment: str | None
     decision: str | None  # the id of our reserve
-    time: str | None  # of that
-    decided_by: str | None  # None if the choice was not ours, or its moment is not at hand
+    time: str | None  # when that reserve was made
+    decided_by: str | None  # None if we did not choose, or the earlier state is not available
     why: str
     fitting_nodes: int
     runner_up: Alternative | None
@@ -76,7 +76,7 @@ class Explanation:
     priority: int
     gang: str | None
     waited_seconds: float | None
-    ended: str | None = None  # if it has; the rest is then as of its last moment
+    ended: str | None = None  # when it ended; the other fields then describe its last moment
     rejections: dict[str, int] = field(default_factory=dict)
     misses: tuple[Miss, ...] = ()
     remedies: tuple[Remedy, ...] = ()

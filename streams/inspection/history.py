@@ -1,4 +1,4 @@
-"""The past states of an engine, kept as the rows that changed, and a second engine that is set to any of them."""
+"""Keeps an engine's past states as the rows that changed, and rewinds a second engine to any of them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,11 +9,12 @@ _POLICY = "policy"
 
 
 class History:
-    """A position is the number of steps that lead to it."""
+    """A list of steps. A position in it is the number of steps so far."""
 
     def __init__(self, engine: Engine) -> None:
         self._latest: dict[str, Any] = {}
-        self._steps: list[dict[str, tuple[Any, Any]]] = [{}]  # each row before and after; the last step is open
+        # Each row before and after; the last step is still growing.
+        self._steps: list[dict[str, tuple[Any, Any]]] = [{}]
         self.note(engine, engine.rows.all_keys())
 
     def note(self, engine: Engine, keys: Iterable[str]) -> None:
@@ -23,13 +24,13 @@ class History:
                 self._set(key, engine.rows.snapshot(key))
 
     def mark(self) -> int:
-        """The position of the state as it was last noted."""
+        """Closes the current step, and returns its position."""
         if self._steps[-1]:
             self._steps.append({})
         return len(self._steps) - 1
 
     def move_mark(self, needed: int) -> int:
-        """Like `mark`, for one who will ask for no earlier position after `needed`. Memory then follows the cluster."""
+        """Like `mark`, but merges the steps after `needed`, so that memory does not grow with the log's length."""
         if len(self._steps) - 1 > needed:
             for key, (before, after) in self._steps.pop().items():
                 _merge(self._steps[-1], key, before, after)
@@ -61,7 +62,7 @@ def _merge(step: dict[str, tuple[Any, Any]], key: str, before: object, after: ob
 
 
 class Rewinder:
-    """Its engine is for questions alone, and is good until the next call."""
+    """An engine that is set to a past position, for questions only. It is valid until the next call."""
 
     def __init__(self, history: History) -> None:
         self._history = history

@@ -16,15 +16,15 @@ from streams.model.node import Taint
 from streams.model.pools import DEFAULT_POOL, pool_asked, pool_in
 from streams.model.selectors import NODE_NAME_LABEL, Selector
 
-FITS = Cause("")  # in place of a cause
+FITS = Cause("")  # the key for nodes that would take the pod
 
-_NEAREST, _MOST_MISSES = 3, 5  # Those after the nearest each show another cause.
-_BARRED = 0.5  # what a label, taint or relation counts for, where a whole request that is lacking counts 1
+_NEAREST, _MOST_MISSES = 3, 5  # After the nearest three, a node is shown only if it has a new cause.
+_BARRED = 0.5  # the distance for a label, taint or affinity; lacking a whole request counts as 1
 _TOO_SMALL = 1000
 
 
 def nodes_by_cause(pod: Pod, pod_placer: PodPlacer) -> dict[Cause, Mask]:
-    """Every node under its first cause, or under FITS. For a pod that has no objection."""
+    """Groups all nodes by the first filter that they fail, or under FITS. The pod must have passed PreFilter."""
     result = pod_placer.filter(pod)
     later = [*(result.rejected if result else ()), (FITS, pod_placer.table.everywhere())]
     found: dict[Cause, Mask] = {}
@@ -52,7 +52,7 @@ def nearest_misses(pod: Pod, pod_placer: PodPlacer) -> tuple[Miss, ...]:
 
 
 def miss_on(node_info: NodeInfo, pod: Pod, cause: str, pod_placer: PodPlacer) -> Miss:
-    """All that is in the way there, and not only the first cause."""
+    """Everything that keeps the pod off this node, and not only the first cause."""
     short = shortages(node_info, pod.shape.demand)
     barriers = list(dict.fromkeys(_barriers(node_info, pod, pod_placer)))
     words = "; it ".join([*barriers, *(words for words, _ in short)]) or f"is refused: {cause}"
@@ -61,7 +61,7 @@ def miss_on(node_info: NodeInfo, pod: Pod, cause: str, pod_placer: PodPlacer) ->
 
 
 def _distances(pod: Pod, pod_placer: PodPlacer) -> NDArray[np.float64]:
-    """By slot: the sum, over what the pod asks for, of the part that is lacking."""
+    """How far each node is from fitting the pod, by slot: the sum of the lacking fraction of each request."""
     demand, table, result = pod.shape.demand, pod_placer.table, pod_placer.filter(pod)
     found = np.where(pod_placer.shapes.match(pod.shape).mask, 0.0, _BARRED)
     if result and (allowed := result.allowed()) is not None:
@@ -72,14 +72,15 @@ def _distances(pod: Pod, pod_placer: PodPlacer) -> NDArray[np.float64]:
         if names.TYPE_OF_RESOURCE.get(name) == GPU:
             of_gpus = np.maximum(of_gpus, lacking)
         else:
-            found += lacking / 2  # GPUs are the harder to come by.
+            found += lacking / 2  # These count half, since GPUs are harder to free.
     if gpu := demand.devices and demand.devices.gpu:
         (_, healthy, gpu_percent), number = table.free.gpu_counts(), gpu.number or 1
         free, asked = table.free.on_each_gpu(gpu)
         emptiest = np.sort(free.clip(0, asked), axis=0)[-number:]
         of_gpus = np.maximum(of_gpus, (healthy > 0) * (1 - (emptiest / asked).sum(axis=0) / number))
         installed = gpu_percent / (100 * min(number, 2**15))
-        found += _TOO_SMALL * (2 - installed) * (installed < 1)  # Of these, the largest is the nearest.
+        # Among nodes that are too small, the largest is nearest.
+        found += _TOO_SMALL * (2 - installed) * (installed < 1)
     return found + of_gpus
 
 

@@ -1,4 +1,4 @@
-"""Ways in which a pod could ask for less. They are only candidates; the engine says which would do."""
+"""Proposes ways in which a pod could ask for less. `remedies` tries each of them on the engine."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -32,7 +32,7 @@ class Relaxation(NamedTuple):
 
 
 def fewer_demands(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
-    """Each drops one demand."""
+    """Variants of the pod that each drop one constraint."""
 
     def dropping(demand: str, apply: Callable[[Pod], Pod]) -> Relaxation:
         return Relaxation(f"Drop its {demand}", {"drop": demand}, apply)
@@ -56,7 +56,7 @@ def fewer_demands(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
 
 
 def _tolerations(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
-    """One for each taint key or node condition. Those that are some node's first cause come first."""
+    """One variant for each taint key or node condition. Those that are the first cause on some node come first."""
     keys: dict[Cause, set[str]] = {}
     advice = {"cordoned": "Uncordon the node", "not ready": "Bring back the node that is not ready"}
     for taint in (taint for taints in pod_placer.table.by_taints for taint in pod.shape.rules.untolerated(taints)):
@@ -74,7 +74,7 @@ def _tolerations(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
 
 
 def less_of_the_host(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
-    """As much CPU, memory and the like as the best node has that would take the rest of its request."""
+    """Lowers CPU, memory and the like to what is free on the best node that fits the rest of the request."""
     totals = pod.shape.demand.totals
     host = {name: amount for name, amount in totals if name != "pods" and name not in names.TYPE_OF_RESOURCE}
     stripped = _with_demand(pod, totals=tuple(pair for pair in totals if pair[0] not in host))
@@ -90,7 +90,7 @@ def less_of_the_host(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
 
 
 def less_of_the_gpus(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
-    """From the largest that a node has free: with the rest of its request as it is, and then cut in proportion."""
+    """Lowers the GPUs to what some node has free: first alone, then with the other requests cut in proportion."""
     demand = pod.shape.demand
     if not (gpu := demand.devices and demand.devices.gpu) or not gpu.number:
         return

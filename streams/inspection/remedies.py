@@ -27,13 +27,13 @@ from streams.model import Assignment, Pod
 from streams.model.instants import SECOND
 from streams.model.wording import lowered
 
-_HIGHEST_PRIORITY = 10**9  # that Kubernetes lets a user define
+_HIGHEST_PRIORITY = 10**9  # the highest that Kubernetes lets a user define
 _MOST_NODES_TRIED = 8
 
 
 class Remedies:
     def __init__(self, engine: Engine, unit: SchedulingUnit, pod: Pod, now: int) -> None:
-        self.notes: list[str] = []  # about what would not help
+        self.notes: list[str] = []  # remarks on what would not help
         self._engine, self._state, self._unit, self._pod, self._now = engine, engine.state, unit, pod, now
         self._pods_to_wait_for = engine.victim_search.pods_to_wait_for
 
@@ -67,7 +67,7 @@ class Remedies:
         return Remedy("wait", message, tuple(nodes), tuple(pods))
 
     def _ends(self) -> Iterator[Remedy]:
-        """The least that must end; and if held room is part of what is in the way, the least with that let go."""
+        """The fewest pods that must end. If held room is in the way too, also the fewest once that is released."""
         own = {hold.key for hold in self._unit.holds(self._state)}
         held = [each for uid, each in self._state.ledger.residents.items() if each.held and uid not in own]
         plain, freed = self._pods_to_wait_for(self._unit), self._pods_to_wait_for(self._unit, held) if held else None
@@ -79,7 +79,7 @@ class Remedies:
             yield _remedy("release", f"Wait for the release of {rooms}{ending}", freed.assignments, pods)
 
     def _ends_elsewhere(self) -> Iterator[Remedy]:
-        """A pod on one node may keep it off another, and the clearer looks at one node at a time."""
+        """Finds pods on other nodes that keep this one off by affinity or spread, which the per-node search misses."""
         state, table, pod_placer = self._state, self._engine.table, self._engine.pod_placer
         by_cause = {} if pod_placer.prefilter(self._pod) else nodes_by_cause(self._pod, pod_placer)
         for cause in sorted(each for each in by_cause if Hint.POD_LEAVES in each.hints):
@@ -99,7 +99,7 @@ class Remedies:
         return _remedy("end", advice, assignments, pods)
 
     def _several_changes(self) -> Iterator[Remedy]:
-        """Where no one change is enough: all of them, less each that can be done without."""
+        """When no single change is enough, applies them all and then drops each that is not needed."""
 
         def relaxed(changes: list[Relaxation]) -> SchedulingUnit:
             pods = self._unit.pods

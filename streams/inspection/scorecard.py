@@ -1,4 +1,4 @@
-"""Measures how the pods of a run fared. It reads only the engine's state, so a recorded run is measured alike."""
+"""Measures how long the pods of a run waited. It reads only the engine's state, so it suits recorded runs too."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -11,9 +11,9 @@ from streams.model import Pod
 
 @dataclass(slots=True)
 class PodWait:
-    size: tuple[int, str]  # for sorting, and in words
+    size: tuple[int, str]  # a sort key, and the size in words
     length: int = 0
-    since: int | None = None  # while it waits
+    since: int | None = None  # when its current wait began
     started: bool = False
 
 
@@ -31,7 +31,7 @@ class Scorecard:
         state = engine.state
         for uid in sorted(
             pods_among(changed), key=lambda uid: (uid in state.pods, uid)
-        ):  # a victim before its replacement
+        ):  # A victim is handled before its replacement.
             info, resident = state.pods.get(uid), state.ledger.residents.get(uid)
             if wait := self._living.get(uid):
                 is_waiting = bool(info and not (resident or info.pod.gated or info.pod.terminating))
@@ -46,7 +46,7 @@ class Scorecard:
                 self._placed.discard(uid)
 
     def note_sightings(self, pods: Iterable[Pod], replacements: Collection[str]) -> None:
-        """Before `add`, since a pod may come and start within one instant."""
+        """Call this before `add`, since a pod may arrive and start within one instant."""
         for pod in pods:
             if pod.uid not in self._living:
                 self._arrive(pod, pod.uid in replacements)
@@ -58,7 +58,7 @@ class Scorecard:
             wait.started = True
 
     def waits_by_size(self, end: int) -> dict[str, list[tuple[int, bool]]]:
-        """Each pod's wait, and whether it started. One that still waits counts until the end."""
+        """Each pod's wait, and whether it started. A pod that still waits is counted up to the end of the run."""
         found = defaultdict(list)
         for wait in sorted(self._waits, key=lambda wait: wait.size):
             found[wait.size[1]].append((wait.length + (0 if wait.since is None else end - wait.since), wait.started))

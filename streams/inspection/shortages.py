@@ -1,4 +1,4 @@
-"""What one node lacks for one pod, in numbers, and who has it. The device search says what fits; this only words it."""
+"""Describes what one node lacks for one pod, and which pods have it. The device search decides what fits."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -23,7 +23,7 @@ from streams.model.quantity import format_amount, format_bytes
 from streams.model.resources import any_collide
 from streams.model.selectors import selects
 
-Shortage = tuple[str, Lack | None]  # the words follow the node's name
+Shortage = tuple[str, Lack | None]  # the text is written to follow the node's name
 
 
 def shortages(node: NodeInfo, demand: Demand) -> list[Shortage]:

@@ -25,13 +25,14 @@ def asks_for_gpus(pod: Pod) -> bool:
 
 
 def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str, Flaw]]:
-    """By node. `samples` are one pod of each shape that asks for GPUs."""
+    """The stranded GPUs of each node. `samples` has one pod of each shape that asks for GPUs."""
     table = engine.table
     table.refresh()
-    # Their labels and relations are their own, and would not be those of the next pod of that shape.
+    # Only the shape is kept, since the next pod of that shape may have other labels and affinities.
     pods = [replace(_ANY_POD, shape=pod.shape) for pod in samples] or [_ANY_POD]
     idle = table.free.gpu_counts()[0] * table.in_use()
-    for slot in idle.nonzero()[0].tolist():  # A pod with no allocation has some of the GPUs that look idle.
+    # A pod with no allocation uses some of the GPUs that look idle, so the total caps the count.
+    for slot in idle.nonzero()[0].tolist():
         idle[slot] = min(idle[slot], table.nodes[slot].room.gpu_percent_free // 100)
     usable, best = np.zeros_like(idle), np.zeros_like(idle)
     for index, pod in sorted(enumerate(pods), key=lambda pair: _size(pair[1])):
@@ -55,7 +56,7 @@ def _size(pod: Pod) -> tuple[int, int]:
 
 
 def _gpus_taken(pod: Pod, copies: Integers, idle: Integers) -> Integers:
-    """A GPU that shares would be put on counts as used."""
+    """How many idle GPUs pods of this shape would use. A GPU counts as used even if they take only a part."""
     assert pod.shape.demand.devices
     gpu = pod.shape.demand.devices.asks[0]
     if not gpu.number or not gpu.share:
@@ -82,14 +83,14 @@ def _unusable(node_info: NodeInfo, pod: Pod, idle: int, usable: int, engine: Eng
 
 
 def _waiting(engine: Engine) -> list[Pod]:
-    """One of each shape that waits for room."""
+    """One pod of each shape that waits for room."""
     pods = (pod_info.pod for pod_info in engine.state.waiting() if asks_for_gpus(pod_info.pod))
     by_shape = {pod.shape: pod for pod in reversed([pod for pod in pods if not engine.pod_placer.prefilter(pod)])}
     return list(by_shape.values())[::-1][:MOST_SHAPES]
 
 
 def _too_few(node_info: NodeInfo, waiting: list[Pod], idle: int, engine: Engine) -> Flaw | None:
-    """They are of use to smaller pods, but those that wait need more."""
+    """Idle GPUs that smaller pods could use, but that are too few for the pods which are waiting."""
     shape_placer, node = engine.shape_placer, node_info.name
     admitted = [pod for pod in waiting if shape_placer.matches(pod.shape, node)]
     if not admitted or any(shape_placer.grant_in(node_info, pod.shape) for pod in admitted):

@@ -15,7 +15,7 @@ def figures_of(engine: Engine) -> tuple[int, ...]:
 
 
 class Trend:
-    """It keeps integrals, so that thinning the points loses detail but never changes a mean."""
+    """Stores integrals over time, so that dropping points loses detail but never changes a mean."""
 
     def __init__(self) -> None:
         self.latest: Sequence[int] = ()
@@ -40,12 +40,12 @@ class Trend:
                 self._thin()
 
     def mean(self, figure: int) -> float:
-        """Over time; or the last value, if no time has passed."""
+        """The time-weighted mean, or the last value if no time has passed."""
         start, end = self.span or (0, 0)
         return self._sums[figure] / (end - start) if end > start else self.latest[figure] if self.latest else 0
 
     def series(self) -> list[tuple[int, list[float]]]:
-        """Each time, with the means from then until the next. The last has the final values."""
+        """Each time, with the means from then until the next time. The last point has the final values."""
         steps = (pair for pair in pairwise([*self._points, (self._now, self._sums)]) if pair[1][0] > pair[0][0])
         means = [
             (start, [(high - low) / (end - start) for low, high in zip(before, after, strict=True)])

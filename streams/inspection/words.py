@@ -19,7 +19,7 @@ def counted(number: float, noun: str) -> str:
 
 
 def some(items: Sequence[str]) -> str:
-    """A lone straggler takes no more room than its count would."""
+    """Lists the first few and counts the rest. If only one is left it is named, since that is no longer."""
     shown = len(items) if len(items) <= _NAMES_SHOWN + 1 else _NAMES_SHOWN
     return ", ".join(items[:shown]) + (f" and {len(items) - shown:,} more" if len(items) > shown else "")
 
@@ -47,7 +47,7 @@ def describe_demand(demand: Demand) -> str:
 
 
 def describe_part(ask: DeviceAsk) -> str:
-    """How much of each device it takes; "" for all."""
+    """How much of each device the pod takes; "" if it takes all of it."""
     return "" if ask.whole else f"{ask.share}%" if ask.share else format_bytes(ask.memory)
 
 

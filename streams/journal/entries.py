@@ -14,6 +14,6 @@ def entry(entry_type: str, time: str, **fields: object) -> Json:
 
 
 def partition_of(record: Record) -> int:
-    """`topostream record` adds it to the entries of every partition but the first."""
+    """An entry's partition. `topostream record` writes it into the entries of every partition but the first."""
     partition = dig(record.entry, "partition")
     return partition if type(partition) is int else 0

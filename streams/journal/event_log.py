@@ -1,4 +1,4 @@
-"""A journal as an ordinary log: what happened in the cluster, without what the recorded run made of it."""
+"""Turns a journal into an ordinary event log, by dropping what the recorded run decided."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from streams.model.pod import metadata_text
 
 _Key = tuple[str, str]  # the kind, and the UID or a node's name
 
-_LOOK_AHEAD = 10_000  # entries by which a move's arrival may trail its departure
+_LOOK_AHEAD = 10_000  # how many entries after leaving one partition a node may arrive in another
 
 
 def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
@@ -46,13 +46,16 @@ class _News:
 
 
 class _Presence:
-    """An object is gone when no partition has it or is about to, or when a state that was rebuilt lacks it."""
+    """Tracks which objects exist across partitions.
+
+    An object is gone when no partition has it or is about to get it, or when a rebuilt state lacks it.
+    """
 
     def __init__(self) -> None:
         self._objects: dict[int, dict[_Key, Record]] = defaultdict(dict)  # by partition
         self._doubted: dict[int, set[_Key]] = defaultdict(set)
         self._news: deque[_News] = deque()
-        self._ends: dict[str, _News] = {}  # by UID: those among the news
+        self._ends: dict[str, _News] = {}  # by UID: the deletions that are still held back
 
     @property
     def has_news(self) -> bool:

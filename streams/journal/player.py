@@ -1,4 +1,4 @@
-"""Plays journal entries into an engine. A live run decides only by playing what it writes."""
+"""Applies journal entries to an engine. A live run also decides this way, from the entries that it writes."""
 
 from pydantic import ValidationError
 

@@ -10,11 +10,11 @@ class ClusterObject:
     namespace: str
     name: str
     source: bytes = field(compare=False, repr=False)
-    error: str = ""  # why it could not be read; its own fields then have their defaults
+    error: str = ""  # why it could not be read; the other fields then have their defaults
 
     @property
     def key(self) -> str:
-        """What it is looked up by, within its type."""
+        """Its lookup key among the objects of its type."""
         return self.name
 
     @property

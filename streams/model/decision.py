@@ -46,7 +46,7 @@ class Decision:
 
     @staticmethod
     def from_json(line: bytes) -> "Decision":
-        """Fields that a later release adds are passed over. Raises ValueError if it is no decision."""
+        """Ignores fields that a later release may add. Raises ValueError if the value is not a decision."""
         fields = mapping(orjson.loads(line), "a decision")
         for name in ("id", "type", "time", "pool", "pod", "uid"):
             if not isinstance(fields.get(name), str):

@@ -18,7 +18,7 @@ class Amounts(NamedTuple):
 
 
 class DeviceInfo(NamedTuple):
-    """One device, less whatever is unique to it, so that servers of one model compare equal."""
+    """One device without its UUID and addresses, so that servers of one model compare equal."""
 
     type: str
     minor: int
@@ -49,7 +49,7 @@ class Partition(NamedTuple):
 class Device(NamedTuple):
     infos: tuple[DeviceInfo, ...] = ()
     identities: tuple[DeviceIdentity, ...] = ()
-    partitions: tuple[Partition, ...] | None = None  # None: it has no table of its own
+    partitions: tuple[Partition, ...] | None = None  # None if the Device has no partition table
     honors_partitions: bool = False
     well_planned: str = ""
     error: str = ""  # why it could not be read

@@ -10,8 +10,8 @@ class DeviceAsk(NamedTuple):
     """The request for one device type. Amounts are per device."""
 
     type: str
-    number: int | None  # None: every selected device
-    share: int  # per cent of a NIC, or of a GPU's memory; 0 if that is asked in bytes
+    number: int | None  # None asks for every device that matches
+    share: int  # per cent of a NIC, or of a GPU's memory; 0 if the pod asks in bytes
     core: int | None = None
     memory: int = 0
     selector: Selector = ()
@@ -29,7 +29,7 @@ class PartitionSpec(NamedTuple):
 
 
 class DeviceRequest(NamedTuple):
-    asks: tuple[DeviceAsk, ...]  # the first is the anchor, which the others are placed beside
+    asks: tuple[DeviceAsk, ...]  # GPUs first; the other types are placed close to the first
     joint: tuple[str, ...] = ()
     same_pcie: bool = False
     partition: PartitionSpec | None = None
@@ -50,5 +50,5 @@ class DeviceRequest(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether any GPUs with room will do, so that counting them is the whole check."""
+        """Whether any GPUs with room will do, so that the pod fits wherever there are enough of them."""
         return not self.has_secondary and not self.needs_device_object

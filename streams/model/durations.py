@@ -16,7 +16,7 @@ _PART = re.compile(rf"([0-9]{{1,8}}(?:\.[0-9]*)?|\.[0-9]+) ?({'|'.join(_NANOSECO
 
 
 def read_duration(value: object) -> timedelta:
-    """The message leaves it to the caller to name the field."""
+    """The error message does not name the field; the caller adds that."""
     if isinstance(value, timedelta):
         return value
     if value in (0, "0"):
@@ -24,5 +24,5 @@ def read_duration(value: object) -> timedelta:
     if not isinstance(value, str) or not 0 < len(value) <= 40 or _PART.sub("", value):
         raise Invalid(f"must be a duration with a unit, such as 90s, 10m or 1h30m, not {shown(value)}")
     nanoseconds = sum(Fraction(number) * _NANOSECONDS_IN[unit] for number, unit in _PART.findall(value))
-    # Up, since 0 often means a default or no limit.
+    # Rounded up, since 0 often means a default or no limit.
     return timedelta(microseconds=math.ceil(Fraction(nanoseconds, 1000)))

@@ -1,4 +1,4 @@
-"""What the engine is told, besides a pod as it now is and a node's row."""
+"""The events that the engine takes, besides a changed pod and a changed node row."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class EvictFailed(NamedTuple):
     uid: str
     plan: str
     time: int
-    refused: bool = True  # for this very pod, and not just with the rest of its plan
+    refused: bool = True  # False if it stays only because another eviction of its plan was refused
 
 
 class ObjectGone(NamedTuple):

@@ -18,11 +18,11 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 class Invalid(ValueError):
-    """Bad input, as opposed to a bug of ours. The message names the field."""
+    """An error in the input, and not a bug of ours. The message names the field."""
 
 
 def shown(value: object) -> str:
-    """A value short enough for a message. Containers are not opened: they may hold anything."""
+    """Shortens a value for a message. A list or object is not shown, since it may hold a secret."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     spelled = repr(value)
@@ -80,7 +80,7 @@ def one_of(value: object, field: str, allowed: Sequence[str]) -> str:
 
 
 def known_keys(given: Json, field: str, *keys: str) -> Json:
-    """Go matches keys without regard to case, so manifests may rely on that. An unknown key may be a demand."""
+    """Matches keys without regard to case, as Go does. An unknown key is an error, since it may be a constraint."""
     known = {key.lower(): key for key in keys}
     return {one_of(known.get(key.lower(), key), f"a key of {field}", keys): value for key, value in given.items()}
 
@@ -127,13 +127,13 @@ def embedded(annotation: str, field: str) -> Json:
 
 
 def dig(item: object, *path: str) -> Any:
-    """The value at a path, or None; for looking into an object that may be malformed."""
+    """The value at a path, or None. It is safe on a malformed object."""
     for key in path:
         item = item.get(key) if isinstance(item, dict) else None
     return item
 
 
 def frozen(item: object) -> bytes:
-    """An object in its smallest form, to be kept for as long as the cluster has it."""
-    # orjson's result keeps its whole working buffer; the copy is of the exact size.
+    """Serializes an object compactly, since it is kept for as long as the cluster has it."""
+    # orjson's result keeps its whole working buffer, so it is copied to the exact size.
     return bytes(memoryview(orjson.dumps(item)))

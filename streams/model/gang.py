@@ -8,7 +8,7 @@ from streams.model.instants import SECOND
 from streams.model.network import GatherRule
 
 ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING = "once-satisfied", "only-waiting", "waiting-and-running"
-GangAnnotations = tuple[tuple[str, str], ...]  # settings, by annotation
+GangAnnotations = tuple[tuple[str, str], ...]  # pairs of annotation key and value
 DEFAULT_WAITING_TIME = 600 * SECOND
 
 
@@ -32,6 +32,6 @@ class GangSettings(NamedTuple):
     waiting_time: int = DEFAULT_WAITING_TIME
     match_policy: str = ONCE_SATISFIED
     groups: tuple[str, ...] = ()
-    gather_rules: tuple[GatherRule, ...] | None = None  # None: anywhere
-    peers: str = ""  # it would rather be near gangs with the same value
+    gather_rules: tuple[GatherRule, ...] | None = None  # None if it may be spread anywhere
+    peers: str = ""  # it prefers to be near gangs with the same value
     error: str = ""  # why the gang cannot start

@@ -45,7 +45,7 @@ def format_time(time: int) -> str:
 
 
 def _in_calendar(time: int) -> int:
-    """A timer that starts at a readable time may ring after the year 9999."""
+    """Clamps a time, since a timer that starts at a valid time may expire after the year 9999."""
     return min(max(time, _FIRST), _LAST)
 
 

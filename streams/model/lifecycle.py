@@ -1,4 +1,4 @@
-"""What bears on evicting a pod."""
+"""The fields of a pod that matter when it is evicted."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,22 +16,22 @@ _NOTHING: frozenset[str] = frozenset()
 
 
 class Lifecycle(NamedTuple):
-    controller_kind: str = ""  # with its API group, unless that is one of Kubernetes' own
+    controller_kind: str = ""  # includes the API group, unless that is built into Kubernetes
     controller_name: str = ""
     controller_uid: str = ""
     started: int = 0
-    ready: bool = True  # until a kubelet says otherwise, since replay has none
+    ready: bool = True  # true until a kubelet says otherwise, since a replay has no kubelet
     grace_seconds: int = _DEFAULT_GRACE_SECONDS
     ends_at: int = 0  # when a terminating pod is due to be gone
     cost: int = 0
-    has_evict_annotation: bool = False  # it has the descheduler's `evict` annotation
+    has_evict_annotation: bool = False  # descheduler.alpha.kubernetes.io/evict
     static: bool = False
     local_storage: bool = False
     error: str = ""  # why it could not be read
 
 
 def read_lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Lifecycle:
-    """A fault here keeps the pod from being moved. It does not fence its node, since its room is known."""
+    """An error here keeps the pod from being moved. It does not fence its node, since its requests are known."""
     try:
         return _lifecycle(metadata, spec, status, annotations)
     except Invalid as error:
@@ -39,7 +39,7 @@ def read_lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mappin
 
 
 def was_evicted(item: Json) -> bool:
-    """By a scheduler's preemption or through the Eviction API, as the API server marks it."""
+    """Whether the API server has marked the pod as preempted or evicted."""
     conditions = dig(item, "status", "conditions")
     return isinstance(conditions, list) and any(
         dig(each, "type") == "DisruptionTarget" and dig(each, "reason") in _EVICTIONS for each in conditions

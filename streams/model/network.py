@@ -10,12 +10,12 @@ CLUSTER_LAYER, NODE_LAYER = "ClusterTopologyLayer", "NodeTopologyLayer"
 
 class Layer(NamedTuple):
     name: str
-    label_keys: tuple[str, ...]  # the first that a node has names its domain
+    label_keys: tuple[str, ...]  # a node's domain is the value of the first of these that it has
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NetworkTopology(ClusterObject):
-    layers: tuple[Layer, ...] = ()  # between the cluster and the node, from the widest
+    layers: tuple[Layer, ...] = ()  # the layers between the cluster and the node, widest first
 
 
 class GatherRule(NamedTuple):

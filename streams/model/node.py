@@ -20,7 +20,7 @@ class Taint(NamedTuple):
 
     @property
     def node_condition(self) -> str | None:
-        """The usual word for a taint that Kubernetes itself puts on a node."""
+        """The usual name, such as "not ready", for a taint that Kubernetes itself puts on a node."""
         return _CONDITIONS.get(self.key)
 
 
@@ -33,7 +33,7 @@ _CONDITIONS = {CORDON.key: "cordoned", NOT_READY.key: "not ready", "node.kuberne
 
 class Node(NamedTuple):
     labels: dict[str, str]
-    taints: tuple[Taint, ...] = ()  # a cordon and unreadiness are among them
+    taints: tuple[Taint, ...] = ()  # includes taints for a cordon and for not being ready
     allocatable: Totals = ()
     error: str = ""  # why it could not be read
 

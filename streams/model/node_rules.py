@@ -1,4 +1,4 @@
-"""Which nodes a pod may use and prefers, whatever room they have."""
+"""A pod's nodeSelector, node affinity and tolerations."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 class Toleration(NamedTuple):
     key: str
-    value: str | None  # None: any
+    value: str | None  # None tolerates any value
     effect: str
 
     def tolerates(self, taint: Taint) -> bool:
@@ -22,7 +22,7 @@ class Toleration(NamedTuple):
 
 class NodeRules(NamedTuple):
     selector: Selector = ()
-    required: tuple[Selector, ...] | None = None  # any one of them
+    required: tuple[Selector, ...] | None = None  # a node must match one of these
     preferred: tuple[tuple[int, Selector], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     isolation: Selector = ()  # the GPU isolation provider that the node must run
@@ -42,7 +42,7 @@ def read_node_rules(spec: Json) -> NodeRules:
 
 
 def read_node_selector(value: object, field: str) -> tuple[Selector, ...] | None:
-    """A node must match any one of the terms. None if there is no selector."""
+    """Returns the terms, of which a node must match one. None if there is no selector."""
     if value is None:
         return None
     terms = mappings(mapping(value, field).get("nodeSelectorTerms"), "nodeSelectorTerms")

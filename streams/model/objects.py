@@ -16,7 +16,7 @@ from streams.model.pod import metadata_text, workload_name
 
 class _Reader(NamedTuple):
     type: type[ClusterObject]
-    read: Callable[[Json], Json]  # gives the type's own fields
+    read: Callable[[Json], Json]  # returns the fields that are particular to the type
     if_unreadable: str
 
 
@@ -37,7 +37,7 @@ OBJECT_KINDS = tuple(_READERS)
 
 
 def uid_of(item: Json) -> str:
-    """A manifest has none, and is known by its name."""
+    """The object's UID. A manifest has none, so its kind and name stand in."""
     return metadata_text(item, "uid") or workload_of(item)
 
 
@@ -46,7 +46,7 @@ def workload_of(item: Json) -> str:
 
 
 def read_object(item: Json) -> ClusterObject:
-    """Never raises: one that cannot be read still protects its pods, or keeps them waiting."""
+    """Never raises. An unreadable object is kept with its `error`, so that it still protects or blocks its pods."""
     kind = _READERS[item["kind"]]
     try:
         own = kind.read(item)

@@ -63,7 +63,10 @@ class Demand(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """All that decides which nodes have room for a pod. Its relations, claims and gang may rule out some of those."""
+    """The part of a pod that decides which nodes have room for it. Pods of one shape share cached results.
+
+    Pod affinity, volume claims and a gang are not part of it, and may rule out more nodes.
+    """
 
     demand: Demand = Demand()
     rules: NodeRules = NodeRules()
@@ -74,13 +77,13 @@ class Shape(NamedTuple):
 
 @dataclass(slots=True)
 class Pod:
-    """Never changed once it is made. Declaring it frozen would triple the cost of making one."""
+    """Treat it as immutable. It is not declared frozen, since that would triple the cost of creating one."""
 
     uid: str
     namespace: str
     name: str
     node: str  # "" until it is bound
-    source: bytes = field(compare=False, repr=False)  # the object, for the engine's saved rows
+    source: bytes = field(compare=False, repr=False)  # the object as JSON, for the stored rows
     shape: Shape = field(default_factory=Shape)
     scheduler: str = ""
     priority: int = 0
@@ -106,12 +109,12 @@ class Pod:
 
     @property
     def plugin_inputs(self) -> Hashable:
-        """Everything besides its shape that decides where the pod may go."""
+        """The fields besides `shape` that pod plugins read. A plugin that reads another one must add it here."""
         return self.relations, self.mounts, self.gang and self.gang.name, self.namespace, frozenset(self.labels.items())
 
     @property
     def workload(self) -> str:
-        """Its controller. A pod without one is a workload of its own."""
+        """The name of its controller. A pod without one counts as a workload of its own."""
         kind, name = self.lifecycle.controller_kind, self.lifecycle.controller_name
         return workload_name(self.namespace, kind, name) if kind else workload_name(self.namespace, "Pod", self.name)
 
@@ -180,7 +183,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
 
 
 def _template(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str]) -> bytes:
-    """What a pod's shape is read from, less what differs between the replicas of one workload."""
+    """The fields from which a shape is read, without those that differ between replicas. It is a cache key."""
     statuses = {field: status[field] for field in CONTAINER_STATUSES if field in status}
     isolation = labels.get(names.ISOLATION_PROVIDER, "")
     return frozen([spec | _NOT_OF_THE_SHAPE, statuses, isolation, annotations | _OF_ONE_REPLICA])
@@ -192,7 +195,7 @@ def _shape_of(template: bytes) -> Shape:
 
 
 def _shared(value: _Value) -> _Value:
-    """One object for equal values saves memory, and makes comparing them instant."""
+    """Interns a value. That saves memory, and equal values then compare by identity."""
     return cast(_Value, _first_seen(value))
 
 
@@ -219,7 +222,7 @@ def _reservation_name(annotations: dict[str, str]) -> str:
     try:
         return text(embedded(annotations.get(names.RESERVATION_ALLOCATED, "{}"), "").get("name"), "")
     except Invalid:
-        return ""  # The pod and the whole Reservation then both count.
+        return ""  # The pod and the whole Reservation are then both counted, which is safe.
 
 
 def _recorded_allocations(annotations: dict[str, str]) -> tuple[DeviceAllocation, ...]:

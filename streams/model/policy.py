@@ -13,7 +13,7 @@ from streams.model.quantity import LARGEST
 from streams.model.selectors import read_label_selector
 from streams.model.workloads import read_portion
 
-# The policy is written to the journal, so its numbers and durations are bounded to survive that.
+# Numbers and durations are bounded so that the policy can be written to the journal and read back.
 _LONGEST_DAYS = 1_000_000
 _LABEL_KEY = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
@@ -94,7 +94,7 @@ class DeschedulerPolicy(_PolicySection):
     min_runtime: Duration = timedelta(minutes=10)
     extended_resources: tuple[str, ...] = ()
     evict_all_bare_pods: bool = False
-    evict_failed_bare_pods: bool = False  # Koordinator's. A failed pod holds no room, so it is never moved.
+    evict_failed_bare_pods: bool = False  # Accepted as in Koordinator. It has no effect: a failed pod holds no room.
     evict_system_critical_pods: bool = False
     priority_threshold: PriorityThreshold = PriorityThreshold()
     evict_local_storage_pods: bool = False

@@ -1,4 +1,4 @@
-"""Where a pod wants to be, relative to other pods: affinity, anti-affinity and topology spread."""
+"""A pod's inter-pod affinity, anti-affinity and topology spread constraints."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Namespace(ClusterObject):
 class PodSet(NamedTuple):
     selector: Selector
     namespaces: tuple[str, ...]
-    namespace_selector: Selector | None = None  # it adds to those that are listed
+    namespace_selector: Selector | None = None  # selects namespaces besides the listed ones
 
     def has(self, namespace: str, labels: Mapping[str, str], namespace_labels: Mapping[str, str]) -> bool:
         by_label = self.namespace_selector is not None and selects(self.namespace_selector, namespace_labels)
@@ -30,7 +30,7 @@ class PodSet(NamedTuple):
 
 class AffinityTerm(NamedTuple):
     pods: PodSet
-    key: str  # nodes with one value of this label are a domain
+    key: str  # the topologyKey: nodes with the same value of it are one domain
     weight: int = 0  # 0 if it is required; negative for a preferred anti-affinity
 
 
@@ -104,7 +104,7 @@ def _key(term: Json, name: str) -> str:
 
 
 def _selector(term: Json, name: str, labels: Mapping[str, str]) -> Selector:
-    """The API server merges the label keys into the selector when the pod is made. A manifest has yet to be."""
+    """Merges `matchLabelKeys` into the selector. The API server does that on creation, but a manifest is raw."""
     if term.get("labelSelector") is None:
         return _NO_POD
     selector = read_label_selector(term["labelSelector"], f"{name}: labelSelector")

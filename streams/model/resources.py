@@ -29,7 +29,7 @@ def any_collide(first: Iterable[HostPort], second: Collection[HostPort]) -> bool
 
 
 def read_totals(spec: Json, status: Json) -> Totals:
-    """The larger of the running phase and each init step, plus overhead."""
+    """A pod's requests: the larger of its running containers' sum and each init step, plus overhead."""
     actual = _actual_requests(status)
     running: dict[str, int] = {}
     peak: dict[str, int] = {}
@@ -49,7 +49,7 @@ def read_totals(spec: Json, status: Json) -> Totals:
 
 
 def in_checking_order(resources: Iterable[str]) -> list[str]:
-    """Devices come first, since theirs is the shortage that a user wants to hear of."""
+    """Devices come first, since a user most wants to hear of a shortage of those."""
     return sorted(resources, key=lambda name: (names.TYPE_OF_RESOURCE.get(name, "~"), name))
 
 
@@ -79,7 +79,7 @@ def _requests(container: Json, actual: dict[str, dict[str, int]]) -> dict[str, i
 
 
 def _actual_requests(status: Json) -> dict[str, dict[str, int]]:
-    """What each container holds now, which exceeds its spec until a shrinking resize is done."""
+    """What each container holds now. During an in-place resize downwards that is more than its spec."""
     return {
         text(entry.get("name"), f"status.{field}: name"): amounts(dig(entry, "resources", "requests"), field)
         for field in CONTAINER_STATUSES

@@ -10,7 +10,7 @@ _Label = tuple[str, str] | None
 
 
 class SelectorIndex(Generic[_Item]):
-    """An item stands under one label that its selector requires, or under None if it requires none."""
+    """Files each item under one label that its selector requires, or under None if it requires none."""
 
     def __init__(self) -> None:
         self._by_label: dict[_Label, dict[_Item, None]] = {}
@@ -30,7 +30,7 @@ class SelectorIndex(Generic[_Item]):
                 del self._by_label[label]
 
     def likely(self, labels: Mapping[str, str]) -> Iterator[_Item]:
-        """In no order."""
+        """The items whose selectors may match these labels, in no particular order."""
         for label in (None, *labels.items()):
             yield from self._by_label.get(label, ())
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streams.model.fields import Invalid, Json, as_integer, mapping, mappings, one_of, sequence, text, texts
 
-# A term's matchFields are matched as this label, which no valid label key can equal.
+# A term's matchFields are matched as a label with this key, which is not a valid label key.
 NODE_NAME_LABEL = "field metadata.name"
 
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -49,7 +49,7 @@ def equal_to(labels: Mapping[str, str]) -> Selector:
 
 def read_label_selector(value: object, field: str) -> Selector:
     selector = mapping(value, field)
-    # Ignoring a misspelt key would select everything.
+    # An unknown key is an error, since ignoring a misspelt one would select everything.
     for key in selector:
         one_of(key, f"a key of {field}", ("matchLabels", "matchExpressions"))
     labels = texts(selector.get("matchLabels"), f"{field}.matchLabels")

@@ -1,4 +1,4 @@
-"""Hard constraints that are not implemented. Each is refused by name, never ignored."""
+"""Hard constraints that are not implemented. A pod with one is refused with its name, and never placed without it."""
 
 from collections.abc import Iterator, Mapping
 

@@ -17,7 +17,7 @@ _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
-# A volume's label, and the node labels that may answer it, in order.
+# For each zone label of a volume, the node labels that may satisfy it, in order.
 ZONE_LABELS = {
     f"{domain}/{place}": tuple(dict.fromkeys((f"{domain}/{place}", f"topology.kubernetes.io/{place}")))
     for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -27,14 +27,14 @@ ZONE_LABELS = {
 
 class Mount(NamedTuple):
     claim: str
-    ephemeral: bool  # the claim is made for this very pod
+    ephemeral: bool  # the claim is created for this pod alone
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Claim(ClusterObject):
-    volume: str = ""  # it is bound to this one, or else is about to be
+    volume: str = ""  # the volume that it is bound to, or is about to be
     bound: bool = False
-    class_name: str | None = None  # None: the default class
+    class_name: str | None = None  # None means the default class
     selected_node: str = ""
     size: int = 0
     access_modes: frozenset[str] = frozenset()
@@ -56,8 +56,8 @@ class Volume(ClusterObject):
     access_modes: frozenset[str] = frozenset()
     mode: tuple[str, str] = ("", "")
     labels: dict[str, str] = field(default_factory=dict)
-    nodes: tuple[Selector, ...] | None = None  # any one of them
-    claim: str = ""  # NAMESPACE/NAME, if it is bound or set aside
+    nodes: tuple[Selector, ...] | None = None  # a node must match one of these
+    claim: str = ""  # NAMESPACE/NAME, if it is bound or pre-bound
     claim_uid: str = ""
     available: bool = False
     leaving: bool = False
@@ -66,7 +66,7 @@ class Volume(ClusterObject):
         return self.claim == claim.key and self.claim_uid in ("", claim.uid)
 
     def can_serve(self, claim: Claim) -> bool:
-        """Its class apart. One that is set aside for the claim is spared some of the tests."""
+        """Whether it matches the claim, apart from its class. A pre-bound volume skips some of the checks."""
         if self.leaving or self.size < claim.size or self.mode != claim.mode:
             return False
         if self.claim:
@@ -78,8 +78,8 @@ class Volume(ClusterObject):
 class StorageClass(ClusterObject):
     waits_for_consumer: bool = False
     provisions: bool = False
-    nodes: tuple[Selector, ...] | None = None  # where it may provision
-    default_since: str | None = None  # None unless it is a default class; the newest of those counts
+    nodes: tuple[Selector, ...] | None = None  # its allowedTopologies
+    default_since: str | None = None  # set only on a default class; the newest default wins
 
 
 def read_mounts(spec: Json, pod_name: str) -> tuple[Mount, ...]:
@@ -105,7 +105,7 @@ def claim_fields(item: Json) -> Json:
     )
     return _terms(item, spec, dig(spec, "resources", "requests", "storage")) | {
         "volume": volume,
-        # A manifest has no phase, and nothing in a replay would bind it.
+        # A manifest has no phase and a replay has no controller to set one, so it counts as bound.
         "bound": bool(volume) and (BIND_COMPLETED in annotations or phase != "Pending"),
         "class_name": annotations.get(_OLD_CLASS, None if class_name is None else text(class_name, "storageClassName")),
         "selected_node": annotations.get(SELECTED_NODE, ""),
@@ -143,12 +143,12 @@ def class_fields(item: Json) -> Json:
 
 
 def with_selected_node(node: str) -> Json:
-    """The patch of a claim that has its volume provisioned."""
+    """The patch that asks the provisioner to make a claim's volume for this node."""
     return {"metadata": {"annotations": {SELECTED_NODE: node}}}
 
 
 def with_claim(claim: Claim) -> Json:
-    """The patch of a volume that has Kubernetes' controller bind it."""
+    """The patch that pre-binds a volume to a claim. Kubernetes' controller then completes the binding."""
     reference = {"apiVersion": "v1", "kind": CLAIM_KIND, "namespace": claim.namespace, "name": claim.name}
     return {
         "metadata": {"annotations": {_BOUND_BY_CONTROLLER: "yes"}},
@@ -176,7 +176,7 @@ def _terms(item: Json, spec: Json, size: object) -> Json:
 
 
 def _reach(affinity: Json) -> tuple[Selector, ...] | None:
-    """Here kube-scheduler and the kubelet pass over `matchFields`."""
+    """The nodes that can use a volume. `matchFields` is ignored here, as in kube-scheduler and the kubelet."""
     terms = read_node_selector(affinity.get("required"), "required")
     return terms and tuple(tuple(each for each in term if each.key != NODE_NAME_LABEL) for term in terms)
 

@@ -29,8 +29,8 @@ class Portion(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Controller(ClusterObject):
     replicas: int = 1
-    names_a_node: bool = False  # so its pods never reach a scheduler
-    retries: int | None = None  # how many more evictions a Job survives; None: any number
+    names_a_node: bool = False  # its template sets nodeName, so no scheduler sees its pods
+    retries: int | None = None  # how many more evictions a Job survives; None if there is no limit
 
     @property
     def key(self) -> str:
@@ -39,10 +39,10 @@ class Controller(ClusterObject):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DisruptionBudget(ClusterObject):
-    selector: Selector | None = ()  # None: no pod. One that cannot be read covers its namespace.
+    selector: Selector | None = ()  # None selects no pod; an unreadable selector covers its namespace
     min_available: Portion | None = None
     max_unavailable: Portion | None = None
-    allowed: int | None = None  # by its status, if it has one
+    allowed: int | None = None  # status.disruptionsAllowed, if it has a status
     unready_may_go: bool = False
 
     @property
@@ -100,7 +100,7 @@ def _retries(spec: Json, status: Json) -> int | None:
 
 
 def _matches(rule: Json, exit_code: int) -> bool:
-    """Whether it matches an evicted pod whose container ends so."""
+    """Whether a failure policy rule matches an evicted pod whose container exits with this code."""
     if codes := mapping(rule.get("onExitCodes"), "onExitCodes"):
         listed = [integer(each, "an exit code") for each in sequence(codes.get("values"), "onExitCodes.values")]
         return (exit_code in listed) == (codes.get("operator") == "In")

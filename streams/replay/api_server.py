@@ -27,10 +27,10 @@ _SAME_NAME = "an earlier manifest has the same name; this one replaces it"
 
 class _SeenPod(NamedTuple):
     name: tuple[str, str]
-    ours: bool  # first seen pending, so the recorded binding gives way to our choice
-    priority: Json  # the fields of its spec that its class gives
+    ours: bool  # it was first seen pending, so our choice replaces the recorded binding
+    priority: Json  # the spec fields that its PriorityClass gives
     created: object
-    replacement: str | None = None  # the UID that it has had since we evicted it; "" if it did not come back
+    replacement: str | None = None  # the UID of the pod that replaced it after we evicted it; "" if none did
 
 
 class ApiServer:
@@ -41,14 +41,14 @@ class ApiServer:
         self._uids: dict[tuple[str, str], str] = {}
         self._originals: dict[str, str] = {}  # the recorded UID, by that of a replacement
         self._priorities, self._volumes, self._identities = Priorities(), VolumeController(), Identities()
-        self._side_effects: list[Event] = []  # of this instant's events
+        self._side_effects: list[Event] = []  # further events that this instant's events cause
         self._deferred: list[Record] = []
         self._jobs: dict[str, Json] = {}  # as recorded, by workload
-        self._job_failures: Counter[str] = Counter()  # that our evictions add
+        self._job_failures: Counter[str] = Counter()  # the failures that our evictions add
 
     def accept(self, record: Record) -> Event | None:
         if record.item["kind"] == "Pod":
-            # Defaults depend on the instant's time and PriorityClasses, known only at its end.
+            # Defaults depend on the instant's time and its PriorityClasses, which are known only at its end.
             if self._deferred or _needs_defaults(record):
                 self._deferred.append(record)
                 return None
@@ -67,7 +67,7 @@ class ApiServer:
     def end_instant(self, now: int) -> Iterator[Event]:
         deferred, self._deferred = self._deferred, []
         while deferred:
-            # In slices, so that a large instant is not held twice over.
+            # In slices, so that a large instant is not held in memory twice.
             batch, deferred[:1024] = deferred[:1024], []
             yield from filter(None, (self._pod_event(record, now) for record in batch))
         side_effects, self._side_effects = self._side_effects, []
@@ -78,11 +78,11 @@ class ApiServer:
         return self._volumes.bind(reserve)
 
     def recorded_uid(self, uid: str) -> str:
-        """The pod's own, or if it replaces an evicted one, that of the log's pod."""
+        """The UID under which the log knows this pod. A replacement has the UID of the pod that it replaced."""
         return self._originals.get(uid, uid)
 
     def end_evicted(self, pod: Pod, now: int, even_if_bare: bool = False) -> Iterator[Event]:
-        """Its controller makes it again, under the same name. The log's later events are about that one."""
+        """Ends an evicted pod and recreates it under the same name. The log's later events apply to the new pod."""
         recorded = self._originals.pop(pod.uid, pod.uid)
         comes_back = (pod.lifecycle.controller_kind or even_if_bare) and not pod.terminating
         uid = stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
@@ -205,7 +205,7 @@ def _needs_defaults(record: Record) -> bool:
 
 
 def _with(section: object, values: Json) -> object:
-    """A malformed section stays as it is, to be reported."""
+    """Sets fields in a section of an object. A malformed section is left alone, so that it is reported later."""
     return (section or {}) | values if section is None or isinstance(section, dict) else section
 
 

@@ -38,7 +38,7 @@ class StandInCluster:
             events = []
 
     def carry_out(self, decisions: Iterable[Decision]) -> list[Change]:
-        """An evicted pod ends at once, since the log's time is not the agents'."""
+        """Applies a decision. An evicted pod ends at once, since the agents do not run on the log's clock."""
         changes: list[Change] = []
         for decision in decisions:
             if (pod := self._objects.get(("Pod", decision.uid))) is None:

@@ -14,7 +14,7 @@ class Identities:
         return workload_of(item) in self._uids
 
     def resolve(self, item: Json, deleted: bool) -> tuple[str, str | None]:
-        """Its UID, and that of an object which it replaces. Without a UID, it means the living one of its name."""
+        """The object's UID, and the UID of any object that it replaces. With no UID, the name identifies it."""
         name = workload_of(item)
         earlier = self._uids.get(name)
         uid = metadata_text(item, "uid") or earlier or name

@@ -1,4 +1,4 @@
-"""What one instant of a log came to."""
+"""The result of replaying one instant of a log."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from streams.model import Decision, Pod
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
-    """A pod that was first seen bound, on room that we had given to others. All of them count."""
+    """A pod that was first seen bound to devices or room that we had given to other pods. All of them are counted."""
 
     node: str
     pod: str
@@ -22,6 +22,6 @@ class Instant:
     ended: list[str] = field(default_factory=list)  # UIDs
     overlaps: list[Overlap] = field(default_factory=list)
     replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
-    displaced: int = 0  # pods that a comparison had to place again, since the log took their room away
-    sightings: list[Pod] = field(default_factory=list)  # each pod event, if the run is to be compared
+    displaced: int = 0  # pods that `compare` placed again, since the log took their room away
+    sightings: list[Pod] = field(default_factory=list)  # every pod event; kept only for `compare`
     changed: set[str] = field(default_factory=set)  # the keys of rows

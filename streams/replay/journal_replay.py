@@ -1,4 +1,4 @@
-"""Replays a journal as it is: it ticks only where the run did, and gives that run's decisions."""
+"""Replays a journal exactly: it ticks only where the recorded run did, and gives that run's decisions."""
 
 from collections.abc import Iterable, Iterator
 
@@ -17,14 +17,14 @@ from streams.replay.timeline import Report
 
 
 class JournalReplay:
-    """Each partition has an engine of its own. Where there are several, `engine` is their union."""
+    """Each partition has an engine of its own. With several, `engine` merges them all."""
 
     def __init__(self, records: Iterable[Record], report: Report, until: int | None = None) -> None:
         self._records, self._report, self._until = map(_of_our_format, records), report, until
         self._players: dict[int, Player] = {}
         self._headless: dict[int, Record] = {}  # the first entry of each partition that has had no snapshot yet
         self._all: AllPartitions | None = None
-        self.round_counters = RoundCounters()  # They stay at 0, since a journal holds each round's outcome.
+        self.round_counters = RoundCounters()  # These stay at 0, since a journal holds each round's result.
         for record in self._records:
             if self._player_for(record):
                 self.start = read_time(record.time, "time")
@@ -60,7 +60,7 @@ class JournalReplay:
                 instant = Instant()
 
     def _player_for(self, record: Record) -> Player | None:
-        """What comes before a partition's first snapshot cannot be played, since the journal's head has expired."""
+        """The player of an entry's partition. Entries before its first snapshot cannot be played."""
         partition, entry = entries.partition_of(record), record.entry or {}
         if record.type != entries.SNAPSHOT or (partition in self._players and not entry.get("afresh")):
             if partition not in self._players:
@@ -91,7 +91,7 @@ class JournalReplay:
     def _watch(self, partition: int, player: Player) -> None:
         def before_reserve(info: PodInfo, decision: str) -> None:
             if watch := self.engine.state.before_reserve:
-                self._share(partition, "mix")  # Each partition has learned its own.
+                self._share(partition, "mix")  # Each partition has learned its own mix.
                 watch(info, decision)
 
         player.engine.rows.mark_changed(player.engine.rows.all_keys())

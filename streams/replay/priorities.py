@@ -44,7 +44,7 @@ class Priorities:
                 raise Invalid(f"the input has no PriorityClass {shown(wanted)}; the pod gets priority 0")
             return {"priority": given}
         spec = {"priority": found.value if given is None else given}
-        # A pod that a cluster has admitted keeps the policy that its class had then.
+        # A pod that a cluster has admitted keeps the preemption policy that its class had then.
         if found.preemption_policy == "Never" and not dig(pod, "spec", "preemptionPolicy"):
             spec["preemptionPolicy"] = "Never"
         return spec

@@ -20,18 +20,18 @@ from streams.replay.running_times import Runners
 from streams.replay.timeline import EndOfInstant, Report, Step, instants, read_ahead
 from streams.topology.row import NodeRow
 
-_MOST_CASCADES = 100  # a victim's replacement may preempt in its turn
+_MOST_CASCADES = 100  # bounds the chain in which a victim's replacement preempts another pod
 
 
 class _End(NamedTuple):
     time: int
     following: int | None
-    events: int  # the lines of the instant, whether or not the engine hears of them
+    events: int  # the number of lines in the instant, including those that the engine ignores
 
 
 class Replay:
     def __init__(self, policy: Policy, report: Report, runners: Runners | None = None) -> None:
-        """With `runners`, pods end when those say, and not when the log does."""
+        """With `runners`, each pod runs for its recorded duration instead of ending when the log says."""
         self.engine = Engine(policy)
         self._report, self._runners = report, runners
         self._api_server = ApiServer(policy.scheduler_names[0], report)
@@ -39,7 +39,7 @@ class Replay:
         self._arrived_bound: set[str] = set()
         self._nodes_gone: set[str] = set()
         self._round_clock = RoundClock(policy.descheduler)
-        self._evicted: list[tuple[int, str]] = []  # a heap of when each ends, and its UID
+        self._evicted: list[tuple[int, str]] = []  # a heap of end time and UID
         self.round_counters = RoundCounters()
 
     def run(self, logs: Sequence[Iterable[Record]]) -> Iterator[Instant]:
@@ -57,7 +57,7 @@ class Replay:
                 yield self._finish_instant(due)
 
     def finish_moves(self) -> Iterator[Instant]:
-        """After the log's end, so that each eviction is seen through. No more rounds are run."""
+        """Runs on after the log's end until every evicted pod has gone. No more descheduler rounds are run."""
         self._round_clock.stop()
         for _ in range(_MOST_CASCADES):
             last = max(self._evicted, default=None)
@@ -65,7 +65,7 @@ class Replay:
                 yield self._finish_instant(self._evicted[0][0])
 
     def _before_feedback(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
-        """Until a decision could change what the log's later events mean, as evicting or binding a claim does."""
+        """Reads ahead only while no decision can change the meaning of later events, as an eviction or a claim can."""
         policy, priorities = self.engine.policy, set()
         for step in () if policy.descheduler.strategies or self._runners else steps:
             yield step
@@ -119,7 +119,7 @@ class Replay:
         return instant
 
     def _make_way(self, runners: Runners, now: int) -> None:
-        """The log knows nothing of our choices, so it may remove a node that we use, or bind a pod over ours."""
+        """Displaces our pods where the log removes their node or binds another pod over them."""
         state, node_infos = self.engine.state, self.engine.state.ledger.nodes
         self._end_finished(runners, now)
 
@@ -154,7 +154,7 @@ class Replay:
                 return
 
     def _run(self, decisions: list[Decision], now: int) -> bool:
-        """Starts the running time of each pod that was placed. Whether any is over already."""
+        """Starts the running time of each pod that was placed. Returns whether any has run out already."""
         if not (runners := self._runners):
             return False
         for decision in decisions:
@@ -168,7 +168,7 @@ class Replay:
                 self._apply(event)
 
     def _carry_out(self, decisions: list[Decision], now: int) -> bool:
-        """Whether any of them does more than bind a pod."""
+        """Applies the decisions. Returns whether any of them did more than bind a pod."""
         weighty = [each for each in decisions if each.volumes or (each.type == "evict" and not each.dry_run)]
         for decision in weighty:
             if decision.volumes:
@@ -185,7 +185,7 @@ class Replay:
                 self._replace(info.pod, now)
 
     def _replace(self, pod: Pod, now: int) -> None:
-        """In a comparison even a bare pod comes back, or a policy would gain by losing work."""
+        """Recreates an evicted pod. In `compare` even a bare pod returns, or a policy would gain by losing work."""
         if self._runners:
             self._runners.pause(self._api_server.recorded_uid(pod.uid), now)
         for event in self._api_server.end_evicted(pod, now, even_if_bare=bool(self._runners)):

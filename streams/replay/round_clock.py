@@ -5,7 +5,7 @@ from streams.model.policy import DeschedulerPolicy
 
 
 class RoundClock:
-    """It skips the rounds that would only repeat the last one, so that a quiet month costs nothing."""
+    """Skips the rounds that would only repeat the last one, so that a quiet month costs nothing."""
 
     def __init__(self, policy: DeschedulerPolicy) -> None:
         self.due: int | None = None
@@ -14,7 +14,7 @@ class RoundClock:
         self._latest: int | None = None
 
     def rings(self, now: int) -> bool:
-        """To be asked at each instant, since any may change what a round finds."""
+        """Whether a round is due. Call it at every instant, since any event may change what a round finds."""
         if not self._running:
             return False
         if self._latest is not None and (self.due is None or self.due > now):
@@ -27,7 +27,7 @@ class RoundClock:
         return True
 
     def rest_until(self, time: int | None) -> None:
-        """The next round is the first at or after `time`. None: not until something changes."""
+        """Skips the rounds before `time`. With None it skips them until something changes."""
         self.due = None
         if self._running and self._latest is not None and time is not None:
             self.due = self._latest + max(1, -((self._latest - time) // self._interval)) * self._interval

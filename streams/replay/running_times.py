@@ -22,13 +22,13 @@ _Need = tuple[str, str]  # "claim" or "gang", and its full name
 
 class RunningTime(NamedTuple):
     length: int
-    phase: object  # in which the pod ended
+    phase: object  # the phase in which the pod ended
 
 
 def with_distinct_uids(timeline: Iterable[Step]) -> Iterator[Step]:
-    """A pod may now outlive the start of the next that has its name or UID, so the two must be told apart."""
+    """Gives a reused name or UID a distinct UID, since a delayed pod may overlap with its successor."""
     living: dict[tuple[str, str], str] = {}  # the recorded UID, by name
-    lives: Counter[str] = Counter()  # that have begun, by recorded UID
+    lives: Counter[str] = Counter()  # how many pods have had each recorded UID
     ended: set[str] = set()
     for step in timeline:
         if not _is_about_a_pod(step):
@@ -51,17 +51,17 @@ class Stopwatch:
     """Learns from a log how long its pods ran."""
 
     def __init__(self) -> None:
-        self.bindings = 0  # of pods that were seen pending
+        self.bindings = 0  # how many pods went from pending to bound
         self.evicted: set[str] = set()
         self.seen_bound = self.untimed_ends = 0
         self.untimed = True
         self._pending_since: dict[str, int] = {}
-        self._bound_since: dict[str, int | None] = {}  # None if it was already leaving when first seen
+        self._bound_since: dict[str, int | None] = {}  # None if it was terminating when first seen
         self._ran: dict[str, RunningTime] = {}
-        self._lived: dict[str, RunningTime] = {}  # of the pods that were never bound
+        self._lived: dict[str, RunningTime] = {}  # the lifetimes of pods that were never bound
 
     def running_times(self) -> dict[str, RunningTime]:
-        """By UID. In a log that records no bindings, a pod's life is its running time."""
+        """Running times by UID. If the log records no bindings, a pod's lifetime counts as its running time."""
         return self._ran if self.bindings else self._ran | self._lived
 
     def watch(self, timeline: Iterable[Step]) -> Iterator[Step]:
@@ -100,15 +100,15 @@ class Stopwatch:
 
 
 class Runners:
-    """Ends the pods of one replay. One that is evicted runs for the rest of its time when it is placed again."""
+    """Ends each pod of a replay when its running time is up. An evicted pod resumes with the time that it had left."""
 
     def __init__(self, times: Mapping[str, RunningTime]) -> None:
         self._times = times
-        self._left: dict[str, int] = {}  # of those that were evicted
+        self._left: dict[str, int] = {}  # the time that each evicted pod has left
         self._ends_at: dict[str, int] = {}
-        self._ends: list[tuple[int, str]] = []  # a heap, in which an eviction leaves a stale entry
+        self._ends: list[tuple[int, str]] = []  # a heap; an eviction leaves a stale entry in it
         self._over: set[str] = set()
-        self._needs: dict[str, set[_Need]] = {}  # of the pods that are yet to end
+        self._needs: dict[str, set[_Need]] = {}  # the claims and PodGroups of each pod that has not ended
         self._put_off: dict[_Need, list[Record]] = {}
 
     @property
@@ -136,11 +136,11 @@ class Runners:
         return any(key in needs for needs in self._needs.values())
 
     def _of_an_object(self, record: Record, key: _Need) -> Iterator[Record]:
-        """A job's PodGroup and volumes are cleared away when it ends, and it may now end later."""
+        """Delays the deletion of a PodGroup or claim until the pods that need it have ended, which may now be later."""
         if _is_leaving(record) and self._is_needed(key):
             self._put_off.setdefault(key, []).append(record)
             return
-        if record.type == "ADDED":  # It takes the old one's name.
+        if record.type == "ADDED":  # A new object replaces the old one of that name.
             yield from self._put_off.pop(key, ())
         yield record
 

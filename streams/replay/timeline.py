@@ -31,24 +31,24 @@ Step = Record | EndOfInstant
 
 
 class _Placed(NamedTuple):
-    order: int  # where it falls among the records of other files
+    order: int  # its sort key among the records of other files
     time: int | None
-    created: int | None  # its creationTimestamp, if it has no time
+    created: int | None  # its creationTimestamp; used only if it has no time
     record: Record
 
 
 def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Step]:
-    """Every record but TICKs, with a mark after each instant. Time never goes back."""
+    """Yields every record but TICKs, and an EndOfInstant after each instant. Time never goes back."""
     merged = heapq.merge(*(read_ahead(_place(log, report)) for log in logs), key=lambda placed: placed.order)
-    clock: int | None = None  # of the open instant
-    floor = _BEFORE_ALL  # the latest time that has passed, or that an event gave
+    clock: int | None = None  # the time of the current instant
+    floor = _BEFORE_ALL  # no later instant may be earlier than this
     timed = after_tick = is_open = False
     for _, time, created, record in merged:
         if time is None:
             starts_another = record.type != "ADDED" or after_tick
         else:
             time = max(time, floor)
-            # What has no time of its own joins the timed event that follows, unless it is older.
+            # Records without a time join the next timed event, unless that event is older than they are.
             starts_another = clock is not None and clock < time
         if is_open and starts_another:
             floor = floor if clock is None else clock
@@ -66,12 +66,12 @@ def instants(logs: Sequence[Iterable[Record]], report: Report) -> Iterator[Step]
 
 
 def up_to(steps: Iterable[Step], time: int) -> Iterator[Step]:
-    """The instants until then, and a last one at that very time. Raises Invalid if the first is later."""
+    """The instants up to `time`, and a last one at exactly that time. Raises Invalid if the log starts later."""
     records: list[Record] = []
     latest = None
     for step in steps:
         if not isinstance(step, EndOfInstant):
-            records.append(step)  # Without times of their own, theirs is known only at the end.
+            records.append(step)  # Records without a time get one only at the end of their instant.
             continue
         if step.time > time:
             if latest is None:
@@ -82,7 +82,7 @@ def up_to(steps: Iterable[Step], time: int) -> Iterator[Step]:
         yield step if step.following is None else step._replace(following=min(step.following, time))
     if latest and latest.time < time:
         if latest.following is None:
-            yield EndOfInstant(latest.time, time)  # so that timers fire on the way
+            yield EndOfInstant(latest.time, time)  # Timers that expire before `time` must still fire.
         yield EndOfInstant(time)
 
 
@@ -91,13 +91,13 @@ def starts_later(start: int, time: int) -> str:
 
 
 def read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Making many and then using many is quicker than taking turns, as each side's code stays in cache."""
+    """Produces items in batches. That is faster than alternating with the consumer, as the CPU's caches stay warm."""
     while batch := list(islice(items, _READ_AHEAD)):
         yield from batch
 
 
 def _place(log: Iterable[Record], report: Report) -> Iterator[_Placed]:
-    """In order of time, as far as a window of lines can put them in order."""
+    """Sorts a file's records by time, within a bounded window of lines."""
     window: list[tuple[int, int, _Placed]] = []
     latest = _BEFORE_ALL
     for number, placed in enumerate(chain(_as_written(log, report), [None] * REORDER_WINDOW)):
@@ -124,7 +124,7 @@ def _as_written(log: Iterable[Record], report: Report) -> Iterator[_Placed]:
         try:
             order = time = read_time(record.time, "time")
         except Invalid as error:
-            # Losing a bound pod, a deletion or a node's change could get a device granted twice.
+            # Keep a bound pod, a deletion or a node change despite its bad time, or a device might be granted twice.
             kept = record.item and (record.type != "ADDED" or record.item["kind"] != "Pod" or bound_node(record.item))
             report(record.problem(f"{error}; the event is applied with the line before" if kept else str(error)))
             if not kept:
@@ -137,4 +137,4 @@ def _creation_time(record: Record) -> int | None:
     try:
         return read_time(written, "creationTimestamp") if written else None
     except Invalid:
-        return None  # Reported when the object is read.
+        return None  # The error is reported when the object is read.

@@ -23,11 +23,11 @@ class VolumeController:
     def __init__(self) -> None:
         self._objects = ObjectStore()
         self._made_for: dict[str, list[str]] = {}  # the UIDs of claims, by that of their pod
-        self._typed: set[str] = set()  # the UIDs of claims that no controller has dealt with
-        self._changed = False  # since they were last looked at
+        self._typed: set[str] = set()  # the UIDs of claims from manifests, which no controller has seen
+        self._changed = False  # set when a claim or volume has changed since `settle`
 
     def note(self, event: ClusterObject | ObjectGone, is_typed: bool = False) -> None:
-        """`is_typed` says that no cluster has seen the object."""
+        """Records an object. `is_typed` says that it comes from a manifest and not from a cluster."""
         self._typed.discard(event.uid)
         if isinstance(event, Claim | Volume | StorageClass):
             self._objects.add(event)
@@ -37,7 +37,7 @@ class VolumeController:
             self._objects.discard(event.uid)
 
     def settle(self) -> Iterator[ClusterObject]:
-        """Binds typed claims to the volumes that they name or, unless they wait for a consumer, that match."""
+        """Binds claims from manifests: to the volume that they name, or to a match unless they wait for a consumer."""
         if not (self._typed and self._changed):
             return
         claims = [each for each in self._objects.every(Claim) if each.uid in self._typed and not each.error]
@@ -52,7 +52,7 @@ class VolumeController:
         self._changed = False
 
     def make_claims(self, pod: Pod) -> Iterator[ClusterObject | ObjectGone]:
-        """For a pod that no cluster has seen, so that no log has its claims."""
+        """Creates the ephemeral claims of a pod from a manifest, which no log can contain."""
         if pod.uid in self._made_for or not any(mount.ephemeral for mount in pod.mounts):
             return
         made = self._made_for[pod.uid] = []
@@ -77,7 +77,10 @@ class VolumeController:
             yield gone
 
     def bind(self, reserve: Decision) -> Iterator[ClusterObject]:
-        """Nobody can say where a provisioned volume would reach, so its claim stays with the chosen node."""
+        """Binds a pod's claims.
+
+        The reach of a provisioned volume is unknown, so its claim is tied to the chosen node.
+        """
         for name, chosen in (reserve.volumes or {}).items():
             claim = self._objects.find(Claim, f"{reserve.pod.partition('/')[0]}/{name}")
             if not claim or claim.bound or claim.selected_node:

@@ -37,7 +37,7 @@ class Allocator:
         self._player, self.checkpoint, self.warnings = restored.player, restored.checkpoint, restored.warnings
         self._ends = {topic: topics.spans[topic].stop for topic in INPUTS}
         self._announced = False
-        self._proposal: Proposal | None = None  # the latest; if it is lost, the next round makes another
+        self._proposal: Proposal | None = None  # only the latest is kept; if it is lost, the next round makes another
         known = self.engine.state
         self._unconfirmed_uids = {*known.pods, *known.objects.by_uid} if restored.rereading else set()
         self._unconfirmed_nodes = set(known.ledger.nodes if restored.rereading else ())
@@ -48,7 +48,7 @@ class Allocator:
 
     @property
     def ready(self) -> bool:
-        """Nothing is decided on a part of the cluster."""
+        """Whether every kind is in sync. Nothing is decided on a partial view of the cluster."""
         offsets = self.checkpoint.offsets
         return self.checkpoint.all_synced and all(offsets[topic] >= end for topic, end in self._ends.items())
 
@@ -74,7 +74,7 @@ class Allocator:
         return out
 
     def finish(self, out: Transaction) -> None:
-        """Decides, and adds what changed."""
+        """Decides, and adds the changed rows to the transaction."""
         saved = self.checkpoint
         if self.ready:
             saved.caught_up_at = saved.time
@@ -91,7 +91,7 @@ class Allocator:
         out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
 
     def _announce(self, out: Transaction, now: int) -> None:
-        """A journal can be replayed from any snapshot, so it outlives the expiry of its head."""
+        """Writes a snapshot. A journal can be replayed from any snapshot, so its oldest entries may expire."""
         is_first, self._announced, restored = not self._announced, True, self._restored
         if is_first:
             stale = (*restored.stale_keys, *(each.key for each in restored.strays))
@@ -107,7 +107,7 @@ class Allocator:
             self._play(out, entries.POLICY, policy=_written(self.policy))
         elif not is_first:
             return
-        # For the next owner, and for those who follow the state and must ask its engine as this one would be asked.
+        # The policy is stored for the next owner, and so that readers of the state get this engine's answers.
         out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": _written(self.policy)})))
         if is_first and restored.orphaned:
             self._give_up_grants(out)
@@ -164,7 +164,7 @@ class Allocator:
             if message.value is not None and not (part in row and (is_ours or item in (None, {}))):
                 raise BadMessage(f"not the topology row of {name}")
         node, device, known = row.get("node"), row.get("device"), self.engine.state.ledger.row_of(name).to_dict()
-        # A row cannot go back to never having had a Device, so such a node starts afresh.
+        # A row cannot return to never having had a Device, so the node is deleted and added again.
         if known["node"] and (not node or (device is None and known["device"] is not None)):
             yield "DELETED", stub("Node", name)
             known = {"node": None, "device": None}

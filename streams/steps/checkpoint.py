@@ -8,23 +8,23 @@ from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
 from streams.model import Invalid, Json
 
 KEY = "checkpoint"
-POLICY_KEY = "policy"  # another row that is the agent's, and not the engine's
+POLICY_KEY = "policy"  # Like the checkpoint, this row belongs to the agent and not to the engine.
 
 
 @dataclass(slots=True)
 class Checkpoint:
     offsets: dict[str, int] = field(default_factory=dict)  # the next to read, by input topic
-    synced: dict[str, str | None] = field(default_factory=dict)  # by kind, the term in which it was synced
-    written_at: dict[str, float] = field(default_factory=dict)  # the latest record that was read, by input topic
-    decisions_end: int = 0  # the least at which that topic can end
-    time: int = 0  # of the latest batch
+    synced: dict[str, str | None] = field(default_factory=dict)  # by kind: the term in which it was synced
+    written_at: dict[str, float] = field(default_factory=dict)  # by input topic: the time of the last record read
+    decisions_end: int = 0  # the decisions topic reaches at least this offset
+    time: int = 0  # the time of the latest batch
     caught_up_at: int = 0  # when the input was last read to its end
     snapshot_at: int = 0
     idle: bool = False  # everything up to `offsets` has been decided
 
     @property
     def all_synced(self) -> bool:
-        """In one term, so that no kind is still as an earlier connector left it."""
+        """Whether all kinds were synced in the same term, so that none is left over from an earlier connector."""
         leaders = {(self.synced.get(kind) or "").partition(".")[0] for kind in TOPIC_OF_KIND}
         return len(leaders) == len({self.synced.get(kind) for kind in POOLED_KINDS}) == 1 and "" not in leaders
 

@@ -1,4 +1,4 @@
-"""What an allocation agent may take over from the last, given what has become of the topics since."""
+"""Decides whether a new allocation agent can resume from the stored state, or must rebuild it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,11 +19,11 @@ TOPICS = (*INPUTS, messages.DECISIONS, messages.JOURNAL)
 
 
 class Topics(NamedTuple):
-    """One partition of them, as the agent finds it."""
+    """One partition of each topic, as the agent finds it."""
 
     state: Mapping[str, Incoming]  # by key
-    spans: Mapping[str, range]  # of TOPICS
-    first_written: Mapping[str, float]  # of INPUTS
+    spans: Mapping[str, range]  # the offsets of each of TOPICS
+    first_written: Mapping[str, float]  # the time of the first record of each of INPUTS
     tombstones_last: int
 
 
@@ -31,11 +31,11 @@ class Topics(NamedTuple):
 class Restored:
     player: Player
     checkpoint: Checkpoint
-    afresh: bool = False  # The state starts empty, whatever the journal has so far.
-    rereading: bool = False  # Whatever the compacted topics no longer have has ended.
-    orphaned: bool = False  # The binder may never answer the grants in flight.
+    afresh: bool = False  # The state starts empty, whatever the journal holds.
+    rereading: bool = False  # The input is read again, and any object that it lacks is deleted.
+    orphaned: bool = False  # The binder may never answer the reserves in flight.
     stale_keys: list[str] = field(default_factory=list)
-    strays: list[Incoming] = field(default_factory=list)  # on the state topic, but not ours
+    strays: list[Incoming] = field(default_factory=list)  # records on the state topic that we did not write
     warnings: list[str] = field(default_factory=list)
 
 
@@ -57,10 +57,10 @@ def restore(policy: Policy, topics: Topics, now: int) -> Restored:
 
 
 def _afresh(policy: Policy, topics: Topics) -> Restored:
-    """Grants in flight are forgotten. If their binds land, the binder keeps the next grants off their devices."""
+    """Starts with an empty state. If a forgotten reserve is still bound, the binder's own check protects it."""
     ends = {topic: span.stop for topic, span in topics.spans.items()}
     answers = {topic: ends[topic] for topic in (messages.OUTCOMES, messages.PROPOSALS)}
-    engine = Engine(policy, decisions_made=ends[messages.DECISIONS])  # so that no id is used twice
+    engine = Engine(policy, decisions_made=ends[messages.DECISIONS])  # Ids go on from there, so none is used twice.
     found = Restored(Player(engine), Checkpoint(answers), afresh=True)
     if ends[messages.JOURNAL]:
         found.warnings.append("the state is gone; rebuilding it from the input topics")
@@ -98,7 +98,7 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
 
 
 def _is_made_anew(topic: str, saved: Checkpoint, topics: Topics) -> bool:
-    """It may already have grown past the checkpoint, but then its first record is later than the last one read."""
+    """Whether a topic was deleted and recreated. If it has grown past the checkpoint, its first record's time tells."""
     span, read = topics.spans[topic], saved.written_at.get(topic)
     is_later = read is not None and not span.start and topics.first_written.get(topic, 0) > read
     return is_later or saved.offsets.get(topic, 0) > span.stop

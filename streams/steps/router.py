@@ -18,18 +18,18 @@ Routed = dict[int, list[Outgoing]]  # by partition, in order
 
 
 class Router:
-    """A node, its Device and its pods go to the partition of its pool. Nodes must be listed before those two."""
+    """Routes a node, its Device and its pods to the partition of its pool. Nodes must be listed first."""
 
     def __init__(self, policy: Policy, partitions: range, term: str) -> None:
         self._label = policy.pool_label if len(partitions) > 1 else None
         self._scheduler_names, self._partitions, self._term = policy.scheduler_names, partitions, term
         self._known = {(kind, each): Known() for kind in TOPIC_OF_KIND for each in partitions}
-        self._synced: set[str] = set()  # kinds
-        self._moves: Counter[int] = Counter()  # of nodes, by partition
+        self._synced: set[str] = set()  # the kinds that have been listed
+        self._moves: Counter[int] = Counter()  # how many nodes have moved, by partition
         self._partition_of = {DEFAULT_POOL: 0}
         self._pool_of: dict[str, str] = {}  # by node
         self._followers: dict[str, dict[str, bytes]] = defaultdict(dict)  # a node's Device and pods, by UID
-        self._followed: dict[str, str] = {}  # the node, by UID
+        self._followed: dict[str, str] = {}  # the node that each follows, by UID
         self._out: Routed = defaultdict(list)
         self._time = ""
 
@@ -39,7 +39,7 @@ class Router:
         return self._taken()
 
     def relisted(self, kind: str, items: list[Json], tables: Mapping[int, Mapping[str, Incoming]], time: str) -> Routed:
-        """`tables` are the kind's topic, which is the record of what was published, also by earlier leaders."""
+        """Handles a fresh list. `tables` hold the kind's topic, which shows what earlier leaders published too."""
         self._time, published, listed = time, {}, {metadata_text(item, "uid") for item in items}
         for partition, table in tables.items():
             known = self._known[kind, partition] = Known()
@@ -75,7 +75,7 @@ class Router:
                 self._publish(event_type, item)
                 continue
             name = metadata_text(item, "name")
-            if event_type == "DELETED":  # What is left on it stays where it is.
+            if event_type == "DELETED":  # Pods that are left on it stay in their partition.
                 self._pool_of.pop(name, None)
                 self._publish(event_type, item)
                 continue
@@ -108,7 +108,7 @@ class Router:
         for partition in homes | targets:
             known, stays = self._known[kind, partition], partition in targets
             changes = known.note([(event_type if stays else "DELETED", item)])
-            # A bare tombstone, since the object lives on in another partition.
+            # A tombstone with no DELETED event, since the object lives on in another partition.
             left = [Outgoing(TOPIC_OF_KIND[kind], metadata_text(item, "uid"), None)]
             self._out[partition] += topic_records(kind, changes, self._time) if stays else left
 
@@ -126,11 +126,11 @@ class Router:
         beside_its_node = {self._place(self._pool_of[node])} if node in self._pool_of else homes or {0}
         if not self._is_ours(item):
             return beside_its_node
-        # The engine that reserved it owes its unreserve, and the pool that it asked for counts it in its gang.
+        # It also goes to the partition that must unreserve it, and to its own pool's, which counts it in its gang.
         return beside_its_node | homes | {self._place(self._pool_in(dig(item, "spec", "nodeSelector")) or DEFAULT_POOL)}
 
     def _even_out(self, pools: set[str]) -> None:
-        """Only before the pods are listed, since the pending ones must follow their pool."""
+        """Spreads pools over the partitions. This is only safe before pods are listed, since pods follow their pool."""
         counts = Counter(self._partition_of.get(each) for each in pools)
         for pool in sorted(pools & self._partition_of.keys() - {DEFAULT_POOL}):
             home, emptiest = self._partition_of[pool], min(self._partitions, key=counts.__getitem__)
@@ -147,7 +147,7 @@ class Router:
         return self._partition_of[pool]
 
     def _pool_named_by(self, item: Json) -> str | None:
-        """A node's, or that of a pending pod of ours."""
+        """The pool of a node, or the pool that a pending pod of ours asks for."""
         if item["kind"] == "Node":
             labels = dig(item, "metadata", "labels")
         else:

@@ -1,4 +1,4 @@
-"""Following the allocation agent, with no I/O: the `state` topic in, an engine out."""
+"""Builds an engine from the `state` topic, for readers that follow the allocation agent. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,18 +17,17 @@ from streams.model.fields import dig
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
 
-POSITION = "/position"  # the table's own row: how far it has read, and when
+POSITION = "/position"  # the table's own row, which says how far it has read and when
 
 RawRows = dict[str, bytes | None]
 
 
 class _Follower:
-    """Takes one partition in whole transactions. The engine's own rows are the view, since only they show grants in
-    flight and held room."""
+    """Reads one partition in whole transactions. Only the engine's rows show reserves in flight and held room."""
 
     def __init__(self) -> None:
         self.synced, self.offset = False, 0
-        self._whole: RawRows = {}  # of transactions that have been read to their end
+        self._whole: RawRows = {}  # the rows of transactions that have been read to their end
         self._partial: RawRows = {}
 
     def take(self, batch: Sequence[Incoming]) -> None:
@@ -48,7 +47,7 @@ class _Follower:
 
 
 class StateView:
-    """For asking questions about all partitions, under the policy that the allocation agent has."""
+    """An engine over all partitions, with the allocation agent's policy, for answering questions."""
 
     def __init__(self) -> None:
         self._all = AllPartitions()
@@ -74,7 +73,7 @@ class StateView:
         return {partition: each.take_rows() for partition, each in self._followers.items()}
 
     def load(self, changes: Mapping[int, RawRows]) -> None:
-        """It touches only the engine, so it may run in a thread. Raises Invalid."""
+        """Loads the new rows. It touches only the engine, so it may run in a thread. Raises Invalid."""
         for partition, rows in changes.items():
             if row := _parsed(rows.get(POLICY_KEY)):
                 self._all.set_policy(recorded_policy(row))
@@ -82,7 +81,7 @@ class StateView:
 
 
 class StateMirror(_Follower):
-    """For the descheduler, which keeps the rows in a table."""
+    """The descheduler's copy of one partition, whose rows are kept in a Faust table."""
 
     def __init__(self, policy: Policy, table: Mapping[str, bytes], span: range, now: int, tombstones_last: int) -> None:
         """The caller keeps `table` up to date with what `take_changes` gives."""
@@ -98,7 +97,7 @@ class StateMirror(_Follower):
             self.offset, self._whole = span.start, dict.fromkeys(self._unloaded)
 
     def take_changes(self, now: int) -> list[RawRows]:
-        """In stages, so that the position never runs ahead of the rows."""
+        """The writes for the table, in stages, so that the stored position is never ahead of the rows."""
         changes = {key: row for key, row in self.take_rows().items() if row != self._table.get(key) and key != POSITION}
         self._unloaded |= changes.keys()
         return [changes, {POSITION: orjson.dumps({"offset": self.offset, "time": now, "synced": self.synced})}]
@@ -109,7 +108,7 @@ class StateMirror(_Follower):
         return rows
 
     def load(self, rows: RawRows) -> None:
-        """It may run in a thread. Raises Invalid, and then the rows are offered again."""
+        """Loads the new rows, and may run in a thread. If it raises Invalid, the next call tries them again."""
         try:
             self.engine.rows.load(_readable(rows), skip_damaged=True)
         except Invalid:
@@ -118,7 +117,7 @@ class StateMirror(_Follower):
 
 
 def _readable(rows: RawRows) -> dict[str, Json | None]:
-    """A damaged row changes nothing. The next allocation agent finds it, and rebuilds the state."""
+    """Skips damaged rows. The next allocation agent finds them and rebuilds the state."""
     parsed = {key: _parsed(row) for key, row in rows.items() if is_row_key(key)}
     return {key: row for key, row in parsed.items() if row or rows[key] is None}
 

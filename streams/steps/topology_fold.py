@@ -19,7 +19,8 @@ _KIND_ON = {messages.NODES: "Node", messages.DEVICES: "Device"}
 class TopologyFold:
     """Reads its topics from their start, and publishes nothing until it has reached their end.
 
-    So a row never steps back when input is repeated, and a deletion that was compacted away is found.
+    So repeated input never makes a row go back to an older value, and a deletion that was compacted away is
+    noticed.
     """
 
     def __init__(self, published: Mapping[str, bytes], spans: Mapping[str, range]) -> None:
@@ -30,14 +31,17 @@ class TopologyFold:
         self._rows: dict[str, NodeRow] = {}
         self._names: dict[tuple[str, str], str] = {}  # by topic and UID, for tombstones
         self._changed = {key for key in published if not messages.is_mark(key)}
-        self._marks: tuple[dict[str, Mark], dict[str, Mark]] = {}, {}  # SYNCING and SYNCED, by kind
+        self._marks: tuple[dict[str, Mark], dict[str, Mark]] = {}, {}  # the latest SYNCING and SYNCED marks, by kind
 
     @property
     def caught_up(self) -> bool:
         return all(self.offsets[topic] >= end for topic, end in self._ends.items())
 
     def step(self, batch: Sequence[Incoming], time: str) -> list[list[Outgoing]]:
-        """What to send, in stages. Each must have arrived before the next, so that marks enclose rows."""
+        """The records to send, in stages.
+
+        Send each stage after the last has arrived, so that marks enclose their rows.
+        """
         records = []
         for message in batch:
             self.offsets[message.topic] = message.offset + 1
@@ -75,13 +79,13 @@ class TopologyFold:
             raise BadMessage(part.error)
 
     def _update(self, name: str) -> Outgoing | None:
-        """None if the table's row schedules just as this one does."""
+        """The row to publish. None if the published row already leads to the same decisions."""
         row = self._rows.get(name, NodeRow(name))
         if _encoded(row) == self._published.get(name):
             return None
         published = self._read(name)
         if row.device is None and published and published.device is not None:
-            row = row.with_device({})  # It had one, whose events are gone.
+            row = row.with_device({})  # It had a Device, whose events were compacted away.
         if not row.node and not (row.device and row.device.infos):
             self._rows.pop(name, None)
             return Outgoing(messages.TOPOLOGY, name, None) if name in self._published else None
@@ -91,7 +95,7 @@ class TopologyFold:
         try:
             return NodeRow.from_dict(orjson.loads(self._published[name]))
         except (KeyError, TypeError, AttributeError, ValueError):
-            return None  # Absent, or not ours; either way it is written over.
+            return None  # The row is absent or unreadable. Either way it is overwritten.
 
 
 def _encoded(row: NodeRow) -> bytes:

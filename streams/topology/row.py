@@ -13,11 +13,11 @@ from streams.model.node import Node, read_node
 
 @dataclass(frozen=True, slots=True)
 class NodeRow:
-    """Rows are equal if they schedule alike."""
+    """Rows compare equal if they lead to the same decisions."""
 
     name: str
     node: Node | None = None
-    device: Device | None = None  # None: it never had one. A deleted Device leaves an empty one.
+    device: Device | None = None  # None if it never had one; a deleted Device leaves an empty one
     node_source: bytes = field(default=b"null", compare=False, repr=False)
     device_source: bytes = field(default=b"null", compare=False, repr=False)
 

@@ -44,7 +44,7 @@ class ApiServer:
             self._history[plural].append((self._version, orjson.dumps({"type": event_type, "object": item}) + b"\n"))
             self._bells[plural].ring()
 
-    async def call(self, method, path, body=None, *, query=None, patience=None):
+    async def call(self, method, path, body=None, *, query=None, read_timeout=None):
         process, weather, body = PROCESS.get(), self._weather, copied(body)
         known = {uid for uid, time in (SHOWN.get() or {}).items() if time < self._loop.now} if body else set()
         if method != "GET":
@@ -122,7 +122,7 @@ class ApiServer:
                     shown.setdefault(item["metadata"]["uid"], self._loop.now)
 
     @asynccontextmanager
-    async def request(self, _method, path, _body, query, _patience):
+    async def request(self, _method, path, _body, query, _read_timeout):
         chunks = self._watch(path.rpartition("/")[2], int(query["resourceVersion"]), int(query["timeoutSeconds"]))
         try:
             yield SimpleNamespace(content=SimpleNamespace(iter_any=lambda: chunks))

@@ -182,7 +182,7 @@ def _paths(
 
 
 def _named(given: list[str]) -> dict[str, Policy | str]:
-    """Each column is named for its file, unless that would not tell two apart."""
+    """Names each column after its file, or after its full path if two files have the same name."""
     built_in = {"default": Policy()} | {packing: Policy(packing=packing) for packing in get_args(Packing)}
     given = list(dict.fromkeys(given))
     names = [Path(each).stem for each in given]

@@ -1,4 +1,4 @@
-"""The options that several commands have, and how their faults are told."""
+"""The options that several commands share, and how their errors are reported."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def broker_at(kafka: str, prefix: str) -> "Broker":
 
 
 def was_typed(kafka: str | None) -> bool:
-    """What is on the command line outranks the variable."""
+    """Whether the option was given on the command line, which overrides its environment variable."""
     return kafka not in (None, os.environ.get(KAFKA_VARIABLE))
 
 
@@ -82,6 +82,6 @@ def clear_errors() -> Iterator[None]:
     except (InputError, Misconfigured, Invalid, NoSuchPod) as error:
         terminal.fail(str(error))
     except BrokenPipeError:
-        raise  # The reader has what it wanted; Typer exits quietly.
+        raise  # The reader closed the pipe, and Typer exits quietly.
     except OSError as error:
         terminal.fail(f"{error.filename}: cannot be written: {error.strerror}" if error.filename else str(error))

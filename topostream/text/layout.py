@@ -14,7 +14,7 @@ class Section(NamedTuple):
     title: str
     headers: Sequence[str] | None
     lines: Sequence[Sequence[str]]
-    total: int | None = None  # of a list, which may be cut short; `lines` need not hold them all
+    total: int | None = None  # the length of the full list, of which `lines` may hold only the start
 
 
 def show(output: Console, sections: Iterable[Section], rows: int) -> None:

@@ -1,4 +1,4 @@
-"""Takes the maps of a report: at the end of a run, and at its busiest."""
+"""Takes the two maps of a report: one at the end of the run, and one at its busiest time."""
 
 from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
@@ -22,7 +22,7 @@ class Camera:
             self._busiest, self._position = self._latest, self._history.move_mark(needed=0)
 
     def maps(self, one: bool = False) -> list[Json]:
-        """With `one`, the busiest takes the place of the end only if the cluster has largely drained by then."""
+        """With `one`, gives the final map, or the busiest if the cluster has largely drained by the end."""
         (most, then), (used, end) = self._busiest, self._latest
         has_drained = 2 * used < most
         found = [] if one and has_drained else [self._map("at the end", end, self._engine)]

@@ -22,16 +22,16 @@ from topostream.web.sources import Listed, NotReady, listed, map_of
 
 RECENT_DECISIONS = 2000
 
-_IDLE_SECONDS = 600  # with no request, after which the topics are let go
+_IDLE_SECONDS = 600  # after this long with no request, the topics are no longer read
 _FIRST_WAIT_SECONDS = 5
 
 
 class _Following:
-    """One spell of reading the topics. All that it has learned goes with it."""
+    """One period of reading the topics. What it has read is dropped when it ends."""
 
     def __init__(self, broker: Broker) -> None:
         self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
-        self.recent: list[tuple[float, Listed]] = []  # with when each was written; replaced, never changed
+        self.recent: list[tuple[float, Listed]] = []  # with their times; replaced whole, so threads can read it
         self.drawing: ClusterMap | None = None
         self.is_over, self.trouble = False, ""
         self._broker = broker
@@ -61,7 +61,7 @@ class _Following:
                 {n: max(span.start, span.stop - 2 * RECENT_DECISIONS) for n, span in spans[DECISIONS].items()}
             )
             while not self.is_over and time.monotonic() - self.asked_at < _IDLE_SECONDS:
-                if batch := await decisions.batch(wait_ms=0):  # Partitions are not read in step.
+                if batch := await decisions.batch(wait_ms=0):  # Partitions arrive out of order.
                     self.recent = sorted([*self.recent, *_listed(batch)], key=itemgetter(0))[-RECENT_DECISIONS:]
                 self.view.take(await state.batch(wait_ms=0 if batch else 200))
                 if await state.has_reached(spans[STATE]) and await decisions.has_reached(spans[DECISIONS]):
@@ -71,12 +71,12 @@ class _Following:
 
 def _listed(batch: list[Incoming]) -> Iterator[tuple[float, Listed]]:
     for message in batch:
-        with suppress(ValueError):  # The binder reports it.
+        with suppress(ValueError):  # The binder reports a bad decision.
             yield message.timestamp, listed(Decision.from_json(message.value or b""), message.value or b"")
 
 
 class LiveSource:
-    """It reads nothing until it is asked, so that a worker whose page nobody opens pays nothing for it."""
+    """Reads nothing until the first request, so that a worker whose page nobody opens pays nothing for it."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker, self._version = broker, 0

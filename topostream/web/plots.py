@@ -54,13 +54,13 @@ def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
 
 
 def _round_step(peak: float) -> int:
-    """Four of them cover the peak."""
+    """A round step for the axis, such that four steps cover the peak."""
     power: int = 10 ** floor(log10(max(1, peak / 4)))
     return next(power * each for each in (1, 2, 3, 5, 10) if 4 * power * each >= peak)
 
 
 def _path(points: list[tuple[int, float]], start: int, end: int, top: int) -> str:
-    """In steps, since each value lasts until the next."""
+    """Draws steps, since each value lasts until the next."""
     places = [(WIDTH * (time - start) / (end - start), HEIGHT * (1 - value / top)) for time, value in points]
     return f"M{places[0][0]:.1f} {places[0][1]:.1f}" + "".join(f"H{x:.1f}V{y:.1f}" for x, y in places[1:])
 

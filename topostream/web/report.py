@@ -24,7 +24,7 @@ class Report:
         self._write, self._source = write, source
 
     def write(self, title: str, sections: Iterable[Section], trends: Mapping[str, Trend], maps: list[Json]) -> None:
-        import jinja2  # Only a report pays for it.
+        import jinja2  # Imported here, so that other commands start faster.
 
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(ASSETS),
@@ -52,7 +52,7 @@ class Report:
 
 @contextmanager
 def open_report(path: FilePath | None, source: str) -> Iterator[Report | None]:
-    """Before the run, so that a path which cannot be written costs no time. The file appears only when complete."""
+    """Opens the file before the run, so that a bad path fails at once. The file appears only when complete."""
     if path is None:
         yield None
         return

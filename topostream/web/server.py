@@ -39,11 +39,11 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serve_page(source: Source, listen: str | None, flag: str) -> AsyncIterator[str]:
-    """Gives the page's address. `flag` is the option that `listen` came from."""
+    """Yields the page's address. `flag` names the option that `listen` came from, for error messages."""
     answers, turn = Routes(source), asyncio.Lock()
 
     async def work(answer: Callable[[Question], Json], question: Question) -> bytes:
-        async with turn:  # An engine answers by trying things, so it takes one question at a time.
+        async with turn:  # An engine answers by changing and restoring its state, so one question runs at a time.
             await source.catch_up()
             return await asyncio.to_thread(lambda: orjson.dumps(answer(question)))
 
@@ -76,7 +76,7 @@ async def serve_until_cancelled(source: Source, listen: str | None, announce: Ca
 
 
 async def _guard(names: set[str], request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Another site could point a name of its own at this address, and so have a browser read the cluster for it."""
+    """Checks the Host header against DNS rebinding, by which another site could have a browser read the cluster."""
     try:
         host = request.url.host or ""
         if host not in names:

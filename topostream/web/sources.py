@@ -16,7 +16,7 @@ from topostream import runs
 from topostream.inputs import Inputs
 from topostream.text.terminal import printable
 
-Listed = tuple[str, bytes]  # a decision: the words that a search looks in, and its JSON
+Listed = tuple[str, bytes]  # a decision: the text that a search matches, and its JSON
 
 
 class NotReady(Exception):
@@ -62,7 +62,7 @@ class LogSource:
         self._archive = runs.archived(self._run, map(self._note, instants))
 
     async def catch_up(self) -> None:
-        """A log is read whole before it is served."""
+        """Does nothing, since a log is read whole before it is served."""
 
     def about(self) -> Json:
         times = self._archive.times

@@ -1,4 +1,4 @@
-"""The devices of a node that could serve one ask."""
+"""Lists the devices of a node that could serve a pod's request for one device type."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class DeviceCandidate(NamedTuple):
     numa: int | None
     pcie: str | None
     free: int  # out of FULL
-    position: int  # among the layout's units
+    position: int  # its index in the layout's `infos`
     charge: Amounts
 
 
@@ -28,8 +28,9 @@ class DevicePreference(NamedTuple):
     """Which devices the packing policy would rather give. By default the fullest."""
 
     spread: bool = False
-    waste: tuple[int, ...] = ()  # of a GPU, by the per cent that is free; the one that gains least is taken
-    spares_nics: bool = False  # GPUs beside a free NIC are taken last
+    # The expected waste of a GPU by its free per cent; the GPU whose waste grows least is taken.
+    waste: tuple[int, ...] = ()
+    spares_nics: bool = False  # take the GPUs that are beside a free NIC last
 
     def cost(self, free: int, share: int, beside_nic: bool) -> int:
         if not self.waste:
@@ -44,9 +45,9 @@ FULLEST_FIRST = DevicePreference()
 
 class Supply(NamedTuple):
     ask: DeviceAsk
-    number: int  # how many devices are asked
+    number: int  # how many devices the pod asks for
     candidates: list[DeviceCandidate]
-    shortage: Cause | None  # the cause, if there are too few
+    shortage: Cause | None  # set if there are too few candidates
 
 
 def supply_for(ask: DeviceAsk, state: DeviceState, preference: DevicePreference = FULLEST_FIRST) -> Supply:
@@ -74,7 +75,7 @@ def supply_for(ask: DeviceAsk, state: DeviceState, preference: DevicePreference 
 
 
 def _free_fraction(info: DeviceInfo, left: Amounts) -> int:
-    """By bytes too, since a small share of a large GPU rounds to a ratio of 0."""
+    """Memory in bytes counts too, since a small share of a large GPU rounds to a ratio of 0."""
     by_share = FULL * left.share // info.capacity.share if info.capacity.share else 0
     return min(by_share, FULL * left.memory // info.capacity.memory) if info.capacity.memory else by_share
 

@@ -1,10 +1,10 @@
-"""The fewest NUMA nodes, then the fewest groups, whose devices add up to a need.
+"""Finds the fewest NUMA nodes, then the fewest PCIe groups, that have the devices which a pod needs.
 
-A need and a supply are vectors with one count for each device type. A group supplies its own devices.
-A zone (a NUMA node) supplies its own once, as soon as any of its groups is taken.
+A need or a supply is a vector with one count for each device type. Taking a group gives its own devices. Taking the
+first group of a zone (a NUMA node) also gives the devices that are counted for the whole zone.
 
-Each step is bounded by counting and each answer is remembered, so the work is polynomial in the
-number of groups, and for servers as they are built nearly linear.
+A branch is dropped when even its best groups could not meet the need, and each answer is memoized. So the work is
+polynomial in the number of groups, and nearly linear for real servers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,15 +21,15 @@ class NumaZone(NamedTuple):
 
 
 class _CoverStep(NamedTuple):
-    group: int  # the next to take or leave
-    opened: bool  # whether its zone is paid for
+    group: int  # the group that is taken or skipped next
+    opened: bool  # whether a group of its zone has been taken already
     zones_left: int
     groups_left: int
     need: Vector
 
 
 class _Bound(NamedTuple):
-    """The most that the groups from some point on could supply, in one dimension."""
+    """The most that the remaining groups could supply of one device type."""
 
     by_groups: list[int]  # by the number of groups taken
     by_zones: list[int]  # by the number of zones opened
@@ -37,7 +37,10 @@ class _Bound(NamedTuple):
 
 
 def smallest_covers(zones: Sequence[NumaZone], need: Vector, most_zones: int, most_groups: int) -> Iterator[list[int]]:
-    """Every smallest cover, those with the earliest groups first. Groups are numbered across zones."""
+    """Yields each smallest set of groups that meets the need, earliest groups first.
+
+    Groups are numbered across all zones.
+    """
     search = _Covers(zones)
     most_zones, most_groups = min(most_zones, len(zones)), min(most_groups, search.size)
 
@@ -116,7 +119,7 @@ class _Covers:
                 by_zone.setdefault(zone, []).append(supply[dimension])
             for zone, counts in by_zone.items():
                 if zone != open_zone:
-                    # At best, the zone's own supply comes with its richest group.
+                    # The best case is that the zone's own supply arrives with its largest group.
                     counts[counts.index(max(counts))] += _with_sum(self._zones[zone].supply)[dimension]
             by_groups = _best_sums([count for counts in by_zone.values() for count in counts])
             by_zones = _best_sums([sum(counts) for zone, counts in by_zone.items() if zone != open_zone])
@@ -125,7 +128,7 @@ class _Covers:
 
 
 def _with_sum(vector: Vector) -> Vector:
-    """The sum is a further dimension; it catches groups that are rich in one type and poor in another."""
+    """Appends the total as one more count. It rules out groups that have much of one type and little of another."""
     return (*vector, sum(vector)) if len(vector) > 1 else vector
 
 

@@ -1,4 +1,4 @@
-"""Proposes sets of GPUs by searching over groups, never over single devices."""
+"""Proposes sets of GPUs. It searches over PCIe groups, since there are far fewer of those than sets of GPUs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from streams.model.alignment import groups_of
 
 MOST_CELLS_TRIED_IN_FULL = 10
 
-# The fitting GPUs that share both a group and a NUMA node, best first.
+# The GPUs with room that share both a PCIe group and a NUMA node, best first.
 Cell = list[DeviceCandidate]
 
 
@@ -20,12 +20,15 @@ class Secondary(NamedTuple):
     """A device type that is placed beside the GPUs."""
 
     supply: Supply
-    one_per_group: bool  # joint allocation raises its count to one for each group of GPUs
+    one_per_group: bool  # joint allocation asks for at least one in each PCIe group of the GPUs
     same_pcie: bool
 
 
 def cells_of(gpus: Sequence[DeviceCandidate], secondaries: Sequence[Secondary]) -> list[Cell]:
-    """NUMA node by NUMA node, and the better place to pack first."""
+    """Groups the GPUs into cells.
+
+    The cells of one NUMA node stay together, and the better one to pack into is first.
+    """
     cells: dict[tuple[int | None, str | None], Cell] = {}
     for gpu in gpus:
         cells.setdefault((gpu.numa, gpu.pcie), []).append(gpu)
@@ -43,7 +46,7 @@ def cells_of(gpus: Sequence[DeviceCandidate], secondaries: Sequence[Secondary]) 
 
 
 def is_tree(gpus: Sequence[DeviceCandidate], secondaries: Sequence[Secondary]) -> bool:
-    """Whether each group lies on one NUMA node, as on real hardware, and GPUs with a NUMA node have a group."""
+    """Whether each PCIe group lies on one NUMA node, as on real hardware, and each GPU on a NUMA node has a group."""
     nics = (nic for secondary in secondaries for nic in secondary.supply.candidates if nic.pcie is not None)
     places = {(device.pcie, device.numa) for device in (*gpus, *nics)}
     grouped = all(numa is None for pcie, numa in places if pcie is None)
@@ -51,7 +54,7 @@ def is_tree(gpus: Sequence[DeviceCandidate], secondaries: Sequence[Secondary]) -
 
 
 def every_set(cells: Sequence[Cell], number: int) -> Iterator[list[DeviceCandidate]]:
-    """One set of GPUs for each combination of cells; for small nodes that are not trees."""
+    """One set of GPUs for each combination of cells. This is only for small nodes that are not trees."""
     for size in range(1, min(number, len(cells)) + 1):
         for chosen in combinations(cells, size):
             if sum(map(len, chosen)) >= number:
@@ -69,7 +72,8 @@ def narrowest_sets(
     if scope == "NUMANode" or (secondaries and alignment in (Alignment.NUMA, Alignment.NODE)):
         usable = [cell for cell in usable if cell[0].numa is not None]
 
-    # Each group (for pcie) or NUMA node (for numa) of the GPUs must get a NIC, and hold them all.
+    # For `pcie` each PCIe group of the GPUs must get a NIC, and for `numa` each of their NUMA nodes must. No NIC may
+    # come from anywhere else.
     need = [number]
     in_group: list[Counter[str | None]] = []
     on_numa: list[Counter[int | None]] = []
@@ -99,6 +103,6 @@ def narrowest_sets(
 
 
 def _draw(cells: Sequence[Cell], number: int) -> list[DeviceCandidate]:
-    """One GPU of each cell, then the rest from the smaller cells first, to leave one large remnant."""
+    """Takes one GPU from each cell and the rest from the smaller cells, which keeps the largest cell useful."""
     rest = sorted((gpu.cost, len(cell), gpu) for cell in cells for gpu in cell[1:])
     return [cell[0] for cell in cells] + [gpu for _, _, gpu in rest[: number - len(cells)]]

@@ -1,4 +1,4 @@
-"""Among choices that tie on every hard rule, which leaves the node most useful."""
+"""Breaks ties between device choices by what each would leave free on the node."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Leftovers:
         self._sizes = sorted({len(partition) for partition in self._intact}, reverse=True)
 
     def waste(self, picked: Sequence[list[DeviceCandidate]]) -> tuple[object, ...]:
-        """Lower is better. The first of `picked` are the GPUs, and the rest are NICs by type."""
+        """A sort key in which lower is better. `picked` has the GPUs first, then one list for each NIC type."""
         gpus, *others = picked
         groups, numas, minors = groups_of(gpus), numas_of(gpus), {gpu.minor for gpu in gpus}
         broken = Counter(len(partition) for partition in self._intact if partition & minors)
@@ -28,7 +28,7 @@ class Leftovers:
         return (
             sum(len(groups - groups_of(nics)) for nics in others),
             sum(nic.numa not in numas for nics in others for nic in nics),
-            # Whole GPUs differ in cost only by the NICs beside them, and a partition matters more.
+            # Only shared GPUs count here. For whole GPUs, keeping a partition intact matters more than their cost.
             sum(gpu.cost for gpu in gpus if gpu.charge.share < 100),
             [broken[size] for size in self._sizes],
             sum(gpu.cost for gpu in gpus),

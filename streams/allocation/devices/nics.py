@@ -1,6 +1,6 @@
-"""How close NICs can be to a given set of GPUs, and which NICs those are.
+"""Picks the NICs that are closest to a given set of GPUs.
 
-"NIC" stands for any type that is placed beside the anchor, and "GPU" for the anchor.
+"GPU" here means the first device type that the pod asks for, and "NIC" any other.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from streams.model.alignment import closest_nics, groups_of, numas_of
 
 
 class NicPicker:
-    """The NICs of one type, as seen from one set of GPUs."""
+    """Picks devices of one type for one set of GPUs."""
 
     def __init__(self, gpus: Sequence[DeviceCandidate], supply: Supply, one_per_group: bool) -> None:
         self._groups, self._numas = groups_of(gpus), numas_of(gpus)
@@ -23,7 +23,7 @@ class NicPicker:
         self.alignment, self._pool = closest_nics(self._groups, self._numas, supply.candidates, self._number)
 
     def pick(self) -> list[DeviceCandidate]:
-        """NICs with the best alignment: in as many of the GPUs' groups as can be, then on their NUMA nodes."""
+        """The best-aligned NICs. They cover as many of the GPUs' PCIe groups as possible, then of their NUMA nodes."""
         picked = self._one_per_numa() if self.alignment == Alignment.NUMA else []
         in_group = Counter(nic.pcie for nic in picked)
         ranked = []
@@ -36,7 +36,10 @@ class NicPicker:
         return picked + [rank[-1] for rank in sorted(ranked)[: self._number - len(picked)]]
 
     def _one_per_numa(self) -> list[DeviceCandidate]:
-        """In distinct groups of the GPUs where that is possible, even if a group is on several NUMA nodes."""
+        """One NIC on each NUMA node, each in a different PCIe group of the GPUs where possible.
+
+        This is a bipartite matching, since a group may be reported on several NUMA nodes.
+        """
         by_numa: dict[int | None, list[DeviceCandidate]] = {}
         for nic in self._pool:
             by_numa.setdefault(nic.numa, []).append(nic)

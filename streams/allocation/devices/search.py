@@ -1,6 +1,6 @@
-"""Chooses GPUs and NICs together, by the order in docs/placement.md.
+"""Chooses GPUs and NICs together, in the order of preference that docs/placement.md gives.
 
-A pod without GPUs has its first device type in their place.
+For a pod without GPUs, "GPU" here means the first device type that it asks for.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ from streams.model import Alignment, DeviceAsk, DeviceRequest
 from streams.model.alignment import groups_of, numas_of
 from streams.model.device import RDMA
 
-# Sets that tie on every hard rule come best first, and this many are compared for packing.
+# How many equally ranked sets of GPUs are compared by what they leave free. The most promising come first.
 _TIES_COMPARED = 16
 
 
@@ -42,7 +42,7 @@ class _Option(NamedTuple):
 
 
 class DeviceSearch:
-    """One request on one state of a node's devices. A str result is the cause of a refusal."""
+    """Searches one node's free devices for one request. A method returns a Cause when the request does not fit."""
 
     def __init__(
         self, state: DeviceState, request: DeviceRequest, preference: DevicePreference = FULLEST_FIRST
@@ -54,11 +54,11 @@ class DeviceSearch:
         self._must_partition = self._whole_gpus and (state.layout.must_partition or request.partition is not None)
 
     def supplies(self) -> list[Supply]:
-        """The devices that could serve each of the request's asks."""
+        """The candidate devices for each type that the pod asks for."""
         return [self._gpus, *(each.supply for each in self._secondaries)]
 
     def check_gpus(self) -> Cause | None:
-        """What the GPUs alone rule out, with no look at NICs or VFs."""
+        """Why the GPUs alone do not fit, if they do not. NICs and VFs are not looked at."""
         scope = self._gpus.ask.scope
         if self._gpus.shortage:
             return self._gpus.shortage
@@ -141,7 +141,7 @@ class DeviceSearch:
     def _option(
         self, gpus: list[DeviceCandidate], secondaries: list[Secondary], partition_score: int = 0
     ) -> _Option | None:
-        """None if these GPUs break one of the pod's demands."""
+        """Ranks this set of GPUs. None if it breaks the pod's topology scope or its demand for the same PCIe group."""
         groups, numas, scope = groups_of(gpus), numas_of(gpus), self._gpus.ask.scope
         spanned = groups if scope == "PCIe" else numas if scope == "NUMANode" else gpus if scope == "Device" else ()
         if len(spanned) > 1 or None in spanned:
@@ -153,7 +153,7 @@ class DeviceSearch:
         return _Option((-partition_score, alignment, len(numas), len(groups)), gpus, nic_pickers)
 
     def _alignment(self, option: _Option) -> Alignment:
-        """Nodes are ranked by alignment only for a pod with GPUs."""
+        """A pod without GPUs gets the best value, since its nodes are not ranked by alignment."""
         return option.rank[1] if self._request.gpu else Alignment.PCIE
 
     def _choice(self, option: _Option) -> DeviceChoice:

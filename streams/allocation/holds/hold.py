@@ -3,12 +3,12 @@
 It counts in the ledger on top of the pods that are still there, so every filter respects it, and the room that those
 pods leave stays free.
 
-| Purpose         | Held for                         | Made in            | Lasts until                              |
-|-----------------|----------------------------------|--------------------|------------------------------------------|
-| PREEMPTION      | a preemptor (its nomination)     | preemption/        | it starts, or a victim stays too long    |
-| STARVATION      | the pod or gang that waits longest | starvation.py    | it starts, or the room is of no more use |
-| REPAIR          | a gang's lost or unbound member  | gangs/tracker.py   | a member uses it, or the gang gives up   |
-| REPLACEMENT     | the successor of a moved pod     | moves.py           | the successor starts, or `moveTimeout`   |
+| Purpose         | Held for                           | Made in          | Lasts until                              |
+|-----------------|------------------------------------|------------------|------------------------------------------|
+| PREEMPTION      | a preemptor (its nomination)       | preemption/      | it starts, or a victim stays too long    |
+| STARVATION      | the longest-waiting pod or gang    | starvation.py    | it starts, or the room is of no more use |
+| REPAIR          | a gang's lost or unbound member    | gangs/tracker.py | a member uses it, or the gang gives up   |
+| REPLACEMENT     | the successor of a moved pod       | moves.py         | the successor starts, or `moveTimeout`   |
 | DEFRAGMENTATION | the pod that a move makes room for | moves.py         | it starts, or `moveTimeout`              |
 
 With the first three, the pod stays in the queue. The last two are planned holds, which come from the descheduler's

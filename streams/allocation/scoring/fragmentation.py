@@ -1,4 +1,4 @@
-"""Places a pod where it costs the pods to come the least GPU capacity. docs/packing.md explains the terms."""
+"""Scores a node by how much GPU capacity future pods lose if this pod goes there. docs/packing.md explains how."""
 
 from collections import Counter
 
@@ -15,17 +15,17 @@ from streams.allocation.scoring.remnants import PERCENT, remnant_waste
 from streams.allocation.scoring.size import Size
 from streams.model.device import MAX_DEVICES
 
-# Always among the samples, so that GPUs beside free NICs are spared before any pod has asked for one.
+# This sample is always present, so GPUs beside free NICs are kept even before any pod has asked for a NIC.
 _GPU_WITH_NIC = PodProfile(Size(1, 100, 0, 0, 0, 100), ANY_NODE)
 
-_FILLED_FIELDS = fields.MEMORY_FREE + 1  # the resources that a sample can run out of
-_IDLE_BONUS = 3  # per cent of a GPU: an idle one can also take a whole pod
-_TRUSTED_SCALE = 16  # with few pods or GPUs, a better match may never come, so the bonus is up to 100 more
-_BLOCK_PERCENT = 10  # what an idle GPU on an empty node adds to its own worth, if all demand is for several GPUs
-_LEAST_MULTI_GPU_PERMILLE = 60  # keeps nodes whole for a job that has not been seen yet
-_ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # for each GPU of a multi-GPU sample that the idle GPUs would hold
-_TIE = PERCENT // 10_000  # for each per cent that is free; among equals the fullest node is taken
-_NEXT_TO_NOTHING = np.float32(2**-20)  # nothing, times an unlimited yield, would have no value
+_FILLED_FIELDS = fields.MEMORY_FREE + 1  # the leading fields are the resources that a sample can run out of
+_IDLE_BONUS = 3  # in per cent of a GPU; an idle GPU is worth more, since a whole-GPU pod can use it
+_TRUSTED_SCALE = 16  # below this many pods or GPUs the mix is unreliable, and the bonus grows by up to 100
+_BLOCK_PERCENT = 10  # the extra worth of an idle GPU on an empty node, if every pod asked for several GPUs
+_LEAST_MULTI_GPU_PERMILLE = 60  # keeps some nodes empty for a multi-GPU job that has not been seen yet
+_ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # the worth of each GPU of a multi-GPU sample that still fits on the node
+_TIE = PERCENT // 10_000  # a small cost for each free per cent, so that the fullest node wins a tie
+_NEXT_TO_NOTHING = np.float32(2**-20)  # stands in for 0, since 0 times an infinite yield is NaN
 
 Floats = NDArray[np.float32]
 
@@ -45,12 +45,12 @@ class Fragmentation(PackingPolicy):
         self._samples = Counter((*mix.samples, _GPU_WITH_NIC))
         parts = np.array([count * PERCENT // self._samples.total() for count in self._samples.values()], np.float32)
         needs = np.array([self._need(profile.size) for profile in self._samples], np.float32).T
-        # The GPU capacity that one unit of each resource lets a sample fill; by resource, then sample.
+        # How much GPU capacity a sample can fill with one unit of a resource. Indexed by resource, then sample.
         unlimited = np.full_like(needs, np.inf)
         filled = needs[fields.GPU_FREE] * parts
         self._yields: Floats = np.divide(filled, needs, out=unlimited, where=needs > 0)[:, :, None, None]
         self._has_selectors = any(profile.terms != ANY_NODE for profile in self._samples)
-        self._allowed: Mask = np.zeros((0, 0), np.bool_)  # by sample, then slot
+        self._allowed: Mask = np.zeros((0, 0), np.bool_)  # whether a sample's selector matches a node; [sample, slot]
         self._generation = -1
 
     def scorer(self, size: Size) -> Scorer:
@@ -64,7 +64,7 @@ class Fragmentation(PackingPolicy):
         if size.gpus:
             weights[[fields.WHOLENESS_PER_POD, fields.WHOLENESS_PER_GPU]] = self._block, self._block * size.whole_gpus
         else:
-            weights[fields.GPU_TOTAL] = 3  # Among equals it keeps off the nodes with GPUs, whose pods will end.
+            weights[fields.GPU_TOTAL] = 3  # A tie goes to the node with fewer GPUs, which GPU pods will want.
         room = self._room_for_samples
         room_lost = room - room.take(np.arange(len(room)) - size.whole_gpus, mode="clip")
 
@@ -72,7 +72,7 @@ class Fragmentation(PackingPolicy):
             fillable = self._fillable(slots, nodes, before_and_after)
             change: Integers = fillable[1] - fillable[0] - weights.dot(nodes[: fields.FIELDS])
             if fitting is None:
-                change -= host_left(nodes, size) >> 4  # Too little to count, except among equals.
+                change -= host_left(nodes, size) >> 4  # The shift makes this small enough to only break ties.
             elif size.whole_gpus:
                 change -= room_lost.take(nodes[fields.IDLE_GPUS], mode="clip")
             else:
@@ -82,12 +82,15 @@ class Fragmentation(PackingPolicy):
         return score
 
     def _need(self, size: Size) -> tuple[int, ...]:
-        """In the order of a node's fields."""
+        """What a pod of this size takes, in the order of the fields in `free_resources`."""
         percent = size.gpus * size.share_of(self._mix.gpu_memory)
         return percent, percent if size.nic_percent else 0, size.nic_percent, size.cpu, size.memory
 
     def _fillable(self, slots: Integers, nodes: Integers, before_and_after: Floats) -> Integers:
-        """The mean over the samples of the GPU capacity that each could fill. Only whole numbers are summed."""
+        """The GPU capacity that the average sample could fill on each node.
+
+        The sum is of integers, so that it does not depend on the order of addition.
+        """
         left = np.maximum(nodes[:_FILLED_FIELDS, None, None].astype(np.float32) - before_and_after, _NEXT_TO_NOTHING)
         fillable = np.minimum.reduce(left * self._yields)
         if self._has_selectors:

@@ -1,4 +1,4 @@
-"""Learns what GPU pods ask for. All of it is engine state, so a restored engine packs the same."""
+"""Learns the mix of sizes that GPU pods ask for. It is stored with the state, so a restored engine packs the same."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,18 +16,18 @@ SAMPLES = 15
 ANY_NODE: tuple[Selector, ...] = ((),)
 
 _POD_WEIGHT = 64
-_KEPT_PERCENT = 60  # of each weight, at each revision
+_KEPT_PERCENT = 60  # each revision keeps this much of each weight, so old pods fade
 _MOST_PROFILES = 512
-_LONGEST_PROFILE = 2048  # characters; it is the key of a row, and each sample repeats it
+_LONGEST_PROFILE = 2048  # characters; a profile is the key of a stored row, and each sample repeats it
 _LEAST_INTERVAL = 256
 _EARLY_GROWTH = 7
 
 
 class PodProfile(NamedTuple):
-    """GPU pods that pack alike."""
+    """A size and the nodes that it may use. `to_text` is stored, so the fields here and in Size keep their order."""
 
     size: Size
-    terms: tuple[Selector, ...]  # they run on the nodes that match any of these
+    terms: tuple[Selector, ...]  # the pod may run on a node that matches any of these
 
     def to_text(self) -> str:
         return orjson.dumps(self, default=tuple).decode()
@@ -40,22 +40,22 @@ class PodProfile(NamedTuple):
 
 
 class Mix(NamedTuple):
-    """What packing goes by, until the next revision."""
+    """The summary of past demand that scoring uses until the next revision."""
 
     samples: tuple[PodProfile, ...] = ()  # each stands for an equal part of the GPU demand
-    shares: tuple[tuple[int, int], ...] = ()  # per cent of a GPU, under 100, and its weight
-    multi_gpu_permille: int = 0  # of the GPU demand
-    gpu_memory: int = 0  # the commonest in the cluster, to turn bytes into shares
-    scale: int = 0  # the pods seen or the cluster's GPUs, whichever are fewer
+    shares: tuple[tuple[int, int], ...] = ()  # each request for a part of a GPU: its per cent and its weight
+    multi_gpu_permille: int = 0  # how much of the GPU demand comes from pods with several GPUs
+    gpu_memory: int = 0  # the most common GPU's memory, to turn a request in bytes into a share
+    scale: int = 0  # the number of pods seen or of GPUs in the cluster, whichever is smaller
 
 
 class MixLearner:
-    """Counting commutes, so the order of events within an instant does not matter."""
+    """Counts the pods that arrive. Counts do not depend on order, so neither does the mix within one instant."""
 
     def __init__(self) -> None:
         self.mix = Mix()
-        self.weights: dict[str, int] = {}  # by kind, as text
-        self.seen = 0  # pods
+        self.weights: dict[str, int] = {}  # by profile, as text
+        self.seen = 0  # the number of GPU pods counted
         self.revise_at = 1
 
     def count(self, shape: Shape) -> str | None:
@@ -69,7 +69,7 @@ class MixLearner:
         return self.seen >= self.revise_at
 
     def revise(self, nodes: int, gpus: int, gpu_memory: int) -> None:
-        """A revision empties the caches of scores, so a larger cluster has fewer. It also turns over more slowly."""
+        """Computes a new mix. This empties the score caches, so a larger cluster does it less often."""
         weights = {PodProfile.from_text(profile): weight for profile, weight in self.weights.items()}
         self.mix = _mix_of(weights, gpu_memory)._replace(scale=min(self.seen, gpus))
         self.revise_at = self.seen + min(_EARLY_GROWTH * self.seen, max(_LEAST_INTERVAL, 2 * nodes))
@@ -97,7 +97,7 @@ def _mix_of(weights: Mapping[PodProfile, int], gpu_memory: int) -> Mix:
         size, percent = profile.size, percents[profile]
         return Fraction(size.nic_percent, percent), Fraction(size.cpu, percent), profile
 
-    # Evenly spaced through the demand, so that a few samples span it from the frugal to the hungry.
+    # Samples are spaced evenly through the demand, from the least NIC and CPU for each GPU to the most.
     samples: list[PodProfile] = []
     passed = 0
     for profile in sorted(demands, key=needs_per_gpu):

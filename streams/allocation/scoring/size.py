@@ -1,4 +1,4 @@
-"""A demand as packing sees it. Amounts are rounded down, so that near-equal pods share their scores."""
+"""A pod's demand, rounded down for scoring so that nearly equal pods share cached scores."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _SIGNIFICANT_BITS = 5
 
 class Size(NamedTuple):
     gpus: int
-    share: int  # per cent of each GPU; 0 if that is asked in bytes
+    share: int  # per cent of each GPU; 0 if the pod asks in bytes
     gpu_memory: int  # of each GPU, in MEMORY_UNIT
     cpu: int
     memory: int  # in MEMORY_UNIT
@@ -23,7 +23,7 @@ class Size(NamedTuple):
         return self.gpus if self.share >= 100 else 0
 
     def share_of(self, gpu_memory: int) -> int:
-        """Per cent of a GPU that has this much memory."""
+        """The pod's share, in per cent, of a GPU that has this much memory."""
         return self.share or max(1, min(100, -(-100 * self.gpu_memory // max(1, gpu_memory))))
 
 
@@ -43,6 +43,6 @@ def size_of(demand: Demand) -> Size:
 
 
 def _rounded(amount: int) -> int:
-    """Down, so that pods that divide a node exactly still seem to."""
+    """Rounds down, so that pods which divide a node exactly still do after rounding."""
     dropped = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
     return min(MOST_AMOUNT, amount >> dropped << dropped)

@@ -53,7 +53,7 @@ _TYPE = re.compile("[a-z][a-z0-9-]*")
 def read_amounts(type_: str, resources: object, field: str) -> Amounts:
     try:
         return _amounts(type_, frozen(resources), field)
-    except orjson.JSONEncodeError:  # An annotation may be nested deeper than can be written again.
+    except orjson.JSONEncodeError:  # The annotation may be nested too deeply to serialize.
         raise Invalid(f"{field} must be a mapping of quantities") from None
 
 
@@ -111,7 +111,7 @@ def _within(count: int, limit: int, things: str) -> None:
 
 
 def _type_of(entry: Json) -> str:
-    """Types that we do not know pass, but `GPU` is a slip that would otherwise go unnoticed."""
+    """Unknown types are allowed, but only in lower case, so that a typo such as `GPU` is reported."""
     type_ = entry.get("type")
     if not isinstance(type_, str) or not _TYPE.fullmatch(type_):
         raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(type_)}")

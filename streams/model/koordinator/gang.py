@@ -39,7 +39,7 @@ def read_membership(
     if names.GANG_MINIMUM_LABEL in labels:
         annotations = {**annotations, names.GANG_MINIMUM: labels[names.GANG_MINIMUM_LABEL]}
     index = as_integer(annotations.get(names.GANG_RANK))
-    # Padded, so that worker-10 comes after worker-9.
+    # Numbers are zero-padded, so that worker-10 sorts after worker-9.
     rank = float("inf") if index is None else index, _DIGITS.sub(lambda digits: digits[0].zfill(12), name)
     return Membership(f"{namespace}/{gang}", _settings_in(annotations), rank)
 
@@ -56,7 +56,7 @@ def pod_group_fields(item: Json) -> Json:
 
 @lru_cache(maxsize=4096)
 def read_settings(gang: str, of_pod: GangAnnotations, group: PodGroup | None) -> GangSettings:
-    """Where both give a setting, the PodGroup's counts."""
+    """Merges a pod's gang settings with its PodGroup's. The PodGroup wins where both give one."""
     if group and group.error:
         return GangSettings(error=f"its PodGroup cannot be read: {group.error}")
     annotations = dict(of_pod + (group.annotations if group else ()))

@@ -2,60 +2,57 @@
 
 from streams.model.device import FPGA, GPU, RDMA
 
-_BASE = "koordinator.sh/"
-_SCHEDULING = "scheduling.koordinator.sh/"
-_NODE = "node.koordinator.sh/"
-_GANG = "gang.scheduling.koordinator.sh/"
-
-
 # Resources
-GPU_PERCENT = _BASE + "gpu"
-GPU_CORE = _BASE + "gpu-core"
-GPU_RATIO = _BASE + "gpu-memory-ratio"
-GPU_MEMORY = _BASE + "gpu-memory"
-GPU_SHARED = _BASE + "gpu.shared"
+GPU_PERCENT = "koordinator.sh/gpu"
+GPU_CORE = "koordinator.sh/gpu-core"
+GPU_RATIO = "koordinator.sh/gpu-memory-ratio"
+GPU_MEMORY = "koordinator.sh/gpu-memory"
+GPU_SHARED = "koordinator.sh/gpu.shared"
 VENDOR_GPUS = ("nvidia.com/gpu", "amd.com/gpu", "dcu.com/gpu")
 NPU_PREFIX = "huawei.com/npu-"
 
-SHARE_RESOURCE = {GPU: GPU_RATIO, RDMA: _BASE + "rdma", FPGA: _BASE + "fpga"}
+SHARE_RESOURCE = {GPU: GPU_RATIO, RDMA: "koordinator.sh/rdma", FPGA: "koordinator.sh/fpga"}
 TYPE_OF_RESOURCE = {name: type_ for type_, name in SHARE_RESOURCE.items()} | dict.fromkeys(
     (*VENDOR_GPUS, GPU_PERCENT, GPU_CORE, GPU_MEMORY, GPU_SHARED), GPU
 )
 OLD_SPELLINGS = {
-    f"kubernetes.io/{name}": _BASE + name
+    f"kubernetes.io/{name}": f"koordinator.sh/{name}"
     for name in ("gpu", "gpu-core", "gpu-memory", "gpu-memory-ratio", "rdma", "fpga")
 }
 
 # On pods
-ALLOCATED = _SCHEDULING + "device-allocated"
-ALLOCATE_HINT = _SCHEDULING + "device-allocate-hint"
-JOINT_ALLOCATE = _SCHEDULING + "device-joint-allocate"
-PARTITION_SPEC = _SCHEDULING + "gpu-partition-spec"
-RESERVATION_AFFINITY = _SCHEDULING + "reservation-affinity"
-NUMA_TOPOLOGY_SPEC = _SCHEDULING + "numa-topology-spec"
-ISOLATION_PROVIDER = _BASE + "gpu-isolation-provider"
-EVICTION_COST = _SCHEDULING + "eviction-cost"
+ALLOCATED = "scheduling.koordinator.sh/device-allocated"
+ALLOCATE_HINT = "scheduling.koordinator.sh/device-allocate-hint"
+JOINT_ALLOCATE = "scheduling.koordinator.sh/device-joint-allocate"
+PARTITION_SPEC = "scheduling.koordinator.sh/gpu-partition-spec"
+RESERVATION_AFFINITY = "scheduling.koordinator.sh/reservation-affinity"
+NUMA_TOPOLOGY_SPEC = "scheduling.koordinator.sh/numa-topology-spec"
+ISOLATION_PROVIDER = "koordinator.sh/gpu-isolation-provider"
+EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 MIRROR = "kubernetes.io/config.mirror"
 CONFIG_SOURCE = "kubernetes.io/config.source"
-RESERVATION_ALLOCATED = _SCHEDULING + "reservation-allocated"
-NOT_PREEMPTIBLE = ((_SCHEDULING + "disable-preemptible", "true"), ("quota." + _SCHEDULING + "preemptible", "false"))
+RESERVATION_ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
+NOT_PREEMPTIBLE = (
+    ("scheduling.koordinator.sh/disable-preemptible", "true"),
+    ("quota.scheduling.koordinator.sh/preemptible", "false"),
+)
 
 # On the members of a gang, and on its PodGroup
-GANG_NAME = _GANG + "name"
-GANG_MINIMUM = _GANG + "min-available"
-GANG_WAITING_TIME = _GANG + "waiting-time"
-GANG_GROUPS = _GANG + "groups"
-GANG_MATCH_POLICY = _GANG + "match-policy"
-GANG_TOPOLOGY = _GANG + "network-topology-spec"
-GANG_RANK = _GANG + "network-topology-index"
-NETWORK_SELECTOR = _SCHEDULING + "network-topology-selector"
+GANG_NAME = "gang.scheduling.koordinator.sh/name"
+GANG_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
+GANG_WAITING_TIME = "gang.scheduling.koordinator.sh/waiting-time"
+GANG_GROUPS = "gang.scheduling.koordinator.sh/groups"
+GANG_MATCH_POLICY = "gang.scheduling.koordinator.sh/match-policy"
+GANG_TOPOLOGY = "gang.scheduling.koordinator.sh/network-topology-spec"
+GANG_RANK = "gang.scheduling.koordinator.sh/network-topology-index"
+NETWORK_SELECTOR = "scheduling.koordinator.sh/network-topology-selector"
 GANG_MINIMUM_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
 GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
 
 # On nodes and Devices
-PARTITIONS = _SCHEDULING + "gpu-partitions"
-PARTITION_POLICY = _NODE + "gpu-partition-policy"
-GPU_MODEL = _NODE + "gpu-model"
-GPU_VENDOR = _NODE + "gpu-vendor"
-WELL_PLANNED = _NODE + "secondary-device-well-planned"
+PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
+PARTITION_POLICY = "node.koordinator.sh/gpu-partition-policy"
+GPU_MODEL = "node.koordinator.sh/gpu-model"
+GPU_VENDOR = "node.koordinator.sh/gpu-vendor"
+WELL_PLANNED = "node.koordinator.sh/secondary-device-well-planned"

@@ -1,4 +1,4 @@
-"""The layers of the network between nodes, and how closely a gang wants to be gathered in them."""
+"""Reads Koordinator's ClusterNetworkTopology, and a gang's annotation that says how closely to gather it."""
 
 from streams.model.fields import (
     Invalid,
@@ -15,7 +15,7 @@ from streams.model.fields import (
 )
 from streams.model.network import CLUSTER_LAYER, NODE_LAYER, GatherRule, Layer
 
-TOPOLOGY_NAME = "default"  # Koordinator reads no other
+TOPOLOGY_NAME = "default"  # Koordinator reads only the object of this name
 
 _LARGEST_MULTIPLE = 10_000
 

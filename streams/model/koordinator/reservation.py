@@ -11,7 +11,7 @@ _ENDED = ("Succeeded", "Failed")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reservation(ClusterObject):
-    reserve_pod: Pod | None = None  # a pod that takes the same room; None unless it has room on a node
+    reserve_pod: Pod | None = None  # a pod that stands for its room; None until it has a node
 
 
 def reservation_fields(item: Json) -> Json:
@@ -25,7 +25,7 @@ def reservation_fields(item: Json) -> Json:
     metadata = {"uid": f"Reservation {name}", "namespace": "Reservation", "name": name}
     metadata["annotations"] = dig(item, "metadata", "annotations")
     pod = read_pod({"metadata": metadata, "spec": (spec if isinstance(spec, dict) else {}) | {"nodeName": node}})
-    # Koordinator may have resized it, and then its status is right.
+    # Koordinator may have resized it, so the status overrides the spec.
     if allocatable := dig(item, "status", "allocatable"):
         resized = read_pod({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": allocatable}}]}})
         demand = resized.shape.demand._replace(ports=pod.shape.demand.ports)

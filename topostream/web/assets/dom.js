@@ -37,7 +37,7 @@ function focusKey(parent, key) {
   return Boolean(target);
 }
 
-// A refresh must not take the keyboard's place away, nor close what was opened.
+// A refresh keeps the keyboard focus, and leaves open what the user has opened.
 function fill(parent, ...children) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   const open = [...parent.querySelectorAll("details[open] > summary")].map((each) => each.dataset.key);

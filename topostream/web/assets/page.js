@@ -1,5 +1,5 @@
 "use strict";
-// What is on show, and keeping it in step with the server. The address holds it, so that a view can be shared.
+// Keeps the view in step with the server. The view is stored in the URL, so that it can be shared.
 
 const POLL_MS = 1500;
 const PLAN_MS = 15000; // A round of the descheduler is the one costly answer.
@@ -29,7 +29,7 @@ async function update(part, route, parameters, version, draw) {
   draw(answer);
 }
 
-// One at a time, so that dragging the slider skips the moments that have already been passed.
+// One request runs at a time, so dragging the slider skips the times that it has already passed.
 async function refresh() {
   isStale = true;
   if (isBusy) return;

@@ -1,5 +1,5 @@
 "use strict";
-// The lists beside the map, and a pod's explanation. `go` has `pod`, `node` and `page`, which lead to those.
+// The lists beside the map, and a pod's explanation. `go.pod`, `go.node` and `go.page` navigate.
 
 const ITEMS_ON_A_PAGE = 40;
 const SIGNS = { reserve: "＋", unreserve: "−", unschedulable: "…", evict: "↗" };

@@ -28,7 +28,7 @@ class TimeSlider {
     byId("slider").setAttribute("aria-valuetext", time);
   }
 
-  // To the time that the server answered for, unless the slider has moved on since.
+  // Moves to the time that the server answered for, unless the slider has moved on since.
   settle(time, asked) {
     if (asked !== this.timeAt(byId("slider").valueAsNumber)) byId("slider").value = this.stepOf(time);
     this.label(time);
