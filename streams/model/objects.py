@@ -14,7 +14,7 @@ from streams.model.network import NetworkTopology
 from streams.model.pod import metadata_text, workload_name
 
 
-class _Reader(NamedTuple):
+class _Parser(NamedTuple):
     type: type[ClusterObject]
     read: Callable[[Json], Json]  # returns the fields that are particular to the type
     if_unreadable: str
@@ -22,18 +22,18 @@ class _Reader(NamedTuple):
 
 _UNUSABLE = "pods that need it wait"
 _UNMOVED = "its pods are not moved"
-_READERS = {
-    **dict.fromkeys(workloads.CONTROLLER_KINDS, _Reader(workloads.Controller, workloads.controller_fields, _UNMOVED)),
-    workloads.BUDGET_KIND: _Reader(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
-    "Namespace": _Reader(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
-    "PodGroup": _Reader(PodGroup, pod_group_fields, "its gang waits"),
-    "ClusterNetworkTopology": _Reader(NetworkTopology, topology_fields, _UNUSABLE),
-    "Reservation": _Reader(Reservation, reservation_fields, "any node that it names takes no more pods"),
-    volumes.CLAIM_KIND: _Reader(volumes.Claim, volumes.claim_fields, _UNUSABLE),
-    volumes.VOLUME_KIND: _Reader(volumes.Volume, volumes.volume_fields, _UNUSABLE),
-    "StorageClass": _Reader(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
+_PARSERS = {
+    **dict.fromkeys(workloads.CONTROLLER_KINDS, _Parser(workloads.Controller, workloads.controller_fields, _UNMOVED)),
+    workloads.BUDGET_KIND: _Parser(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
+    "Namespace": _Parser(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
+    "PodGroup": _Parser(PodGroup, pod_group_fields, "its gang waits"),
+    "ClusterNetworkTopology": _Parser(NetworkTopology, topology_fields, _UNUSABLE),
+    "Reservation": _Parser(Reservation, reservation_fields, "any node that it names takes no more pods"),
+    volumes.CLAIM_KIND: _Parser(volumes.Claim, volumes.claim_fields, _UNUSABLE),
+    volumes.VOLUME_KIND: _Parser(volumes.Volume, volumes.volume_fields, _UNUSABLE),
+    "StorageClass": _Parser(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
 }
-OBJECT_KINDS = tuple(_READERS)
+OBJECT_KINDS = tuple(_PARSERS)
 
 
 def uid_of(item: Json) -> str:
@@ -47,7 +47,7 @@ def workload_of(item: Json) -> str:
 
 def read_object(item: Json) -> ClusterObject:
     """Never raises. An unreadable object is kept with its `error`, so that it still protects or blocks its pods."""
-    kind = _READERS[item["kind"]]
+    kind = _PARSERS[item["kind"]]
     try:
         own = kind.read(item)
     except Invalid as error:
@@ -59,7 +59,7 @@ def read_object(item: Json) -> ClusterObject:
 
 
 def complaint_about(item: ClusterObject) -> str:
-    return f"{item.error}; {_READERS[item.kind].if_unreadable}"
+    return f"{item.error}; {_PARSERS[item.kind].if_unreadable}"
 
 
 def _namespace(item: Json) -> str:

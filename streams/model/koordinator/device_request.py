@@ -36,7 +36,7 @@ def _request(asked: Totals, given: tuple[tuple[str, str], ...]) -> DeviceRequest
     return DeviceRequest(asks, joint, same_pcie, _partition_spec(annotations), hinted)
 
 
-class _Hint(NamedTuple):
+class _AllocateHint(NamedTuple):
     given: bool = False
     selector: Selector = ()
     vf_selector: Selector | None = None
@@ -45,7 +45,7 @@ class _Hint(NamedTuple):
     scope: str = ""
 
 
-def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
+def _hints(annotations: Mapping[str, str]) -> dict[str, _AllocateHint]:
     hints = {}
     for type_, value in embedded(annotations.get(names.ALLOCATE_HINT, "{}"), names.ALLOCATE_HINT).items():
         field = f"{names.ALLOCATE_HINT}: {type_}"
@@ -55,7 +55,7 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
         vfs = hint.get("vfSelector")
         strategies, policies = ("ApplyForAll", "RequestsAsCount"), ("DeviceLevel", "PCIeLevel")
         scopes = ("Device", "PCIe", "NUMANode", "Node")
-        hints[one_of(type_, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _Hint(
+        hints[one_of(type_, f"a key of {names.ALLOCATE_HINT}", DEVICE_TYPES)] = _AllocateHint(
             bool(hint),
             read_label_selector(hint.get("selector"), f"{field}.selector"),
             None if vfs is None else read_label_selector(vfs, f"{field}.vfSelector"),
@@ -66,8 +66,8 @@ def _hints(annotations: Mapping[str, str]) -> dict[str, _Hint]:
     return hints
 
 
-def _ask(type_: str, asked: dict[str, int], given: _Hint | None) -> DeviceAsk:
-    hint = given or _Hint()
+def _ask(type_: str, asked: dict[str, int], given: _AllocateHint | None) -> DeviceAsk:
+    hint = given or _AllocateHint()
     if type_ == GPU:
         ask = _gpu_ask(asked)._replace(scope=hint.scope)
     else:
@@ -107,7 +107,7 @@ def _gpu_ask(asked: dict[str, int]) -> DeviceAsk:
     return DeviceAsk(GPU, number, ratio // number, core and core // number, memory // number)
 
 
-def _secondary_ask(type_: str, value: int, hint: _Hint) -> DeviceAsk:
+def _secondary_ask(type_: str, value: int, hint: _AllocateHint) -> DeviceAsk:
     number = _devices_in(names.SHARE_RESOURCE[type_], value)
     if value > 100 or not hint.strategy:
         return DeviceAsk(type_, number, value // number)

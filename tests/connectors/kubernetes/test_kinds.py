@@ -26,7 +26,7 @@ def test_the_shipped_role_may_watch_exactly_the_watched_kinds():
     assert granted == set(to_watch(WATCHED))
 
 
-def test_each_kind_of_the_cluster_topic_has_a_reader_in_the_model():
+def test_each_kind_of_the_cluster_topic_has_a_parser_in_the_model():
     assert {name for name, topic in TOPIC_OF_KIND.items() if topic == CLUSTER} == set(OBJECT_KINDS)
 
 
