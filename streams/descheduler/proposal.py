@@ -17,6 +17,9 @@ class ProposedMove(NamedTuple):
     node: str  # "" for the waiting pod
     to: str
 
+    def to_dict(self) -> Json:
+        return {"pod": self.pod, "uid": self.uid, "node": self.node, "to": self.to}
+
 
 class ProposedPlan(NamedTuple):
     reason: StrategyName
@@ -34,7 +37,7 @@ class Proposal(NamedTuple):
 
     def to_dict(self) -> Json:
         plans = [
-            {"reason": reason, "moves": [move._asdict() for move in moves], "for": start and start._asdict()}
+            {"reason": reason, "moves": [move.to_dict() for move in moves], "for": start and start.to_dict()}
             for reason, moves, start in self.plans
         ]
         return {"v": FORMAT_VERSION, "time": format_time(self.time), "plans": plans}
@@ -66,7 +69,7 @@ def _plan(fields: Json) -> ProposedPlan:
 
 
 def _move(fields: Json) -> ProposedMove:
-    move = ProposedMove(*(text(fields.get(name), name) for name in ProposedMove._fields))
+    move = ProposedMove(*(text(fields.get(name), name) for name in ("pod", "uid", "node", "to")))
     if not move.uid or not move.to:
         raise Invalid("a move needs `uid` and `to`")
     return move

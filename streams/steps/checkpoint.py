@@ -9,6 +9,8 @@ from streams.model import Invalid, Json
 
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # Like the checkpoint, this row belongs to the agent and not to the engine.
+# These are the keys of the stored row, so the fields cannot be renamed.
+_STORED_FIELDS = "offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"
 
 
 @dataclass(slots=True)
@@ -32,7 +34,7 @@ class Checkpoint:
         self.synced[mark.kind] = mark.term if mark.synced else None
 
     def to_dict(self) -> Json:
-        return {name: getattr(self, name) for name in self.__slots__}
+        return {name: getattr(self, name) for name in _STORED_FIELDS}
 
 
 _CHECKPOINT = TypeAdapter(Checkpoint)
