@@ -53,10 +53,8 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
             camera.add(engine, instant)
     start, end = trend.span or (0, 0)
     findings, ledger, figures = auditor.finish(end), engine.state.ledger, figures_of(engine)
-    counts, bound = (
-        Counter(each.kind for each in findings),
-        [each for each in ledger.residents.values() if not each.held],
-    )
+    counts = Counter(each.kind for each in findings)
+    bound = [each for each in ledger.residents.values() if not each.held]
     result = Audit(
         faults=sum(counts[kind] for kind in FAULTS),
         counts={kind: counts[kind] for kind in KINDS},

@@ -69,11 +69,8 @@ class Tally:
         pods = [info.pod for info in state.pods.values()]
         span = self.trend.span
         levels = (level.name.lower() for level in Alignment)
-        fences = (
-            (node_info.name, kind, pod.full_name)
-            for node_info in state.ledger.existing_nodes()
-            for kind, pod in node_info.fencing_pods()
-        )
+        nodes = state.ledger.existing_nodes()
+        fences = ((node.name, kind, pod.full_name) for node in nodes for kind, pod in node.fencing_pods())
         return Summary(
             journal=isinstance(run, JournalReplay),
             events=self._events,

@@ -7,18 +7,8 @@ all follow from that entry. docs/internals.md, under "Adding a watched kind", sa
 import unicodedata
 from typing import NamedTuple
 
-from connectors.kubernetes.trimming import (
-    CLAIM_SPEC,
-    POD_SPEC,
-    POD_STATUS,
-    STORAGE_FIELDS,
-    Json,
-    Trim,
-    keep,
-    keep_in_each,
-    keep_object,
-    keep_readiness,
-)
+from connectors.kubernetes import trimming
+from connectors.kubernetes.trimming import Json, Trim, keep, keep_in_each, keep_object, keep_readiness
 
 
 class Kind(NamedTuple):
@@ -45,9 +35,10 @@ _NAME = keep("name", "namespace", "uid", "resourceVersion")
 _PHASE = keep("phase")
 _TEMPLATE = keep(spec=keep("nodeName"))
 
-_RESERVATION = keep_object(spec=keep(template=keep(spec=POD_SPEC)), status=keep("phase", "nodeName", "allocatable"))
-_CLAIM = keep_object(spec=CLAIM_SPEC, status=_PHASE)
-_VOLUME_SPEC = keep(*STORAGE_FIELDS, "capacity", "nodeAffinity", claimRef=keep("namespace", "name", "uid"))
+_RESERVATION_SPEC = keep(template=keep(spec=trimming.POD_SPEC))
+_RESERVATION = keep_object(spec=_RESERVATION_SPEC, status=keep("phase", "nodeName", "allocatable"))
+_CLAIM = keep_object(spec=trimming.CLAIM_SPEC, status=_PHASE)
+_VOLUME_SPEC = keep(*trimming.STORAGE_FIELDS, "capacity", "nodeAffinity", claimRef=keep("namespace", "name", "uid"))
 _VOLUME = keep_object(spec=_VOLUME_SPEC, status=_PHASE)
 _STORAGE_CLASS = keep_object("provisioner", "volumeBindingMode", "allowedTopologies")
 _NAMESPACE = keep_object(metadata=keep("name", "uid", "resourceVersion", "labels"))
@@ -62,7 +53,7 @@ _NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
 _NODE = keep_object(spec=keep("taints", "unschedulable"), status=_NODE_STATUS)
 _DEVICE_INFO = keep("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups")
 _DEVICE = keep_object(spec=keep(devices=keep_in_each(_DEVICE_INFO)))
-_POD = keep_object(spec=POD_SPEC, status=POD_STATUS)
+_POD = keep_object(spec=trimming.POD_SPEC, status=trimming.POD_STATUS)
 _PRIORITY_CLASS = keep_object("value", "globalDefault", "preemptionPolicy")
 
 # Kinds are listed in this order. Pods come last, so that a recording has what they refer to before it has them.

@@ -118,12 +118,9 @@ def _unreadable(node: NodeInfo) -> Iterator[Flaw]:
         if fence == WHOLE_NODE:
             message = f"It cannot be read ({pod.error}), so topostream gives the node no more pods."
         else:
-            lack = (
-                f"It asks for {NOUNS[fence]}s, but its device-allocated annotation is missing, unreadable or lists none"
-            )
-            message = (
-                f"{lack}, so any {NOUNS[fence]} there may be in use. Its scheduler is {pod.scheduler or 'not named'}."
-            )
+            noun, scheduler = NOUNS[fence], pod.scheduler or "not named"
+            lack = f"It asks for {noun}s, but its device-allocated annotation is missing, unreadable or lists none"
+            message = f"{lack}, so any {noun} there may be in use. Its scheduler is {scheduler}."
         yield Flaw(NO_ALLOCATION, f"{fence} {pod.uid}", (pod.full_name,), (), message)
 
 
@@ -144,9 +141,8 @@ def _misaligned(node: NodeInfo, resident: Resident, infos: list[DeviceInfo], pla
 
 
 def _places(infos: list[DeviceInfo]) -> str:
-    minors, numas = (
-        ",".join(map(str, sorted(each))) for each in ({u.minor for u in infos}, {u.numa or 0 for u in infos})
-    )
+    minors = ",".join(map(str, sorted({info.minor for info in infos})))
+    numas = ",".join(map(str, sorted({info.numa or 0 for info in infos})))
     groups = ",".join(sorted({info.pcie or "no group" for info in infos}))
     return f"{NOUNS[infos[0].type]} {minors} in {groups} on NUMA {numas}"
 
@@ -166,9 +162,8 @@ def _false_label(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequ
         pods = holders_of(each for each in node.residents.values() if any(h[:2] in beside for h in each.allocations))
         asked = "1 GPU + a NIC" if request is GPU_WITH_NIC else describe_demand(Demand(devices=request))
         outcome = f"is refused: {found}" if isinstance(found, Cause) else f"gets {found.name.lower()} alignment"
-        message = (
-            f"It is labelled well planned and has {counted(len(idle), 'idle GPU')}, but a pod of {asked} {outcome}."
-        )
+        gpus = counted(len(idle), "idle GPU")
+        message = f"It is labelled well planned and has {gpus}, but a pod of {asked} {outcome}."
         message += f" The NICs beside them are held by {some(pods)}." if pods else ""
         yield Flaw(FALSE_LABEL, "", pods, tuple(f"gpu {gpu.minor}" for gpu in idle), message)
         return

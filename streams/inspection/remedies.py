@@ -134,9 +134,8 @@ class Remedies:
         candidates = matches_for(engine, ("defragment",)).by_strategy["defragment"]
         with Draft(engine, self._now) as draft:
             reason = draft.why_not_for(pod) or Defragment(draft, candidates).help(pod)
-            objections = {
-                each.pod.full_name: draft.objection(each) for each in candidates if each.pod.full_name in in_the_way
-            }
+            blockers = (each for each in candidates if each.pod.full_name in in_the_way)
+            objections = {each.pod.full_name: draft.objection(each) for each in blockers}
         if reason:
             self.notes.append(f"The descheduler has no move for it: {reason}.")
             self.notes += islice((f"{name} may not be moved: {why}." for name, why in objections.items() if why), 3)
@@ -144,10 +143,9 @@ class Remedies:
         (plan,), policy = draft.plans, engine.policy.descheduler
         assert plan.start
         moves = some([f"{move.pod.full_name} to {move.grant.node}" for move in plan.moves])
-        is_on = "defragment" in policy.strategies and not policy.dry_run
-        how = (
-            "Wait for the descheduler" if is_on else "Set the descheduler's strategies: [defragment] and dryRun: false,"
-        )
+        how = "Set the descheduler's strategies: [defragment] and dryRun: false,"
+        if "defragment" in policy.strategies and not policy.dry_run:
+            how = "Wait for the descheduler"
         pods = tuple(sorted(move.pod.full_name for move in plan.moves))
         yield _remedy("move", f"{how} to move {moves}", [Assignment(pod, plan.start.grant)], pods)
 
@@ -202,9 +200,5 @@ class Remedies:
 
 def _remedy(kind: str, advice: str, assignments: Sequence[Assignment], pods: tuple[str, ...] = ()) -> Remedy:
     nodes = tuple(sorted({grant.node for _, grant in assignments}))
-    outcome = (
-        f"it then starts on {describe_grant(assignments[0].grant)}"
-        if len(assignments) == 1
-        else f"the gang then starts on {some(nodes)}"
-    )
-    return Remedy(kind, f"{advice}; {outcome}.", nodes, pods)
+    who, where = ("it", describe_grant(assignments[0].grant)) if len(assignments) == 1 else ("the gang", some(nodes))
+    return Remedy(kind, f"{advice}; {who} then starts on {where}.", nodes, pods)

@@ -107,9 +107,9 @@ def _too_few(node: NodeInfo, state: DeviceState, supply: Supply) -> Shortage:
         words = f"has {counted(len(able), f'free {noun}')} {needed}"
     if failed := sorted(info.minor for info in others if not info.healthy):
         words += f", with {noun} {','.join(map(str, failed))} failed"
-    return words + (
-        f", {'and' if failed else 'with'} the rest taken by {some(lack.holders)}" * bool(lack.holders)
-    ), lack
+    if lack.holders:
+        words += f", {'and' if failed else 'with'} the rest taken by {some(lack.holders)}"
+    return words, lack
 
 
 def _emptiest(state: DeviceState, infos: Collection[DeviceInfo], supply: Supply) -> str:

@@ -76,9 +76,8 @@ def _unusable(node_info: NodeInfo, pod: Pod, idle: int, usable: int, engine: Eng
     miss = miss_on(filled, pod, "no room", engine.pod_placer)
     lead = f"No request in the input could use {idle - usable} of its {counted(idle, 'idle GPU')}."
     like = f"After {counted(count, 'new pod')}" if count else "For a pod"
-    message = (
-        f"{lead} {like} of {describe_demand(pod.shape.demand)}, {miss.message.replace('those/pods', 'the new pods')}."
-    )
+    why = miss.message.replace("those/pods", "the new pods")
+    message = f"{lead} {like} of {describe_demand(pod.shape.demand)}, {why}."
     return _flaw(node_info, miss, message, idle - usable)
 
 

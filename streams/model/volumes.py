@@ -100,9 +100,8 @@ def claim_fields(item: Json) -> Json:
     spec, annotations, phase = _parts(item)
     volume, class_name = text(spec.get("volumeName"), "spec.volumeName"), spec.get("storageClassName")
     owners = mappings(dig(item, "metadata", "ownerReferences"), "metadata.ownerReferences")
-    controllers = (
-        text(each.get("uid"), "an owner's uid") for each in owners if flag(each.get("controller"), "controller")
-    )
+    controllers = (each for each in owners if flag(each.get("controller"), "controller"))
+    controller_uids = (text(each.get("uid"), "an owner's uid") for each in controllers)
     return _terms(item, spec, dig(spec, "resources", "requests", "storage")) | {
         "volume": volume,
         # A manifest has no phase and a replay has no controller to set one, so it counts as bound.
@@ -110,7 +109,7 @@ def claim_fields(item: Json) -> Json:
         "class_name": annotations.get(_OLD_CLASS, None if class_name is None else text(class_name, "storageClassName")),
         "selected_node": annotations.get(SELECTED_NODE, ""),
         "selector": read_label_selector(spec.get("selector"), "spec.selector"),
-        "owner": next(controllers, ""),
+        "owner": next(controller_uids, ""),
         "lost": phase == "Lost",
     }
 
@@ -158,11 +157,8 @@ def with_claim(claim: Claim) -> Json:
 
 def _parts(item: Json) -> tuple[Json, dict[str, str], str]:
     annotations = texts(dig(item, "metadata", "annotations"), "metadata.annotations")
-    return (
-        mapping(item.get("spec"), "spec"),
-        annotations,
-        text(mapping(item.get("status"), "status").get("phase"), "status.phase"),
-    )
+    spec, status = mapping(item.get("spec"), "spec"), mapping(item.get("status"), "status")
+    return spec, annotations, text(status.get("phase"), "status.phase")
 
 
 def _terms(item: Json, spec: Json, size: object) -> Json:

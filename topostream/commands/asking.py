@@ -186,11 +186,8 @@ def _named(given: list[str]) -> dict[str, Policy | str]:
     built_in = {"default": Policy()} | {packing: Policy(packing=packing) for packing in get_args(Packing)}
     given = list(dict.fromkeys(given))
     names = [Path(each).stem for each in given]
-    names = (
-        names
-        if len({*names, RECORDED}) > len(names)
-        else [os.path.join(".", each) if each == RECORDED else each for each in given]
-    )
+    if len({*names, RECORDED}) <= len(names):
+        names = [os.path.join(".", each) if each == RECORDED else each for each in given]
     return {
         name: each if os.path.isfile(each) else built_in.get(each, each)
         for name, each in zip(names, given, strict=True)

@@ -29,9 +29,8 @@ def explanation_sections(result: Explanation) -> Iterator[Section]:
         state = f"ran on {placement.node}, and ended" if placement else "ended without starting"
         title = f"{result.pod} {state} at {result.ended}; this is its last moment"
     else:
-        title = (
-            f"{result.pod} {f'is on {placement.node}' if placement else _STATES[result.status]}, as of {result.time}"
-        )
+        state = f"is on {placement.node}" if placement else _STATES[result.status]
+        title = f"{result.pod} {state}, as of {result.time}"
     yield Section(title, None, list(_facts(result)))
     if placement:
         yield Section("Devices", ("device", "share", "NUMA", "group", "id", ""), list(map(_device, placement.devices)))

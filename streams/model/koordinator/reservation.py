@@ -15,10 +15,8 @@ class Reservation(ClusterObject):
 
 
 def reservation_fields(item: Json) -> Json:
-    node, name = (
-        text(mapping(item.get("status"), "status").get("nodeName"), "status.nodeName"),
-        metadata_text(item, "name"),
-    )
+    node = text(mapping(item.get("status"), "status").get("nodeName"), "status.nodeName")
+    name = metadata_text(item, "name")
     if not node or dig(item, "status", "phase") in _ENDED:
         return {}
     spec = dig(item, "spec", "template", "spec")
