@@ -25,11 +25,12 @@ class Cause(str):
 
     summary: str  # the text without its detail
     hints: tuple[Hint, ...]
-    needs_more_than_room: bool  # a node with enough room may have this cause
+    needs_more_than_room: bool  # its pods are also retried when a pod arrives or an object changes
 
     def __new__(cls, summary: str, *hints: Hint, detail: str = "") -> "Cause":
         cause = super().__new__(cls, f"{summary}: {detail}" if detail else summary)
-        if hints:
+        if hints:  # Stored rows hold only the text, so `load` looks the hints up by it.
+            assert ": " not in summary, "pass what follows the colon as `detail`"
             _DECLARED_HINTS[summary] = hints
         cause.summary, cause.hints = summary, _DECLARED_HINTS.get(summary, (Hint.NODE_CHANGE,))
         cause.needs_more_than_room = not {*cause.hints} <= {Hint.NODE_CHANGE, Hint.POD_EDIT}
@@ -42,8 +43,9 @@ class Cause(str):
         return Cause(summary, detail=detail)
 
 
-def any_hint(causes: Iterable[Cause], hint: Hint) -> bool:
-    return any(hint in cause.hints for cause in causes)
+def needs_an_edit(causes: Iterable[Cause]) -> bool:
+    """Whether one of the causes can be ended by nothing but a change to the pod itself."""
+    return any(cause.hints == (Hint.POD_EDIT,) for cause in causes)
 
 
 class Unresolvable(NamedTuple):

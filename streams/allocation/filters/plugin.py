@@ -20,11 +20,13 @@ from streams.allocation.gangs.network import NetworkCache
 from streams.model import Grant, NodeRules, ObjectStore, Pod, Shape
 
 # Rejects the pod for all nodes at once, for a reason in the pod itself or in an object that it names.
+# Pods of one shape share results. So it may read only `pod.shape`, or fields that are in a pod plugin's `signature`.
 PreFilter = Callable[[Pod, ObjectStore], Unresolvable | None]
 
 # These look only at the Node objects and the pod's `NodeRules`. Results are cached until a Node changes.
 NodeFilter = Callable[[NodeRules, NodeTable], Iterable[Rejection]]
-NodeScore = Callable[[NodeRules, NodeTable], Integers]  # higher is better; the sum must fit in PREFERENCE_BITS
+# Node scores are added up, and higher is better. One point is one weight of a preferred node affinity.
+NodeScore = Callable[[NodeRules, NodeTable], Integers]
 
 
 class NodeMatch(NamedTuple):
@@ -68,7 +70,8 @@ class Handle(NamedTuple):
 class PodPlugin(ABC):
     """A rule that depends on other pods or objects, so that it must be run for each pod.
 
-    Waiting pods are retried in buckets. If a plugin reads a new field of the pod, add it to `Pod.plugin_inputs`.
+    A field of the pod that it reads must be in two places. Its `signature` is the key of cached results. The queue
+    has no plugins to ask, so it groups waiting pods by `Pod.plugin_inputs`.
     """
 
     def __init__(self, handle: Handle) -> None:

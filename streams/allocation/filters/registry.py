@@ -30,6 +30,7 @@ from streams.allocation.filters.plugin import NodeFilter, NodeMatch, NodeScore, 
 from streams.allocation.filters.room_check import RoomCheck, RoomFilter
 from streams.allocation.filters.topology_spread import TopologySpread
 from streams.allocation.filters.volume_binding import VolumeBinding
+from streams.allocation.scoring.packing import PREFERENCE_BITS
 from streams.model import Demand, NodeRules
 
 PREFILTERS: tuple[PreFilter, ...] = pod_spec.prefilter, volume_binding.prefilter
@@ -55,6 +56,7 @@ def match_nodes(rules: NodeRules, table: NodeTable) -> NodeMatch:
             matching[newly] = False
     slots = table.by_name[matching[table.by_name]]
     scores = sum((score(rules, table) for score in NODE_SCORES), np.zeros(table.size, np.int64))[slots]
+    scores = scores.clip(0, 2**PREFERENCE_BITS - 1)  # A larger sum would spill into the alignment's bits.
     return NodeMatch(matching, slots, scores if (scores != scores[:1]).any() else None, rejected, by_filter)
 
 

@@ -16,7 +16,7 @@ from streams.allocation.cache.state import State
 from streams.allocation.cycle.shape_placer import ShapePlacer
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.cycle.unit_placer import UnitPlacer
-from streams.allocation.filters.cause import Hint, any_hint
+from streams.allocation.filters.cause import needs_an_edit
 from streams.allocation.gangs.causes import GANG_ROOM
 from streams.allocation.holds.hold import Purpose
 from streams.allocation.preemption.preemption import Preemption
@@ -56,7 +56,7 @@ class RoomHints:
         return buckets.first_after(reached, self._counts > 0)
 
     def _matches(self, node: str, family: BucketKey) -> bool:
-        return not any_hint(family.causes, Hint.POD_EDIT) and self._shapes.matches(family.shape, node)
+        return not needs_an_edit(family.causes) and self._shapes.matches(family.shape, node)
 
     def _has_new_result(self, node: NodeInfo, family: BucketKey) -> bool:
         return self._shapes.cause_on(node, family.shape.demand) not in family.causes
@@ -71,7 +71,7 @@ def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preempt
         return not units.prefilter(unit) and units.gangs.is_short_by_count(unit)
     if not state.queue.lacks_only_room(info.pod.uid):
         return _starves_as_before(info, state, shapes) and not preemption.outranks_any(unit)
-    if any_hint(told, Hint.POD_EDIT):
+    if needs_an_edit(told):
         return True
     found = shapes.causes_on(info.pod.shape, state.queue.retry.nodes)
     if found is None or not found <= told:
