@@ -50,9 +50,6 @@ def _show(batch: list[Incoming], raw: bool) -> None:
 def _in_words(decision: Decision) -> str:
     details = [decision.node, describe_devices(decision.devices), decision.alignment, decision.reason, decision.message]
     if decision.type == "evict":
-        details += (
-            decision.to and f"to {decision.to}",
-            f"for {decision.for_pod}",
-            "(dry run)" if decision.dry_run else "",
-        )
+        dry_run = "(dry run)" if decision.dry_run else ""
+        details += decision.to and f"to {decision.to}", f"for {decision.for_pod}", dry_run
     return "  ".join([decision.time, f"{decision.type:13}", decision.pod, *(str(each) for each in details if each)])

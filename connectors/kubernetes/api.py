@@ -28,7 +28,7 @@ class ApiError(Exception):
         self.status = status
 
     @property
-    def passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
 

@@ -62,7 +62,7 @@ async def _allowed(api: Api, right: Right) -> bool:
             reply = await api.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
             return bool(reply["status"]["allowed"])
         except ApiError as error:
-            if error.status == 401 or not error.passing:
+            if error.status == 401 or not error.is_transient:
                 raise Misconfigured(str(error)) from None
             api.outage.failed(str(error))
         await backoff.pause()

@@ -82,7 +82,7 @@ class Watcher:
                     yield changes
 
     def _changes(self, lines: list[bytes]) -> list[Change]:
-        """The resourceVersion advances only after all of the changes have been passed on."""
+        """The resourceVersion advances only if every line can be read, so that an error loses no change."""
         changes, version = [], self._version
         for line in filter(None, lines):
             try:

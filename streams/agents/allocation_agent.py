@@ -44,8 +44,7 @@ class AllocationAgent:
             try:
                 while True:
                     batch = await self._next_batch(allocator, inbox)
-                    # 3. Decide in memory. This runs in a thread, since a large gang may take seconds and heartbeats
-                    # must go on.
+                    # 3. Decide in memory. A gang may take seconds and heartbeats must go on, hence the thread.
                     transaction = allocator.begin(batch, now())
                     before = copy(allocator.engine.counters)
                     if allocator.engine.state.gangs.by_name:

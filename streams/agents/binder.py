@@ -44,7 +44,7 @@ class Binder:
         self._evictor = Evictor(api, lease)
         self._plans: dict[int, list[Order]] = {}  # by partition: a plan's evictions, until all have been read
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
-        self._room = asyncio.Semaphore(_MOST_BINDS_OPEN)
+        self._open_binds = asyncio.Semaphore(_MOST_BINDS_OPEN)
         self._open: dict[int, set[int]] = {each: set() for each in broker.partitions}  # offsets not yet carried out
         self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
@@ -115,7 +115,7 @@ class Binder:
             outdated.cancel()
         if decision.type == "reserve":
             if not order.volumes:  # A pod with volumes may wait for minutes, and must not hold up the rest.
-                await self._room.acquire()
+                await self._open_binds.acquire()
             task = tasks.create_task(self._bind(order, report))
         elif decision.type == "unschedulable":
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
@@ -150,7 +150,7 @@ class Binder:
                 await report(_outcome("bind-failed", decision, result.message))
         finally:
             if not order.volumes:
-                self._room.release()
+                self._open_binds.release()
 
     async def _evict(self, plan: list[Order], report: Report) -> None:
         refusals = await self._evictor.carry_out(plan)

@@ -53,7 +53,7 @@ class ClaimWriter:
                 try:
                     await self._patch({name: step for name, step in steps.items() if isinstance(step, Patch)}, asked)
                 except ApiError as error:
-                    if not error.passing and error.status not in (404, 409):
+                    if not error.is_transient and error.status not in (404, 409):
                         return str(error)
                     why = str(error)
                     await backoff.pause()

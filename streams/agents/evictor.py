@@ -84,4 +84,4 @@ def farewell(decision: Decision) -> str:
 def _is_final(error: ApiError) -> bool:
     if error.status == 429:  # 429 means either a disruption budget or throttling.
         return "disruption budget" in str(error)
-    return error.status == 500 or not (error.passing or error.status == 409)
+    return error.status == 500 or not (error.is_transient or error.status == 409)

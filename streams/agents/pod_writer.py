@@ -27,7 +27,7 @@ _MOST_EVENTS_QUEUED = 10_000
 
 
 class Failure(NamedTuple):
-    cause: str  # "fence", "volume" or "api"
+    cause: str  # a label of a metric: "fence" (the binder's own check found a conflict), "volume" or "api"
     message: str
 
 
@@ -46,8 +46,7 @@ class PodWriter:
     async def bind(self, order: Order) -> Failure | bool:
         """Returns True if we bound the pod, and False if it was already bound or gone.
 
-        When this raises Failure, no Binding for this decision can still take effect, so its devices are free for
-        others.
+        After it returns a Failure, no Binding for this decision can take effect, so others may have its devices.
         """
         uid = order.decision.uid
         while earlier := self._binding.get(uid):
@@ -81,20 +80,20 @@ class PodWriter:
                     await pods.post_event(self._api, *self._events.popleft())
                     self._event_outage.ended()
                 except ApiError as error:
-                    if not error.passing:
+                    if not error.is_transient:
                         self._event_outage.failed(str(error))
             self._has_events.clear()
 
     async def _attempt(self, order: Order) -> Failure | bool:
         decision = order.decision
-        pod = await self._assume(order)
-        if isinstance(pod, dict) and order.volumes:
+        assumed = await self._assume(order)
+        if isinstance(assumed, dict) and order.volumes:
             if trouble := await self._claims.bind(order):
                 return Failure("volume", trouble)
-            pod = await self._assume(order)  # Binding the volumes may have taken minutes, so check again.
-        if not isinstance(pod, dict):
-            return pod or False
-        failure = Failure("api", "the pod kept changing")
+            assumed = await self._assume(order)  # Binding the volumes may have taken minutes, so check again.
+        if not isinstance(assumed, dict):
+            return assumed or False
+        pod, failure = assumed, Failure("api", "the pod kept changing")
         for _ in range(_BIND_ATTEMPTS):
             if is_superseded(decision, pods.condition_message(pod)):
                 return Failure("api", "an earlier binder had given up on it")
@@ -107,14 +106,15 @@ class PodWriter:
                 break
             except ApiError as error:
                 failure = Failure("api", str(error))
-                if not error.passing and error.status != 409:
+                if not error.is_transient and error.status != 409:
                     return failure
             # Either the bind took effect or the pod changed. Only the API server knows which.
             current = await self._persist(lambda: pods.read(self._api, decision.pod, decision.uid))
             if current and bound_node(current) == order.node:
                 break
-            if not (pod := _if_pending(current)):
+            if not (pending := _if_pending(current)):
                 return False
+            pod = pending
         else:
             return failure
         devices = f" with {describe_devices(decision.devices)}" if decision.devices else ""

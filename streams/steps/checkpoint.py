@@ -28,7 +28,8 @@ class Checkpoint:
     def all_synced(self) -> bool:
         """Whether all kinds were synced in the same term, so that none is left over from an earlier connector."""
         leaders = {(self.synced.get(kind) or "").partition(".")[0] for kind in TOPIC_OF_KIND}
-        return len(leaders) == len({self.synced.get(kind) for kind in POOLED_KINDS}) == 1 and "" not in leaders
+        saw_the_same_moves = len({self.synced.get(kind) for kind in POOLED_KINDS}) == 1
+        return len(leaders) == 1 and "" not in leaders and saw_the_same_moves
 
     def note(self, mark: Mark) -> None:
         self.synced[mark.kind] = mark.term if mark.synced else None

@@ -24,7 +24,7 @@ class Topics(NamedTuple):
     state: Mapping[str, Incoming]  # by key
     spans: Mapping[str, range]  # the offsets of each of TOPICS
     first_written: Mapping[str, float]  # the time of the first record of each of INPUTS
-    tombstones_last: int
+    tombstone_retention: int
 
 
 @dataclass(slots=True)
@@ -84,7 +84,7 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     anew = [topic for topic in INPUTS if _is_made_anew(topic, saved, topics)]
     for topic in anew:
         saved.offsets[topic] = 0
-    if now - saved.caught_up_at > topics.tombstones_last or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}:
+    if now - saved.caught_up_at > topics.tombstone_retention or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}:
         # Deletions may have been compacted away unread.
         if saved.caught_up_at:
             found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")

@@ -68,7 +68,7 @@ class Router:
         return self._taken()
 
     def _route(self, changes: Iterable[Change]) -> None:
-        upset: set[int] = set()
+        unsynced: set[int] = set()
         for event_type, item in changes:
             if not self._label or item["kind"] != "Node":
                 self._follow(event_type, item)
@@ -84,13 +84,13 @@ class Router:
             followers = [] if before == {target} else list(map(orjson.loads, self._followers.get(name, {}).values()))
             if before - {target} or followers:
                 # Nothing is decided in either pool until the node has arrived with all that is on it.
-                newly = (before | {target}) - upset
+                newly = (before | {target}) - unsynced
                 self._moves.update(newly)
                 self._mark(sorted(newly), POOLED_KINDS, synced=False)
-                upset |= newly
+                unsynced |= newly
             for each in (item, *followers):
                 self._publish("MODIFIED", each)
-        self._mark(sorted(upset), [kind for kind in POOLED_KINDS if kind in self._synced], synced=True)
+        self._mark(sorted(unsynced), [kind for kind in POOLED_KINDS if kind in self._synced], synced=True)
 
     def _follow(self, event_type: str, item: Json) -> None:
         if not self._label or item["kind"] not in POOLED_KINDS:
@@ -141,9 +141,9 @@ class Router:
     def _place(self, pool: str) -> int:
         """A new pool gets the partition with the fewest pools that have nodes."""
         if pool not in self._partition_of:
-            real = Counter(self._partition_of.get(each) for each in set(self._pool_of.values()))
-            named = Counter(self._partition_of.values())
-            self._partition_of[pool] = min(self._partitions, key=lambda each: (real[each], named[each]))
+            with_nodes = Counter(self._partition_of.get(each) for each in set(self._pool_of.values()))
+            in_all = Counter(self._partition_of.values())
+            self._partition_of[pool] = min(self._partitions, key=lambda each: (with_nodes[each], in_all[each]))
         return self._partition_of[pool]
 
     def _pool_named_by(self, item: Json) -> str | None:

@@ -55,7 +55,8 @@ class Rows:
         if rows and (version := engine_row.get("v")) != FORMAT_VERSION:
             raise Invalid(f"the saved state has format {str(version)[:20]}; this release reads format {FORMAT_VERSION}")
         self._load(rows, skip_damaged)
-        # Loading marks every gang as changed. That is harmless if any gang was marked before, so only that is saved.
+        # Loading marks every gang for review. The row says only whether any was waiting for one, and not which: if
+        # so, the marks stay, since reviewing a gang that has not changed does no harm.
         if not engine_row.get("gangs_changed"):
             self._state.gangs.changed.clear()
 

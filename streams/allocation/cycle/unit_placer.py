@@ -1,4 +1,4 @@
-"""Finds room for a single pod or a gang, counting the room that is held for it as free. It changes no state."""
+"""Finds room for a pod or gang, counting the room that is held for it as free. It leaves the state unchanged."""
 
 from collections.abc import Sequence
 

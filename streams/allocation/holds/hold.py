@@ -55,7 +55,10 @@ class Hold(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The key of its row, which is also the UID under which the room counts in the ledger."""
+        """The key of its row, which is also the UID under which the room counts in the ledger.
+
+        Format version 1 stores planned holds under `hold/`, and the others under `earmark/`.
+        """
         return f"hold/{self.pod.uid}" if self.purpose.is_planned else f"earmark/{self.pod.uid}"
 
     @property
