@@ -11,9 +11,8 @@ from statistics import median
 
 from streams.allocation import Engine
 from streams.descheduler.draft import Draft
-from streams.descheduler.match import Candidate, match
+from streams.descheduler.match import candidate_of, match
 from streams.descheduler.rounds import Round, plan_for, run_round
-from streams.model.alignment import alignment_of
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from streams.topology.join import joined
@@ -54,9 +53,7 @@ def filter_first(engine: Engine, now: int) -> Round:
     with Draft(engine, now) as draft:
         passed = []
         for resident in state.ledger.residents.values():
-            if not draft.objection(
-                Candidate(resident, alignment_of(state.ledger.nodes[resident.node].devices_of(resident)))
-            ):
+            if not draft.objection(candidate_of(resident, state)):
                 passed.append(resident)
         return plan_for(match(passed, state, engine.policy.descheduler), draft)
 

@@ -23,6 +23,7 @@ NO_STRATEGY = "no strategy concerns it"
 class Candidate(NamedTuple):
     resident: Resident
     alignment: Alignment
+    started_at: int
 
     @property
     def pod(self) -> Pod:
@@ -51,11 +52,15 @@ def match(residents: Iterable[Resident], state: State, policy: DeschedulerPolicy
         concerned = list(filter(_concern(strategy, state), _selected(passed, strategy, policy)))
         for resident in concerned:
             if resident.pod.uid not in candidates:
-                devices = state.ledger.nodes[resident.node].devices_of(resident)
-                candidates[resident.pod.uid] = Candidate(resident, alignment_of(devices))
+                candidates[resident.pod.uid] = candidate_of(resident, state)
         by_strategy[strategy] = [candidates[resident.pod.uid] for resident in concerned]
     rejected[NO_STRATEGY] = len(passed) - len(candidates)
     return Matches(by_strategy, +rejected)
+
+
+def candidate_of(resident: Resident, state: State) -> Candidate:
+    devices = state.ledger.nodes[resident.node].devices_of(resident)
+    return Candidate(resident, alignment_of(devices), state.pods[resident.pod.uid].started_at)
 
 
 def _common_tests(state: State, policy: DeschedulerPolicy) -> Iterator[tuple[str, _Test]]:

@@ -50,13 +50,9 @@ class _OpenNode(NamedTuple):
 def cost_of(victims: Iterable[Candidate]) -> _Cost:
     """The cost of moving these pods: eviction cost, then priority, then GPUs, then the running time that is lost."""
     costs = (
-        (each.pod.lifecycle.cost, each.pod.priority, each.resident.gpu_percent(), -_start(each.pod)) for each in victims
+        (each.pod.lifecycle.cost, each.pod.priority, each.resident.gpu_percent(), -each.started_at) for each in victims
     )
     return tuple(map(sum, zip(*costs, strict=True)))
-
-
-def _start(pod: Pod) -> int:
-    return pod.lifecycle.started or pod.created
 
 
 class MoveSearch:

@@ -66,6 +66,16 @@ class TestDefragment:
             "y moves from b to a: defragment for big"
         ]
 
+    def test_the_time_that_a_pod_waited_is_not_work_that_a_move_would_lose(self):
+        x = replica("x", "a", gpus=[0], created="2025-06-01T00:00:00Z")
+        y = owned(pod("y", {GPU: 1}, created="2025-01-01T00:00:00Z"), "y")
+        cluster = descheduled(*server("a", "gg"), *server("b", "gg"), x, running("other", "a", gpus=[1]), y)
+        cluster.delete(running("other", "a", gpus=[1]))
+
+        lines = cluster.add(pod("big", {GPU: 2})) + cluster.wait(60)
+
+        assert "y moves from b to a: defragment for big" in lines
+
     def test_shares_are_packed_together_on_their_own_node(self):
         halves = replica("x", gpus=[0], share=50), replica("y", gpus=[1], share=50, priority=1)
         cluster = descheduled(*server("a", "gg"), *halves, pod("whole", {GPU: 1}))
