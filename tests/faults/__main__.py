@@ -30,7 +30,7 @@ def run(scenario, kafka, kube, sabotage=None):
             scenario(rig)
             pods, to_decide, to_bind = rig.check()
         except AssertionError as error:
-            return False, str(error)[:300]
+            return False, str(error)
         finally:
             rig.close()
     return True, f"{pods:5} {to_decide:8.1f} {to_bind:8.1f}  {'; '.join(rig.remarks)}"
@@ -47,13 +47,13 @@ def main(*chosen):
         print(f"{'':39} pods  decided    bound  (the longest waits, in seconds)")
         for scenario in (each for each in SCENARIOS if not chosen or each.__name__ in chosen):
             held, line = run(scenario, kafka, kube)
-            print(f"{scenario.__name__:31} {'ok' if held else 'FAILED':6} {line}", flush=True)
+            print(f"{scenario.__name__:31} {'ok' if held else 'FAILED':6} {line:.300}", flush=True)
             failures += not held
         for safeguard in (each for each in SABOTAGED if not chosen or each in chosen):
             scenario, complaint = SABOTAGED[safeguard]
             held, line = run(scenario, kafka, kube, safeguard)
             held |= not re.search(complaint, line)
-            print(f"without the {safeguard:19} {'MISSED' if held else 'caught'} {line}", flush=True)
+            print(f"without the {safeguard:19} {'MISSED' if held else 'caught'} {line:.300}", flush=True)
             failures += held
     return int(bool(failures))
 
