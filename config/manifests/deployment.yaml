@@ -8,6 +8,13 @@ data:
   policy.yaml: |
     schedulerNames: [topostream]
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: topostream
+value: 1000000000 # No class of a user's can be higher.
+description: For the scheduler itself, so that no pod that it schedules can preempt it.
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -22,6 +29,7 @@ spec:
       labels: {app: topostream}
     spec:
       serviceAccountName: topostream
+      priorityClassName: topostream
       enableServiceLinks: false # A Service named topostream-kafka would otherwise set our variables.
       securityContext:
         runAsNonRoot: true

@@ -52,6 +52,16 @@ rules:
     resources: [pods/status, persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
 ---
+# Optional. While room is cleared for a pod, a taint keeps other schedulers off its node; see docs/preemption.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-tainter
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -75,6 +85,14 @@ kind: ClusterRoleBinding
 metadata:
   name: topostream-binder
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-binder}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-tainter
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-tainter}
 subjects:
   - {kind: ServiceAccount, name: topostream, namespace: topostream}
 ---

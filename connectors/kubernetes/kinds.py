@@ -8,6 +8,7 @@ import unicodedata
 from typing import NamedTuple
 
 from connectors.kubernetes import trimming
+from connectors.kubernetes.taints import without_our_taints
 from connectors.kubernetes.trimming import Json, Trim, keep, keep_in_each, keep_object, keep_readiness
 
 
@@ -50,7 +51,8 @@ _REPLICAS = keep_object(metadata=_NAME, spec=keep("replicas", template=_TEMPLATE
 _JOB_SPEC = keep("parallelism", "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", template=_TEMPLATE)
 _JOB = keep_object(metadata=_NAME, spec=_JOB_SPEC, status=keep("failed"))
 _NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
-_NODE = keep_object(spec=keep("taints", "unschedulable"), status=_NODE_STATUS)
+_NODE_SPEC = keep("taints", "unschedulable")
+_NODE = keep_object(spec=lambda spec: without_our_taints(_NODE_SPEC(spec)), status=_NODE_STATUS)
 _DEVICE_INFO = keep("type", "id", "minor", "health", "labels", "resources", "topology", "vfGroups")
 _DEVICE = keep_object(spec=keep(devices=keep_in_each(_DEVICE_INFO)))
 _POD = keep_object(spec=trimming.POD_SPEC, status=trimming.POD_STATUS)

@@ -43,8 +43,13 @@ async def read(api: Api, full_name: str, uid: str) -> Json | None:
 async def bind(api: Api, pod: Json, node: str, annotations: dict[str, str]) -> None:
     """Binds the pod and sets its annotations in one write. Fails with 409 if the pod has changed at all."""
     metadata = _identity(pod, "name", "uid", "resourceVersion") | {"annotations": annotations}
-    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
-    await api.call("POST", _path(pod["metadata"]) + "/binding", binding)
+    await api.call("POST", _path(pod["metadata"]) + "/binding", _binding(metadata, node))
+
+
+async def try_binding(api: Api, pod: Json, node: str) -> None:
+    """A dry run of the pod's Binding. It passes through admission like a real one."""
+    binding = _binding(_identity(pod, "name", "uid"), node)
+    await api.call("POST", _path(pod["metadata"]) + "/binding", binding, query={"dryRun": "All"})
 
 
 async def evict(api: Api, pod: Json, dry_run: bool) -> None:
@@ -92,6 +97,10 @@ async def post_event(api: Api, pod: Json, reason: str, message: str, time: str) 
         "count": 1,
     }
     await api.call("POST", f"/api/v1/namespaces/{quote(involved['namespace'], safe='')}/events", event)
+
+
+def _binding(metadata: Json, node: str) -> Json:
+    return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
 
 
 def _delete_options(pod: Json, dry_run: bool) -> Json:

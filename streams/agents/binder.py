@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -17,15 +18,17 @@ from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
 from connectors.kubernetes.kinds import WATCHED, Kind
 from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.taints import our_taints
 from connectors.kubernetes.watching import Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
 from streams.agents.evictor import Evictor, Stay, farewell
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.pod_writer import PodWriter
-from streams.binding.orders import Order, read_order
+from streams.agents.tainter import OUR_TAINTS, Tainter
+from streams.binding.orders import Nominee, Order, read_order
 from streams.binding.view import View
-from streams.model import Decision
+from streams.model import Decision, Json
 from streams.model.instants import SECOND
 
 ROLE = "binder"
@@ -42,6 +45,7 @@ class Binder:
         self._view = View()
         self._pods = PodWriter(api, lease, self._view)
         self._evictor = Evictor(api, lease)
+        self._tainter = Tainter(api, lease, self._view)
         self._plans: dict[int, list[Order]] = {}  # by partition: a plan's evictions, until all have been read
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
         self._open_binds = asyncio.Semaphore(_MOST_BINDS_OPEN)
@@ -66,6 +70,7 @@ class Binder:
                 await event.wait()
             status.set_role(ROLE, ACTIVE)
             tasks.create_task(self._pods.post_events())
+            tasks.create_task(self._tainter.keep_clearing())
             tasks.create_task(self._keep_committing(reader))
             status.lags[ROLE] = lambda: {messages.DECISIONS: self._lag(reader)}
             try:
@@ -82,10 +87,12 @@ class Binder:
 
     async def _follow(self, kind: Kind, listed: asyncio.Event) -> None:
         known = Known(versions_matter=True)
-        async with aclosing(Watcher(self._api, kind, pods.with_condition).updates()) as updates:
+        async with aclosing(Watcher(self._api, kind, _as_watched).updates()) as updates:
             async for update in updates:
                 for count, (event_type, item) in enumerate(known.changes(update), 1):
                     self._view.apply(item, deleted=event_type == "DELETED")
+                    if kind.name == "Node":
+                        self._tainter.note_node(item, deleted=event_type == "DELETED")
                     if count % 1000 == 0:
                         await asyncio.sleep(0)  # Lets the Lease be renewed meanwhile.
                 listed.set()
@@ -118,6 +125,7 @@ class Binder:
                 await self._open_binds.acquire()
             task = tasks.create_task(self._bind(order, report))
         elif decision.type == "unschedulable":
+            self._tainter.note_wait(decision)
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
         elif decision.type != "evict" or decision.dry_run:
             return
@@ -128,7 +136,7 @@ class Binder:
             plan = self._plans[partition] = [*earlier, order]
             if len(plan) != decision.moves:
                 return
-            task = tasks.create_task(self._evict(plan, report))
+            task = tasks.create_task(self._evict(plan, self._tainter.nominate(plan), report))
         self._open[partition].add(message.offset)
         task.add_done_callback(lambda _: self._close(message, decision.uid, task))
 
@@ -152,8 +160,17 @@ class Binder:
             if not order.volumes:
                 self._open_binds.release()
 
-    async def _evict(self, plan: list[Order], report: Report) -> None:
-        refusals = await self._evictor.carry_out(plan)
+    async def _evict(self, plan: list[Order], to_taint: list[Nominee], report: Report) -> None:
+        if denial := await self._evictor.try_bindings(plan[0]):
+            pod, uid, node, _ = denial.nominee
+            await report(_outcome("bind-failed", replace(plan[0].decision, pod=pod, uid=uid, node=node), denial.why))
+            stay = Stay(f"a dry run of binding {pod} to {node} was denied: {denial.why}")
+            refusals = {order.decision.uid: stay for order in plan}
+        else:
+            await self._tainter.taint(to_taint, plan[0].deadline)
+            refusals = await self._evictor.carry_out(plan)
+        if refusals:
+            self._tainter.give_up(to_taint)
         for decision in (order.decision for order in plan):
             if refusal := refusals.get(decision.uid):
                 await self._report_stay(decision, refusal, report)
@@ -171,6 +188,11 @@ class Binder:
         log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, stay.why)
         self._metrics.evictions.labels("failed").inc()
         await report(_outcome("evict-failed", decision, stay.why, refused=stay.refused))
+
+
+def _as_watched(item: Json) -> Json | None:
+    kept = pods.with_condition(item)
+    return kept | {OUR_TAINTS: ours} if kept and (ours := our_taints(item)) else kept
 
 
 async def _report(writer: Writer, partition: int, outcome: Outgoing) -> None:

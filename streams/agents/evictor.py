@@ -9,7 +9,7 @@ from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.lease import Lease
 from connectors.trouble import Backoff
 from streams.agents.clock import now, now_text
-from streams.binding.orders import Order
+from streams.binding.orders import Nominee, Order
 from streams.model import Decision
 from streams.model.pod import has_finished
 
@@ -21,9 +21,23 @@ class Stay(NamedTuple):
     refused: bool = False  # the API server refused this pod itself
 
 
+class Denial(NamedTuple):
+    nominee: Nominee
+    why: str
+
+
 class Evictor:
     def __init__(self, api: Api, lease: Lease) -> None:
         self._api, self._lease = api, lease
+
+    async def try_bindings(self, first: Order) -> Denial | None:
+        """Tries the Binding of each pod that a plan is for, as a dry run. A denied one would make the plan vain."""
+        for start in range(0, len(first.nominees), _PREEMPTED_AT_ONCE):
+            some = first.nominees[start : start + _PREEMPTED_AT_ONCE]
+            denials = await asyncio.gather(*(self._try_binding(each, first.deadline) for each in some))
+            if denial := next(filter(None, denials), None):
+                return denial
+        return None
 
     async def carry_out(self, plan: Sequence[Order]) -> dict[str, Stay]:
         """Returns why each pod that was not evicted stays, by UID.
@@ -50,6 +64,20 @@ class Evictor:
         except ApiError:
             return False
         return pod is None or has_finished(pod) or bool(pod["metadata"].get("deletionTimestamp"))
+
+    async def _try_binding(self, nominee: Nominee, deadline: int) -> Denial | None:
+        """Past the deadline it returns None, since nothing is evicted by then."""
+        backoff = Backoff()
+        while now() < deadline:
+            try:
+                await pods.try_binding(self._api, pods.named(nominee.pod, nominee.uid), nominee.node)
+                break
+            except ApiError as error:
+                # A 404 or 409 means that the pod has gone or is bound, and a 500 that a webhook has failed.
+                if error.status == 500 or not error.is_transient:
+                    return Denial(nominee, str(error))
+            await backoff.pause()
+        return None
 
     async def _evict(self, order: Order, dry_run: bool) -> Stay | None:
         """Returns the refusal, or None if the pod is terminating or gone."""

@@ -29,6 +29,7 @@ from streams.allocation.holds.moves import Moves
 from streams.allocation.holds.plan import Plan, Rounds
 from streams.allocation.holds.starvation import Starvation
 from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.preemption.restraint import end_pauses
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.allocation.queue.hints import RoomHints
 from streams.model import Decision, Grant, Json, Pod, Policy
@@ -71,10 +72,12 @@ class Engine:
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
         state, soonest = self._state, self._starvation.next_timer
-        if not (state.backing_off or state.victims or state.holds or state.protected_until or state.gangs.timers):
+        has_timers = state.backing_off or state.victims or state.holds or state.protected_until or state.attempts
+        if not (has_timers or state.gangs.timers):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
         timers += *(hold.until for hold in state.holds), *(victim.until for victim in state.victims.values())
+        timers += tuple(attempt.retry_at for attempt in state.attempts.values())
         return min((timer for timer in timers if timer is not None), default=None)
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
@@ -170,6 +173,8 @@ class Engine:
             self._moves.note_change()
         if (state.holds or state.victims or state.protected_until) and expire(state, now):
             self._moves.note_change()
+        if state.attempts:
+            end_pauses(state, now)
         if state.gangs.timers:
             state.gangs.changed.update(name for name, due in state.gangs.timers.items() if due <= now)
         if state.learner.due:

@@ -6,10 +6,19 @@ import orjson
 
 from streams.model import Decision, Invalid, Json
 from streams.model.device import DeviceAllocation
-from streams.model.fields import dig, mapping, text
+from streams.model.fields import dig, mapping, mappings, text
 from streams.model.instants import read_time
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import read_allocations
+
+
+class Nominee(NamedTuple):
+    """A waiting pod that a plan's evictions make room for."""
+
+    pod: str
+    uid: str
+    node: str
+    until: int  # when the engine gives the room up
 
 
 class Order(NamedTuple):
@@ -19,6 +28,7 @@ class Order(NamedTuple):
     allocations: tuple[DeviceAllocation, ...]
     volumes: dict[str, str | None]
     deadline: int = 0  # set only for an `evict`
+    nominees: tuple[Nominee, ...] = ()  # set only for the first `evict` of a plan
 
     def annotations(self, pod: Json) -> dict[str, str]:
         """The annotations to bind with. A Binding cannot remove an old allocation, so that is overwritten as empty."""
@@ -42,4 +52,15 @@ def read_order(line: bytes) -> Order:
         return order
     if not isinstance(decision.dry_run, bool) or type(decision.moves) is not int or not text(decision.plan, "plan"):
         raise Invalid("an evict needs dryRun, plan and moves")
-    return order._replace(deadline=read_time(decision.deadline, "deadline"))
+    nominees = (
+        Nominee(*_names_in(each), read_time(decision.held_until, "heldUntil"))
+        for each in mappings(decision.held_for, "heldFor")
+    )
+    return order._replace(deadline=read_time(decision.deadline, "deadline"), nominees=tuple(nominees))
+
+
+def _names_in(nominee: Json) -> tuple[str, str, str]:
+    pod, uid, node = (text(nominee.get(key), f"heldFor's {key}") for key in ("pod", "uid", "node"))
+    if not (pod and uid and node):
+        raise Invalid("each entry of heldFor needs pod, uid and node")
+    return pod, uid, node

@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 DecisionType = Literal["reserve", "unreserve", "unschedulable", "evict"]
 
-_JSON_NAMES = {"for_pod": "for", "dry_run": "dryRun"}
+_JSON_NAMES = {"for_pod": "for", "dry_run": "dryRun", "held_for": "heldFor", "held_until": "heldUntil"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +39,9 @@ class Decision:
     plan: str | None = None
     moves: int | None = None
     deadline: str | None = None
+    scheduler: str | None = None
+    held_for: list[dict[str, str]] | None = None  # `heldFor` in JSON
+    held_until: str | None = None  # `heldUntil` in JSON
 
     def to_dict(self) -> dict[str, Any]:
         pairs = zip(_JSON_KEYS, (FORMAT_VERSION, *_values_of(self)), strict=True)

@@ -16,8 +16,9 @@ class PodEnded(NamedTuple):
 
 class BindFailed(NamedTuple):
     uid: str
-    decision: str
+    decision: str  # the id of its `reserve`, or of the plan for which its Binding was tried as a dry run
     time: int
+    message: str = ""
 
 
 class EvictFailed(NamedTuple):

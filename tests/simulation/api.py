@@ -52,12 +52,12 @@ class ApiServer:
         if process.is_dead or self.is_down or weather.strikes("api refuses"):
             await asyncio.sleep(0.01)
             raise ApiError(weather.rng.choice((0, 503)), "the request was not taken")
-        if path.endswith("/binding") and weather.strikes("lands late"):
+        if path.endswith("/binding") and not query and weather.strikes("lands late"):
             delay = weather.rng.uniform(0, LATEST_LANDING)
             self._loop.call_later(delay, self._land_late, method, path, body, known, context=Context())
             await asyncio.sleep(weather.rng.uniform(0, 1))
             raise ApiError(0, "no answer yet")
-        answer = self._handle(method, path, body, known)
+        answer = self._handle(method, path, body, known, dry_run="dryRun" in (query or {}))
         if method != "GET" and weather.strikes("api loses the answer"):
             await weather.travel(process)
             raise ApiError(0, "the answer was lost")
@@ -69,8 +69,10 @@ class ApiServer:
         except ApiError:
             return
 
-    def _handle(self, method, path, body, known):
+    def _handle(self, method, path, body, known, dry_run=False):
         parts = path.split("/")
+        if parts[-2] == "nodes":
+            return self._node(parts[-1], body)
         if "namespaces" not in parts[:-1]:
             items = copied(list(self.objects[parts[-1]].values()))
             self._note_shown(items)
@@ -91,7 +93,7 @@ class ApiServer:
         if any(given[key] != item["metadata"][key] for key in ("uid", "resourceVersion") if key in given):
             raise ApiError(409, "the object has changed")
         if action == "binding":
-            return self._bind(item, body, known)
+            return self._bind(item, body, known, dry_run)
         if action == "status":
             conditions = {
                 each["type"]: each for each in (*item["status"].get("conditions", ()), *body["status"]["conditions"])
@@ -104,11 +106,20 @@ class ApiServer:
             self._on_evict(item, is_preempted=method == "DELETE")
         return {}
 
-    def _bind(self, pod, binding, known):
+    def _node(self, name, patch):
+        if not (item := self.objects["nodes"].get(name)):
+            raise ApiError(404, "not found")
+        if patch and patch["metadata"]["resourceVersion"] != item["metadata"]["resourceVersion"]:
+            raise ApiError(409, "the object has changed")
+        return self.put("nodes", item | {"spec": item["spec"] | patch["spec"]}) if patch else copied(item)
+
+    def _bind(self, pod, binding, known, dry_run):
         if pod["spec"].get("nodeName") or pod["metadata"].get("deletionTimestamp"):
             raise ApiError(409, "the pod is bound, or being deleted")
         if self._weather.strikes("bind denied"):
             raise ApiError(403, "a webhook denied it")
+        if dry_run:
+            return {}
         pod["spec"]["nodeName"] = binding["target"]["name"]
         pod["metadata"]["annotations"] |= binding["metadata"]["annotations"]
         pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}

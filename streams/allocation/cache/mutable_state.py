@@ -7,6 +7,7 @@ from streams.allocation.cache.state import State
 from streams.allocation.gangs.membership import GangProgress
 from streams.allocation.holds.hold import Hold
 from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.preemption.attempt import Attempt
 from streams.model import ClusterObject, Pod
 from streams.model.gang import PodGroup
 from streams.model.koordinator.reservation import Reservation
@@ -92,6 +93,9 @@ class MutableState(State):
 
     def set_unreserve(self, uid: str, pending: PendingUnreserve | None) -> None:
         self._set(self.unreserves, "undo", uid, pending)
+
+    def set_attempt(self, uid: str, attempt: Attempt | None) -> None:
+        self._set(self.attempts, "attempt", uid, attempt)
 
     def set_protected_until(self, uid: str, time: int | None) -> None:
         self._set(self.protected_until, "shield", uid, time)

@@ -17,6 +17,7 @@ from streams.allocation.filters.cause import Cause
 from streams.allocation.gangs.membership import GangProgress
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.queue import Retry
 from streams.allocation.scoring.mix import Mix, PodProfile
 from streams.model import Grant, Json
@@ -192,6 +193,22 @@ def _load_queued_hold(state: MutableState, uid: str, row: Json | None) -> None:
     return state.set_hold(Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms))
 
 
+def _save_attempt(state: State, uid: str) -> Json | None:
+    if not (attempt := state.attempts.get(uid)):
+        return None
+    row = {"plan": attempt.plan, "node": attempt.node, "neighbours": list(attempt.neighbours)}
+    denials = {"denied_on": list(attempt.denied_on), "denial": attempt.denial, "retry_at": attempt.retry_at}
+    return {**row, "bind_failures": attempt.bind_failures, "losses": attempt.losses, **denials}
+
+
+def _load_attempt(state: MutableState, uid: str, row: Json | None) -> None:
+    if not row:
+        return state.set_attempt(uid, None)
+    latest = row["plan"], row["node"], tuple(row["neighbours"]), row["bind_failures"]
+    denials = tuple(row["denied_on"]), row["denial"], row["retry_at"]
+    return state.set_attempt(uid, Attempt(*latest, row["losses"], *denials))
+
+
 def _save_gang(state: State, name: str) -> Json | None:
     if not (gang := state.gangs.progress.get(name)):
         return None
@@ -232,6 +249,7 @@ FORMATS = {
     "undo": RowFormat(lambda state: state.unreserves, _save_unreserve, _load_unreserve),
     "hold": RowFormat(lambda state: state.victims | state.holds.planned, _save_plan_part, _load_plan_part),
     "earmark": RowFormat(lambda state: state.holds.queued, _save_queued_hold, _load_queued_hold),
+    "attempt": RowFormat(lambda state: state.attempts, _save_attempt, _load_attempt),
     "shield": _numbers("until", lambda state: state.protected_until),
     "gang": RowFormat(lambda state: state.gangs.progress, _save_gang, _load_gang),
     "object": RowFormat(lambda state: state.objects.by_uid, _save_object, _load_object),

@@ -8,6 +8,7 @@ from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.gangs.membership import Gangs
 from streams.allocation.holds.hold import Holds, StarvationScan
 from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
 from streams.allocation.scoring.mix import MixLearner
@@ -25,10 +26,11 @@ class State:
         self.gangs = Gangs(self.objects)
         self.holds = Holds()
         self.learner = MixLearner()
-        self.pods: dict[str, PodInfo] = {}  # by UID, like the next four
+        self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
         self.unreserves: dict[str, PendingUnreserve] = {}
         self.backing_off: dict[str, int] = {}  # until when
         self.victims: dict[str, Victim] = {}
+        self.attempts: dict[str, Attempt] = {}
         self.protected_until: dict[str, int] = {}  # the pod's eviction was refused, so it is not preempted until then
         self.last_evictions: dict[str, int] = {}  # when a pod of each workload was last moved, for the cooldown
         self.rounds = Rounds()

@@ -7,7 +7,7 @@ from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PendingUnreserve
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.diagnosis import Diagnosis
-from streams.model import Decision, Json, Pod
+from streams.model import Assignment, Decision, Json, Pod
 from streams.model.instants import SECOND, format_time
 
 _LATEST_EVICTION = 30 * SECOND  # after its decision; by then the cluster may no longer be as the plan assumed
@@ -46,6 +46,12 @@ def report_unschedulable(
             words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
             decisions.append(Decision(type="unschedulable", **new_header(state, pod, now), **words))
     return decisions
+
+
+def held_room(assignments: Iterable[Assignment], until: int) -> Json:
+    """The fields of a plan's first `evict` that tell the binder whose Bindings the plan is for."""
+    held_for = [{"pod": pod.full_name, "uid": pod.uid, "node": grant.node} for pod, grant in assignments]
+    return {"held_for": held_for, "held_until": format_time(until)}
 
 
 def evict(

@@ -36,6 +36,7 @@ class EventHandlers:
             self._pod_ended(event)
         elif isinstance(event, BindFailed):
             self._bind_failed(event)
+            self.preemption.binding_denied(event)
         elif isinstance(event, EvictFailed):
             self.preemption.eviction_failed(event)
             self.moves.eviction_failed(event)
@@ -88,6 +89,8 @@ class EventHandlers:
             grant = None
         if pod.node or pod.terminating or (pod.shape, pod.gang) != (old.pod.shape, old.pod.gang):
             self._give_up_hold(pod.uid)
+        if pod.node and pod.uid in state.attempts:
+            state.set_attempt(pod.uid, None)
         mode = old.mode if pod.gang == old.pod.gang else MemberMode.TOGETHER
         state.set_pod(old._replace(pod=pod, grant=grant, tried=False, mode=mode))
         after = state.ledger.residents.get(pod.uid)
@@ -103,6 +106,8 @@ class EventHandlers:
         if info.grant:
             owe_unreserve(state, info, "evicted" if event.uid in state.victims else event.reason)
         self._give_up_hold(event.uid)
+        if event.uid in state.attempts:
+            state.set_attempt(event.uid, None)
         if info.pod.gang:
             self.tracker.member_ended(info, event.succeeded)
             state.queue.note_object_change()

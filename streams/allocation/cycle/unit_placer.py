@@ -10,6 +10,7 @@ from streams.allocation.gangs.diagnosis import diagnose_gang, diagnose_overdue, 
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import place_again
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
+from streams.allocation.preemption.restraint import restraint_on
 from streams.model import Assignment, Grant, Pod
 from streams.model.wording import some_of
 
@@ -51,12 +52,13 @@ class UnitPlacer:
         return sorted(pods[uid].pod.full_name for hold in holds for uid in hold.blockers if uid in pods)
 
     def with_context(self, pod: Pod, unit: SchedulingUnit, diagnosis: Diagnosis) -> Diagnosis:
-        """Adds what the user should know besides the causes: that room is held, or that the gang is overdue."""
+        """Adds what the user should know besides the causes: held room, why it does not preempt, an overdue gang."""
         state = self.state
         is_any_held = state.holds.queued or state.ledger.reservations
-        if is_any_held and HELD_ROOM not in diagnosis.rejections and not self.prefilter(unit):
-            message = f"{diagnosis.message.removesuffix('.')}{self._about_held_room(unit)}."
-            diagnosis = diagnosis._replace(message=message)
+        if (is_any_held or state.attempts) and HELD_ROOM not in diagnosis.rejections and not self.prefilter(unit):
+            restraint = restraint_on(unit, state)
+            clauses = self._about_held_room(unit) + (f"; {restraint.why}" if restraint else "")
+            diagnosis = diagnosis._replace(message=f"{diagnosis.message.removesuffix('.')}{clauses}.")
         return (pod.gang and diagnose_overdue(pod.gang.name, diagnosis.message, state, self.pods.table)) or diagnosis
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cache.trial import Trial
-from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.decisions import evict, held_room, next_id
 from streams.allocation.cycle.diagnosis import Diagnosis, everywhere, waits_for_held_room
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.plan import Plan, Victim
 from streams.allocation.queue.order import queue_order
-from streams.model import Decision, Grant, Pod
+from streams.model import Assignment, Decision, Grant, Json, Pod
 from streams.model.events import EvictFailed
 from streams.model.instants import SECOND, microseconds
 from streams.model.policy import DeschedulerPolicy
@@ -30,18 +30,20 @@ class Moves:
         for workload in () if policy.dry_run else cooled:
             state.set_last_eviction(workload, None)
         for plan in plans:
-            if not policy.dry_run:
-                self._hold_room(plan, now, timeout)
-            victims = [
+            victims: list[tuple[Pod, Json]] = [
                 (move.pod, {"node": move.source, "to": move.grant.node, "for_pod": (plan.start or move).pod.full_name})
                 for move in plan.moves
             ]
+            if not policy.dry_run:
+                until = now + max(move.pod.lifecycle.grace_seconds for move in plan.moves) * SECOND + timeout
+                self._hold_room(plan, now, until)
+                if plan.start:
+                    victims[0][1].update(held_room([Assignment(plan.start.pod, plan.start.grant)], until))
             decisions += evict(state, victims, plan.reason, now, timeout, policy.dry_run)
         return decisions
 
-    def _hold_room(self, plan: Plan, now: int, timeout: int) -> None:
+    def _hold_room(self, plan: Plan, now: int, until: int) -> None:
         state, plan_id = self._state, next_id(self._state, plan.moves[0].pod)
-        until = now + max(move.pod.lifecycle.grace_seconds for move in plan.moves) * SECOND + timeout
         for pod, source, grant in plan.moves:
             waiting = sorted(uid for uid in state.pods_of(pod.workload) if uid not in state.ledger.residents)
             state.set_victim(Victim(pod, source, plan_id, until, waiting_siblings=tuple(waiting)))

@@ -85,7 +85,7 @@ class Starvation:
         found = self._closest_to_free(unit)
         blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
         left = WaitForPods(state, unit).cost(blockers)
-        if not is_usable or (found and found.cost < left and 2 * found.cost.gpu_percent <= left.gpu_percent):
+        if not is_usable or (found and found.cost < left and 2 * found.cost.work <= left.work):
             self._replace(holds, found, now)
 
     def _replace(self, old: list[Hold], new: VictimSet | None, now: int) -> None:

@@ -8,22 +8,23 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, slots_in
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.node_table import NodeTable
-from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.resident import Resident, gpu_percent_in
 from streams.allocation.cache.room import Room
 from streams.allocation.gangs.copies import MOST_COPIES
-from streams.allocation.preemption.victim_policies import NO_PRIORITY, VictimPolicy
+from streams.allocation.preemption.victim_policies import NO_PRIORITY, LeastPrice, VictimPolicy
 from streams.model import Demand
 from streams.model.quantity import LARGEST
 
 # The columns of a bound. The first three are as in `Cost`. COPIES is how many such pods would fit if all victims went.
-PRIORITY, GPU_PERCENT, POD_COUNT, COPIES = range(4)
+PRIORITY, WORK, POD_COUNT, COPIES = range(4)
+_STARTED = 4  # a further column, from which WORK is brought up to the present
 _MOST_TABLES = 64
 _GPUS = ""  # stands for the percentage of GPUs, among the names of resources
 
 
 class _CachedBounds:
     def __init__(self, size: int, *_: Hashable) -> None:
-        self.rows: Integers = np.zeros((size, COPIES + 1), np.int64)
+        self.rows: Integers = np.zeros((size, _STARTED + 1), np.int64)
         self.version = 0
         self.free: dict[str, frozenset[str]] = {}
 
@@ -44,12 +45,14 @@ class CostBounds:
             free = policy.free.get(node.name)
             cached.rows[slot] = _bound(node.without(free) if free else node, demand, policy)
         cached.version, cached.free = table.version, policy.free
-        return cached.rows
+        rows = cached.rows[:, :_STARTED].copy()
+        rows[:, WORK] = policy.least_work(rows[:, WORK], cached.rows[:, _STARTED])
+        return rows
 
 
-def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, int, int, int]:
+def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, int, int, int, int]:
     room = node.room
-    victims = [(policy.price(each), _freed_by(each)) for each in node.residents.values() if policy.could_go(each)]
+    victims = [(policy.least_price(r), _freed_by(r)) for r in node.residents.values() if policy.could_go(r)]
     victims.sort(key=lambda pair: pair[0].priority)
     asked = {name: amount for name, amount in demand.totals if room.free(name) < LARGEST}
     free = {name: room.allocatable.get(name, 0) - room.used.get(name, 0) for name in asked}
@@ -68,12 +71,25 @@ def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, i
                 priority = max(priority, price.priority)
                 break
         else:
-            return NO_PRIORITY, 0, 0, 0
+            return NO_PRIORITY, 0, 0, 0, 0
     for name, amount in lacks.items():
         most_by_one = max(freed.get(name, 0) for price, freed in victims if price.priority <= priority)
         pods = max(pods, -(-amount // most_by_one))
-    weighs_gpus = any(price.gpu_percent for price, _ in victims)
-    return priority, lacks.get(_GPUS, 0) if weighs_gpus else 0, pods, max(0, min(MOST_COPIES, copies))
+    with_gpus = [(price, freed[_GPUS]) for price, freed in victims if freed[_GPUS] and price.priority <= priority]
+    work, started = _least_work(lacks.get(_GPUS) or gpu_percent_in(lacks.items()), with_gpus)
+    return priority, work, pods, max(0, min(MOST_COPIES, copies)), started
+
+
+def _least_work(missing: int, victims: list[tuple[LeastPrice, int]]) -> tuple[int, int]:
+    """The weighted GPUs that must go at least, and the latest that their mean start could be."""
+    if not (missing and victims):
+        return 0, 0
+    left = total = min(max(missing, min(gpus for _, gpus in victims)), sum(gpus for _, gpus in victims))
+    starts = 0
+    for price, gpus in sorted(victims, key=lambda pair: -pair[0].started):
+        starts += price.started * min(gpus, left)
+        left -= min(gpus, left)
+    return total * min(price.weight for price, _ in victims), -(-starts // total)
 
 
 def _freed_by(resident: Resident) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Finds the cheapest pods on one node whose leaving lets another pod in, by branch and bound."""
 
 from collections.abc import Iterable, Sequence
+from heapq import nsmallest
 from math import inf
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class NodeSearch:
         self._node = node.without(self._free) if self._free else node
         useful = [each for each in self._node.residents.values() if policy.may_go(each) and self._is_in_the_way(each)]
         self._candidates = sorted(useful, key=lambda each: (policy.price(each), queue_order(each.pod)))
+        self._works = [policy.price(each).work for each in self._candidates]
         self._best: NodeVictims | None = None
         self._steps = self._alignment = 0
 
@@ -104,6 +106,9 @@ class NodeSearch:
             if len(cheapest := self._candidates[index : index + max(1, int(more))]) < max(1, more):
                 return
             at_least = self._policy.cost([*chosen, *cheapest], self._alignment, so_far.violations)
+            # The candidates are sorted by priority first, so those with the least work may come later.
+            least_work = sum(nsmallest(len(cheapest), self._works[index:]))
+            at_least = at_least._replace(work=sum(self._works[each] for each in taken) + least_work)
             if self._best and max(so_far, at_least) >= self._best.cost:
                 return
             self._descend(shortfall, (*taken, index), index + 1)

@@ -5,22 +5,25 @@ The room is held for the preemptor until its victims have gone. kube-scheduler c
 
 from collections.abc import Callable, Iterable
 
-from streams.allocation.cache.arrays import Mask
+from streams.allocation.cache.arrays import Mask, both
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.room import Room
-from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.decisions import evict, held_room, next_id
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.plan import Victim
-from streams.allocation.preemption.victim_policies import EvictLowerPriority
+from streams.allocation.preemption.restraint import denied_nodes, excuse, note_attempt, note_denial, restraint_on
+from streams.allocation.preemption.victim_policies import EvictLowerPriority, Reach
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
-from streams.model import Decision, Pod, Policy
-from streams.model.events import EvictFailed
+from streams.model import Decision, Json, Pod, Policy
+from streams.model.events import BindFailed, EvictFailed
 from streams.model.instants import SECOND, microseconds
 
 PROTECTION_TIME = 30 * SECOND  # how long a pod is not chosen again after the API server refused to evict it
+_DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Preemption:
@@ -55,12 +58,18 @@ class Preemption:
         The second result is True if there are none, but would be if a pod plugin did not reject some node.
         """
         state, own = self._state, {hold.key for hold in unit.holds(self._state)}
+        restraint = restraint_on(unit, state)
         evicts = (self._enabled or force) and all(pod.shape.preempts for pod in unit.pods)
+        evicts = evicts and (not restraint or restraint.may_evict_ours)
         free = [hold.resident() for hold in state.holds if hold.key not in own and _gives_way(hold, unit, evicts)]
         with unit.without_its_holds(state):
             if evicts:
                 free += (state.ledger.residents[uid] for uid in state.ending_soon(now, self._timeout, unit.priority))
-            found = self._search.run(unit, EvictLowerPriority(state, unit, free, evicts, now), within)
+            reach, found = Reach(unit.priority, of_other_schedulers=not restraint) if evicts else Reach(), None
+            policy = EvictLowerPriority(state, unit, free, reach, self._search.lost_work(now))
+            if denied := denied_nodes(unit, state):  # They are the last resort.
+                found = self._search.run(unit, policy, both(within, ~self._search.table.named(denied)))
+            found = found or self._search.run(unit, policy, within)
         return found, not found and self._search.blocked_by_plugin
 
     def carry_out(self, unit: SchedulingUnit, found: VictimSet, now: int) -> list[Decision]:
@@ -68,11 +77,12 @@ class Preemption:
         state, displaced = self._state, {each.pod.uid for each in found.leaving}
         gainers = {grant.node: pod for pod, grant in reversed(found.assignments)}
         evictions = [
-            (each.pod, {"node": each.node, "for_pod": gainers.get(each.node, found.assignments[0].pod).full_name})
+            (each.pod, self._about(each, gainers.get(each.node, found.assignments[0].pod)))
             for each in sorted(found.victims, key=lambda each: (each.pod.full_name, each.pod.uid))
         ]
         for hold in [hold for hold in state.holds if hold.key in displaced]:
             give_up(state, hold)
+            excuse(state, hold.pod.uid)
         for hold in unit.holds(state):
             # A gang's repairs on other nodes keep their room.
             if not hold.belongs_to_gang or hold.grant.node in gainers:
@@ -80,8 +90,11 @@ class Preemption:
         pods = [each.pod for each in (*found.victims, *found.leaving) if not each.held]
         ends = (p.lifecycle.ends_at if p.terminating else now + p.lifecycle.grace_seconds * SECOND for p in pods)
         until = max([now, *ends]) + self._timeout
-        for victim in found.victims:
-            state.set_victim(Victim(victim.pod, victim.node, next_id(state, evictions[0][0]), until, preempted=True))
+        if evictions:
+            note_attempt(state, found.assignments, plan := next_id(state, evictions[0][0]))
+            evictions[0][1].update(held_room(found.assignments, until))
+            for victim in found.victims:
+                state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
         for hold in found.holds(Purpose.PREEMPTION, now, until):
             state.set_hold(hold)
         state.queue.note_object_change()
@@ -95,6 +108,17 @@ class Preemption:
             if event.refused:
                 state.set_protected_until(uid, event.time + PROTECTION_TIME)
             for hold in [hold for hold in state.holds if uid in hold.blockers]:
+                give_up(state, hold)
+                excuse(state, hold.pod.uid)
+
+    def binding_denied(self, event: BindFailed) -> None:
+        """The binder tried the preemptor's Binding as a dry run and was refused, so it has evicted nobody."""
+        state, attempt = self._state, self._state.attempts.get(event.uid)
+        if attempt and attempt.node and attempt.plan == event.decision:
+            note_denial(state, event)
+            for uid in [uid for uid, victim in state.victims.items() if victim.plan == attempt.plan]:
+                state.drop_from_plan(uid)
+            if hold := state.holds.find(event.uid, Purpose.PREEMPTION):
                 give_up(state, hold)
 
     def may_preempt(self, unit: SchedulingUnit, prefilter: Callable[[SchedulingUnit], object], now: int) -> bool:
@@ -110,6 +134,10 @@ class Preemption:
             elif is_nomination:
                 return False  # A unit preempts at most once in a tick, so that the tick comes to an end.
         return not unresolvable and self.outranks_any(unit)
+
+    def _about(self, victim: Resident, gainer: Pod) -> Json:
+        scheduler = None if self._state.is_ours(victim.pod) else victim.pod.scheduler or _DEFAULT_SCHEDULER
+        return {"node": victim.node, "for_pod": gainer.full_name, "scheduler": scheduler}
 
     def _has_any_below(self, priority: int) -> bool:
         priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled

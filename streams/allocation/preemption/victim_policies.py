@@ -5,12 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
+from streams.allocation.preemption.lost_work import LARGEST_WEIGHT, LostWork, least_weight
 from streams.model import Pod
+from streams.model.instants import SECOND
 from streams.model.koordinator import names
 
 NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
@@ -23,8 +26,16 @@ class Price(NamedTuple):
     """What one victim costs."""
 
     priority: int = 0
-    gpu_percent: int = 0
+    work: int = 0  # its GPUs, at 100 for each, weighted as the policy sees fit
     age: int = 0
+
+
+class LeastPrice(NamedTuple):
+    """The part of a victim's price that depends on nothing but the victim, so that bounds on it can be cached."""
+
+    priority: int = 0
+    weight: int = 1  # of its GPUs
+    started: int = 0  # in seconds
 
 
 class Cost(NamedTuple):
@@ -32,15 +43,16 @@ class Cost(NamedTuple):
 
     violations: int  # of disruption budgets
     priority: int  # the highest
-    gpu_percent: int
+    work: int
     pods: int
     priorities: int  # their sum
     alignment: int  # of the pod that gets the room
-    age: int  # so that the least work is lost
+    age: int  # their sum
 
 
 class VictimPolicy(ABC):
     most_ties, most_nodes = 1, 8  # how many equal nodes, and how many in all, are searched once one has been found
+    work_spread = 1  # a node counts as equal if its bound on the work is within this factor of the best
 
     def __init__(self, state: State, unit: SchedulingUnit, free: Iterable[Resident] = ()) -> None:
         """The residents in `free` cost nothing to clear away, such as pods that are leaving anyway."""
@@ -50,20 +62,29 @@ class VictimPolicy(ABC):
         self.state, self.free = state, {node: frozenset(uids) for node, uids in by_node.items()}
         gangs = {pod.gang.name for pod in unit.pods if pod.gang}
         self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
-        self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `price`
+        self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `least_price`
 
     @abstractmethod
-    def price(self, resident: Resident) -> Price: ...
+    def least_price(self, resident: Resident) -> LeastPrice: ...
 
-    @abstractmethod
-    def exempts(self, pod: Pod) -> bool: ...
+    def price(self, resident: Resident) -> Price:
+        return Price(self.least_price(resident).priority, resident.gpu_percent())
+
+    def least_work(self, weighted_gpu_percent: Integers, started: Integers) -> Integers:
+        """A lower bound on the victims' work for each node, from the sum and the mean of their `least_price`."""
+        return weighted_gpu_percent
+
+    def exempts(self, pod: Pod) -> bool:
+        return False
 
     def could_go(self, resident: Resident) -> bool:
         """Depends only on the resident itself, so the result may be cached for as long as its node is unchanged."""
         pod = resident.pod
         # A resident that is still in the queue is a member of the unit, placed in a trial.
         is_own = pod.gang is not None and (pod.gang.name in self._own_gangs or pod.uid in self.state.queue)
-        return not (resident.held or is_own or pod.lifecycle.static or pod.reservation or self.exempts(pod))
+        # These would only come back to the same node.
+        stays = pod.lifecycle.static or pod.lifecycle.controller_kind.partition(".")[0] == "DaemonSet"
+        return not (resident.held or is_own or stays or pod.reservation or self.exempts(pod))
 
     def may_go(self, resident: Resident) -> bool:
         """Like `could_go`, but it also takes account of passing conditions."""
@@ -75,9 +96,9 @@ class VictimPolicy(ABC):
 
     def cost(self, residents: Iterable[Resident], alignment: int = 0, violations: int = 0) -> Cost:
         prices = [self.price(each) for each in residents]
-        priorities, gpus, ages = zip(*prices, strict=True) if prices else ((), (), ())
+        priorities, works, ages = zip(*prices, strict=True) if prices else ((), (), ())
         highest = max(priorities, default=NO_PRIORITY)
-        return Cost(violations, highest, sum(gpus), len(prices), sum(priorities), alignment, sum(ages))
+        return Cost(violations, highest, sum(works), len(prices), sum(priorities), alignment, sum(ages))
 
     def budgets_used(self, residents: Iterable[Resident]) -> BudgetUse:
         return Counter()
@@ -91,31 +112,52 @@ class VictimPolicy(ABC):
 class WaitForPods(VictimPolicy):
     """Nothing is evicted: the pods leave when they are done. The room with the fewest GPUs in its way is cheapest."""
 
-    def price(self, resident: Resident) -> Price:
-        return Price(gpu_percent=resident.gpu_percent())
+    def least_price(self, resident: Resident) -> LeastPrice:
+        return LeastPrice()
 
-    def exempts(self, pod: Pod) -> bool:
-        return pod.lifecycle.controller_kind == "DaemonSet"
+
+class Reach(NamedTuple):
+    """Whom a preemptor may evict."""
+
+    below: int = NO_PRIORITY  # pods of a lower priority than this; by default none
+    of_other_schedulers: bool = True
 
 
 class EvictLowerPriority(VictimPolicy):
-    """Pods of a lower priority are evicted. If `evicts` is False, only what is in `free` can be cleared away."""
+    """Pods within `reach` are evicted. What is in `free` can be cleared away even if no pod is within it."""
 
     most_ties, most_nodes = 16, 100
+    work_spread = LARGEST_WEIGHT  # A bound does not know which victims could restart elsewhere.
 
-    def __init__(self, state: State, unit: SchedulingUnit, free: Iterable[Resident], evicts: bool, now: int) -> None:
+    def __init__(
+        self, state: State, unit: SchedulingUnit, free: Iterable[Resident], reach: Reach, lost_work: LostWork
+    ) -> None:
         super().__init__(state, unit, free)
-        self._below, self._now = unit.priority if evicts else NO_PRIORITY, now
-        self.key = self.key, self._below
+        self._reach, self._lost_work = reach, lost_work
+        self.key = self.key, reach
         self._budgets = DisruptionBudgets(state)
         self._budgets_of: dict[str, list[tuple[str, int]]] = {}  # by the pod's UID
+        self._prices: dict[str, Price] = {}  # likewise
+
+    def least_price(self, resident: Resident) -> LeastPrice:
+        pod = resident.pod
+        started_at = (self.state.pods.get(pod.uid) or PodInfo(pod)).started_at
+        return LeastPrice(pod.priority, least_weight(pod), started_at // SECOND)
 
     def price(self, resident: Resident) -> Price:
-        info = self.state.pods.get(resident.pod.uid) or PodInfo(resident.pod)
-        return Price(resident.pod.priority, age=max(0, self._now - info.started_at))
+        if not (price := self._prices.get(uid := resident.pod.uid)):
+            priority, _, started = self.least_price(resident)
+            work, age = self._lost_work.of(resident, started), self._lost_work.age(started)
+            price = self._prices[uid] = Price(priority, work, age)
+        return price
+
+    def least_work(self, weighted_gpu_percent: Integers, started: Integers) -> Integers:
+        return self._lost_work.at_least(weighted_gpu_percent, started)
 
     def exempts(self, pod: Pod) -> bool:
-        if pod.priority >= self._below or pod.terminating or pod.error or pod.lifecycle.error:
+        if pod.priority >= self._reach.below or pod.terminating or pod.error or pod.lifecycle.error:
+            return True
+        if not (self._reach.of_other_schedulers or self.state.is_ours(pod)):
             return True
         return any(pod.labels.get(key) == value for key, value in names.NOT_PREEMPTIBLE)
 

@@ -23,7 +23,8 @@ from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import largest_first, place_in_order
 from streams.allocation.gangs.membership import workers_of
 from streams.allocation.holds.hold import Hold, Purpose
-from streams.allocation.preemption.cost_bounds import COPIES, GPU_PERCENT, POD_COUNT, PRIORITY, CostBounds
+from streams.allocation.preemption.cost_bounds import COPIES, POD_COUNT, PRIORITY, WORK, CostBounds
+from streams.allocation.preemption.lost_work import LostWork
 from streams.allocation.preemption.node_search import NodeSearch, NodeVictims
 from streams.allocation.preemption.reprieve import Reprieve
 from streams.allocation.preemption.victim_policies import BudgetUse, Cost, VictimPolicy, WaitForPods
@@ -54,12 +55,15 @@ class VictimSearch:
     def __init__(self, gangs: GangPlacer) -> None:
         self.blocked_by_plugin = False  # in the latest search, a pod plugin ruled out room that could have been cleared
         self._gangs, self._pods, self._state = gangs, gangs.pods, gangs.pods.state
-        self._bounds = CostBounds(gangs.pods.table)
+        self.table, self._bounds = gangs.pods.table, CostBounds(gangs.pods.table)
 
     def pods_to_wait_for(self, unit: SchedulingUnit, free: Iterable[Resident] = ()) -> VictimSet | None:
         """The fewest GPUs' worth of pods that must end by themselves before the unit can start."""
         with unit.without_its_holds(self._state):
             return self.run(unit, WaitForPods(self._state, unit, free))
+
+    def lost_work(self, now: int) -> LostWork:
+        return LostWork(self._state, self._pods.shapes, self._gangs.copies, now)
 
     def run(self, unit: SchedulingUnit, policy: VictimPolicy, within: Mask | None = None) -> VictimSet | None:
         """The unit must have passed its prefilter. `within` limits the nodes for a single pod."""
@@ -85,7 +89,7 @@ class VictimSearch:
         slots, rows = self._pods.shapes.match(shape).slots, self._bounds.of(shape.demand, policy)
         slots = slots[(rows[slots, COPIES] > 0) & (True if among is None else among[slots])]
         rows = rows[slots]
-        order = np.lexsort((rows[:, POD_COUNT], rows[:, GPU_PERCENT], rows[:, PRIORITY]))
+        order = np.lexsort((rows[:, POD_COUNT], rows[:, WORK], rows[:, PRIORITY]))
         return ((int(slots[index]), rows[index].tolist()) for index in order)
 
     def _regions(self, domains: Domains, members: list[Pod], policy: VictimPolicy) -> Iterator[Mask]:
@@ -99,7 +103,7 @@ class VictimSearch:
             if (gained := min(lacking[domain], row[COPIES] - free[slot])) > 0:
                 lacking[domain] -= gained
                 sums[domain, PRIORITY] = row[PRIORITY]
-                sums[domain, GPU_PERCENT:] += gained * np.array(row[GPU_PERCENT:COPIES])
+                sums[domain, WORK:] += gained * np.array(row[WORK:COPIES])
         (able,) = (lacking <= 0).nonzero()
         return (domains.of_slot == domain for domain in able[np.lexsort(sums[able].T[::-1])])
 
@@ -147,7 +151,8 @@ class VictimSearch:
         for slot, row in self._by_bound(pod.shape, policy, among):
             if best:
                 bound, cost = (0, *row[:COPIES]), best.cost[:4]
-                enough = min(most_nodes, policy.most_ties if bound == cost else policy.most_nodes)
+                is_close = bound[:2] == cost[:2] and bound[2] * policy.work_spread >= cost[2]
+                enough = min(most_nodes, policy.most_ties if is_close else policy.most_nodes)
                 # The limits never end the search while the best choice would violate a disruption budget.
                 if bound > cost or (searched >= enough and not best.cost.violations):
                     break
@@ -155,7 +160,7 @@ class VictimSearch:
                 self.blocked_by_plugin = True
                 continue
             is_rejected = allowed is not None and not allowed[slot]
-            search = NodeSearch(self._pods.table.nodes[slot], pod, policy, earlier, self._pods, is_rejected)
+            search = NodeSearch(self.table.nodes[slot], pod, policy, earlier, self._pods, is_rejected)
             if found := search.run():
                 searched += 1
                 best = found if not best or found[:2] < best[:2] else best
