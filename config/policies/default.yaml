@@ -3,6 +3,7 @@ schedulerNames: [topostream]
 poolLabel: null
 packing: fragmentation
 holdAfter: 10m
+holdBudgetPercent: 4
 preemption: true
 descheduler:
   strategies: []

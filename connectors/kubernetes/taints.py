@@ -22,9 +22,8 @@ def holder_of(taint: Any) -> str:
 
 def our_taints(item: Json) -> dict[str, int]:
     """When each of a Node's holds ends, by UID. A value that someone has spoiled counts as past."""
-    values = {
-        uid: each.get("value", "") for each in item.get("spec", {}).get("taints") or () if (uid := holder_of(each))
-    }
+    taints = item.get("spec", {}).get("taints") or ()
+    values = {uid: each.get("value", "") for each in taints if (uid := holder_of(each))}
     return {uid: int(value) if value.isdecimal() else 0 for uid, value in values.items()}
 
 

@@ -116,9 +116,4 @@ class Tainter:
         if error.status != 404 and not self._has_warned:
             self._has_warned = True
             advice = "config/manifests/rbac.yaml has the role topostream-tainter"
-            log.warning(
-                "the taints of %s cannot be changed to keep held room from other schedulers (%s); %s",
-                node,
-                error,
-                advice,
-            )
+            log.warning("cannot change the taints of %s (%s), so held room may be lost; %s", node, error, advice)

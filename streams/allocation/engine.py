@@ -24,10 +24,12 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.expiry import expire
-from streams.allocation.holds.hold import StarvationScan
+from streams.allocation.holds.hold import StarvationScan, SurveyClock
+from streams.allocation.holds.lapses import Lapses
 from streams.allocation.holds.moves import Moves
 from streams.allocation.holds.plan import Plan, Rounds
 from streams.allocation.holds.starvation import Starvation
+from streams.allocation.holds.survey import Survey
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.restraint import end_pauses
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
@@ -57,7 +59,9 @@ class Engine:
         # These change the state.
         self._moves, self._tracker = Moves(state, self.pod_placer), GangTracker(state)
         self._preemption = Preemption(state, self.victim_search, policy)
-        self._starvation = Starvation(state, self.unit_placer, self.victim_search, policy)
+        self._survey = Survey(state, self.unit_placer, policy)
+        self._lapses = Lapses(state, self._survey)
+        self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
         self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
         self._cycle = SchedulingCycle(state, self.unit_placer, self._preemption, self._tracker)
         self.apply = EventHandlers(state, self.shape_placer.devices, self._moves, self._preemption, self._tracker).apply
@@ -73,11 +77,12 @@ class Engine:
         """When a tick next has something to do, even if no event comes."""
         state, soonest = self._state, self._starvation.next_timer
         has_timers = state.backing_off or state.victims or state.holds or state.protected_until or state.attempts
-        if not (has_timers or state.gangs.timers):
+        if not (has_timers or state.gangs.timers or state.survey.is_outdated):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
         timers += *(hold.until for hold in state.holds), *(victim.until for victim in state.victims.values())
         timers += tuple(attempt.retry_at for attempt in state.attempts.values())
+        timers += self._survey.next_timer, self._lapses.next_timer
         return min((timer for timer in timers if timer is not None), default=None)
 
     def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
@@ -121,7 +126,7 @@ class Engine:
                 state.release_hold(hold)
         for info in state.waiting():
             state.activate(info.pod.uid)
-        state.starvation = StarvationScan()
+        state.starvation, state.survey = StarvationScan(), SurveyClock()
         self._moves.note_change()
 
     def move_reserves(self, made_at: int, to: int) -> None:
@@ -201,9 +206,19 @@ class Engine:
                     break
             else:
                 if not queue.busy:
-                    self._starvation.step(now)
+                    self._review_holds(now)
                 if not (queue.busy or state.gangs.changed):
                     return
+
+    def _review_holds(self, now: int) -> None:
+        """Each step needs every waiting pod to have been tried, and may itself give some of them another turn."""
+        state = self._state
+        if state.hold_budgets or state.hold_histories:
+            self._lapses.step(now)
+        if not state.queue.busy:
+            self._starvation.step(now)
+        if (state.holds or state.hold_budgets or state.survey.due) and not state.queue.busy:
+            self._survey.step(now)
 
     def _review_gangs(self, now: int) -> Iterator[list[Decision]]:
         changed = self._state.gangs.changed

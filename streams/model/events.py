@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Json
+from streams.model.gang import Success
 from streams.model.objects import read_object, uid_of
-from streams.model.pod import has_finished
+from streams.model.pod import has_finished, read_pod
 
 
 class PodEnded(NamedTuple):
     uid: str
     reason: str
     succeeded: bool = False
+    success: Success | None = None
 
 
 class BindFailed(NamedTuple):
@@ -38,5 +40,12 @@ def object_event(item: Json, deleted: bool) -> ClusterObject | ObjectGone:
 
 def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:
     if has_finished(item):
-        return PodEnded(uid, "finished", item["status"]["phase"] == "Succeeded")
+        succeeded = item["status"]["phase"] == "Succeeded"
+        return PodEnded(uid, "finished", succeeded, _success_of(item) if succeeded and not deleted else None)
     return PodEnded(uid, "deleted") if deleted else None
+
+
+def _success_of(item: Json) -> Success | None:
+    pod = read_pod(item)
+    controller = pod.lifecycle.controller_uid
+    return Success(pod.gang.name.partition("/")[2], controller) if pod.gang and controller else None

@@ -18,6 +18,13 @@ class Membership(NamedTuple):
     rank: tuple[float, str]
 
 
+class Success(NamedTuple):
+    """A member that has succeeded, and whose Pod has not been deleted."""
+
+    gang: str  # its name without the namespace, which the controller implies
+    controller: str  # a UID
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PodGroup(ClusterObject):
     annotations: GangAnnotations = ()

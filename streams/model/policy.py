@@ -120,6 +120,7 @@ class Policy(_PolicySection):
     pool_label: Annotated[str | None, AfterValidator(_checked_label)] = None
     packing: Packing = "fragmentation"
     hold_after: Duration | None = timedelta(minutes=10)
+    hold_budget_percent: int = Field(default=4, ge=1, le=100)
     preemption: bool = True
     descheduler: DeschedulerPolicy = DeschedulerPolicy()
 

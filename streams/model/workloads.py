@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
 from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, mappings, sequence, shown
+from streams.model.instants import SECOND
 from streams.model.pod import workload_name
 from streams.model.selectors import Selector, read_label_selector
 
 CONTROLLER_KINDS = ("ReplicaSet", "StatefulSet", "Job")
 BUDGET_KIND = "PodDisruptionBudget"
 
+LONGEST_JOB_BACKOFF = 600 * SECOND
+
+_FIRST_BACKOFF = 10 * SECOND
 _DEFAULT_BACKOFF_LIMIT = 6
 _KILLED = 137, 143  # the exit codes of SIGKILL and SIGTERM
 
@@ -31,6 +35,9 @@ class Controller(ClusterObject):
     replicas: int = 1
     names_a_node: bool = False  # its template sets nodeName, so no scheduler sees its pods
     retries: int | None = None  # how many more evictions a Job survives; None if there is no limit
+    succeeded: int = 0  # a Job's pods, like the next
+    failed: int = 0
+    completions: int | None = None
 
     @property
     def key(self) -> str:
@@ -57,6 +64,9 @@ def controller_fields(item: Json) -> Json:
         "replicas": _number(spec, "parallelism" if is_job else "replicas", 1),
         "names_a_node": bool(dig(spec, "template", "spec", "nodeName")),
         "retries": _retries(spec, status) if is_job else None,
+        "succeeded": _number(status, "succeeded", 0),
+        "failed": _number(status, "failed", 0),
+        "completions": None if spec.get("completions") is None else _number(spec, "completions", 0),
     }
 
 
@@ -73,6 +83,11 @@ def budget_fields(item: Json) -> Json:
         "allowed": _number(status, "disruptionsAllowed", 0) if "disruptionsAllowed" in status else None,
         "unready_may_go": spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
     }
+
+
+def job_backoff(failures: int) -> int:
+    """How long the Job controller waits before it replaces a pod, after so many failures in a row."""
+    return min(_FIRST_BACKOFF << min(max(0, failures - 1), 16), LONGEST_JOB_BACKOFF)
 
 
 def read_portion(value: object, name: str) -> Portion:

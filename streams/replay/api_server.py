@@ -126,7 +126,7 @@ class ApiServer:
     def _job(self, workload: str) -> ClusterObject:
         item = self._jobs[workload]
         failed = (as_integer(dig(item, "status", "failed")) or 0) + self._job_failures[workload]
-        return read_object(item | {"status": {"failed": failed}})
+        return read_object(item | {"status": _with(item.get("status"), {"failed": failed})})
 
     def _row_event(self, record: Record, name: str) -> NodeRow:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), record.item, record.type == "DELETED")

@@ -1,16 +1,21 @@
 """Every change to the engine's state."""
 
+from collections import Counter
 from typing import Any
 
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.cache.state import State
 from streams.allocation.gangs.membership import GangProgress
+from streams.allocation.holds.budget import HoldBudget
+from streams.allocation.holds.history import HoldHistory
 from streams.allocation.holds.hold import Hold
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.model import ClusterObject, Pod
-from streams.model.gang import PodGroup
+from streams.model.gang import PodGroup, Success
 from streams.model.koordinator.reservation import Reservation
+from streams.model.services import revision_of
+from streams.model.workloads import Controller
 from streams.topology.row import NodeRow
 
 
@@ -29,7 +34,7 @@ class MutableState(State):
         if not old or old.pod is not pod:
             if old:
                 self._leave_workload(old.pod)
-            self._by_workload.setdefault(pod.workload, set()).add(pod.uid)
+            self._join_workload(pod)
         if resident := info.resident():
             self.ledger.add(resident)
         elif info.failures.retry_at is not None:
@@ -97,6 +102,12 @@ class MutableState(State):
     def set_attempt(self, uid: str, attempt: Attempt | None) -> None:
         self._set(self.attempts, "attempt", uid, attempt)
 
+    def set_hold_budget(self, pool: str, budget: HoldBudget | None) -> None:
+        self._set(self.hold_budgets, "budget", pool, budget)
+
+    def set_hold_history(self, owner: str, history: HoldHistory | None) -> None:
+        self._set(self.hold_histories, "history", owner, history)
+
     def set_protected_until(self, uid: str, time: int | None) -> None:
         self._set(self.protected_until, "shield", uid, time)
 
@@ -107,6 +118,10 @@ class MutableState(State):
         self.gangs.set_progress(gang, progress)
         self.changed_keys.add(f"gang/{gang}")
 
+    def set_success(self, uid: str, success: Success | None) -> None:
+        self.gangs.set_success(uid, success)
+        self.changed_keys.add(f"success/{uid}")
+
     def set_object(self, uid: str, new: ClusterObject | None) -> None:
         """None deletes the object."""
         item = new or self.objects.by_uid.get(uid)
@@ -114,6 +129,8 @@ class MutableState(State):
         self.changed_keys.add(f"object/{uid}")
         if isinstance(item, PodGroup):
             self.gangs.changed.add(item.key)
+        elif isinstance(item, Controller):
+            self.gangs.note_controller(uid)
         elif isinstance(item, Reservation):
             self.ledger.update_reservation(item.key, self.objects)
 
@@ -147,7 +164,16 @@ class MutableState(State):
                 self.gangs.remove(info.pod.gang.name, uid)
         return info
 
+    def _join_workload(self, pod: Pod) -> None:
+        self._by_workload.setdefault(pod.workload, set()).add(pod.uid)
+        if revision := revision_of(pod):
+            self.revisions.setdefault(revision.service, Counter())[revision.hash] += 1
+
     def _leave_workload(self, pod: Pod) -> None:
+        if revision := revision_of(pod):
+            self.revisions[revision.service] -= Counter([revision.hash])
+            if not self.revisions[revision.service]:
+                del self.revisions[revision.service]
         workload = pod.workload
         self._by_workload[workload].remove(pod.uid)
         if not self._by_workload[workload]:

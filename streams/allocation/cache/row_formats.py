@@ -15,13 +15,16 @@ from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingU
 from streams.allocation.cache.state import State
 from streams.allocation.filters.cause import Cause
 from streams.allocation.gangs.membership import GangProgress
-from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
+from streams.allocation.holds.budget import HoldBudget
+from streams.allocation.holds.history import HoldHistory
+from streams.allocation.holds.hold import Hold, Purpose, StarvationScan, SurveyClock
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.queue import Retry
 from streams.allocation.scoring.mix import Mix, PodProfile
 from streams.model import Grant, Json
 from streams.model.fields import integer
+from streams.model.gang import Success
 from streams.model.objects import read_object
 from streams.model.pod import read_pod
 from streams.topology.row import NodeRow
@@ -51,7 +54,8 @@ def _save_engine(state: State, _: str) -> Json:
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
     scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
     changed = {"stirred": state.plans_changed, "gangs_changed": bool(state.gangs.changed)}
-    return {**row, "retry": retried, **changed, "patience": scanned}
+    survey = {"made_at": state.survey.made_at, "due": state.survey.due, "outdated": state.survey.is_outdated}
+    return {**row, "retry": retried, **changed, "patience": scanned, "survey": survey}
 
 
 def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
@@ -63,6 +67,8 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
         changes = scan["nodes_changed"], scan["eventful"]
         state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
+        survey = row.get("survey")
+        state.survey = SurveyClock(survey["made_at"], survey["due"], survey["outdated"]) if survey else SurveyClock()
 
 
 def _save_rounds(state: State, _: str) -> Json | None:
@@ -120,6 +126,7 @@ def _save_pod(state: State, uid: str) -> Json | None:
         "waiting_since": info.waiting_since,
         "restless": info.needs_more_than_room,
         "role": info.mode.value,
+        "told_of": info.told_of,
     }
 
 
@@ -131,7 +138,7 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     failures = BindFailures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else BindFailures()
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
     pod, decision = read_pod(row["object"]), row["decision"]
-    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued))
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, row.get("told_of", "")))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:
@@ -183,6 +190,7 @@ def _save_queued_hold(state: State, uid: str) -> Json | None:
     if not (hold := state.holds.queued.get(uid)):
         return None
     row = {"pod": orjson.loads(hold.pod.source), "grant": _save_grant(hold.grant), "purpose": hold.purpose.value}
+    row["owner"] = hold.owner
     return row | {"until": hold.until, "blockers": list(hold.blockers), "order": hold.order, "since": hold.since}
 
 
@@ -190,7 +198,31 @@ def _load_queued_hold(state: MutableState, uid: str, row: Json | None) -> None:
     if not row:
         return state.drop_hold(state.holds.queued.get(uid))
     terms = Purpose(row["purpose"]), row["until"], tuple(row["blockers"]), row["order"], row["since"]
-    return state.set_hold(Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms))
+    return state.set_hold(Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms, owner=row.get("owner", "")))
+
+
+def _save_budget(state: State, pool: str) -> Json | None:
+    if not (budget := state.hold_budgets.get(pool)):
+        return None
+    row = {"spent": budget.spent, "at": budget.at, "cost": budget.cost, "income": budget.income}
+    return {**row, "size": budget.size, "most_credit": budget.most_credit}
+
+
+def _load_budget(state: MutableState, pool: str, row: Json | None) -> None:
+    keys = "spent", "at", "cost", "income", "size", "most_credit"
+    state.set_hold_budget(pool, HoldBudget(*(integer(row[key], key) for key in keys)) if row else None)
+
+
+def _save_history(state: State, owner: str) -> Json | None:
+    if not (history := state.hold_histories.get(owner)):
+        return None
+    revisions = dict(sorted(history.revisions.items()))
+    return {"lapses": list(map(list, history.lapses)), "returns": history.returns, "revisions": revisions}
+
+
+def _load_history(state: MutableState, owner: str, row: Json | None) -> None:
+    history = HoldHistory(tuple(map(tuple, row["lapses"])), row["returns"], row["revisions"]) if row else None
+    state.set_hold_history(owner, history)
 
 
 def _save_attempt(state: State, uid: str) -> Json | None:
@@ -213,6 +245,7 @@ def _save_gang(state: State, name: str) -> Json | None:
     if not (gang := state.gangs.progress.get(name)):
         return None
     row = {"started": gang.started, "succeeded": gang.succeeded, "short_since": gang.half_bound_since}
+    row["failures"] = gang.failures
     return {**row, "overdue": gang.overdue, "due": gang.review_at, "owner": gang.job, "partners": list(gang.partners)}
 
 
@@ -220,7 +253,16 @@ def _load_gang(state: MutableState, name: str, row: Json | None) -> None:
     if not row:
         return state.set_progress(name, GangProgress())
     values = row["started"], row["succeeded"], row["short_since"], row["overdue"], row["due"], row["owner"]
-    return state.set_progress(name, GangProgress(*values, tuple(row["partners"])))
+    return state.set_progress(name, GangProgress(*values, tuple(row["partners"]), row.get("failures", 0)))
+
+
+def _save_success(state: State, uid: str) -> Json | None:
+    success = state.gangs.successes.get(uid)
+    return success and {"gang": success.gang, "controller": success.controller}
+
+
+def _load_success(state: MutableState, uid: str, row: Json | None) -> None:
+    state.set_success(uid, Success(row["gang"], row["controller"]) if row else None)
 
 
 def _save_object(state: State, uid: str) -> Json | None:
@@ -249,9 +291,12 @@ FORMATS = {
     "undo": RowFormat(lambda state: state.unreserves, _save_unreserve, _load_unreserve),
     "hold": RowFormat(lambda state: state.victims | state.holds.planned, _save_plan_part, _load_plan_part),
     "earmark": RowFormat(lambda state: state.holds.queued, _save_queued_hold, _load_queued_hold),
+    "budget": RowFormat(lambda state: state.hold_budgets, _save_budget, _load_budget),
+    "history": RowFormat(lambda state: state.hold_histories, _save_history, _load_history),
     "attempt": RowFormat(lambda state: state.attempts, _save_attempt, _load_attempt),
     "shield": _numbers("until", lambda state: state.protected_until),
     "gang": RowFormat(lambda state: state.gangs.progress, _save_gang, _load_gang),
+    "success": RowFormat(lambda state: state.gangs.successes, _save_success, _load_success),
     "object": RowFormat(lambda state: state.objects.by_uid, _save_object, _load_object),
     "eviction": _numbers("time", lambda state: state.last_evictions),
     "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),

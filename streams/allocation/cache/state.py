@@ -1,12 +1,15 @@
 """Everything that the engine's decisions depend on, and the questions that can be asked of it."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from math import inf
 
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.gangs.membership import Gangs
-from streams.allocation.holds.hold import Holds, StarvationScan
+from streams.allocation.holds.budget import HoldBudget
+from streams.allocation.holds.history import HoldHistory
+from streams.allocation.holds.hold import Holds, StarvationScan, SurveyClock
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
@@ -35,6 +38,10 @@ class State:
         self.last_evictions: dict[str, int] = {}  # when a pod of each workload was last moved, for the cooldown
         self.rounds = Rounds()
         self.starvation = StarvationScan()
+        self.survey = SurveyClock()
+        self.hold_budgets: dict[str, HoldBudget] = {}  # by pool; a full one that stays full is left out
+        self.hold_histories: dict[str, HoldHistory] = {}  # by the unit's owner
+        self.revisions: dict[str, Counter[str]] = {}  # how many pods each service has of each revision
         self.plans_changed = False  # victims and planned holds must be looked at again
         self.decisions_made = 0
         self.changed_keys: set[str] = set()  # the rows that have yet to be saved
@@ -66,6 +73,10 @@ class State:
     def is_leaving(self, pod: Pod) -> bool:
         """Whether the pod is terminating, or we have decided to evict it."""
         return pod.terminating or pod.uid in self.victims
+
+    def lasts(self, name: str) -> bool:
+        """Whether the pod or service with this `lasting_name` is still there."""
+        return name in self.ledger.residents or name in self.revisions
 
     def is_available(self, pod: Pod) -> bool:
         return pod.lifecycle.ready and not self.is_leaving(pod) and bool(pod.node or self.pods[pod.uid].grant)

@@ -10,6 +10,7 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.gangs.diagnosis import diagnose_overdue
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.hold import HELD_ROOM
+from streams.allocation.holds.rollouts import is_rolling_out
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.queue.hints import is_as_before
 from streams.model import Assignment, Decision, Pod
@@ -43,6 +44,8 @@ class SchedulingCycle:
 
     def _reserve(self, unit: SchedulingUnit, assignments: list[Assignment], now: int) -> list[Decision]:
         state, grants = self._state, {pod.uid: grant for pod, grant in assignments}
+        if self._units.overtakes(unit):  # It may now be in the way of a hold.
+            state.starvation = state.starvation._replace(nodes_changed=True)
         members = [state.pods[pod.uid] for pod in unit.pods if pod.uid in grants]
         decisions = [reserve(state, info, grants[info.pod.uid], now) for info in members]
         if unit.pods[0].gang:
@@ -59,6 +62,8 @@ class SchedulingCycle:
         if isinstance(unit, PendingGang) or HELD_ROOM in diagnosis.rejections:
             # These diagnoses do not show every cause, so an affinity or a spread may be hidden behind them.
             needs_more |= any(each.relations for each in unit.pods)
+        # The queue's hints take no account of the held room that a rollout may use.
+        needs_more |= is_rolling_out(pod, self._state)
         return report_unschedulable(self._state, pods, self._units.with_context(pod, unit, diagnosis), now, needs_more)
 
     def report_failing_members(self, name: str, now: int) -> list[Decision]:

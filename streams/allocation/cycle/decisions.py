@@ -41,7 +41,9 @@ def report_unschedulable(
         if is_news or not info.tried or needs_more_than_room != info.needs_more_than_room:
             since = now if info.waiting_since is None else info.waiting_since
             info = info._replace(tried=True, waiting_since=since, needs_more_than_room=needs_more_than_room)
-            state.set_pod(info._replace(causes=causes) if is_news else info)
+            # Without causes it is told again for a survey's sake, which must not then ask for the same once more.
+            told_of = diagnosis.hold or (info.told_of if info.causes is None else "")
+            state.set_pod(info._replace(causes=causes, told_of=told_of) if is_news else info)
         if is_news:
             words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
             decisions.append(Decision(type="unschedulable", **new_header(state, pod, now), **words))

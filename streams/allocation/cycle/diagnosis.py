@@ -26,6 +26,7 @@ _FENCE_OF = {cause: fence for fence, cause in FENCE_CAUSES.items() if fence != A
 class Diagnosis(NamedTuple):
     message: str
     rejections: Mapping[Cause, int]  # how many nodes have each cause, from the commonest
+    hold: str = ""  # the key of the hold that the message names as keeping the pod out
 
     @property
     def needs_more_than_room(self) -> bool:

@@ -99,6 +99,8 @@ class EventHandlers:
 
     def _pod_ended(self, event: PodEnded) -> None:
         state = self.state
+        if event.success != state.gangs.successes.get(event.uid):
+            state.set_success(event.uid, event.success)
         if (info := state.pods.get(event.uid)) is None:
             return
         if resident := state.ledger.residents.get(event.uid):

@@ -22,6 +22,11 @@ class SchedulingUnit:
     def priority(self) -> int:
         return self.pods[0].priority if len(self.pods) == 1 else min(pod.priority for pod in self.pods)
 
+    @property
+    def owner(self) -> str:
+        """A name for the unit that stays the same while it waits."""
+        return self.pods[0].uid
+
     def holds(self, state: State) -> list[Hold]:
         """The room that is held for its pods, and for the repair of their gangs."""
         if not state.holds.queued:
@@ -49,6 +54,10 @@ class PendingGang(SchedulingUnit):
     rules: tuple[GatherRule, ...] | None  # None if the members may be anywhere in the network
     peers: str  # it would rather be near the gangs that have the same value
     joins: tuple[Gang, ...]  # the gangs whose placed members it must be near
+
+    @property
+    def owner(self) -> str:
+        return min(self.needs)
 
     @property
     def title(self) -> str:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.model import ObjectStore, Pod
-from streams.model.gang import GangAnnotations, GangSettings, PodGroup
+from streams.model.gang import GangAnnotations, GangSettings, PodGroup, Success
 from streams.model.koordinator.gang import read_settings
 from streams.model.network import GatherRule
+from streams.model.workloads import Controller
 
 
 class GangProgress(NamedTuple):
@@ -19,6 +20,7 @@ class GangProgress(NamedTuple):
     review_at: int | None = None  # when it must be looked at, even if nothing changes
     job: str = ""  # the UID of the controller of a member that has succeeded
     partners: tuple[str, ...] = ()  # the gangs that it started with
+    failures: int = 0  # of its Jobs' pods, by which their controller backs off
 
 
 class Gang:
@@ -28,6 +30,7 @@ class Gang:
         self.placed: set[str] = set()  # bound or reserved, and not leaving
         self.failing: set[str] = set()  # not bound, after a bind that failed
         self.waiting: dict[MemberMode, set[str]] = defaultdict(set)  # in the queue
+        self.controllers: Counter[str] = Counter()  # how many members each has, by UID
         self._objects = objects
         self._annotations: Counter[GangAnnotations] = Counter()
 
@@ -41,6 +44,9 @@ class Gang:
             annotations = tuple(sorted(merged.items()))
         return read_settings(self.name, annotations, self._objects.find(PodGroup, self.name))
 
+    def controller_objects(self) -> list[Controller]:
+        return [item for uid in self.controllers if isinstance(item := self._objects.by_uid.get(uid), Controller)]
+
     def count_waiting(self) -> int:
         return sum(map(len, self.waiting.values()))
 
@@ -49,6 +55,7 @@ class Gang:
         assert pod.gang
         self.members[pod.uid] = pod
         self._annotations[pod.gang.annotations] += 1
+        self.controllers[pod.lifecycle.controller_uid] += 1
         if placed:
             self.placed.add(pod.uid)
         if waiting:
@@ -60,6 +67,9 @@ class Gang:
         pod = self.members.pop(uid)
         assert pod.gang
         self._annotations -= Counter([pod.gang.annotations])
+        self.controllers[controller := pod.lifecycle.controller_uid] -= 1
+        if not self.controllers[controller]:
+            del self.controllers[controller]
         for uids in (self.placed, self.failing, *self.waiting.values()):
             uids.discard(uid)
 
@@ -70,6 +80,8 @@ class Gangs:
         self.progress: dict[str, GangProgress] = {}
         self.timers: dict[str, int] = {}  # each gang's `review_at`, if it has one
         self.changed: set[str] = set()  # the names of the gangs that the next tick must review
+        self.successes: dict[str, Success] = {}  # by the pod's UID
+        self._success_counts: Counter[Success] = Counter()
         self._objects = objects
 
     def __getitem__(self, name: str) -> Gang:
@@ -87,6 +99,25 @@ class Gangs:
         if progress.review_at is not None:
             self.timers[name] = progress.review_at
         self.changed.add(name)
+
+    def set_success(self, uid: str, success: Success | None) -> None:
+        if old := self.successes.pop(uid, None):
+            self._success_counts[old] -= 1
+            if not self._success_counts[old]:
+                del self._success_counts[old]
+        if success:
+            self.successes[uid] = success
+            self._success_counts[success] += 1
+            self.note_controller(success.controller)
+
+    def note_controller(self, uid: str) -> None:
+        self.changed.update(name for name, gang in self.by_name.items() if uid in gang.controllers)
+
+    def controller_with_successes(self, gang: Gang) -> str:
+        """The UID of a controller of its members that has had a member succeed, as the cluster shows; or else ""."""
+        name, counts = gang.name.partition("/")[2], self._success_counts
+        by_pods = (uid for uid in gang.controllers if Success(name, uid) in counts) if counts else ()
+        return max((*by_pods, *(job.uid for job in gang.controller_objects() if job.succeeded)), default="")
 
     def add(self, name: str, info: PodInfo, placed: bool, waiting: bool) -> None:
         gang = self.by_name[name] = self[name]

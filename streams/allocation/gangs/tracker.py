@@ -20,8 +20,11 @@ from streams.model.fields import dig
 from streams.model.gang import ONCE_SATISFIED, ONLY_WAITING
 from streams.model.instants import SECOND
 from streams.model.koordinator import names
+from streams.model.workloads import LONGEST_JOB_BACKOFF, job_backoff
 
 REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
+_AFTER_BACKOFF = 20 * SECOND  # how long a Job is given for that, once its back-off is over
+_LONGEST_PAUSE = LONGEST_JOB_BACKOFF + _AFTER_BACKOFF
 
 
 class GangTracker:
@@ -32,11 +35,13 @@ class GangTracker:
         """Unless the member succeeded or was evicted by us, its room is held for its replacement."""
         state, pod, grant = self._state, info.pod, info.grant
         assert pod.gang
+        known = state.gangs.progress_of(pod.gang.name)
         if succeeded:
-            known = state.gangs.progress_of(pod.gang.name)
             job = max(known.job, pod.lifecycle.controller_uid)
             state.set_progress(pod.gang.name, known._replace(succeeded=True, job=job))
             return
+        if pod.lifecycle.controller_kind == "Job":
+            state.set_progress(pod.gang.name, known._replace(failures=known.failures + 1))
         if pod.node and (grant or state.is_ours(pod)) and not pod.error:
             annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
             grant = Grant(pod.node, orjson.loads(annotation) if pod.allocations else None)
@@ -66,10 +71,11 @@ class GangTracker:
             state.queue.note_object_change()
         self._review_repairs(gang, progress, now)
         mode = _mode_for(gang, progress)
+        in_batches = gang.settings.match_policy == ONLY_WAITING and not _is_finishing(gang, progress)
         for present in [each for each in gang.waiting if each is not mode]:
             uids = gang.waiting[present]
             # Under `only-waiting`, newcomers wait until they make up a batch of their own.
-            if present is MemberMode.TOGETHER and gang.settings.match_policy == ONLY_WAITING:
+            if present is MemberMode.TOGETHER and in_batches:
                 uids = uids & gang.failing
             self._set_mode(uids, mode)
 
@@ -81,16 +87,18 @@ class GangTracker:
         settings = gang.settings
         runs = bool(gang.placed) or any(self._state.gangs[each].placed for each in known.partners)
         if not gang.members and (known.succeeded or not runs):
-            # A Job with more completions than members may be between two of them, so it is remembered for a while.
+            # In case the cluster keeps no trace of the success, it is remembered for as long as a Job may back off.
             is_timed = known.half_bound_since is None
-            due = known.review_at if is_timed and known.review_at is not None else now + REPLACEMENT_TIME
+            due = known.review_at if is_timed and known.review_at is not None else now + _LONGEST_PAUSE
             remembered = GangProgress(known.started, True, review_at=due, job=known.job)
             return remembered if known.job and due > now else GangProgress()
+        if job := self._state.gangs.controller_with_successes(gang):
+            known = known._replace(started=True, succeeded=True, job=job)
         if not gang.placed and not (_is_same_job(gang, known) if known.succeeded else runs):
             known, runs = GangProgress(half_bound_since=known.half_bound_since), False
         started = known.started or len(gang.placed) >= settings.minimum
         partners = tuple(sorted(set(settings.groups) - {gang.name})) if started and gang.members else known.partners
-        progress = GangProgress(started, known.succeeded, job=known.job, partners=partners)
+        progress = GangProgress(started, known.succeeded, job=known.job, partners=partners, failures=known.failures)
         is_whole = len(gang.placed) - len(gang.placed & gang.failing) >= settings.minimum
         if is_whole or known.succeeded or (gang.members and settings.error) or not (runs or gang.failing):
             return progress
@@ -99,18 +107,26 @@ class GangTracker:
         return progress._replace(half_bound_since=since, overdue=due <= now, review_at=due if due > now else None)
 
     def _review_repairs(self, gang: Gang, progress: GangProgress, now: int) -> None:
-        """After a failed bind the room is held for the gang's waiting time. A lost member's is held only briefly."""
+        """After a failed bind the room is held for the gang's waiting time. A lost member's, until it is replaced."""
         state = self._state
         holds = sorted(state.holds.repairs_of({gang.name}), key=lambda h: (h.pod.uid not in gang.members, h.pod.uid))
         missing = gang.settings.minimum - len(gang.placed) if gang.members else len(holds)
         needs_repair = progress.half_bound_since is not None and not progress.overdue
+        # A Job's back-off runs from its latest failure.
+        lost_at = [now if hold.until is None else hold.since for hold in holds if hold.pod.uid not in gang.members]
+        failures = max((progress.failures, *(job.failed for job in gang.controller_objects()))) if lost_at else 0
         for index, hold in enumerate(holds):
             is_lost = hold.pod.uid not in gang.members
-            is_useful = needs_repair and (not is_lost or gang.placed or progress.started)
+            backs_off = is_lost and hold.pod.lifecycle.controller_kind == "Job"
+            is_useful = progress.half_bound_since is not None if backs_off else needs_repair
+            is_useful = is_useful and bool(not is_lost or gang.placed or progress.started)
             if index >= missing or not is_useful or hold.pod.uid in gang.placed:
                 state.release_hold(hold)
-            elif is_lost and hold.until is None:
-                state.set_hold(hold._replace(until=now + REPLACEMENT_TIME))
+            elif is_lost:
+                since = now if hold.until is None else hold.since
+                until = max(lost_at) + job_backoff(failures) + _AFTER_BACKOFF if backs_off else since + REPLACEMENT_TIME
+                if hold.until is None or until > hold.until:
+                    state.set_hold(hold._replace(since=since, until=until))
 
 
 def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:
@@ -120,7 +136,7 @@ def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:
     begins_a_multiple = step > 1 and not len(workers_of(placed_members([gang]))) % step
     if len(gang.placed) >= settings.minimum and not settings.error:
         return MemberMode.TOGETHER if begins_a_multiple else MemberMode.ALONE
-    if progress.started and progress.succeeded and policy == ONCE_SATISFIED:
+    if _is_finishing(gang, progress):
         return MemberMode.ALONE
     if settings.error or not (gang.placed or progress.started):
         return MemberMode.TOGETHER
@@ -130,10 +146,19 @@ def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:
     return MemberMode.REPAIR_ALONE if goes_alone else MemberMode.REPAIR_TOGETHER
 
 
+def _is_finishing(gang: Gang, progress: GangProgress) -> bool:
+    """Whether its members must not wait for their minimum, because those that would make it up have succeeded."""
+    if not (progress.started and progress.succeeded):
+        return False
+    left = [job.completions - job.succeeded for job in gang.controller_objects() if job.completions is not None]
+    if (policy := gang.settings.match_policy) == ONCE_SATISFIED or not left:
+        return policy != ONLY_WAITING
+    return sum(left) < gang.settings.minimum
+
+
 def _is_same_job(gang: Gang, known: GangProgress) -> bool:
     """Whether the members are the last completions of the Job that ran, and not a new run under the same name."""
-    controllers = {pod.lifecycle.controller_uid for pod in gang.members.values()}
-    return bool(known.job) and known.job in controllers and gang.count_waiting() < gang.settings.minimum
+    return bool(known.job) and known.job in gang.controllers and gang.count_waiting() < gang.settings.minimum
 
 
 def _resemblance(pod: Pod, grant: Grant, hold: Hold) -> tuple[bool, bool, bool, bool, str]:

@@ -6,7 +6,7 @@ pods leave stays free.
 | Purpose         | Held for                           | Made in          | Lasts until                              |
 |-----------------|------------------------------------|------------------|------------------------------------------|
 | PREEMPTION      | a preemptor (its nomination)       | preemption/      | it starts, or a victim stays too long    |
-| STARVATION      | the longest-waiting pod or gang    | starvation.py    | it starts, or the room is of no more use |
+| STARVATION      | the longest-waiting pod or gang    | starvation.py    | it starts, or the hold lapses            |
 | REPAIR          | a gang's lost or unbound member    | gangs/tracker.py | a member uses it, or the gang gives up   |
 | REPLACEMENT     | the successor of a moved pod       | moves.py         | the successor starts, or `moveTimeout`   |
 | DEFRAGMENTATION | the pod that a move makes room for | moves.py         | it starts, or `moveTimeout`              |
@@ -52,6 +52,7 @@ class Hold(NamedTuple):
     since: int = 0
     plan: str = ""  # the id of the descheduler's plan
     recipient: str = ""  # a UID, for a planned hold; empty until the pod is known
+    owner: str = ""  # of the unit, for a hold against starvation
 
     @property
     def key(self) -> str:
@@ -98,6 +99,13 @@ class Holds:
     def with_purpose(self, purpose: Purpose) -> list[Hold]:
         return [hold for hold in self.table_of(purpose).values() if hold.purpose is purpose]
 
+    def against_starvation(self) -> dict[str, list[Hold]]:
+        """By owner, and each owner's in their order."""
+        found: dict[str, list[Hold]] = {}
+        for hold in sorted(self.with_purpose(Purpose.STARVATION), key=lambda hold: (hold.owner, hold.order)):
+            found.setdefault(hold.owner, []).append(hold)
+        return found
+
     def repairs_of(self, gangs: Collection[str]) -> list[Hold]:
         return [hold for hold in self.with_purpose(Purpose.REPAIR) if hold.pod.gang and hold.pod.gang.name in gangs]
 
@@ -112,3 +120,11 @@ class StarvationScan(NamedTuple):
     reviewed_at: int | None = None  # when those pods, and the room that is held, were last looked at again
     nodes_changed: bool = False  # since that review
     cluster_changed: bool = False  # since that review; if not, the next one can be skipped
+
+
+class SurveyClock(NamedTuple):
+    """When survey.py last looked at the held room, and may look again."""
+
+    made_at: int = 0
+    due: int = 0
+    is_outdated: bool = False  # the cluster may have changed since

@@ -3,18 +3,44 @@
 from collections.abc import Hashable
 
 from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
+from streams.allocation.holds.history import HoldHistory, lasting_name
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
-from streams.allocation.preemption.victim_policies import WaitForPods
+from streams.allocation.holds.lapses import Lapses, tell_again
+from streams.allocation.preemption.victim_policies import LeastPrice, VictimPolicy
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
-from streams.model import Policy
+from streams.model import Pod, Policy
 from streams.model.instants import microseconds
+from streams.model.services import is_service
+
+_PERIODS_ALONE = 6  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
+_MOST_AT_ONCE = 16
+
+
+class HoldBehind(VictimPolicy):
+    """Room behind services is the last choice. Room behind a pod that has outlasted a hold is none."""
+
+    def __init__(self, state: State, unit: SchedulingUnit) -> None:
+        super().__init__(state, unit)
+        lapses = (lapse for history in state.hold_histories.values() for lapse in history.lapses)
+        self._outlasting = frozenset[str]().union(*lapses)
+        self.key = self.key, self._outlasting
+
+    def least_price(self, resident: Resident) -> LeastPrice:
+        return LeastPrice(priority=is_service(resident.pod))
+
+    def exempts(self, pod: Pod) -> bool:
+        return bool(self._outlasting) and lasting_name(pod) in self._outlasting
 
 
 class Starvation:
-    def __init__(self, state: MutableState, units: UnitPlacer, search: VictimSearch, policy: Policy) -> None:
-        self._state, self._units, self._search = state, units, search
+    def __init__(
+        self, state: MutableState, units: UnitPlacer, search: VictimSearch, lapses: Lapses, policy: Policy
+    ) -> None:
+        self._state, self._units, self._search, self._lapses = state, units, search, lapses
         self._hold_after = None if policy.hold_after is None else microseconds(policy.hold_after)
 
     @property
@@ -22,58 +48,71 @@ class Starvation:
         if self._hold_after is None or not self._state.queue:
             return None
         scan = self._state.starvation
-        if self._holds():
+        if self._state.holds.with_purpose(Purpose.STARVATION):
             # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
             return (scan.reviewed_at or 0) + self._hold_after if scan.cluster_changed else None
         oldest = next(self._state.queue.oldest_after(scan.checked_up_to), None)
         return oldest[0] + self._hold_after if oldest else None
 
     def step(self, now: int) -> None:
-        """To be called once every waiting pod has been tried. It holds room for one pod or gang at a time."""
+        """To be called once every waiting pod has been tried."""
         state = self._state
         if not state.queue:
             return
-        holds = self._holds()
         if self._hold_after is None:
-            self._replace(holds, None, now)
+            for hold in state.holds.with_purpose(Purpose.STARVATION):
+                state.release_hold(hold)
             return
         reviewed_at = state.starvation.reviewed_at
         is_due = reviewed_at is None or now - reviewed_at >= self._hold_after
         if is_due or state.starvation.nodes_changed:
             state.starvation = StarvationScan(None, now if is_due else reviewed_at)
-            if holds:
-                self._review(sorted(holds, key=lambda hold: hold.order), now, may_move=is_due)
+            for holds in state.holds.against_starvation().values():
+                self._review(holds, now, may_move=is_due)
         if not state.starvation.cluster_changed and state.starvation.reviewed_at != now:
             state.starvation = state.starvation._replace(cluster_changed=True)
-        if not self._holds():
-            self._hold_for_the_oldest(now - self._hold_after, now)
+        latest = now - self._hold_after
+        if not (holds := state.holds.with_purpose(Purpose.STARVATION)):
+            state.starvation = state.starvation._replace(checked_up_to=self._hold_for_the_oldest(latest, now))
+        elif is_due and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
+            latest_hold = max(hold.since for hold in holds)
+            if now - latest_hold >= max(1, _PERIODS_ALONE * self._hold_after):
+                self._hold_for_the_oldest(latest, now)
 
-    def _holds(self) -> list[Hold]:
-        return self._state.holds.with_purpose(Purpose.STARVATION)
+    def _hold_for_the_oldest(self, latest: int, now: int) -> int:
+        """Of the pods that have waited since `latest` or longer, takes the oldest for which room can be held.
 
-    def _hold_for_the_oldest(self, latest: int, now: int) -> None:
-        """Of the pods that have waited since `latest` or longer, takes the oldest for which room can be cleared."""
+        Returns the time up to which they have been checked.
+        """
         state = self._state
         seen: set[Hashable] = set()
         for since, info in state.queue.oldest_after(state.starvation.checked_up_to):
             if since > latest:
                 break
-            if (key := info.starts_with or self._units.pods.equivalence_key(info.pod)) not in seen:
+            is_unlike_others = info.pod.uid in state.hold_histories
+            key = info.starts_with or (info.pod.uid if is_unlike_others else self._units.pods.equivalence_key(info.pod))
+            if key not in seen:
                 seen.add(key)
-                if found := self._closest_to_free(unit_of(info, state)):
-                    # Other pods that have waited exactly as long have yet to be checked.
-                    state.starvation = state.starvation._replace(checked_up_to=since - 1)
-                    self._replace([], found, now)
-                    return
-        state.starvation = state.starvation._replace(checked_up_to=latest)
+                if found := self._room_to_hold(unit := unit_of(info, state), now):
+                    self._hold(unit, found, now)
+                    return since - 1  # Other pods that have waited exactly as long have yet to be checked.
+        return latest
+
+    def _room_to_hold(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
+        state = self._state
+        has_hold = any(hold.purpose is Purpose.STARVATION for hold in unit.holds(state))
+        if has_hold or not self._lapses.affords(unit.owner, state.pool_of(unit.pods[0]), now):
+            return None
+        return self._closest_to_free(unit)
 
     def _closest_to_free(self, unit: SchedulingUnit) -> VictimSet | None:
         if self._units.prefilter(unit) or any(hold.purpose is Purpose.PREEMPTION for hold in unit.holds(self._state)):
             return None
-        return self._search.pods_to_wait_for(unit)
+        with unit.without_its_holds(self._state):
+            return self._search.run(unit, HoldBehind(self._state, unit))
 
     def _review(self, holds: list[Hold], now: int, may_move: bool) -> None:
-        """Moving restarts the wait, so a usable hold moves only to room with at most half as many GPUs in its way."""
+        """Moving restarts the wait, so a usable hold moves only to room that is much closer to free."""
         state, residents = self._state, self._state.ledger.residents
         # If the gangs of a group do not all list each other, the unit is that of a gang which lists the rest.
         gangs = {hold.pod.gang and hold.pod.gang.name: hold.pod.uid for hold in holds}
@@ -84,14 +123,22 @@ class Starvation:
             return
         found = self._closest_to_free(unit)
         blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
-        left = WaitForPods(state, unit).cost(blockers)
-        if not is_usable or (found and found.cost < left and 2 * found.cost.work <= left.work):
-            self._replace(holds, found, now)
+        left = HoldBehind(state, unit).cost(blockers)
+        is_closer = found and found.cost < left and (found.cost.priority, 2 * found.cost.work) <= left[1:3]
+        if not is_usable or is_closer:
+            for hold in holds:
+                state.release_hold(hold)
+            if found:
+                self._hold(unit, found, now)
 
-    def _replace(self, old: list[Hold], new: VictimSet | None, now: int) -> None:
-        for hold in old:
-            self._state.release_hold(hold)
-        for hold in new.holds(Purpose.STARVATION, now) if new else ():
-            self._state.set_hold(hold)
-        if new and not new.victims:  # The gang fits already, in a way that the gang placer missed.
-            self._state.queue.note_object_change()
+    def _hold(self, unit: SchedulingUnit, found: VictimSet, now: int) -> None:
+        state, holds = self._state, [hold._replace(owner=unit.owner) for hold in found.holds(Purpose.STARVATION, now)]
+        for hold in holds:
+            state.set_hold(hold)
+        before = state.hold_histories.get(unit.owner, HoldHistory())
+        if (history := before.behind(each.pod for each in found.victims)) != before:
+            state.set_hold_history(unit.owner, history)
+        if history.lapses or history.returns:
+            tell_again(state, holds)
+        if not found.victims:  # The gang fits already, in a way that the gang placer missed.
+            state.queue.note_object_change()

@@ -78,6 +78,10 @@ class Queue:
     def pods(self) -> list[Pod]:
         return sorted((place.info.pod for place in self._places.values()), key=queue_order)
 
+    def buckets(self) -> list[list[Position]]:
+        """The pods that have been tried, in the order of each bucket's first. Do not change the lists."""
+        return sorted((*self._lacking_room.values(), *self._gangs_and_holds.values(), *self._needing_more.values()))
+
     def lacks_only_room(self, uid: str) -> bool:
         return self._places[uid].buckets is self._lacking_room
 

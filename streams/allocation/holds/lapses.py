@@ -1,0 +1,68 @@
+"""Ends a hold against starvation that has used up its pool's budget, and notices when its blockers have ended."""
+
+from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.holds.history import HoldHistory
+from streams.allocation.holds.hold import Hold
+from streams.allocation.holds.survey import Survey
+
+
+class Lapses:
+    def __init__(self, state: MutableState, survey: Survey) -> None:
+        self._state, self._survey = state, survey
+
+    @property
+    def next_timer(self) -> int | None:
+        return min(self._deadlines().values(), default=None)
+
+    def step(self, now: int) -> None:
+        if self._state.hold_histories:
+            self._review_histories()
+        if not self._overdrawn(now):
+            return
+        # The costs may be out of date, and the lapse of one hold may leave enough for the others.
+        costs = self._survey.make(now)
+        if owners := self._overdrawn(now):
+            self._lapse(max(owners, key=costs.__getitem__))
+            self._survey.make(now)
+
+    def affords(self, owner: str, pool: str, now: int) -> bool:
+        budget = self._state.hold_budgets.get(pool)
+        return not budget or budget.affords(now, self._history(owner).returns)
+
+    def _history(self, owner: str) -> HoldHistory:
+        return self._state.hold_histories.get(owner, HoldHistory())
+
+    def _deadlines(self) -> dict[str, int]:
+        state, found = self._state, {}
+        for owner, holds in state.holds.against_starvation().items() if state.hold_budgets else ():
+            budget = state.hold_budgets.get(state.pool_of(holds[0].pod))
+            if budget and (time := budget.runs_out_at(self._history(owner).returns)) is not None:
+                found[owner] = time
+        return found
+
+    def _overdrawn(self, now: int) -> list[str]:
+        return [owner for owner, time in self._deadlines().items() if time <= now]
+
+    def _lapse(self, owner: str) -> None:
+        state, residents = self._state, self._state.ledger.residents
+        holds = state.holds.against_starvation()[owner]
+        blockers = [residents[uid].pod for hold in holds for uid in hold.blockers if uid in residents]
+        state.set_hold_history(owner, self._history(owner).after_lapse(blockers))
+        for hold in holds:
+            state.release_hold(hold)
+        tell_again(state, holds)
+
+    def _review_histories(self) -> None:
+        state = self._state
+        for owner, history in list(state.hold_histories.items()):
+            if owner not in state.queue and not state.gangs[owner].count_waiting():
+                state.set_hold_history(owner, None)
+            elif ended := [each for each in history.lapses if not any(map(state.lasts, each))]:
+                state.set_hold_history(owner, history.after_the_end_of(ended[0]))
+                state.starvation = state.starvation._replace(checked_up_to=None)
+
+
+def tell_again(state: MutableState, holds: list[Hold]) -> None:
+    """Their causes are the same, so these pods would not be told that a hold has lapsed or returned."""
+    for hold in holds:
+        state.set_pod(state.pods[hold.pod.uid]._replace(tried=False, causes=None))
