@@ -1,5 +1,7 @@
 """Runs a scenario one instant at a time, and gives its decisions as lines that read like a transcript."""
 
+from datetime import UTC, datetime, timedelta
+
 from connectors.kubernetes.kinds import trimmed
 from connectors.logs.records import Record
 from streams.model.policy import Policy
@@ -22,6 +24,11 @@ def transcript(decision):
     devices = sorted((decision.devices or {}).items(), key=lambda item: item[0] != "gpu")
     held = "".join(f" {kind} {','.join(str(entry['minor']) for entry in entries)}" for kind, entries in devices)
     return f"{name} -> {decision.node}{held}" + (f" ({decision.alignment})" if decision.alignment else "")
+
+
+def record_at(second, event_type, item=None):
+    time = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=second)
+    return record(event(item, event_type) | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}"})
 
 
 def record(watch_event):
@@ -50,13 +57,13 @@ class Cluster:
 
     def instant(self, *changes):
         self._second += 1
-        return self._run([record(event(item, event_type, self._second)) for event_type, item in changes])
+        return self._run([record_at(self._second, event_type, item) for event_type, item in changes])
 
     def wait(self, seconds):
         """Timers fire on the way."""
         ticks = self._second, self._second + seconds
         self._second += seconds
-        return self._run([record(event(None, "TICK", second)) for second in ticks])
+        return self._run([record_at(second, "TICK") for second in ticks])
 
     def _run(self, records):
         made = []
@@ -85,3 +92,8 @@ def placed(lines):
 
 def preempted(lines):
     return [line.split()[0] for line in lines if " is preempted " in line]
+
+
+def held(cluster):
+    """The node on which room is held for each pod in the queue."""
+    return {each.pod.name: each.grant.node for each in cluster.engine.state.holds.queued.values()}

@@ -33,10 +33,12 @@ class HoldBudget(NamedTuple):
         credit = min(_LARGEST, sum(nodes) * _MOST_CREDIT)
         return HoldBudget(self.spent_by(now), now, cost, income, min(_LARGEST, size), credit)
 
-    def affords(self, now: int, returns: int) -> bool:
-        """Whether a hold may begin. `returns` is how often its pod has outwaited the blockers of a lapsed hold."""
+    def affords_at(self, returns: int) -> int | None:
+        """From when a hold may begin. `returns` is how often its pod has outwaited the blockers of a lapsed hold."""
         needed = min(self.size << returns, self.most_credit) if returns else self.size // _SHARE_TO_BEGIN
-        return self.spent_by(now) + needed <= self._limit(returns)
+        if (lacking := self.spent + needed - self._limit(returns)) <= 0:
+            return 0
+        return self.at - (-lacking // (self.income - self.cost)) if self.income > self.cost else None
 
     def runs_out_at(self, returns: int) -> int | None:
         """When such a hold must lapse, if the cost stays as it is."""

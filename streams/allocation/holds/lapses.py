@@ -27,7 +27,13 @@ class Lapses:
 
     def affords(self, owner: str, pool: str, now: int) -> bool:
         budget = self._state.hold_budgets.get(pool)
-        return not budget or budget.affords(now, self._history(owner).returns)
+        time = budget.affords_at(self._history(owner).returns) if budget else 0
+        return time is not None and time <= now
+
+    def refills(self) -> list[int]:
+        """The times from which one pod or another can afford a hold."""
+        returns = {0, *(history.returns for history in self._state.hold_histories.values())}
+        return [time for each in self._state.hold_budgets.values() for time in map(each.affords_at, returns) if time]
 
     def _history(self, owner: str) -> HoldHistory:
         return self._state.hold_histories.get(owner, HoldHistory())

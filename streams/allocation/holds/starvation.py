@@ -1,6 +1,7 @@
 """Holds room for the pod or gang that has waited longest, so that smaller pods cannot overtake it for ever."""
 
 from collections.abc import Hashable
+from itertools import islice
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.resident import Resident
@@ -47,12 +48,19 @@ class Starvation:
     def next_timer(self) -> int | None:
         if self._hold_after is None or not self._state.queue:
             return None
-        scan = self._state.starvation
-        if self._state.holds.with_purpose(Purpose.STARVATION):
-            # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
-            return (scan.reviewed_at or 0) + self._hold_after if scan.cluster_changed else None
-        oldest = next(self._state.queue.oldest_after(scan.checked_up_to), None)
-        return oldest[0] + self._hold_after if oldest else None
+        state, period, scan = self._state, self._hold_after, self._state.starvation
+        reviewed_at, holds = scan.reviewed_at or 0, state.holds.with_purpose(Purpose.STARVATION)
+        # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
+        if holds and scan.cluster_changed:
+            return reviewed_at + period
+        changes = self._lapses.refills() if state.hold_budgets else []
+        if len(state.queue) > len(holds) > 0:
+            changes.append(max(hold.since for hold in holds) + _PERIODS_ALONE * period)
+            changes += (since + period for since, _ in islice(state.queue.oldest_after(reviewed_at - period), 1))
+        timers = [max(time, reviewed_at + period) for time in changes if time > reviewed_at]
+        if not holds:
+            timers += (since + period for since, _ in islice(state.queue.oldest_after(scan.checked_up_to), 1))
+        return min(timers, default=None)
 
     def step(self, now: int) -> None:
         """To be called once every waiting pod has been tried."""

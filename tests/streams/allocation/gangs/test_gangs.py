@@ -286,7 +286,8 @@ class TestRepair:
         cluster = Cluster(*servers("ab"), *members, pod("rival", {GPU: 1}))
         cluster.delete(members[1])
 
-        assert cluster.wait(29) == []
+        assert not placed(cluster.wait(29))
+        assert "is held for default/job-1" in cluster.last.message
         assert cluster.wait(1) == ["rival -> b gpu 0"]
 
     @pytest.mark.parametrize("phase", ["Succeeded", "Failed"])

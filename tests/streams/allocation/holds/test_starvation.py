@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import fabric, gang, gathered
 from tests.support.objects import GPU, changed, node, pod, replica, running, server
-from tests.support.scenario import Cluster, placed
+from tests.support.scenario import Cluster, held, placed
 
 BIG = pod("big", {GPU: 2})
 X, Y = running("x", gpus=[0]), running("y", gpus=[1])
@@ -14,10 +14,6 @@ X, Y = running("x", gpus=[0]), running("y", gpus=[1])
 
 def small(name, **options):
     return pod(name, {GPU: 1}, **options)
-
-
-def held(cluster):
-    return {each.pod.name: each.grant.node for each in cluster.engine.state.holds.queued.values()}
 
 
 @pytest.mark.parametrize(
