@@ -15,6 +15,11 @@ from tests.simulation.weather import LATEST_LANDING
 
 # For a binder's tasks: when its watch first gave it each bound pod, by UID.
 SHOWN = ContextVar("shown", default=None)
+DENIED = "denied"  # An admission policy denies the Binding of each pod with this label.
+
+
+def is_denied(pod):
+    return DENIED in pod["metadata"]["labels"]
 
 
 def copied(item):
@@ -116,7 +121,7 @@ class ApiServer:
     def _bind(self, pod, binding, known, dry_run):
         if pod["spec"].get("nodeName") or pod["metadata"].get("deletionTimestamp"):
             raise ApiError(409, "the pod is bound, or being deleted")
-        if self._weather.strikes("bind denied"):
+        if is_denied(pod) or self._weather.strikes("bind denied"):
             raise ApiError(403, "a webhook denied it")
         if dry_run:
             return {}

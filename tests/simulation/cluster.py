@@ -6,12 +6,22 @@ from itertools import count
 
 from connectors.trouble import log
 from streams.model.instants import format_time
-from tests.simulation.api import ApiServer, copied
+from tests.simulation.api import DENIED, ApiServer, copied, is_denied
 from tests.support.jobs import gang_settings
 from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, device, node, owned, pod, running
-from tests.support.promises import granted_twice, is_alive, name_of, node_of, shares_of, shares_taken
+from tests.support.promises import (
+    granted_twice,
+    hold_taints,
+    is_alive,
+    is_ours,
+    name_of,
+    node_of,
+    shares_of,
+    shares_taken,
+)
 
 POOL = "pool"
+MOST_PLANS_AT_REST = 2  # for one pod; a second may follow if another scheduler took the room of the first
 
 _REQUESTS = (({GPU: 1}, {}), ({GPU: 1}, {}), ({GPU: 2}, {}), ({PERCENT: 50}, {}), ({GPU: 1, RDMA: 100}, SAME_PCIE))
 
@@ -22,6 +32,8 @@ class Cluster:
         self.pods, self.nodes, self.devices = (self.api.objects[each] for each in ("pods", "nodes", "devices"))
         self.faults, self.counts, self.evictions = [], Counter(), {}  # the last by UID: the decisions that allow each
         self.sizes = {}  # of gangs
+        self.plans_at_rest = None  # once faults and users have stopped: the plans that evicted for each pod
+        self._rival_heeds_taints = weather.rng.random() < 0.5
         self._loop, self._rng, self._pools, self._numbers, self._away = loop, weather.rng, pools, count(), {}
         for name in "abcd"[: self._rng.randint(2, 4)]:
             self.api.put("nodes", node(name, labels=self._some_pool()))
@@ -35,22 +47,33 @@ class Cluster:
             self.flip_node,
             self.remove_or_return_node,
             self.squat,
+            self.squat,
             self.change_pool,
+            self.submit_large_gang,
         ]
         return users + self._rng.sample(rare, self._rng.randint(1, len(rare)))
 
-    def submit(self, size=1):
-        (asked, annotations), name = self._rng.choice(_REQUESTS), f"p{next(self._numbers)}"
+    def submit(self, size=1, request=None):
+        (asked, annotations), name = request or self._rng.choice(_REQUESTS), f"p{next(self._numbers)}"
         annotations = annotations | (gang_settings(size, name=name, waiting_time="20s") if size > 1 else {})
         spec = {"priority": self._rng.choice((0, 0, 0, 5)), "nodeSelector": self._some_pool()}
         self.sizes[f"default/{name}"] = size
-        has_controller = self._rng.random() < 0.7
+        owner = name if self._rng.random() < 0.7 else None
+        if size == 1 and self._rng.random() < 0.05:
+            spec["labels"] = {DENIED: "always"}
+        elif size == 1 and self._rng.random() < 0.2:
+            spec["labels"] = {"pod-template-hash": (revision := self._rng.choice(("v1", "v2")))}
+            owner = f"web-{revision}"
         for rank in range(size):
             item = pod(f"{name}-{rank}", asked, annotations, terminationGracePeriodSeconds=2, **spec)
-            self._create(owned(item, name) if has_controller else item)
+            self._create(owned(item, owner) if owner else item)
 
     def submit_gang(self):
         self.submit(self._rng.randint(2, 3))
+
+    def submit_large_gang(self):
+        """It wants two GPUs for each node, so it is likely to need a hold."""
+        self.submit(len(self.devices), ({GPU: 2}, {}))
 
     def end_pod(self):
         if not (item := self._any(self.pods)):
@@ -93,18 +116,25 @@ class Cluster:
             self.api.put("nodes", item)
 
     def squat(self):
-        """Another scheduler binds a pod to a GPU that is free by the API server."""
-        taken = shares_taken(self.pods.values())
-        units = ((name, unit) for name, item in self.devices.items() for unit in item["spec"]["devices"])
-        if free := [
-            (name, unit["minor"])
-            for name, unit in units
-            if unit["type"] == "gpu" and not taken[name, "gpu", unit["minor"]]
-        ]:
-            name, minor = self._rng.choice(free)
-            self._create(
-                running(f"theirs{next(self._numbers)}", name, gpus=[minor], priority=0, terminationGracePeriodSeconds=2)
-            )
+        """Another scheduler is given a pod: a bare one, a daemon, or one that comes back if it is evicted."""
+        item = running(name := f"theirs{next(self._numbers)}", gpus=[0], priority=0, terminationGracePeriodSeconds=2)
+        kind = self._rng.choice((None, "DaemonSet", "ReplicaSet", "ReplicaSet"))
+        self._create(_unbound(owned(item, name, kind) if kind else item))
+        self._run_rival()
+
+    def _run_rival(self):
+        """It binds its pods to GPUs that are free by the API server, and is always quicker than we are."""
+        for item in [each for each in self.pods.values() if not (node_of(each) or is_ours(each))]:
+            taken = shares_taken(self.pods.values())
+            tainted = {name for name, each in self.nodes.items() if hold_taints(each) and self._rival_heeds_taints}
+            units = ((name, unit) for name, each in self.devices.items() for unit in each["spec"]["devices"])
+            gpus = [(name, unit["minor"]) for name, unit in units if unit["type"] == "gpu" and name not in tainted]
+            if free := [(name, minor) for name, minor in gpus if not taken[name, "gpu", minor]]:
+                name, minor = self._rng.choice(free)
+                bound = running("", name, gpus=[minor])
+                item["metadata"]["annotations"], item["status"] = bound["metadata"]["annotations"], bound["status"]
+                item["spec"]["nodeName"] = name
+                self.api.put("pods", item)
 
     def _create(self, item):
         item["metadata"] |= {"creationTimestamp": self._time(), "uid": f"uid-{name_of(item)}-{next(self._numbers)}"}
@@ -114,11 +144,7 @@ class Cluster:
         """Another scheduler's pod counts once the binder has been shown it. No scheduler can avoid the others."""
         log.info("bound %s to %s", name_of(item), list(shares_of(item)))
         self.counts["binds"] += 1
-        counted = [
-            each
-            for each in self.pods.values()
-            if each["spec"]["schedulerName"] == "topostream" or each["metadata"]["uid"] in known
-        ]
+        counted = [each for each in self.pods.values() if is_ours(each) or each["metadata"]["uid"] in known]
         if twice := shares_of(item).keys() & set(granted_twice(counted)):
             self.faults.append(f"{name_of(item)} was bound to {sorted(twice)}, which is taken")
 
@@ -126,14 +152,27 @@ class Cluster:
         uid = item["metadata"]["uid"]
         if not any(self._allows(each, item, is_preempted) for each in self.evictions.get(uid, ())):
             self.faults.append(f"{name_of(item)} was evicted without cause")
+            return
         if not item["metadata"].get("deletionTimestamp"):
+            self._check_gain(item, self.evictions[uid][-1])
             self.counts["preemptions" if is_preempted else "moves"] += 1
             item["metadata"]["deletionTimestamp"] = self._time(2)
             self.api.put("pods", item)
             self._loop.call_later(self._rng.uniform(0, 2), self._replace, item, context=Context())
 
+    def _check_gain(self, victim, decision):
+        gainer = decision["for"].partition("/")[2]
+        if gainer in self.pods and is_denied(self.pods[gainer]):
+            self.faults.append(f"{name_of(victim)} was evicted in vain, since {gainer} may never be bound")
+        if self.plans_at_rest is not None and decision["reason"] == "preempt":
+            self.plans_at_rest.setdefault(gainer, set()).add(decision["plan"])
+            if len(self.plans_at_rest[gainer]) > MOST_PLANS_AT_REST:
+                self.faults.append(f"pods are evicted for {gainer} again and again")
+
     @staticmethod
     def _allows(decision, item, is_preempted):
+        if any(owner["kind"] == "DaemonSet" for owner in item["metadata"].get("ownerReferences", ())):
+            return False
         if is_preempted:
             return decision["reason"] == "preempt" and item["spec"]["priority"] < 5
         return not decision["dryRun"] and "ownerReferences" in item["metadata"]
@@ -143,10 +182,8 @@ class Cluster:
             return
         self.api.remove("pods", name_of(item))
         if "ownerReferences" in item["metadata"]:
-            successor = copied(item) | {"status": {"phase": "Pending"}}
-            del successor["metadata"]["deletionTimestamp"]
-            successor["spec"].pop("nodeName", None)
-            self._create(successor)
+            self._create(_unbound(item))
+        self._run_rival()
 
     def _some_pool(self):
         pool = self._rng.choice((None, *self._pools))
@@ -157,3 +194,10 @@ class Cluster:
 
     def _time(self, later=0):
         return format_time(self._loop.time_ns() // 1000 + later * 10**6)
+
+
+def _unbound(item):
+    pending = copied(item) | {"status": {"phase": "Pending"}}
+    pending["metadata"].pop("deletionTimestamp", None)
+    pending["spec"].pop("nodeName", None)
+    return pending

@@ -20,11 +20,18 @@ def test_a_seed_gives_the_same_run_each_time():
 
 @pytest.mark.parametrize(
     ("safeguard", "complaint"),
-    [("fence", "which is taken"), ("checkpoint", "ledger"), ("resync", "and the cluster as None")],
+    [
+        ("fence", "which is taken"),
+        ("checkpoint", "ledger"),
+        ("resync", "and the cluster as None"),
+        ("budget", "while held room is idle"),
+        ("restraint", "again and again"),
+        ("dry-run", "evicted in vain"),
+    ],
 )
 def test_it_fails_without(safeguard, complaint):
     def run_until_it_fails():
-        for seed in range(40):
+        for seed in range(200):
             simulate(seed)
 
     with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=rf"^seed \d+, .*{complaint}"):

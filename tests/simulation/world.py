@@ -18,19 +18,21 @@ from streams.agents.binder import Binder
 from streams.agents.worker import Worker, WorkerSettings
 from streams.model.policy import Policy
 from streams.replay.journal_replay import JournalReplay
-from tests.simulation.api import SHOWN
+from tests.simulation.api import SHOWN, is_denied
 from tests.simulation.cluster import POOL, Cluster
 from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for
 from tests.simulation.loop import PROCESS, Bell, Loop, Process
 from tests.simulation.weather import LATEST_LANDING, Weather
 from tests.support.moves import settings
-from tests.support.promises import DecisionChecker, ledger_faults, name_of, needless_waits
+from tests.support.promises import DecisionChecker, hold_taints, ledger_faults, name_of, needless_waits
 
 ROLES = ("connectors", "topology", "allocation", "descheduler", "binder")
 STEPS = 40
 SESSION_SECONDS = 6
 RELIST_SECONDS = 30  # in place of ten minutes, for the events that are lost without a sign
 PATIENCE_SECONDS = 400
+PATIENCE_WITH_HOLDS = 1500  # enough for a hold that has returned twice to lapse
+HELD = ", while held room is idle"
 
 
 class World:
@@ -45,7 +47,8 @@ class World:
         moves = settings(interval=timedelta(seconds=4), move_timeout=timedelta(seconds=15), cooldown=timedelta())
         self.policy = self._first_policy = Policy(
             pool_label=POOL if pools else None,
-            hold_after=self._rng.choice((None, timedelta(seconds=4))),
+            hold_after=self._rng.choice((None, timedelta(seconds=1), timedelta(seconds=1))),
+            hold_budget_percent=1,  # less than the smallest pod, so that no hold may keep one out for ever
             descheduler=moves if self._rng.random() < 0.6 else {},
         )
 
@@ -77,11 +80,14 @@ class World:
 
     async def _settle(self):
         self._weather.clear()
-        self.policy = self._first_policy.model_copy(update={"hold_after": None})  # or room would rightly stay held
+        self.policy = self._first_policy
         await asyncio.sleep(LATEST_LANDING)
-        deadline = self._loop.now + PATIENCE_SECONDS
+        self.cluster.plans_at_rest = {}
+        calm_since, deadline = self._loop.now, self._loop.now + PATIENCE_SECONDS
         while unrest := list(self._unrest()):
             assert not self._faults, self._faults
+            if any(each.endswith(HELD) for each in unrest):
+                deadline = min(self._loop.now + PATIENCE_SECONDS, calm_since + PATIENCE_WITH_HOLDS)
             assert self._loop.now < deadline, unrest
             await asyncio.sleep(3)
         assert not self._faults, self._faults
@@ -99,7 +105,11 @@ class World:
         ]
         pods = list(cluster.pods.values())
         yield from ledger_faults([(key, row) for key, row in rows if row], pods)
-        yield from needless_waits(pods, cluster.nodes, cluster.devices, POOL)
+        bindable = [each for each in pods if not is_denied(each)]
+        is_held = any(row.get("purpose") == "starving" for _, row in rows if row)
+        for wait in needless_waits(bindable, cluster.nodes, cluster.devices, POOL):
+            yield wait + HELD * is_held
+        yield from (f"{name} is still tainted" for name, each in cluster.nodes.items() if hold_taints(each))
         yield from (f"{name_of(each)} is still leaving" for each in pods if "deletionTimestamp" in each["metadata"])
         known = sorted(_essence(row["node"], row["device"]) for key, row in rows if key.startswith("node/") and row)
         if known != (real := sorted(_essence(item, cluster.devices[name]) for name, item in cluster.nodes.items())):

@@ -76,7 +76,12 @@ def random_job(rng, name, priorities, tied):
     return [owned(each, name) for each in pods] if rng.random() < 0.7 else pods
 
 
-def job_instants(seed, length=50, priorities=(0, 0, 5, 9), tied=0.25, upsets=0.1):
+def of_a_service(item, revision):
+    labels = item["metadata"]["labels"] | {"pod-template-hash": revision}
+    return owned(changed(item, "metadata.labels", labels), f"{labels['app']}-{revision}")
+
+
+def job_instants(seed, length=50, priorities=(0, 0, 5, 9), tied=0.25, upsets=0.1, services=0):
     """Lists of events. No object appears twice in one. Each job ends within 14 instants, started or not."""
     rng = Random(seed)
     servers = fabric(PLAN, "gn gn | gn gn", vfs=1)
@@ -92,6 +97,8 @@ def job_instants(seed, length=50, priorities=(0, 0, 5, 9), tied=0.25, upsets=0.1
     for number in range(1, length):
         for index in range(rng.choice([0, 1, 1, 2])):
             pods, end = random_job(rng, f"j{number}x{index}", priorities, tied), number + rng.randrange(4, 15)
+            if services and rng.random() < services:
+                pods = [of_a_service(each, rng.choice(["v1", "v2"])) for each in pods]
             for each in pods:
                 instants[number + (rng.random() < 0.15)].append((each, "ADDED"))
             if rng.random() < 2 * upsets:

@@ -12,6 +12,14 @@ def is_alive(pod):
     return pod["status"].get("phase") not in ("Succeeded", "Failed")
 
 
+def is_ours(pod):
+    return pod["spec"]["schedulerName"] == "topostream"
+
+
+def hold_taints(node):
+    return [each["key"] for each in node["spec"].get("taints") or () if each["key"].startswith("held.topostream/")]
+
+
 def node_of(pod):
     return pod["spec"].get("nodeName")
 
@@ -51,7 +59,7 @@ def ledger_faults(rows, pods):
     counted = {}
     for key, row in rows:
         table, _, uid = key.partition("/")
-        if table in ("hold", "earmark", "undo"):
+        if table in ("hold", "earmark", "undo") and row.get("purpose") != "starving":
             yield f"{key} is left"
         elif table == "pod":
             if row["grant"] and not node_of(row["object"]):
@@ -91,9 +99,9 @@ def seats_for(pod, node, device, taken, pool_label):
 
 
 def needless_waits(pods, nodes, devices, pool_label):
-    """Pods that fit, and gangs of equal members that would reach their minimum."""
+    """Pods of ours that fit, and gangs of equal members that would reach their minimum. Held room counts as free."""
     taken, alive = shares_taken(pods), [pod for pod in pods if is_alive(pod)]
-    for pod in (pod for pod in alive if not node_of(pod)):
+    for pod in (pod for pod in alive if is_ours(pod) and not node_of(pod)):
         pairs = ((node, devices[name]) for name, node in nodes.items() if name in devices)
         seats, needed = sum(seats_for(pod, *pair, taken, pool_label) for pair in pairs), 1
         if gang := annotation(pod, GANG + "name"):

@@ -1,12 +1,14 @@
 """Takes one safeguard out of topostream, to show that the checks would notice.
 
-usage: python -m tests.support.sabotage fence|checkpoint|resync ARGUMENT...     (then as `topostream`)
+usage: python -m tests.support.sabotage SAFEGUARD ARGUMENT...     (then as `topostream`)
 """
 
 import sys
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 from connectors.kubernetes.changes import Known
+from streams.agents.evictor import Evictor
+from streams.allocation.holds.budget import HoldBudget
 from streams.binding.view import View
 from streams.steps.allocator import Allocator
 from topostream.cli import main
@@ -34,7 +36,29 @@ def _without_resync():
     return patch.object(Known, "as_events", lambda _, listed: [("ADDED", item) for item in listed.items])
 
 
-SABOTAGE = {"fence": _without_fence, "checkpoint": _without_checkpoint, "resync": _without_resync}
+def _without_budget():
+    """A hold never lapses."""
+    return patch.object(HoldBudget, "runs_out_at", lambda *_: None)
+
+
+def _without_restraint():
+    """A pod whose room another scheduler has taken evicts again."""
+    return patch("streams.allocation.preemption.restraint._losses", lambda *_: 0)
+
+
+def _without_dry_run():
+    """Pods are evicted for one whose Binding would be denied."""
+    return patch.object(Evictor, "try_bindings", AsyncMock(return_value=None))
+
+
+SABOTAGE = {
+    "fence": _without_fence,
+    "checkpoint": _without_checkpoint,
+    "resync": _without_resync,
+    "budget": _without_budget,
+    "restraint": _without_restraint,
+    "dry-run": _without_dry_run,
+}
 
 if __name__ == "__main__":
     with SABOTAGE[sys.argv.pop(1)]():

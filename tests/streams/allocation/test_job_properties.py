@@ -203,3 +203,16 @@ def test_an_engine_restored_at_any_point_decides_as_one_that_never_stopped(seed)
     instants = job_instants(seed, length=20)
 
     assert decisions_with_restarts(instants, POLICY) == decisions_of(instants, POLICY)
+
+
+def test_so_does_one_whose_holds_lapse_and_are_overtaken_by_rollouts():
+    policy, messages = Policy(hold_after=timedelta(seconds=1)), []
+    for seed in SEEDS[::2]:
+        instants, rng = job_instants(seed, length=30, priorities=(0,), services=0.3), Random(seed)
+        decisions = decisions_of(instants, policy)
+        messages += (each.message or "" for each in decisions)
+
+        assert decisions_with_restarts(instants, policy) == decisions
+        assert decisions_of([rng.sample(each, len(each)) for each in instants], policy) == decisions
+
+    assert any("its hold has lapsed" in each for each in messages)
