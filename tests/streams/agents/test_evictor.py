@@ -8,7 +8,7 @@ import pytest
 from connectors.kubernetes.api import ApiError
 from streams.agents.clock import now
 from streams.agents.evictor import Evictor
-from streams.binding.orders import Order
+from streams.binding.orders import Nominee, Order
 from streams.model.instants import SECOND
 from tests.support.objects import changed, running
 
@@ -22,13 +22,12 @@ class FaultyApi:
     def __init__(self, *replies, pod=running):
         self.replies, self.pod, self.asked = list(replies), pod, []
 
-    async def call(self, method, path, body=None):
+    async def call(self, method, path, body=None, query=None):
         if method == "GET":
             return self.pod(path.rpartition("/")[2])
         name = path.split("/")[6]
-        self.asked.append(
-            f"mark {name}" if method == "PATCH" else name + "?" * len(body.get("deleteOptions", body)["dryRun"])
-        )
+        is_dry_run = bool(query or body.get("deleteOptions", body).get("dryRun"))
+        self.asked.append(f"mark {name}" if method == "PATCH" else name + "?" * is_dry_run)
         if reply := self.replies.pop(0):
             raise reply
         return {}
@@ -85,3 +84,21 @@ def test_a_preempted_pod_is_marked_only_once_it_is_known_that_it_may_be_deleted(
 
     assert (refusals(willing, reason="preempt"), willing.asked) == ({}, ["x?", "mark x", "x"])
     assert (list(refusals(unwilling, reason="preempt")), unwilling.asked) == (["uid-x"], ["x?"])
+
+
+@pytest.mark.parametrize(
+    ("replies", "denied"),
+    [
+        ([None, None], None),
+        ([THROTTLED, None, None], None),
+        ([None, ApiError(403, "denied")], "default/q"),
+        ([ApiError(500, "the webhook is down"), None], "default/p"),
+        ([ApiError(409, "already assigned"), None], "default/p"),
+    ],
+)
+def test_each_binding_is_tried_as_a_dry_run(replies, denied):
+    nominees = tuple(Nominee(f"default/{name}", f"uid-{name}", "a", 0) for name in "pq")
+    api, order = FaultyApi(*replies), Order(None, 0, "a", (), {}, now() + 600 * SECOND, nominees)
+    denial = asyncio.run(Evictor(api, None).try_bindings(order))
+
+    assert (denial and denial.nominee.pod, set(api.asked), api.replies) == (denied, {"p?", "q?"}, [])
