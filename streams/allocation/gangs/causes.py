@@ -7,6 +7,7 @@ GANG_INCOMPLETE = Cause("gang incomplete")
 GANG_MULTIPLE = Cause("gang size is no multiple")
 GANG_OVERDUE = Cause("gang half bound past its waiting time")
 GANG_ROOM = Cause("room for only part of the gang")
+GANG_SEARCH_GAVE_UP = Cause("gang search gave up")
 
 
 def incomplete(has: int, needs: int) -> Cause:

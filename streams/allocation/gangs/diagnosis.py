@@ -7,6 +7,7 @@ from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.cache.state import State
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.diagnosis import Diagnosis
+from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.unit import PendingGang
 from streams.allocation.filters.cause import Cause, Rejection, Unresolvable
 from streams.allocation.gangs import causes
@@ -73,6 +74,16 @@ def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
         of_pod = pods.diagnose(pod, [*rejected, (cause, pods.table.everywhere())])
         return of_pod._replace(message=f"{gang.title} {lack}; {lowered(of_pod.message)}")
 
+    if gangs.gave_up:
+        return _gave_up(gang, order, pods, in_multiples)
+    able = gangs.able(gang)
+    if len(able) > len(members) and len({pod.shape for pod in able}) > 1:
+        # What one choice of members lacks would not explain it, since there are others.
+        lack = f"has no room for any {len(members)} of its {len(able)} members at once{in_multiples}"
+        if constraint and constraint.ceiling:
+            layer = constraint.network.layers[constraint.ceiling]
+            return diagnosis(f"{lack} in one {layer}", order[0], causes.not_gathered(layer))
+        return diagnosis(lack, order[0], causes.GANG_ROOM)
     for shape, pod in {pod.shape: pod for pod in reversed(order)}.items():
         if (most := most_in_one_domain(None, gangs.copies.at_most, shape)) < counts[shape]:
             lack = f"needs room for {counts[shape]} like {pod.full_name} at once, and there is room for at most {most}"
@@ -95,6 +106,17 @@ def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
             lack = f"has room{where} for {placed} of the {len(order)} that it needs, but then not for {stuck.full_name}"
             return diagnosis(lack, stuck, cause, result.rejected if result else ())
     return diagnosis(f"has room for its {len(order)} members, but found no way to seat them{in_multiples}", main, cause)
+
+
+def _gave_up(gang: PendingGang, order: list[Pod], pods: PodPlacer, in_multiples: str) -> Diagnosis:
+    message = f"{gang.title} may fit, but the search gave up before it found places for {len(order)} members"
+    message += in_multiples
+    with Trial(pods.state.ledger) as trial:
+        if (placed := len(place_in_order(order, pods.place, trial))) < len(order):
+            result = pods.filter(stuck := order[placed])
+            why = some_of(list(pods.diagnose(stuck, result.rejected if result else []).rejections))
+            message += f"; with the largest first it placed {placed}, but then not {stuck.full_name} ({why})"
+    return Diagnosis(f"{message}.", {causes.GANG_SEARCH_GAVE_UP: pods.table.count()})
 
 
 def diagnose_overdue(name: str, why: str, state: State, table: NodeTable) -> Diagnosis | None:

@@ -14,11 +14,14 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.unit import PendingGang
 from streams.allocation.filters.cause import Hint
+from streams.allocation.filters.plugin import FilterResult
+from streams.allocation.gangs.arrangements import Effort, fills_a_node
 from streams.allocation.gangs.copies import Copies
 from streams.allocation.gangs.in_order import Multiples, largest_first, place_in_order
 from streams.allocation.gangs.member_sets import member_sets
 from streams.allocation.gangs.membership import placed_members, workers_of
 from streams.allocation.gangs.network import NetworkConstraint
+from streams.allocation.gangs.tight_fit import TightFit
 from streams.model import Assignment, Pod, Shape
 
 # Counting rules out nearly every domain that would fail, so these limits matter only with affinity or mixed shapes.
@@ -32,22 +35,29 @@ class GangPlacer:
     def __init__(self, pods: PodPlacer) -> None:
         self.pods, self._state, self._table = pods, pods.state, pods.table
         self.copies = Copies(pods.shapes)
+        self._effort = Effort()
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the gang for which `place` has just found no room might fit all the same."""
+        return not self._effort.is_exhaustive
 
     def constraint(self, gang: PendingGang) -> NetworkConstraint | None:
         return None if gang.rules is None else self.pods.networks.constraint(gang.rules)
 
     def place(self, gang: PendingGang) -> list[Assignment] | None:
         """The gang must have passed its prefilter."""
-        constraint = self.constraint(gang)
-        for members in self.member_sets(gang, self.copies.at_most, largest_too=constraint is not None):
-            is_gathered_here = constraint and not gang.joins
-            if found := self._gathered(gang, members) if is_gathered_here else self._anywhere(gang, members):
-                return found
-        return None
+        if (found := self._search(gang)) and self._state.suspects:
+            return self.pods.avoidance.for_pods(found, partial(self._search, gang))
+        return found
+
+    def able(self, gang: PendingGang) -> list[Pod]:
+        """The members that could start if there were room."""
+        return [pod for pod in gang.pods if not self.pods.prefilter(pod)]
 
     def member_sets(self, gang: PendingGang, copies: CopiesOf | None, largest_too: bool = False) -> Iterator[list[Pod]]:
         """The sets of members that could start, as far as counting tells. Without `copies`, room is unlimited."""
-        able, constraint = [pod for pod in gang.pods if not self.pods.prefilter(pod)], self.constraint(gang)
+        able, constraint = self.able(gang), self.constraint(gang)
         most = partial(most_in_one_domain, constraint, copies) if copies else lambda _: len(able)
         return member_sets(gang, able, most, constraint.step if constraint else 1, largest_too)
 
@@ -79,6 +89,48 @@ class GangPlacer:
             return None
         workers = workers_of([*placed_members(gang.joins), *members])
         return Multiples(constraint, workers, copies.copy() if region is None else copies * region, self._table)
+
+    def _search(self, gang: PendingGang) -> list[Assignment] | None:
+        constraint, is_short_by_count, self._effort = self.constraint(gang), True, Effort()
+        for members in self.member_sets(gang, self.copies.at_most, largest_too=constraint is not None):
+            is_gathered_here, is_short_by_count = constraint and not gang.joins, False
+            if found := self._gathered(gang, members) if is_gathered_here else self._anywhere(gang, members):
+                return found
+        able, has_multiples = self.able(gang), bool(constraint and constraint.step > 1)
+        if is_short_by_count:
+            # Counting shares out room among a group's gangs, and rounds to a multiple, in one way only.
+            has_a_choice = len(able) > sum(gang.needs.values()) and len({pod.shape for pod in able}) > 1
+            self._effort.is_exhaustive = not (has_a_choice and (len(gang.needs) > 1 or has_multiples))
+            return None
+        if self._effort.is_exhaustive and self._is_order_irrelevant(able, constraint):
+            return None
+        return self._tight_fit(gang, able)
+
+    def _is_order_irrelevant(self, members: list[Pod], constraint: NetworkConstraint | None) -> bool:
+        """Whether placing them one by one finds room whenever there is any: they are equal, with one rule at most."""
+        pod, relations = members[0], members[0].relations
+        terms = (*relations.affinity, *relations.anti_affinity) if relations else ()
+        rules = [term.pods for term in terms] + [spread.pods for spread in pod.required_spreads]
+        if len(rules) > (0 if constraint else 1) or pod.mounts or not fills_a_node(pod.shape.demand):
+            return False
+        if not all(_are_alike(each, pod) for each in members):
+            return False
+        # Their labels may differ, and with them what the rules of other pods, and their own, make of them.
+        is_related = {self.pods.counts.is_in(rule, each) for rule in rules for each in members}
+        return len(is_related) <= 1 and len({_key_of(self.pods.filter(each)) for each in members}) == 1
+
+    def _tight_fit(self, gang: PendingGang, able: list[Pod]) -> list[Assignment] | None:
+        self._effort = Effort()
+        constraint = None if gang.joins else self.constraint(gang)
+        # A search that finds nothing in the widest division has ruled out the others too.
+        divisions = self.divisions(able, constraint)[-1 if constraint else 0 :]
+        fit = TightFit(gang, able, self.pods, self.copies, self._effort)
+        multiples = partial(self.multiples, gang, copies=self._table.mask().astype(np.int64), region=None)
+        for domains in divisions:
+            for region in fit.regions(domains) if domains else [None]:
+                if found := fit.place(region, multiples):
+                    return found
+        return None
 
     def _anywhere(self, gang: PendingGang, members: list[Pod]) -> list[Assignment] | None:
         """If the gang has members that are placed, filters/gang_topology.py keeps the new ones near them."""
@@ -112,6 +164,7 @@ class GangPlacer:
         (found,) = fits.nonzero()
         room = domains.totals(self.copies.at_most(main.shape))[found]
         keys = (room,) if peers is None else (room, -domains.totals(peers)[found])
+        self._effort.is_exhaustive &= len(found) <= _MOST_DOMAINS
         ordered: list[int] = found[np.lexsort(keys)][:_MOST_DOMAINS].tolist()
         return ordered
 
@@ -181,6 +234,11 @@ def most_in_one_domain(constraint: NetworkConstraint | None, copies: CopiesOf, s
     """How many pods of this shape fit in the largest domain that the gang must stay within."""
     by_slot = copies(shape)
     return int(constraint.levels[constraint.ceiling].totals(by_slot).max() if constraint else by_slot.sum())
+
+
+def _key_of(result: FilterResult | None) -> bytes | None:
+    allowed = result.allowed() if result else None
+    return None if allowed is None else allowed.tobytes()
 
 
 def _are_alike(pod: Pod, other: Pod) -> bool:

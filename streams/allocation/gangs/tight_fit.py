@@ -1,0 +1,101 @@
+"""Places a gang whose members fit only in certain combinations, by an arrangement that arrangements.py finds."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+
+from streams.allocation.cache.arrays import Mask
+from streams.allocation.cache.domains import Domains
+from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.cycle.unit import PendingGang
+from streams.allocation.filters.cause import Hint
+from streams.allocation.gangs.arrangements import MOST_KINDS, Arrangement, Arrangements, Effort, MemberKind
+from streams.allocation.gangs.copies import Copies
+from streams.allocation.gangs.in_order import Multiples, largest_first, place_in_order
+from streams.model import Assignment, Pod
+
+_STEPS_FOR_A_REGION = 20
+_STEPS_FOR_A_MEMBER = 20
+
+
+class TightFit:
+    def __init__(self, gang: PendingGang, able: list[Pod], pods: PodPlacer, copies: Copies, effort: Effort) -> None:
+        self._needs, self._pods, self._effort = gang.needs, pods, effort
+        self._by_rank = sorted(able, key=lambda pod: -pod.priority)
+        self._kinds = _kinds_of(largest_first(self._by_rank), pods, copies)
+        can_search = len(self._kinds) <= MOST_KINDS
+        self._search = Arrangements(self._kinds, gang.needs, pods, effort) if can_search else None
+        effort.is_exhaustive &= can_search
+
+    def regions(self, domains: Domains) -> Iterator[Mask]:
+        """The domains that counting does not rule out, from the one with the least room."""
+        room = np.add.reduce([np.minimum(domains.totals(kind.copies), len(kind.pods)) for kind in self._kinds])
+        (found,) = np.nonzero(room >= sum(self._needs.values()))
+        for domain in found[np.argsort(domains.totals(self._kinds[0].copies)[found], kind="stable")]:
+            if not self._effort.spend(_STEPS_FOR_A_REGION):
+                return
+            yield domains.of_slot == domain
+
+    def place(self, region: Mask | None, multiples: Callable[[list[Pod]], Multiples | None]) -> list[Assignment] | None:
+        if not (arrangement := self._search and self._search.first(region)):
+            return None
+        nodes = self._nodes_of(arrangement)
+        members = [pod for kind in self._kinds for pod in kind.pods if pod.uid in nodes]
+        self._effort.spend(_STEPS_FOR_A_MEMBER * len(members))
+        found = self._on_their_nodes(members, nodes)
+        if found and (counted := multiples(members)):
+            for pod, grant in found:
+                counted.note(pod, grant.node)
+            found = found if counted.are_whole() else None
+        # A rule that spans nodes has refused this arrangement, and it might have allowed another.
+        self._effort.is_exhaustive &= bool(found)
+        return found
+
+    def _nodes_of(self, arrangement: Arrangement) -> dict[str, str]:
+        """The node of each member that is needed, by UID. Any others follow later, as room allows."""
+        nodes: dict[str, str] = {}
+        for index, kind in enumerate(self._kinds):
+            places = (node for node, counts in arrangement for _ in range(counts[index]))
+            nodes.update(zip((pod.uid for pod in kind.pods), places, strict=False))
+        short = Counter(self._needs)
+        for pod in self._by_rank:
+            if pod.gang and pod.uid in nodes:
+                short[pod.gang.name] -= 1
+                if short[pod.gang.name] < 0:
+                    del nodes[pod.uid]
+        return nodes
+
+    def _on_their_nodes(self, members: list[Pod], nodes: dict[str, str]) -> list[Assignment] | None:
+        """A member that is refused is tried again after the others, whom its affinity or spread may need."""
+        found: list[Assignment] = []
+        with Trial(self._pods.state.ledger) as trial:
+            while members:
+                refused = []
+                for member in members:
+                    placed = place_in_order([member], lambda pod, _: self._pods.place_on(pod, nodes[pod.uid]), trial)
+                    found += placed
+                    refused += [] if placed else [member]
+                if len(refused) == len(members) or (refused and not self._effort.spend(len(refused))):
+                    return None
+                members = refused
+        return found
+
+
+def _kinds_of(members: list[Pod], pods: PodPlacer, copies: Copies) -> list[MemberKind]:
+    terms = list(dict.fromkeys(term for pod in members if pod.relations for term in pod.relations.anti_affinity))
+    kinds: dict[Hashable, MemberKind] = {}
+    for pod in members:
+        assert pod.gang
+        result, own = pods.filter(pod), pod.relations.anti_affinity if pod.relations else ()
+        allowed = result.allowed(but_for=Hint.POD_ARRIVES) if result else None  # since the others are about to arrive
+        repelled_by = tuple(term for term in terms if pods.counts.is_in(term.pods, pod))
+        key = pod.gang.name, pod.shape, own, repelled_by, None if allowed is None else allowed.tobytes()
+        if key not in kinds:
+            most = copies.at_most(pod.shape) * (True if allowed is None else allowed)
+            for term in filter(own.__contains__, repelled_by):
+                most = np.where(pods.table.domains(term.key).covered, most.clip(max=1), most)
+            kinds[key] = MemberKind(pod.gang.name, [], most)
+        kinds[key].pods.append(pod)
+    return list(kinds.values())
