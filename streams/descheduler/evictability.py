@@ -21,12 +21,12 @@ class Evictability:
     def __init__(self, pod_placer: PodPlacer, census: Census, policy: DeschedulerPolicy, now: int) -> None:
         self._pod_placer = pod_placer
         self._state, self._census, self._policy, self._now = pod_placer.state, census, policy, now
-        self.lapses: set[int] = set()  # the times at which minRuntime and cooldown stop protecting a pod
+        self.lapses: set[int] = set()  # the times at which a rule stops protecting a pod
 
     def objection(self, candidate: Candidate) -> str | None:
         pod = candidate.pod
         chosen = () if pod.lifecycle.has_evict_annotation else self._by_choice(pod)
-        return next(chain(self._by_nature(candidate), chosen, self._for_now(pod)), None)
+        return next(chain(self._by_nature(candidate), self._by_request(candidate), chosen, self._for_now(pod)), None)
 
     def _by_nature(self, candidate: Candidate) -> Iterator[str]:
         """The rules that neither an option nor an annotation lifts, mostly since we could not place the pod again."""
@@ -59,6 +59,17 @@ class Evictability:
                 yield f"its {pod.lifecycle.controller_kind} cannot be read: {controller.error}"
             if controller.names_a_node:
                 yield f"its {pod.lifecycle.controller_kind} names a node, so no scheduler places its pods"
+
+    def _by_request(self, candidate: Candidate) -> Iterator[str]:
+        """What the owner of the pod or its node has asked of evictors. Nothing overrides that."""
+        if protection := candidate.pod.lifecycle.protection:
+            if protection.lasts is None:
+                yield f"it is protected by {protection.key}"
+            elif (until := candidate.started_at + protection.lasts) > self._now:
+                self.lapses.add(until)
+                yield f"it is protected until {format_time(until)} by {protection.key}"
+        if (node := self._state.ledger.nodes[candidate.node].row.node) and node.protection:
+            yield f"its node is protected by {node.protection}"
 
     def _by_choice(self, pod: Pod) -> Iterator[str]:
         """The rules that the policy can turn off, as in Koordinator. The `evict` annotation lifts all of them."""

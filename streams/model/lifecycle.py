@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streams.model.evictors import Protection, pod_protection, volunteers
 from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mappings, text
 from streams.model.instants import read_time
 from streams.model.koordinator import names
@@ -24,7 +25,8 @@ class Lifecycle(NamedTuple):
     grace_seconds: int = _DEFAULT_GRACE_SECONDS
     ends_at: int = 0  # when a terminating pod is due to be gone
     cost: int = 0
-    has_evict_annotation: bool = False  # descheduler.alpha.kubernetes.io/evict
+    has_evict_annotation: bool = False  # descheduler.alpha.kubernetes.io/evict, unless it says no
+    protection: Protection | None = None
     static: bool = False
     local_storage: bool = False
     error: str = ""  # why it could not be read
@@ -40,10 +42,14 @@ def read_lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mappin
 
 def was_evicted(item: Json) -> bool:
     """Whether the API server has marked the pod as preempted or evicted."""
+    return any(reason in _EVICTIONS for reason in disruption_reasons(item))
+
+
+def disruption_reasons(item: Json) -> list[object]:
+    """Those of its DisruptionTarget conditions. The item must be trimmed, which drops those that are not true."""
     conditions = dig(item, "status", "conditions")
-    return isinstance(conditions, list) and any(
-        dig(each, "type") == "DisruptionTarget" and dig(each, "reason") in _EVICTIONS for each in conditions
-    )
+    listed = conditions if isinstance(conditions, list) else ()
+    return [each.get("reason") for each in listed if dig(each, "type") == "DisruptionTarget"]
 
 
 def _lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[str, str]) -> Lifecycle:
@@ -60,7 +66,8 @@ def _lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[st
         grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
         ends_at=read_time(ends_at, "metadata.deletionTimestamp") if ends_at else 0,
         cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
-        has_evict_annotation=names.EVICT in annotations,
+        has_evict_annotation=volunteers(annotations),
+        protection=pod_protection(annotations, metadata.get("labels") or {}),
         static=names.MIRROR in annotations or annotations.get(names.CONFIG_SOURCE, "api") != "api",
         local_storage="emptyDir" in sources or "hostPath" in sources,
     )

@@ -9,7 +9,7 @@ from tests.support.moves import blocked_by, descheduled, in_the_way, moves, reas
 from tests.support.objects import GPU, budget, changed, node, pod, replica, server, workload_object
 
 MOVED = ["x moves from a to b: defragment for big"]
-VOLUNTEER = {"descheduler.alpha.kubernetes.io/evict": "false"}
+VOLUNTEER = {"descheduler.alpha.kubernetes.io/evict": "true"}
 APP = {"app": "x"}
 UNREADY = [{"type": "Ready", "status": "False"}]
 
