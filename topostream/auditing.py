@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from connectors.logs.problems import Problem
-from streams.inspection.auditor import Auditor, Finding
-from streams.inspection.checks import FAULTS, KINDS, MISALIGNED
+from streams.inspection.auditor import FINDING_KINDS, Auditor, Finding
+from streams.inspection.checks import FAULTS, MISALIGNED
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of
 from streams.model import Json
 from streams.model.instants import format_time
@@ -33,6 +33,7 @@ class Audit:
     pending_pods: int
     gpu_nodes_without_device: int
     pods_on_unknown_nodes: int
+    rejected_on_unknown_devices: int = 0
     problem_count: int
     problems: tuple[Problem, ...]
 
@@ -45,6 +46,7 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
     run, instants = runs.recorded(inputs, at)
     engine, trend = run.engine, Trend()
     auditor, camera = Auditor(engine), Camera(engine) if with_maps else None
+    run.before_end = auditor.suspects.note_end
     for instant in instants:
         auditor.add(instant.time, instant.changed)
         lasting = auditor.open_counts
@@ -57,7 +59,7 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
     bound = [each for each in ledger.residents.values() if not each.held]
     result = Audit(
         faults=sum(counts[kind] for kind in FAULTS),
-        counts={kind: counts[kind] for kind in KINDS},
+        counts={kind: counts[kind] for kind in FINDING_KINDS},
         findings=tuple(findings),
         stranded_gpus=auditor.stranded_gpus,
         start=format_time(start),
@@ -69,6 +71,7 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
         pending_pods=len(engine.state.pods) - len(bound),
         gpu_nodes_without_device=ledger.count_gpu_nodes_without_device(),
         pods_on_unknown_nodes=sum(not ledger.nodes[each.node].row.node for each in bound),
+        rejected_on_unknown_devices=len(auditor.suspects.untraced),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
     )

@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from streams.allocation import Engine, pods_among
 from streams.inspection.checks import KINDS, Flaw, flaws_on
 from streams.inspection.stranded import MOST_SHAPES, asks_for_gpus, stranded_gpus
+from streams.inspection.suspect_log import SUSPECT_DEVICE, SuspectLog
 from streams.model import DeviceRequest, Pod, Shape
 from streams.model.instants import format_time
+
+FINDING_KINDS = (*KINDS, SUSPECT_DEVICE)
 
 _MOST_KNOWN_SHAPES = 4096
 _MOST_JOINT_REQUESTS = 32
@@ -31,6 +34,7 @@ class Auditor:
     def __init__(self, engine: Engine) -> None:
         self.open_counts: Counter[str] = Counter()  # by kind
         self.stranded_gpus = 0
+        self.suspects = SuspectLog(engine.state)
         self._engine, self._version = engine, 0
         self._findings: dict[tuple[str, _Key], Finding] = {}  # the open ones, by node and key
         self._past: list[Finding] = []
@@ -45,6 +49,7 @@ class Auditor:
         for uid in sorted(pods_among(changed)):
             if pod_info := engine.state.pods.get(uid):
                 self._learn(pod_info.pod)
+        self.suspects.add(now, changed)
         table.refresh()
         (stale,), self._version = table.changed_since(self._version).nonzero(), table.version
         for node_info in (table.nodes[slot] for slot in stale.tolist()):
@@ -60,7 +65,9 @@ class Auditor:
         for node, flaw in stranded_gpus(self._engine, samples):
             findings.append(_finding(node, flaw, format_time(now)))
             self.stranded_gpus += flaw.gpus
-        return sorted(findings, key=lambda each: (KINDS.index(each.kind), bool(each.until), each.node, each.pods))
+        findings += (_finding(node, flaw, format_time(since)) for node, flaw, since in self.suspects.flaws())
+        rank = FINDING_KINDS.index
+        return sorted(findings, key=lambda each: (rank(each.kind), bool(each.until), each.node, each.pods))
 
     def _learn(self, pod: Pod) -> None:
         if not asks_for_gpus(pod) or (pod.shape not in self._samples and len(self._samples) >= _MOST_KNOWN_SHAPES):

@@ -33,7 +33,7 @@ def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
     with Trial(engine.state.ledger, without=[pod.uid]):
         if can_be_asked := not (pod.error or pod_placer.prefilter(pod)):
             count, other = _others(pod_placer, pod, resident.node)
-            best = pod_placer.place(pod)
+            best = found if isinstance(found := pod_placer.schedule(pod), Grant) else None
             count += bool(pod_placer.place_on(pod, resident.node))
     if info.grant:
         why = f"topostream chose it in decision {info.decision}; `topostream explain` replays that moment."
@@ -62,11 +62,13 @@ def _reason(engine: Engine, info: PodInfo, reserved: PodInfo, other: Grant | Non
     assert grant
     if pod.gang and info.mode.together:
         gathered = any(each.settings.gather_rules is not None for each in engine.state.gangs.group_of(pod.gang.name))
-        where = "in the tightest part of the network that held them" if gathered else "each on the best node left"
-        return "gang", f"The members of its gang, {pod.gang.name}, were seated together, {where}."
+        where = ", in the tightest part of the network in which the search found room" if gathered else ""
+        return "gang", f"The members of its gang, {pod.gang.name}, were seated together{where}."
     if not other:
         return "only node", "No other node could take it."
     best = pod_placer.place(pod)
+    if best and best.node != grant.node and pod_placer.avoidance.suspects_in(pod, best):
+        return "suspect device", f"Pods had failed on the devices that it would have got on {best.node}."
     if not best or best.node != grant.node:
         return "held room", "Room had been cleared and held for it there."
     if other.node in info.failures.nodes and grant.node not in info.failures.nodes:

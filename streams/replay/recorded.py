@@ -1,6 +1,6 @@
 """Follows a log as it happened: the bindings are the recorded ones, whoever made them, and nothing is decided."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from streams.allocation import Engine, Event
 from streams.model import Pod, Policy
@@ -13,6 +13,7 @@ from streams.replay.timeline import EndOfInstant, Report, Step
 class Recorded:
     def __init__(self, policy: Policy, report: Report) -> None:
         self.engine = Engine(policy)
+        self.before_end: Callable[[PodEnded], None] | None = None  # called while the pod is still in the state
         self._api_server = ApiServer(policy.scheduler_names[0], report, keeps_bindings=True)
 
     def follow(self, timeline: Iterable[Step]) -> Iterator[Instant]:
@@ -33,6 +34,8 @@ class Recorded:
     def _apply(self, event: Event, instant: Instant) -> None:
         if isinstance(event, PodEnded):
             instant.ended.append(event.uid)
+            if self.before_end:
+                self.before_end(event)
         elif isinstance(event, Pod):
             instant.sightings.append(event)
         self.engine.apply(event)

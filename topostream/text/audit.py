@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from streams.inspection import checks
 from streams.inspection.auditor import Finding
+from streams.inspection.suspect_log import SUSPECT_DEVICE
 from streams.inspection.words import counted, some
 from topostream.auditing import Audit
 from topostream.text.layout import Section, listed
@@ -20,6 +21,7 @@ _KINDS = {
         "Stranded GPUs",
         "remove the cause that each names; where pods are in the way, try `topostream deschedule`",
     ),
+    SUSPECT_DEVICE: ("Suspect devices", "test them, and read the Events of the pods that failed"),
 }
 
 
@@ -62,6 +64,9 @@ def _figures(result: Audit, timed: bool) -> Iterator[tuple[str, str]]:
         yield "Unchecked", "no pod is bound at the end; for a log without bindings, try `topostream replay`"
     if bare := result.gpu_nodes_without_device:
         yield "Unchecked", f"allocations, health and topology on {counted(bare, 'GPU node')} with no Device object"
+    if rejected := result.rejected_on_unknown_devices:
+        pods = counted(rejected, "pod")
+        yield "Unchecked", f"the kubelet rejected {pods}, but the input does not say which devices they had"
     yield from bad_input(result.problem_count, result.problems)
     yield (
         "Result",

@@ -7,6 +7,7 @@ from streams.allocation.cache.pod_counts import PodCounts
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.cache.trial import Trial
+from streams.allocation.cycle.avoidance import Avoidance
 from streams.allocation.cycle.diagnosis import Diagnosis, everywhere, no_node_fits
 from streams.allocation.cycle.shape_placer import ShapePlacer
 from streams.allocation.filters.cause import Cause, Hint, Rejection, Unresolvable
@@ -25,6 +26,7 @@ class PodPlacer:
         self.state, self.table, self.shapes = state, shapes.table, shapes
         self.counts = PodCounts(state.ledger, self.table, state.objects)
         self.networks = NetworkCache(self.table, state.objects)
+        self.avoidance = Avoidance(state, shapes)
         handle = Handle(state, self.table, self.counts, self.networks, shapes.match)
         self._plugins = [plugin(handle) for plugin in POD_PLUGINS]
         self._diagnoses: dict[Hashable, Diagnosis] = {}  # cached until any node or object changes
@@ -42,7 +44,7 @@ class PodPlacer:
             return diagnosis
         result = self.filter(pod, and_score=True)
         if grant := self._place(pod, result, None):
-            return grant
+            return self.avoidance.for_pod(pod, grant, lambda: self.place(pod)) if self.state.suspects else grant
         diagnosis = self.diagnose(pod, result.rejected if result else [])
         if len(known) >= _MOST_DIAGNOSES:
             known.clear()
@@ -75,6 +77,17 @@ class PodPlacer:
 
     def place(self, pod: Pod, within: Mask | None = None) -> Grant | None:
         return self._place(pod, self.filter(pod, and_score=True), within)
+
+    def place_safely(self, pod: Pod, node: str | None = None) -> Grant | None:
+        """Like `place`, or `place_on` if given a node, for a pod that would rather stay than get a suspect device."""
+
+        def place() -> Grant | None:
+            return self.place_on(pod, node) if node else self.place(pod)
+
+        if not (grant := place()) or not self.state.suspects:
+            return grant
+        grant = self.avoidance.for_pod(pod, grant, place)
+        return None if self.avoidance.suspects_in(pod, grant) else grant
 
     def place_on(self, pod: Pod, node: str) -> Grant | None:
         grant = self.shapes.place_on(pod.shape, node)
