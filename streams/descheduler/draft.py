@@ -117,6 +117,15 @@ class Draft:
             self._best_two[shape] = [grant for grant in (best, second) if grant]
         return any(each.node != candidate.node and each.level <= candidate.alignment for each in self._best_two[shape])
 
+    def has_destination(self, candidate: Candidate) -> bool:
+        """Like `can_leave`, but it also runs the rules that depend on more than the pod's shape."""
+        pod = replace(candidate.pod, shape=self._confined(candidate.pod.shape))
+        if not self.can_leave(candidate) or not self.pod_placer.needs_more_than_its_shape(pod):
+            return self.can_leave(candidate)
+        with Trial(self.state.ledger, without=[pod.uid]):
+            grant = self.pod_placer.place(pod, ~self.pod_placer.table.named([candidate.node]))
+        return grant is not None and grant.level <= candidate.alignment
+
     def rehearse(
         self,
         reason: StrategyName,
@@ -145,7 +154,7 @@ class Draft:
                 if not moves:
                     break
                 order.insert(0, order.pop(len(moves)))
-        return _NO_DESTINATION[reason]
+        return _NO_DESTINATION[reason] + self.about_suspects()
 
     def accept(self, plan: Plan, victims: Sequence[Candidate]) -> None:
         self.plans.append(plan)
@@ -157,6 +166,11 @@ class Draft:
     def set_aside(self, pod: Pod, grant: Grant) -> None:
         self._trial.add(_held_room(pod, grant))
         self._forget_room()
+
+    def about_suspects(self) -> str:
+        """Words to add where no destination was found, since a suspect device looks free to a user."""
+        has_any = any(each.weight for known in self.state.suspects.values() for each in known)
+        return " (suspect devices do not count)" if has_any else ""
 
     def _forget_room(self) -> None:
         self._best_two.clear()
@@ -185,7 +199,7 @@ class Draft:
                             meanwhile.add(_devices_of(other.resident))
                     pod = replace(victim.pod, shape=self._confined(victim.pod.shape))
                     wanted = destinations[victim.pod.uid] if destinations else None
-                    grant = self.pod_placer.place_on(pod, wanted) if wanted else self.pod_placer.place(pod)
+                    grant = self.pod_placer.place_safely(pod, wanted)
                 if not grant or grant.level > _worst_allowed(reason, victim.alignment):
                     break
                 trial.add(_held_room(victim.pod, grant))

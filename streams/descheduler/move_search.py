@@ -17,6 +17,8 @@ MOST_STEPS = 20_000
 MOST_REHEARSALS = 100
 
 _NO_DESTINATIONS = "the pods in its way cannot all be placed elsewhere, as well aligned"
+_AT_ITS_LIMIT = "the search gave up at its limit, before it found moves that all have a destination"
+_NOT_EVERY_WAY = "the search found no moves that would do, but it does not try every way to place the pods in the way"
 
 _Cost = tuple[int, ...]
 
@@ -68,11 +70,11 @@ class MoveSearch:
         self.steps = self.pods_weighed = 0
 
     def run(self) -> FoundPlan | str:
-        """The best plan, or why there is none."""
-        rehearsals, limit = 0, len(self._heap) + MOST_STEPS
+        """The best plan, or why none was found."""
+        rehearsals, limit, is_exhaustive = 0, len(self._heap) + MOST_STEPS, True
         while self._heap:
             if self.steps >= limit or rehearsals >= MOST_REHEARSALS:
-                return "the search reached its limit before it found moves that all have a destination"
+                return _AT_ITS_LIMIT
             self.steps += 1
             step = heapq.heappop(self._heap)
             if step.first_open < 0:
@@ -86,8 +88,17 @@ class MoveSearch:
                 if isinstance(plan, Plan):
                     return FoundPlan(plan, victims)
                 self._obstacles[_NO_DESTINATIONS] += 1
+                # Several victims are placed in only a few orders. And victims are chosen for their room alone, so a
+                # pod that is in the way only by a rule, such as an anti-affinity, may be missing from them.
+                is_exhaustive &= len(victims) == 1 and not self._is_ruled_out(step.node, victims)
         obstacle = min(self._obstacles, key=lambda each: (-self._obstacles[each], each), default=None)
+        if rehearsals:
+            obstacle = f"{obstacle if is_exhaustive else _NOT_EVERY_WAY}{self._draft.about_suspects()}"
         return obstacle or "no node would fit it, even if every pod that may be moved had left"
+
+    def _is_ruled_out(self, node: str, victims: Sequence[Candidate]) -> bool:
+        """Whether a pod plugin keeps the waiting pod off the node, although these victims would leave it room."""
+        return not self._draft.grant_without({each.pod.uid for each in victims}, node, self._waiting_pod)
 
     def _at_best(self, node: str) -> _SearchStep:
         """A lower bound for a node that runs no eviction filter. Most nodes are ruled out by it alone."""

@@ -70,6 +70,6 @@ def plan_for(matches: Matches, draft: Draft, explain: bool = False) -> Round:
 def _why_not_in_the_way(candidate: Candidate, draft: Draft) -> str:
     if objection := draft.objection(candidate):
         return objection
-    if not draft.can_leave(candidate):
+    if not draft.has_destination(candidate):
         return "no other node has room for it, as well aligned"
     return "it could move, but no plan needs it to"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from streams.allocation import (
+    GANG_SEARCH_GAVE_UP,
     HELD_ROOM,
     REPLACEMENT_TIME,
     Diagnosis,
@@ -19,6 +20,7 @@ from streams.allocation import (
 from streams.descheduler.draft import Draft
 from streams.descheduler.rounds import matches_for
 from streams.descheduler.strategies import Defragment
+from streams.inspection.clearing import Clearing, Waiting, on_a_cleared_cluster
 from streams.inspection.explanation import Remedy
 from streams.inspection.misses import nodes_by_cause
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
@@ -29,6 +31,11 @@ from streams.model.wording import lowered
 
 _HIGHEST_PRIORITY = 10**9  # the highest that Kubernetes lets a user define
 _MOST_NODES_TRIED = 8
+_ABOUT_WAITING = {
+    Waiting.IN_VAIN: "Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.",
+    Waiting.UNKNOWN: "The search found no pods whose end would let it start, but it did not try every way.",
+    Waiting.FOR_OTHERS: "The end of pods will not help, but the start of one that its affinity or spread needs might.",
+}
 
 
 class Remedies:
@@ -43,12 +50,17 @@ class Remedies:
         if held := self._held_room(diagnosis):
             return [held]
         ends = list(self._ends()) or list(islice(self._ends_elsewhere(), 1))
+        cleared = None if ends else on_a_cleared_cluster(self._engine, self._unit, diagnosis)
+        if isinstance(cleared, Clearing):
+            ends = [self._ending(cleared.victims, cleared.assignments)]
+            self.notes.append("The end of fewer pods might do, since not every set of them was tried.")
+        if GANG_SEARCH_GAVE_UP in diagnosis.rejections:
+            self.notes.append("The search gave up, so the gang may fit as things are, and may need less than this.")
         found = [*ends, *(self._move(ends[0].pods) if ends else ()), *(self._preemption() if ends else ())]
         found += self._changes()
         if not ends:
             found += () if found else self._several_changes()
-            if not any(Hint.POD_LEAVES in cause.hints for cause in diagnosis.rejections):
-                self.notes.append("Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.")
+            self.notes += [_ABOUT_WAITING[cleared]] if isinstance(cleared, Waiting) else []
             asked = describe_demand(self._pod.shape.demand)
             nodes = "nodes" if isinstance(self._unit, PendingGang) else "a node"
             found.append(Remedy("node", f"Add {nodes} for {asked}."))
