@@ -13,10 +13,15 @@ Trim = Callable[[Any], Any]
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
 _OTHER_ANNOTATIONS = frozenset(
     (
+        "cluster-autoscaler.kubernetes.io/safe-to-evict",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+        "karpenter.sh/do-not-disrupt",
+        "karpenter.sh/do-not-evict",
         "kubernetes.io/config.mirror",
         "kubernetes.io/config.source",
         "pv.kubernetes.io/bind-completed",
         "storageclass.kubernetes.io/is-default-class",
+        "volcano.sh/preemptable",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     )
@@ -68,11 +73,13 @@ def keep_readiness(conditions: Any) -> Any:
 
 
 def _pod_conditions(conditions: Any) -> Any:
-    """DisruptionTarget changes no decision, but `compare` counts it."""
+    """Keeps a DisruptionTarget that is true. One without a status is from an older `record`, which kept no other."""
     listed = conditions if isinstance(conditions, list) else ()
     marks = [each for each in listed if isinstance(each, dict) and each.get("type") == "DisruptionTarget"]
     kept = [
-        {"type": "DisruptionTarget", "reason": each.get("reason")} for each in marks if each.get("status") == "True"
+        {"type": "DisruptionTarget", "status": "True", "reason": each.get("reason")}
+        for each in marks
+        if str(each.get("status", True)).lower() == "true"
     ]
     return keep_readiness(conditions) + kept if kept else keep_readiness(conditions)
 
@@ -117,6 +124,7 @@ POD_SPEC = keep(
 )
 POD_STATUS = keep(
     "phase",
+    "reason",
     "startTime",
     conditions=_pod_conditions,
     containerStatuses=_CONTAINER_STATUSES,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
 from streams.allocation import (
+    DEVICE_SEARCH_GAVE_UP,
     NO_PARTITION,
     NOT_SAME_PCIE,
     WHOLE_NODE,
@@ -76,6 +77,8 @@ def _of_devices(node: NodeInfo, state: DeviceState, request: DeviceRequest) -> I
     free = f"has {counted(len(gpus.candidates), f'free {NOUNS[gpus.ask.type]}')}"
     if verdict == NOT_SAME_PCIE:
         yield _apart(node, state, free, gpus, [each for each in supplies[1:] if each.ask.type in request.joint])
+    elif verdict == DEVICE_SEARCH_GAVE_UP:
+        yield f"{free}, but the search gave up before it found a set of them that would do", None
     elif verdict == NO_PARTITION:
         minors = ",".join(str(minor) for minor in sorted(each.minor for each in gpus.candidates))
         yield f"{free} ({minors}), but no allowed partition of {gpus.number} among them", None

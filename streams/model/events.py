@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
+from streams.model.failures import PodFailure, read_failure
 from streams.model.fields import Json
 from streams.model.gang import Success
 from streams.model.objects import read_object, uid_of
@@ -14,6 +15,7 @@ class PodEnded(NamedTuple):
     reason: str
     succeeded: bool = False
     success: Success | None = None
+    failure: PodFailure | None = None  # set if its devices could be why it failed
 
 
 class BindFailed(NamedTuple):
@@ -41,7 +43,8 @@ def object_event(item: Json, deleted: bool) -> ClusterObject | ObjectGone:
 def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:
     if has_finished(item):
         succeeded = item["status"]["phase"] == "Succeeded"
-        return PodEnded(uid, "finished", succeeded, _success_of(item) if succeeded and not deleted else None)
+        success = _success_of(item) if succeeded and not deleted else None
+        return PodEnded(uid, "finished", succeeded, success, None if deleted else read_failure(item))
     return PodEnded(uid, "deleted") if deleted else None
 
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from streams.model.fields import Invalid, Json, flag, mapping, mappings, one_of, text, texts
+from streams.model.evictors import node_protection
+from streams.model.fields import Invalid, Json, dig, flag, mapping, mappings, one_of, text, texts
 from streams.model.quantity import amounts
 from streams.model.resources import Totals
 
@@ -36,6 +37,7 @@ class Node(NamedTuple):
     taints: tuple[Taint, ...] = ()  # includes taints for a cordon and for not being ready
     allocatable: Totals = ()
     error: str = ""  # why it could not be read
+    protection: str = ""  # the annotation that keeps its pods from being moved
 
 
 def read_node(item: Json) -> Node:
@@ -58,6 +60,7 @@ def _node(item: Json) -> Node:
         texts(mapping(item.get("metadata"), "metadata").get("labels"), "metadata.labels"),
         tuple(dict.fromkeys(taints)),
         tuple(sorted(allocatable.items())),
+        protection=node_protection(dig(item, "metadata", "annotations")),
     )
 
 

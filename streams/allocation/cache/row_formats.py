@@ -13,6 +13,7 @@ import orjson
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingUnreserve, PodInfo
 from streams.allocation.cache.state import State
+from streams.allocation.devices.suspects import DeviceName, Suspect
 from streams.allocation.filters.cause import Cause
 from streams.allocation.gangs.membership import GangProgress
 from streams.allocation.holds.budget import HoldBudget
@@ -273,6 +274,22 @@ def _load_object(state: MutableState, uid: str, row: Json | None) -> None:
     state.set_object(uid, read_object(row["object"]) if row else None)
 
 
+def _save_suspects(state: State, node: str) -> Json | None:
+    rows = [
+        {"type": type_, "minor": minor, "vf": vf, "workload": workload, "failed": list(map(list, failed)), "time": time}
+        for (type_, minor, vf), workload, failed, time in state.suspects.get(node, ())
+    ]
+    return {"devices": rows} if rows else None
+
+
+def _load_suspects(state: MutableState, node: str, row: Json | None) -> None:
+    def load(each: Json) -> Suspect:
+        device = DeviceName(each["type"], each["minor"], each["vf"])
+        return Suspect(device, each["workload"], tuple(map(tuple, each["failed"])), each["time"])
+
+    state.set_suspects(node, tuple(map(load, row["devices"] if row else ())))
+
+
 def _numbers(key: str, table: Callable[[State], dict[str, int]]) -> RowFormat:
     """The format of a table whose rows are one number each."""
 
@@ -298,6 +315,7 @@ FORMATS = {
     "gang": RowFormat(lambda state: state.gangs.progress, _save_gang, _load_gang),
     "success": RowFormat(lambda state: state.gangs.successes, _save_success, _load_success),
     "object": RowFormat(lambda state: state.objects.by_uid, _save_object, _load_object),
+    "suspect": RowFormat(lambda state: state.suspects, _save_suspects, _load_suspects),
     "eviction": _numbers("time", lambda state: state.last_evictions),
     "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),
 }

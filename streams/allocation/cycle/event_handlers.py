@@ -6,6 +6,7 @@ from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cycle.reserve import owe_unreserve
+from streams.allocation.cycle.suspicion import note_end
 from streams.allocation.devices.allocator import DeviceAllocator
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.expiry import give_up
@@ -33,6 +34,7 @@ class EventHandlers:
         if isinstance(event, Pod):
             self._pod_changed(event)
         elif isinstance(event, PodEnded):
+            note_end(self.state, event)
             self._pod_ended(event)
         elif isinstance(event, BindFailed):
             self._bind_failed(event)

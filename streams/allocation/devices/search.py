@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streams.allocation.cache.room import DeviceState
 from streams.allocation.devices.candidates import FULLEST_FIRST, DeviceCandidate, DevicePreference, Supply, supply_for
-from streams.allocation.devices.causes import NO_PARTITION, NOT_SAME_PCIE, out_of_scope
+from streams.allocation.devices.causes import DEVICE_SEARCH_GAVE_UP, NO_PARTITION, NOT_SAME_PCIE, out_of_scope
 from streams.allocation.devices.gpu_sets import (
     MOST_CELLS_TRIED_IN_FULL,
     Secondary,
@@ -65,7 +65,7 @@ class DeviceSearch:
         if self._must_partition and not self._partitions:
             return NO_PARTITION
         if scope not in ("", "Node") and not any(self._best_options([])):
-            return out_of_scope(scope)
+            return out_of_scope(scope) if self._is_exhaustive([]) else DEVICE_SEARCH_GAVE_UP
         return None
 
     def best_alignment(self) -> Alignment | Cause:
@@ -119,7 +119,15 @@ class DeviceSearch:
         for secondary in self._secondaries:
             if secondary.supply.shortage:
                 return secondary.supply.shortage
-        return list(islice(self._best_options(self._secondaries), limit)) or NOT_SAME_PCIE
+        options = list(islice(self._best_options(self._secondaries), limit))
+        return options or (NOT_SAME_PCIE if self._is_exhaustive(self._secondaries) else DEVICE_SEARCH_GAVE_UP)
+
+    def _is_exhaustive(self, secondaries: list[Secondary]) -> bool:
+        """On a large node whose PCIe groups straddle NUMA nodes, only some sets of GPUs are tried."""
+        gpus = self._gpus.candidates
+        if self._must_partition or self._gpus.ask.scope == "Device" or is_tree(gpus, secondaries):
+            return True
+        return len(cells_of(gpus, secondaries)) <= MOST_CELLS_TRIED_IN_FULL
 
     def _best_options(self, secondaries: list[Secondary]) -> Iterator[_Option]:
         """The options that tie for the best rank."""

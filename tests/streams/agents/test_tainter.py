@@ -73,12 +73,9 @@ def test_nothing_is_tainted_where_we_are_the_only_scheduler():
 
 
 def test_the_taint_stays_while_the_pod_waits_for_its_room():
-    rig = Rig()
+    rig, wait = Rig(), waits_for("held room not yet free")
 
-    assert (
-        rig.holders(rig.nominate(), lambda: rig.tainter.note_wait(waits_for("held room not yet free")))
-        == (["uid-big"],) * 2
-    )
+    assert rig.holders(rig.nominate(), lambda: rig.tainter.note_wait(wait)) == (["uid-big"], ["uid-big"])
 
 
 @pytest.mark.parametrize("end", ["bound", "given up", "refused", "expired"])
