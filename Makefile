@@ -33,6 +33,7 @@ bench: $(VENV)/.installed-bench
 	@test -d "$(OPENB)" || { echo "usage: make bench OPENB=FOLDER (the trace; see docs/benchmarks.md)"; exit 2; }
 	$(BIN)/python -m benchmarks.packing "$(OPENB)" --plot build/packing.svg
 	$(BIN)/python -m benchmarks.waits
+	$(BIN)/python -m benchmarks.holds
 	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
+from tests.support.jobs import gang
 from tests.support.objects import (
     CORE,
     EVEN,
@@ -112,6 +113,22 @@ def churn(nodes=50, pods=3000, load=0.95, seed=1, distinct=False, layouts=(EVEN,
         item = job(f"job-{number:06}", asked | host, annotations)
         events += (second, "ADDED", item), (second + 1 + rng.expovariate(1 / MEAN_LIFE_SECONDS), "DELETED", item)
     yield from sorted((event for event in events if event[0] <= second), key=lambda event: event[0])
+
+
+def crowded_pool(job_hours, blocker_hours=0, nodes=8, load=0.7, hours=48, seed=1):
+    """Jobs of one GPU come at random, and end `job_hours` later. Once the first has ended, a gang wants every GPU."""
+    rng, life, second = Random(seed), job_hours * 3600, 0.0
+    for number in range(nodes):
+        yield 0, "ADDED", node(f"node-{number}", room={"pods": 250, GPU: 8, CORE: 800, RATIO: 800})
+        yield 0, "ADDED", device(f"node-{number}", EVEN)
+    events = [(life, "ADDED", member) for member in gang("whole", nodes, {GPU: 8})]
+    if blocker_hours:
+        blocker = pod("blocker", {GPU: 1})
+        events += (0, "ADDED", blocker), (blocker_hours * 3600, "DELETED", blocker)
+    while (second := second + rng.expovariate(load * 8 * nodes / life)) < hours * 3600:
+        item = pod(f"job-{len(events):06}", {GPU: 1})
+        events += (second, "ADDED", item), (second + life, "DELETED", item)
+    yield from sorted((event for event in events if event[0] <= hours * 3600), key=lambda event: event[0])
 
 
 def _request(rng):

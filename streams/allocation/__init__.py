@@ -38,7 +38,6 @@ from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.registry import check_room
 from streams.allocation.filters.taint_toleration import untolerated
 from streams.allocation.gangs.causes import GANG_SEARCH_GAVE_UP
-from streams.allocation.gangs.tracker import REPLACEMENT_TIME
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
 from streams.allocation.holds.plan import Move, Plan
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
@@ -52,7 +51,7 @@ __all__ = [  # noqa: RUF022 - grouped by purpose
     # Running an engine, and saving its state
     "Engine", "Event", "DECISIONS_PER_TICK", "ENGINE_KEY", "is_row_key", "pods_among",
     # Reading its state
-    "State", "PodInfo", "NodeInfo", "Resident", "Room", "DeviceState", "WHOLE_NODE", "queue_order", "REPLACEMENT_TIME",
+    "State", "PodInfo", "NodeInfo", "Resident", "Room", "DeviceState", "WHOLE_NODE", "queue_order",
     # Asking it "what if?"
     "PodPlacer", "ShapePlacer", "Trial", "resident_of", "SchedulingUnit", "PendingGang", "VictimSet", "DeviceSearch",
     "Supply", "Integers", "Mask",

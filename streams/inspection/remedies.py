@@ -7,7 +7,6 @@ from itertools import islice
 from streams.allocation import (
     GANG_SEARCH_GAVE_UP,
     HELD_ROOM,
-    REPLACEMENT_TIME,
     Diagnosis,
     Engine,
     Hint,
@@ -26,7 +25,6 @@ from streams.inspection.misses import nodes_by_cause
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
 from streams.inspection.words import describe_demand, describe_grant, holders_of, some
 from streams.model import Assignment, Pod
-from streams.model.instants import SECOND
 from streams.model.wording import lowered
 
 _HIGHEST_PRIORITY = 10**9  # the highest that Kubernetes lets a user define
@@ -104,8 +102,9 @@ class Remedies:
 
     def _ending(self, victims: Sequence[Resident], assignments: Sequence[Assignment]) -> Remedy:
         if gangs := sorted({each.pod.gang.name for each in victims if each.pod.gang}):
-            held_for = f"held for {REPLACEMENT_TIME // SECOND}s for its replacement"
-            self.notes.append(f"End the whole job of {some(gangs)}: a deleted member's room is {held_for}.")
+            self.notes.append(
+                f"End the whole job of {some(gangs)}: a deleted member's room is held for its replacement."
+            )
         pods = holders_of(victims)
         advice = f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}"
         return _remedy("end", advice, assignments, pods)

@@ -38,19 +38,22 @@ class Protection(NamedTuple):
     key: str  # of the annotation or label
     lasts: int | None = None  # from the pod's start; None if it never ends
 
+    @property
+    def forbids_preemption(self) -> bool:
+        """The other keys are meant only for autoscalers and deschedulers."""
+        return self.key in (VOLCANO_PREEMPTABLE, KAI_PREEMPTIBILITY)
+
 
 def pod_protection(annotations: Mapping[str, str], labels: Mapping[str, object]) -> Protection | None:
-    """The one that lasts longest, if the pod has several."""
-    if annotations.keys().isdisjoint(POD_ANNOTATIONS) and not (
-        VOLCANO_PREEMPTABLE in labels or KAI_PREEMPTIBILITY in labels
-    ):
+    """The strongest, if the pod has several."""
+    is_labelled = VOLCANO_PREEMPTABLE in labels or KAI_PREEMPTIBILITY in labels
+    if not is_labelled and annotations.keys().isdisjoint(POD_ANNOTATIONS):
         return None
     given = {key: _word(annotations[key]) for key in POD_ANNOTATIONS if key in annotations}
     if VOLCANO_PREEMPTABLE in labels:
         given.setdefault(VOLCANO_PREEMPTABLE, _word(labels[VOLCANO_PREEMPTABLE]))
-    keys = [key for key, harmless in _HARMLESS.items() if key in given and given[key] not in harmless]
-    if given.get(names.EVICT) in _NO:
-        keys.append(names.EVICT)
+    keys = [names.EVICT] if given.get(names.EVICT) in _NO else []
+    keys += (key for key, harmless in _HARMLESS.items() if key in given and given[key] not in harmless)
     if _word(labels.get(KAI_PREEMPTIBILITY, "preemptible")) != "preemptible":
         keys.append(KAI_PREEMPTIBILITY)
     if keys == [DO_NOT_DISRUPT]:

@@ -51,6 +51,10 @@ class GangPlacer:
             return self.pods.avoidance.for_pods(found, partial(self._search, gang))
         return found
 
+    def place_greedily(self, gang: PendingGang) -> list[Assignment] | None:
+        """Leaves out the costly search for a tight fit, for a caller that asks many times."""
+        return self._search(gang, packs=False)
+
     def able(self, gang: PendingGang) -> list[Pod]:
         """The members that could start if there were room."""
         return [pod for pod in gang.pods if not self.pods.prefilter(pod)]
@@ -90,7 +94,7 @@ class GangPlacer:
         workers = workers_of([*placed_members(gang.joins), *members])
         return Multiples(constraint, workers, copies.copy() if region is None else copies * region, self._table)
 
-    def _search(self, gang: PendingGang) -> list[Assignment] | None:
+    def _search(self, gang: PendingGang, packs: bool = True) -> list[Assignment] | None:
         constraint, is_short_by_count, self._effort = self.constraint(gang), True, Effort()
         for members in self.member_sets(gang, self.copies.at_most, largest_too=constraint is not None):
             is_gathered_here, is_short_by_count = constraint and not gang.joins, False
@@ -102,7 +106,7 @@ class GangPlacer:
             has_a_choice = len(able) > sum(gang.needs.values()) and len({pod.shape for pod in able}) > 1
             self._effort.is_exhaustive = not (has_a_choice and (len(gang.needs) > 1 or has_multiples))
             return None
-        if self._effort.is_exhaustive and self._is_order_irrelevant(able, constraint):
+        if not packs or (self._effort.is_exhaustive and self._is_order_irrelevant(able, constraint)):
             return None
         return self._tight_fit(gang, able)
 

@@ -22,7 +22,7 @@ from streams.model.instants import SECOND
 from streams.model.koordinator import names
 from streams.model.workloads import LONGEST_JOB_BACKOFF, job_backoff
 
-REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
+_REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
 _AFTER_BACKOFF = 20 * SECOND  # how long a Job is given for that, once its back-off is over
 _LONGEST_PAUSE = LONGEST_JOB_BACKOFF + _AFTER_BACKOFF
 
@@ -40,7 +40,7 @@ class GangTracker:
             job = max(known.job, pod.lifecycle.controller_uid)
             state.set_progress(pod.gang.name, known._replace(succeeded=True, job=job))
             return
-        if pod.lifecycle.controller_kind == "Job":
+        if _backs_off(pod):
             state.set_progress(pod.gang.name, known._replace(failures=known.failures + 1))
         if pod.node and (grant or state.is_ours(pod)) and not pod.error:
             annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
@@ -108,25 +108,32 @@ class GangTracker:
 
     def _review_repairs(self, gang: Gang, progress: GangProgress, now: int) -> None:
         """After a failed bind the room is held for the gang's waiting time. A lost member's, until it is replaced."""
-        state = self._state
+        state, lost = self._state, []
         holds = sorted(state.holds.repairs_of({gang.name}), key=lambda h: (h.pod.uid not in gang.members, h.pod.uid))
         missing = gang.settings.minimum - len(gang.placed) if gang.members else len(holds)
-        needs_repair = progress.half_bound_since is not None and not progress.overdue
-        # A Job's back-off runs from its latest failure.
-        lost_at = [now if hold.until is None else hold.since for hold in holds if hold.pod.uid not in gang.members]
-        failures = max((progress.failures, *(job.failed for job in gang.controller_objects()))) if lost_at else 0
         for index, hold in enumerate(holds):
             is_lost = hold.pod.uid not in gang.members
-            backs_off = is_lost and hold.pod.lifecycle.controller_kind == "Job"
-            is_useful = progress.half_bound_since is not None if backs_off else needs_repair
-            is_useful = is_useful and bool(not is_lost or gang.placed or progress.started)
+            is_in_time = not progress.overdue or (is_lost and _backs_off(hold.pod))
+            needs_repair = progress.half_bound_since is not None and is_in_time
+            is_useful = needs_repair and (not is_lost or gang.placed or progress.started)
             if index >= missing or not is_useful or hold.pod.uid in gang.placed:
                 state.release_hold(hold)
             elif is_lost:
-                since = now if hold.until is None else hold.since
-                until = max(lost_at) + job_backoff(failures) + _AFTER_BACKOFF if backs_off else since + REPLACEMENT_TIME
-                if hold.until is None or until > hold.until:
-                    state.set_hold(hold._replace(since=since, until=until))
+                lost.append(hold._replace(since=now, until=0) if hold.until is None else hold)
+        if lost:
+            self._await_replacements(lost, max((progress.failures, *(job.failed for job in gang.controller_objects()))))
+
+    def _await_replacements(self, holds: list[Hold], failures: int) -> None:
+        """A Job's back-off runs from its latest failure, so each failure extends the earlier holds."""
+        after_backoff = max(hold.since for hold in holds) + job_backoff(failures) + _AFTER_BACKOFF
+        for hold in holds:
+            until = after_backoff if _backs_off(hold.pod) else hold.since + _REPLACEMENT_TIME
+            if until > (hold.until or 0):
+                self._state.set_hold(hold._replace(until=until))
+
+
+def _backs_off(member: Pod) -> bool:
+    return member.lifecycle.controller_kind == "Job"
 
 
 def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:

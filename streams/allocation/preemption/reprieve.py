@@ -67,6 +67,6 @@ class Reprieve:
         constraint, copies = self._gangs.constraint(gang), self._gangs.copies
         if any(most_in_one_domain(constraint, copies.at_most, shape) < count for shape, count in self._shapes.items()):
             return False
-        if assignments := self._gangs.place(gang):
+        if assignments := self._gangs.place_greedily(gang):
             self._use(assignments)
         return bool(assignments)

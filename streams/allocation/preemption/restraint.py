@@ -89,8 +89,9 @@ def _losses(pod: Pod, attempt: Attempt, state: State) -> int:
 
 
 def _pods_of_others(node: str, state: State) -> list[Pod]:
+    """Those that we did not put there. A pod may have our scheduler's name and still be created on its node."""
     residents = state.ledger.nodes[node].residents.values() if node in state.ledger.nodes else ()
-    return [each.pod for each in residents if not (each.held or state.is_ours(each.pod))]
+    return [each.pod for each in residents if not (each.held or state.pods[each.pod.uid].grant)]
 
 
 def _is_waiting(pod: Pod) -> bool:

@@ -15,6 +15,7 @@ from streams.allocation.preemption.lost_work import LARGEST_WEIGHT, LostWork, le
 from streams.model import Pod
 from streams.model.instants import SECOND
 from streams.model.koordinator import names
+from streams.model.workloads import Controller
 
 NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
 
@@ -159,11 +160,16 @@ class EvictLowerPriority(VictimPolicy):
             return True
         if not (self._reach.of_other_schedulers or self.state.is_ours(pod)):
             return True
+        if (protection := pod.lifecycle.protection) and protection.forbids_preemption:
+            return True
         return any(pod.labels.get(key) == value for key, value in names.NOT_PREEMPTIBLE)
 
     def may_go(self, resident: Resident) -> bool:
-        uid = resident.pod.uid
-        return self.could_go(resident) and uid not in self.state.protected_until and uid not in self.state.victims
+        state, uid = self.state, resident.pod.uid
+        if not self.could_go(resident) or uid in state.protected_until or uid in state.victims:
+            return False
+        controller = state.objects.find(Controller, resident.pod.workload)
+        return not (controller and controller.names_a_node)  # Its replacement would be created in the cleared room.
 
     def in_groups(self, chosen: Sequence[Resident]) -> list[list[Resident]] | None:
         """A gang that would fall below its minimum goes whole."""

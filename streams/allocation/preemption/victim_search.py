@@ -33,6 +33,7 @@ from streams.model import Assignment, Grant, Pod, Shape
 _MOST_DOMAINS_TRIED = 16  # at each level of the network
 _MOST_DOMAINS_COMPARED = 3  # of those that could be cleared
 _NODES_FOR_A_GANG = 2000  # how many nodes are searched, over all of its members
+_MOST_NODES_CLEARED = 256  # to look for a tight fit
 
 
 class VictimSet(NamedTuple):
@@ -70,7 +71,9 @@ class VictimSearch:
         self.blocked_by_plugin = False
         if not isinstance(unit, PendingGang):
             return self._clear(unit, unit.pods, policy, within)
+        may_fit_tightly = False
         for members in self._gangs.member_sets(unit, partial(self._copies_if_cleared, policy=policy)):
+            may_fit_tightly |= len({pod.shape for pod in members}) > 1
             found: list[VictimSet] = []
             for domains in self._gangs.divisions(members, self._gangs.constraint(unit)):
                 regions = islice(self._regions(domains, members, policy), _MOST_DOMAINS_TRIED) if domains else [None]
@@ -79,7 +82,7 @@ class VictimSearch:
             if found:
                 # Alignment and age are left out, so that the tighter domain wins before they count.
                 return min(found, key=lambda each: each.cost[:5])
-        return None
+        return self._clear_everything(unit, policy) if may_fit_tightly else None
 
     def _copies_if_cleared(self, shape: Shape, policy: VictimPolicy) -> Integers:
         return self._pods.shapes.match(shape).mask * self._bounds.of(shape.demand, policy)[:, COPIES]
@@ -133,8 +136,34 @@ class VictimSearch:
             assignments = place_in_order(order, place, trial, region, multiples)
         if len(assignments) < len(members) or (multiples and not multiples.are_whole()):
             return None
+        return self._with_fewest(unit, assignments, victims, leaving, policy)
+
+    def _clear_everything(self, gang: PendingGang, policy: VictimPolicy) -> VictimSet | None:
+        """Members of different shapes may fit only in certain combinations, which the gang placer can find."""
+        ledger, shapes = self._state.ledger, {pod.shape for pod in gang.pods}
+        names = self.table.names_in(np.logical_or.reduce([self._pods.shapes.match(each).mask for each in shapes]))
+        if len(names) > _MOST_NODES_CLEARED:
+            return None
+        residents = [ledger.residents[uid] for name in names for uid in sorted(ledger.nodes[name].residents)]
+        free = frozenset[str]().union(*policy.free.values())
+        leaving = [each for each in residents if each.pod.uid in free]
+        victims = [each for each in residents if each.pod.uid not in free and policy.may_go(each)]
+        victims = [each for each in victims if policy.in_groups([each]) is not None]
+        with Trial(ledger, without=[each.pod.uid for each in (*leaving, *victims)]):
+            assignments = self._gangs.place(gang)
+        return self._with_fewest(gang, assignments, victims, leaving, policy) if assignments else None
+
+    def _with_fewest(
+        self,
+        unit: SchedulingUnit,
+        assignments: list[Assignment],
+        victims: list[Resident],
+        leaving: list[Resident],
+        policy: VictimPolicy,
+    ) -> VictimSet | None:
         if (groups := policy.in_groups(victims)) is None:
             return None
+        victims = [each for group in groups for each in group]
         groups.sort(key=lambda group: policy.cost(group, violations=policy.violations(group)), reverse=True)
         groups += ([each] for each in sorted(leaving, key=lambda each: not each.held))
         if not (result := Reprieve(self._gangs, unit, assignments).run(groups)):

@@ -11,7 +11,7 @@ from streams.allocation.gangs.arrangements import Effort
 from tests.support.jobs import BLOCK, HOST, ZONE, away_from, gang_settings, gathered, network, term
 from tests.support.mixed_gangs import mixed, tight_gang
 from tests.support.objects import GPU, JOINT, RATIO, RDMA, SHARED, device, node, pod, server
-from tests.support.scenario import Cluster, placed
+from tests.support.scenario import Cluster, placed, preempted
 
 GAVE_UP = "gang search gave up"
 
@@ -19,6 +19,19 @@ GAVE_UP = "gang search gave up"
 @pytest.mark.parametrize("times", [1, 4])
 def test_a_gang_that_fits_only_in_certain_combinations_starts(times):
     assert len(placed(Cluster(*tight_gang(times)).opening)) == 13 * times
+
+
+@pytest.mark.parametrize("priority", [-1, 0], ids=["preemption", "a hold"])
+def test_room_is_cleared_for_it_too(priority):
+    blocker = pod("blocker", {GPU: 8}, nodeName="n1", priority=priority)
+    bystander = pod("bystander", {"memory": "1Gi"}, nodeName="n1", priority=priority)
+    cluster = Cluster(*tight_gang(), blocker, bystander)
+    assert preempted(cluster.opening) == ["blocker"] * -priority
+    if not priority:
+        cluster.wait(600)
+
+    assert not placed(cluster.add(pod("thief", {"cpu": 8})))
+    assert len(placed(cluster.delete(blocker))) == 13
 
 
 def test_members_with_nics_are_packed_too():

@@ -91,3 +91,21 @@ def test_no_set_of_victims_has_less_work(seed):
     best = min(cost(some) for some in sets if sum(prices[name][2] for name in some) >= asked)
 
     assert cost(victims(asked, *fabric("abc", "gggggggg"), *pods)) == best
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "gone"),
+    [
+        ({"kai.scheduler/preemptibility": "non-preemptible"}, {}, []),
+        ({}, {"volcano.sh/preemptable": "false", "descheduler.alpha.kubernetes.io/evict": "false"}, []),
+        ({}, {"karpenter.sh/do-not-disrupt": "true"}, ["x"]),
+    ],
+)
+def test_other_schedulers_words_for_never_preempt_are_honoured(labels, annotations, gone):
+    assert victims(1, *server("a", "g"), replica("x", gpus=[0], labels=labels, annotations=annotations)) == gone
+
+
+def test_a_pod_whose_replacement_would_be_created_on_the_node_stays():
+    controller = workload_object("ReplicaSet", "x", template={"spec": {"nodeName": "a"}})
+
+    assert victims(1, *server("a", "g"), replica("x", gpus=[0]), controller) == []
