@@ -13,8 +13,11 @@ Trim = Callable[[Any], Any]
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
 _OTHER_ANNOTATIONS = frozenset(
     (
+        "gpu-fraction",
+        "gpu-memory",
         "kubernetes.io/config.mirror",
         "kubernetes.io/config.source",
+        "pod-group.scheduling.sigs.k8s.io/match-policy",
         "pv.kubernetes.io/bind-completed",
         "storageclass.kubernetes.io/is-default-class",
         "volume.beta.kubernetes.io/storage-class",
@@ -77,6 +80,14 @@ def _pod_conditions(conditions: Any) -> Any:
     return keep_readiness(conditions) + kept if kept else keep_readiness(conditions)
 
 
+def _with_infeasible_resize(conditions: Any) -> Any:
+    kept = _pod_conditions(conditions)
+    for each in conditions if isinstance(conditions, list) else ():
+        if isinstance(each, dict) and each.get("reason") == "Infeasible" and each.get("type") == "PodResizePending":
+            kept.append({"type": "PodResizePending", "status": each.get("status"), "reason": "Infeasible"})
+    return kept
+
+
 _METADATA = keep(
     "name",
     "namespace",
@@ -89,7 +100,7 @@ _METADATA = keep(
     annotations=_annotations,
 )
 _CONTAINERS = keep_in_each(keep("name", "resources", "ports", "restartPolicy"))
-_CONTAINER_STATUSES = keep_in_each(keep("name", resources=keep("requests")))
+_CONTAINER_STATUSES = keep_in_each(keep("name", "allocatedResources", resources=keep("requests")))
 STORAGE_FIELDS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
 CLAIM_SPEC = keep(*STORAGE_FIELDS, "resources", "selector", "volumeName")
 _EPHEMERAL = keep(volumeClaimTemplate=keep(spec=CLAIM_SPEC))
@@ -116,9 +127,13 @@ POD_SPEC = keep(
     ),
 )
 POD_STATUS = keep(
+    "allocatedResources",
     "phase",
+    "resize",
     "startTime",
-    conditions=_pod_conditions,
+    conditions=_with_infeasible_resize,
+    extendedResourceClaimStatus=keep("resourceClaimName"),
+    resources=keep("requests"),
     containerStatuses=_CONTAINER_STATUSES,
     initContainerStatuses=_CONTAINER_STATUSES,
 )

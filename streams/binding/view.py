@@ -84,7 +84,7 @@ class View:
         room = node_info.room
         if cause := check_room(room, resident.pod.shape.demand):
             return cause
-        if room.devices and resident.fences():
+        if room.devices and resident.unrecorded():
             return "the node has a Device object, and the grant names no device"
         state = zip(room.devices.layout.infos, room.devices.free, strict=True) if room.devices else ()
         infos = {(info.type, info.minor): (info, free) for info, free in state}

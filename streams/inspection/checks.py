@@ -37,6 +37,7 @@ def flaws_on(node: NodeInfo, placer: ShapePlacer, joint: Iterable[DeviceRequest]
     residents = sorted(node.residents.values(), key=lambda each: (each.pod.full_name, each.pod.uid))
     yield from list(_double_grants(node, residents)) or _beyond_the_total(node, residents)
     for resident in residents:
+        yield from _held_by_other_means(node, resident)
         if resident.allocations:
             infos = node.devices_of(resident)
             yield from _failed_devices(node, resident, infos)
@@ -68,11 +69,18 @@ def _double_grants(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
 
 def _beyond_the_total(node: NodeInfo, residents: list[Resident]) -> Iterator[Flaw]:
     """Checks a node without a Device by its totals. A total of 0 is skipped: its device plugin may be restarting."""
-    room = node.room
-    for name in () if room.devices else names.VENDOR_GPUS:
-        if 0 < (total := room.allocatable.get(name, 0)) < (used := room.used.get(name, 0)):
-            pods = holders_of(each for each in residents if name in dict(each.pod.shape.demand.totals))
-            yield Flaw(DOUBLE_GRANT, name, pods, (), f"Its pods have {name} {used} between them, and it has {total}.")
+    if (room := node.room_before_reservation()).devices:
+        return
+    exceeded = [name for name in names.VENDOR_GPUS if 0 < room.allocatable.get(name, 0) < room.used.get(name, 0)]
+    for name in exceeded:
+        pods = holders_of(each for each in residents if name in dict(each.pod.shape.demand.totals))
+        message = f"Its pods have {name} {room.used[name]} between them, and it has {room.allocatable[name]}."
+        yield Flaw(DOUBLE_GRANT, name, pods, (), message)
+    if room.has_gpu_aliases and not exceeded and (booked := room.gpu_percent_booked()) > (total := room.gpu_percent):
+        pods = holders_of(each for each in residents if each.pod.shape.demand.gpu)
+        under = " and ".join(name for name in sorted(room.used) if names.TYPE_OF_RESOURCE.get(name) == GPU)
+        message = f"Its pods have {counted(booked / 100, 'GPU')} between them, as {under}, and it has {total / 100:g}."
+        yield Flaw(DOUBLE_GRANT, GPU, pods, (), message)
 
 
 def _too_few_listed(resident: Resident) -> Iterator[Flaw]:
@@ -117,11 +125,25 @@ def _unreadable(node: NodeInfo) -> Iterator[Flaw]:
     for fence, pod in sorted(node.fencing_pods(), key=lambda pair: (pair[1].full_name, pair[0])):
         if fence == WHOLE_NODE:
             message = f"It cannot be read ({pod.error}), so topostream gives the node no more pods."
+        elif fence not in node.residents[pod.uid].unrecorded() or not node.row.device:
+            continue
         else:
             noun, scheduler = NOUNS[fence], pod.scheduler or "not named"
             lack = f"It asks for {noun}s, but its device-allocated annotation is missing, unreadable or lists none"
             message = f"{lack}, so any {noun} there may be in use. Its scheduler is {scheduler}."
         yield Flaw(NO_ALLOCATION, f"{fence} {pod.uid}", (pod.full_name,), (), message)
+
+
+def _held_by_other_means(node: NodeInfo, resident: Resident) -> Iterator[Flaw]:
+    pod, offer = resident.pod, node.room.offer
+    for use in pod.shape.demand.foreign:
+        if types := offer.at_risk_from(use):
+            nouns = " or ".join(NOUNS[each] for each in use.types if each in types)
+            message = (
+                f"It has {use.by}, and we cannot see which devices serve that, so any {nouns} there may be in use."
+            )
+            yield Flaw(NO_ALLOCATION, f"{use.by} {pod.uid}", (pod.full_name,), (), message)
+            return
 
 
 def _misaligned(node: NodeInfo, resident: Resident, infos: list[DeviceInfo], placer: ShapePlacer) -> Iterator[Flaw]:

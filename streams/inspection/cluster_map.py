@@ -50,7 +50,7 @@ class ClusterMap:
         node_info = self.engine.state.ledger.nodes[name]
         room, labels = node_info.room, node_info.row.node.labels if node_info.row.node else {}
         residents = sorted(node_info.residents.values(), key=lambda each: (each.held, each.pod.full_name))
-        on_devices = [each for each in residents if each.allocations or each.fences()]
+        on_devices = [each for each in residents if each.allocations or each.unrecorded() or node_info.fences_of(each)]
         return {
             "name": name,
             "model": labels.get(names.GPU_MODEL),

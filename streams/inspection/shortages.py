@@ -12,6 +12,7 @@ from streams.allocation import (
     DeviceState,
     NodeInfo,
     Supply,
+    check_room,
 )
 from streams.inspection.explanation import Lack
 from streams.inspection.words import NOUNS, counted, describe_part, holder_name, holders_of, some
@@ -30,13 +31,18 @@ def shortages(node: NodeInfo, demand: Demand) -> list[Shortage]:
     room, request = node.room, demand.devices
     if fence := _fence(node, demand):
         return [(fence, None)]
-    found = list(_of_devices(node, room.devices, request)) if room.devices and request else []
+    # The count of its free GPUs would mislead if they are another vendor's.
+    is_offered = all(room.allocatable.get(name) != 0 for name, _ in demand.totals if name in names.TYPE_OF_RESOURCE)
+    found = list(_of_devices(node, room.devices, request)) if room.devices and request and is_offered else []
     told = {lack.resource for _, lack in found if lack}
     if request and request.needs_device_object and not room.devices:
         found.append(("has no Device object, which the pod's hint or scope needs", None))
     for name in room.shortages(demand.totals):
         if names.TYPE_OF_RESOURCE.get(name) not in told:
             found.append(_of_total(node, name, dict(demand.totals)[name]))
+    if not found and check_room(room, demand._replace(ports=())):
+        takers = holders_of(each for each in node.residents.values() if each.pod.shape.demand.gpu)
+        found.append((f"has GPUs taken under another resource name, by {some(takers)}", None))
     if any_collide(demand.ports, room.ports):
         users = (each for each in node.residents.values() if any_collide(each.pod.shape.demand.ports, demand.ports))
         found.append((f"has the pod's host port taken by {some(holders_of(users))}", None))
@@ -54,10 +60,12 @@ def _fence(node: NodeInfo, demand: Demand) -> str | None:
 def _of_total(node: NodeInfo, name: str, amount: int) -> Shortage:
     room = node.room
     used = ((dict(each.pod.shape.demand.totals).get(name, 0), each) for each in node.residents.values())
-    holders = tuple(name for _, name in sorted((-taken, holder_name(each)) for taken, each in used if taken))
+    ranked = sorted((-taken, holder_name(each)) for taken, each in used if taken)
+    holders = tuple(dict.fromkeys(name for _, name in ranked))
     lack, total = Lack(name, amount, room.free(name), holders), room.allocatable.get(name, 0)
     if not total:
-        return f"has no {name}", lack
+        vendor = room.offer.vendor if names.TYPE_OF_RESOURCE.get(name) == GPU else ""
+        return f"has no {name}" + (f" (the vendor of its GPUs is {vendor})" if vendor else ""), lack
     if total < amount:
         return f"has {name} {format_amount(name, total)} in all, of the {format_amount(name, amount)} needed", lack
     if name == "pods":

@@ -16,8 +16,14 @@ from streams.model.pod import read_pod
 
 MOST_SHAPES = 64
 
-_ONE_GPU = {"spec": {"containers": [{"resources": {"requests": {names.VENDOR_GPUS[0]: "1", "cpu": "1"}}}]}}
-_ANY_POD = read_pod(_ONE_GPU | {"metadata": {"name": "any", "namespace": "default"}})
+
+def _pod_asking(resource: str, amount: int) -> Pod:
+    spec = {"containers": [{"resources": {"requests": {resource: amount, "cpu": 1}}}]}
+    return read_pod({"metadata": {"name": "any", "namespace": "default"}, "spec": spec})
+
+
+# They stand in if the input has no GPU pod. Between them they can use any vendor's GPUs.
+_ONE_GPU_PODS = [*(_pod_asking(name, 1) for name in names.VENDOR_GPUS), _pod_asking(names.GPU_RATIO, 100)]
 
 
 def asks_for_gpus(pod: Pod) -> bool:
@@ -29,7 +35,7 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
     table = engine.table
     table.refresh()
     # Only the shape is kept, since the next pod of that shape may have other labels and affinities.
-    pods = [replace(_ANY_POD, shape=pod.shape) for pod in samples] or [_ANY_POD]
+    pods = [replace(_ONE_GPU_PODS[0], shape=pod.shape) for pod in samples] or _ONE_GPU_PODS
     idle = table.free.gpu_counts()[0] * table.in_use()
     # A pod with no allocation uses some of the GPUs that look idle, so the total caps the count.
     for slot in idle.nonzero()[0].tolist():

@@ -52,6 +52,7 @@ class Device(NamedTuple):
     partitions: tuple[Partition, ...] | None = None  # None if the Device has no partition table
     honors_partitions: bool = False
     well_planned: str = ""
+    vendor: str = ""  # of its GPUs, if its label says
     error: str = ""  # why it could not be read
 
 

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from streams.model.fields import Invalid, Json, flag, mapping, mappings, one_of, text, texts
+from streams.model.fields import Invalid, Json, dig, flag, mapping, mappings, one_of, text, texts
+from streams.model.koordinator import names
+from streams.model.koordinator.node_reservation import read_node_reservation
 from streams.model.quantity import amounts
 from streams.model.resources import Totals
 
@@ -34,7 +36,8 @@ _CONDITIONS = {CORDON.key: "cordoned", NOT_READY.key: "not ready", "node.kuberne
 class Node(NamedTuple):
     labels: dict[str, str]
     taints: tuple[Taint, ...] = ()  # includes taints for a cordon and for not being ready
-    allocatable: Totals = ()
+    allocatable: Totals = ()  # without what is reserved
+    reserved: Totals = ()  # what Koordinator's annotation has taken from it
     error: str = ""  # why it could not be read
 
 
@@ -54,10 +57,15 @@ def _node(item: Json) -> Node:
             taints.append(NOT_READY)
     taints += map(_taint, mappings(spec.get("taints"), "spec.taints"))
     allocatable = amounts(status.get("allocatable") or status.get("capacity"), "status.allocatable")
+    metadata = mapping(item.get("metadata"), "metadata")
+    annotation = text(dig(metadata, "annotations", names.NODE_RESERVATION), names.NODE_RESERVATION)
+    asked = read_node_reservation(annotation) if annotation else {}
+    reserved = {name: min(amount, allocatable[name]) for name, amount in asked.items() if name in allocatable}
     return Node(
-        texts(mapping(item.get("metadata"), "metadata").get("labels"), "metadata.labels"),
+        texts(metadata.get("labels"), "metadata.labels"),
         tuple(dict.fromkeys(taints)),
-        tuple(sorted(allocatable.items())),
+        tuple(sorted((name, amount - reserved.get(name, 0)) for name, amount in allocatable.items())),
+        tuple(sorted(reserved.items())),
     )
 
 

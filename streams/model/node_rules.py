@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streams.model.fields import Invalid, Json, integer, mapping, mappings, one_of, text, texts
 from streams.model.node import EFFECTS, Taint
-from streams.model.selectors import Selector, equal_to, read_node_term
+from streams.model.selectors import Requirement, Selector, equal_to, read_node_term
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -15,9 +15,14 @@ class Toleration(NamedTuple):
     key: str
     value: str | None  # None tolerates any value
     effect: str
+    comparison: str = ""  # Gt or Lt, if the taint's value must be a number above or below `value`
 
     def tolerates(self, taint: Taint) -> bool:
-        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
+        if self.key not in ("", taint.key) or self.effect not in ("", taint.effect):
+            return False
+        if self.comparison:
+            return Requirement(self.key, self.comparison, (self.value or "",)).accepts(taint.value)
+        return self.value in (None, taint.value)
 
 
 class NodeRules(NamedTuple):
@@ -66,9 +71,10 @@ def _preferred(affinity: Json) -> tuple[tuple[int, Selector], ...]:
 
 
 def _toleration(entry: Json) -> Toleration:
-    operator = one_of(entry.get("operator"), "a toleration's operator", ("Equal", "Exists"))
+    operator = one_of(entry.get("operator"), "a toleration's operator", ("Equal", "Exists", "Gt", "Lt"))
     return Toleration(
         text(entry.get("key"), "a toleration's key"),
         None if operator == "Exists" else text(entry.get("value"), "a toleration's value"),
         one_of(entry.get("effect"), "a toleration's effect", EFFECTS),
+        operator if operator in ("Gt", "Lt") else "",
     )

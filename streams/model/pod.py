@@ -1,12 +1,14 @@
 """A Kubernetes Pod, as far as scheduling goes."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar, cast
 
 import orjson
 
+from streams.model.accelerators import KAI_FRACTIONS, ForeignUse, foreign_uses
+from streams.model.constraints import REFUSED_POD_ANNOTATIONS, REFUSED_POD_LABELS, unsupported_constraints
 from streams.model.device import DeviceAllocation
 from streams.model.device_request import DeviceAsk, DeviceRequest
 from streams.model.fields import (
@@ -27,19 +29,21 @@ from streams.model.gang import Membership
 from streams.model.instants import read_time
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import read_allocations
-from streams.model.koordinator.device_request import read_device_request
+from streams.model.koordinator.device_request import REQUEST_ANNOTATIONS, read_device_request
 from streams.model.koordinator.gang import read_membership
 from streams.model.lifecycle import Lifecycle, read_lifecycle
 from streams.model.node_rules import NodeRules, read_node_rules
 from streams.model.relations import Relations, SpreadConstraint, read_relations
-from streams.model.resources import CONTAINER_STATUSES, HostPort, Totals, read_host_ports, read_totals
+from streams.model.resources import HostPort, Totals, read_host_ports, read_totals, resize_status
 from streams.model.selectors import equal_to
-from streams.model.unsupported import unsupported_constraints
+from streams.model.unreadable import readable_part
 from streams.model.volumes import Mount, read_mounts
 
 PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
 
-_OF_ONE_REPLICA = dict.fromkeys((names.ALLOCATED, names.GANG_RANK), "")
+_SHAPE_LABELS = frozenset((names.ISOLATION_PROVIDER, names.PREEMPTION_POLICY, *REFUSED_POD_LABELS))
+_SHAPE_ANNOTATIONS = frozenset((*REQUEST_ANNOTATIONS, *REFUSED_POD_ANNOTATIONS, *KAI_FRACTIONS))
+_EXTENDED_CLAIM = "extendedResourceClaimStatus"  # set if a claim serves one of the pod's ordinary resources
 _NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes"))
 
 _Value = TypeVar("_Value", bound=Hashable)
@@ -51,6 +55,7 @@ class Demand(NamedTuple):
     totals: Totals = ()
     ports: tuple[HostPort, ...] = ()
     devices: DeviceRequest | None = None
+    foreign: tuple[ForeignUse, ...] = ()
 
     @property
     def gpu(self) -> DeviceAsk | None:
@@ -98,6 +103,7 @@ class Pod:
     reservation: str = ""  # the name of the Reservation that Koordinator gave it room from
     lifecycle: Lifecycle = field(default_factory=Lifecycle)
     error: str = ""  # why it could not be read
+    skipped: str = ""  # why a field of a bound pod was left out; what the pod takes up is known all the same
 
     @property
     def full_name(self) -> str:
@@ -134,6 +140,12 @@ def bound_node(item: Json) -> str:
     return _plain(dig(item, "spec", "nodeName"))
 
 
+def scheduler_of(item: Json) -> str:
+    """The scheduler that a pod asks for. Koordinator's label overrides the spec."""
+    label = dig(item, "metadata", "labels", names.SCHEDULER_NAME)
+    return _plain(dig(item, "spec", "schedulerName") if label is None else label)
+
+
 def has_finished(item: Json) -> bool:
     return dig(item, "status", "phase") in ("Succeeded", "Failed")
 
@@ -144,7 +156,12 @@ def read_pod(item: Json) -> Pod:
     try:
         return _pod(item, uid, namespace)
     except Invalid as error:
-        return Pod(uid, namespace, metadata_text(item, "name"), bound_node(item), frozen(item), error=str(error))
+        cause, node = str(error), bound_node(item)
+    if node and (pod := readable_part(item, lambda part: _pod(part, uid, namespace))):
+        # The error in its lifecycle keeps it from being moved, since we could not place it again.
+        lifecycle, skipped = pod.lifecycle._replace(error=cause), f"{cause}; the pod counts without that field"
+        return replace(pod, source=frozen(item), lifecycle=lifecycle, skipped=skipped)
+    return Pod(uid, namespace, metadata_text(item, "name"), node, frozen(item), error=cause)
 
 
 def _plain(value: object) -> str:
@@ -167,7 +184,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         node=node,
         source=frozen(item),
         shape=shape,
-        scheduler=text(spec.get("schedulerName"), "spec.schedulerName"),
+        scheduler=labels.get(names.SCHEDULER_NAME, text(spec.get("schedulerName"), "spec.schedulerName")),
         priority=integer(spec.get("priority"), "spec.priority"),
         created=read_time(created, "metadata.creationTimestamp") if created else 0,
         gated=bool(sequence(spec.get("schedulingGates"), "spec.schedulingGates")),
@@ -184,9 +201,12 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
 
 def _template(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str]) -> bytes:
     """The fields from which a shape is read, without those that differ between replicas. It is a cache key."""
-    statuses = {field: status[field] for field in CONTAINER_STATUSES if field in status}
-    isolation = labels.get(names.ISOLATION_PROVIDER, "")
-    return frozen([spec | _NOT_OF_THE_SHAPE, statuses, isolation, annotations | _OF_ONE_REPLICA])
+    marks = _only(labels, _SHAPE_LABELS), _only(annotations, _SHAPE_ANNOTATIONS)
+    return frozen([spec | _NOT_OF_THE_SHAPE, resize_status(spec, status), *marks, bool(status.get(_EXTENDED_CLAIM))])
+
+
+def _only(given: dict[str, str], keys: frozenset[str]) -> dict[str, str]:
+    return {} if keys.isdisjoint(given) else {key: value for key, value in given.items() if key in keys}
 
 
 @lru_cache(maxsize=4096)
@@ -204,18 +224,20 @@ def _first_seen(value: Hashable) -> Hashable:
     return value
 
 
-def _shape(spec: Json, status: Json, isolation: str, annotations: dict[str, str]) -> Shape:
+def _shape(spec: Json, status: Json, labels: dict[str, str], annotations: dict[str, str], has_claim: bool) -> Shape:
     totals, rules = read_totals(spec, status), read_node_rules(spec)
     try:
         devices, invalid = read_device_request(totals, annotations), ""
     except Invalid as error:
         devices, invalid = None, str(error)
     shares_a_gpu = devices and devices.gpu and not devices.gpu.whole
-    if shares_a_gpu and isolation == "HAMi-core":
+    if shares_a_gpu and labels.get(names.ISOLATION_PROVIDER) == "HAMi-core":
         rules = rules._replace(isolation=equal_to({names.ISOLATION_PROVIDER: "HAMi-core"}))
-    unsupported = tuple(unsupported_constraints(spec, annotations, totals))
-    preempts = one_of(spec.get("preemptionPolicy"), "spec.preemptionPolicy", PREEMPTION_POLICIES) != "Never"
-    return Shape(Demand(totals, read_host_ports(spec), devices), rules, invalid, unsupported, preempts)
+    unsupported = tuple(unsupported_constraints(spec, labels, annotations, totals))
+    policy = one_of(spec.get("preemptionPolicy"), "spec.preemptionPolicy", PREEMPTION_POLICIES)
+    preempts = "Never" not in (policy, labels.get(names.PREEMPTION_POLICY))
+    foreign = tuple(foreign_uses(totals, annotations, has_claim or bool(spec.get("resourceClaims"))))
+    return Shape(Demand(totals, read_host_ports(spec), devices, foreign), rules, invalid, unsupported, preempts)
 
 
 def _reservation_name(annotations: dict[str, str]) -> str:

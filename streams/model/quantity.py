@@ -43,11 +43,12 @@ def _amount(resource: str, spelled: str) -> int:
 
 
 def amounts(resources: object, field: str) -> dict[str, int]:
-    """A resource list, with old spellings of Koordinator's names brought up to date."""
-    found = {}
+    """A resource list, with old spellings of Koordinator's names brought up to date. The new spelling wins."""
+    found: dict[str, int] = {}
     for spelling, value in mapping(resources, field).items():
         name = names.OLD_SPELLINGS.get(spelling, spelling)
-        found[name] = amount(name, value)
+        if name == spelling or name not in found:
+            found[name] = amount(name, value)
     return found
 
 

@@ -49,7 +49,7 @@ Measure = Callable[[Room, Any], int]
 class FreeResources:
     def __init__(self) -> None:
         self.rooms: dict[int, Room] = {}  # by slot
-        self.fenced: set[int] = set()
+        self.irregular: set[int] = set()  # those with a fence, or with several names for their GPUs
         self.needing_search: set[int] = set()
         self._width = 1  # the most healthy GPUs that any node has
         self._rows: Integers = np.zeros((0, FIELDS + _GPU_FIELDS * self._width), np.int64)
@@ -65,8 +65,8 @@ class FreeResources:
         self.clear(slot)
         self.rooms[slot] = room
         self._unmeasured.add(slot)
-        if room.fences:
-            self.fenced.add(slot)
+        if room.fences or room.has_gpu_aliases:
+            self.irregular.add(slot)
         if needs_search := not state or state.layout.must_partition:
             self.needing_search.add(slot)
         healthy = len(state.layout.healthy_gpus) if state else 0
@@ -90,7 +90,7 @@ class FreeResources:
 
     def clear(self, slot: int) -> None:
         self.rooms.pop(slot, None)
-        self.fenced.discard(slot)
+        self.irregular.discard(slot)
         self.needing_search.discard(slot)
 
     def field(self, field: int) -> Integers:

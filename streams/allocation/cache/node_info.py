@@ -8,9 +8,12 @@ from functools import lru_cache
 from streams.allocation.cache.resident import Resident, gpu_percent_in
 from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Layout, Room, shared_device_state, shared_layout
 from streams.model import Amounts, DeviceInfo, Pod
+from streams.model.accelerators import Offer, offer_of, other_vendors_resources
 from streams.model.alignment import alignment_name, alignment_of
-from streams.model.device import DeviceAllocation, with_both_memory_forms
+from streams.model.device import GPU, DeviceAllocation, with_both_memory_forms
+from streams.model.koordinator import names
 from streams.model.koordinator.device import partitions_of
+from streams.model.node import Node
 from streams.model.resources import HostPort
 from streams.topology.row import NodeRow
 
@@ -27,7 +30,8 @@ class NodeInfo:
         self._ports: Counter[HostPort] = Counter()
         self._gpu_percent_used = self._gpu_percent_held = self._gpu_pods = 0
         self._allocations: dict[str, tuple[DeviceAllocation, ...]] = {}  # by UID
-        self._fences: dict[str, set[str]] = {}  # by the UID of the pod that causes them
+        self._unclear: dict[str, Resident] = {}  # by UID: the residents that may cause a fence
+        self._offer = Offer()
         self._allocatable: dict[str, int] = {}
         self._layout: Layout | None = None
         self._free: list[Amounts] = []  # by the device's position
@@ -37,6 +41,11 @@ class NodeInfo:
     def set_row(self, row: NodeRow) -> None:
         self.row, device = row, row.device
         self._allocatable, labels = (dict(row.node.allocatable), row.node.labels) if row.node else ({}, {})
+        self._offer = offer_of(row.node or Node({}), device)
+        if device and GPU in self._offer.types:
+            self._allocatable |= dict.fromkeys(
+                other_vendors_resources(self._offer.vendor, self._allocatable, device), 0
+            )
         is_well_planned = bool(device and device.well_planned == "true")
         self._layout = device and shared_layout(device.infos, *partitions_of(device, labels), is_well_planned)
         self._free = [info.capacity for info in device.infos] if device else []
@@ -49,13 +58,13 @@ class NodeInfo:
         self.residents[uid] = resident
         if resident.allocations:
             self._allocations[uid] = resident.allocations
-        if fences := resident.fences():
-            self._fences[uid] = fences
+        if resident.pod.shape.demand.foreign or resident.unrecorded():
+            self._unclear[uid] = resident
         self._count(resident, 1)
 
     def remove(self, uid: str) -> None:
         self._allocations.pop(uid, None)
-        self._fences.pop(uid, None)
+        self._unclear.pop(uid, None)
         self._count(self.residents.pop(uid), -1)
 
     def without(self, uids: Collection[str] = ()) -> "NodeInfo":
@@ -63,7 +72,7 @@ class NodeInfo:
         copy = shallow_copy(self)
         copy.residents, copy._allocations = self.residents.copy(), self._allocations.copy()
         copy._totals, copy._ports = self._totals.copy(), self._ports.copy()
-        copy._fences, copy._free = self._fences.copy(), self._free.copy()
+        copy._unclear, copy._free = self._unclear.copy(), self._free.copy()
         for uid in self.residents.keys() & uids:
             copy.remove(uid)
         return copy
@@ -86,15 +95,34 @@ class NodeInfo:
                 gpu_percent,
                 min(gpu_percent, self._gpu_percent_used),
                 self._gpu_pods,
+                self._offer,
+                not layout and gpu_percent > 0 and self._goes_by_koordinator_names(),
             )
         return self._room
 
+    def room_before_reservation(self) -> Room:
+        """The room as the kubelet and other schedulers see it, who know nothing of Koordinator's node reservation."""
+        if not (self.row.node and (reserved := dict(self.row.node.reserved))):
+            return self.room
+        listed = {name: amount + reserved.get(name, 0) for name, amount in self._allocatable.items()}
+        copy = self.without()
+        copy._allocatable, copy._room = listed, None
+        return copy.room
+
     def fencing_pods(self) -> Iterator[tuple[str, Pod]]:
-        """Each fence that a pod causes, with that pod. Without a Device there are no single devices to fence."""
-        for uid, fences in self._fences.items():
-            for fence in fences:
-                if fence == WHOLE_NODE or self.row.device is not None:
-                    yield fence, self.residents[uid].pod
+        """Each fence that a pod causes, with that pod."""
+        has_device = self.row.device is not None
+        for resident in self._unclear.values():
+            if has_device or resident.pod.error or resident.pod.shape.demand.foreign:
+                yield from ((fence, resident.pod) for fence in self.fences_of(resident))
+
+    def fences_of(self, resident: Resident) -> list[str]:
+        """What nobody else may be given here, because we cannot tell how much of it this resident has."""
+        # Without a Device, a request by a name that we know is counted in the node's totals.
+        fences = resident.unrecorded() if self.row.device or resident.pod.error else set()
+        for use in resident.pod.shape.demand.foreign:
+            fences |= self._offer.at_risk_from(use)
+        return sorted(fences)
 
     def devices_of(self, resident: Resident) -> list[DeviceInfo]:
         """The devices that it has, as far as the node's Device still lists them."""
@@ -155,8 +183,11 @@ class NodeInfo:
             if allocation.vfs:
                 self._has_free_vf = None
 
+    def _goes_by_koordinator_names(self) -> bool:
+        return not (self._offer.by_plugin_alone and names.KOORDINATOR_GPUS.isdisjoint(self._totals))
+
     def _fences_in_force(self) -> tuple[str, ...]:
-        fences = tuple(dict(self.fencing_pods())) if self._fences else ()
+        fences = tuple(dict(self.fencing_pods())) if self._unclear else ()
         if self.row.device and self.row.device.error:
             return (WHOLE_NODE, ALL_DEVICES) if WHOLE_NODE in fences else (ALL_DEVICES,)
         return fences

@@ -81,6 +81,9 @@ class NodeTable:
         slots = [self.slots[node] for node in nodes if node in self.slots]
         return np.bincount(np.array(slots, np.int64), minlength=self.size)
 
+    def has_label(self, key: str) -> bool:
+        return bool(self._by_label.get(key))
+
     def labels_of(self, slot: int) -> dict[str, str]:
         return self._indexed[slot].labels
 

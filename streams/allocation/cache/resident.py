@@ -18,7 +18,11 @@ class Resident(NamedTuple):
     volumes: dict[str, str | None] | None = None  # the volumes that its grant chose
 
     def fences(self) -> set[str]:
-        """What nobody else on the node may be given, because we cannot tell how much of it this pod has."""
+        """What we cannot tell this pod's part of. `NodeInfo.fences_of` says what that closes on its node."""
+        return self.unrecorded().union(*(use.types for use in self.pod.shape.demand.foreign))
+
+    def unrecorded(self) -> set[str]:
+        """The device types that it asks for and has no allocation of; or the whole node, if it cannot be read."""
         if self.pod.error:
             return {WHOLE_NODE}
         totals, types = self.pod.shape.demand.totals, names.TYPE_OF_RESOURCE

@@ -7,7 +7,8 @@ device search serves all of those nodes. If a state were made twice, that would 
 from functools import lru_cache
 from typing import NamedTuple
 
-from streams.model import Amounts, DeviceInfo
+from streams.model import Amounts, DeviceAsk, DeviceInfo
+from streams.model.accelerators import Offer
 from streams.model.device import GPU, RDMA, Partition
 from streams.model.koordinator import names
 from streams.model.quantity import LARGEST
@@ -70,10 +71,25 @@ class Room(NamedTuple):
     gpu_percent: int  # 100 for each GPU
     gpu_percent_used: int  # never more than `gpu_percent`
     gpu_pods: int
+    offer: Offer
+    has_gpu_aliases: bool  # it has no Device, and its GPUs may go by more than one resource name
 
     @property
     def gpu_percent_free(self) -> int:
         return self.gpu_percent - self.gpu_percent_used
+
+    def gpu_percent_booked(self, more: DeviceAsk | None = None) -> int:
+        """What pods ask of the GPUs under all names together, by memory or by cores, whichever is more."""
+        used = self.used
+        both = 100 * sum(used.get(name, 0) for name in names.VENDOR_GPUS) + used.get(names.GPU_PERCENT, 0)
+        share, core, memory = (used.get(name, 0) for name in (names.GPU_RATIO, names.GPU_CORE, names.GPU_MEMORY))
+        if more and (number := more.number):
+            share += number * more.share
+            core += number * (more.core or 0)
+            memory += number * more.memory
+        if installed := self.allocatable.get(names.GPU_MEMORY):
+            share += -(-memory * self.gpu_percent // installed)
+        return both + max(share, core)
 
     def free(self, resource: str) -> int:
         """A device resource that the Node does not list counts as unlimited, since the Device decides about it."""

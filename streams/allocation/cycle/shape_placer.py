@@ -129,7 +129,7 @@ class ShapePlacer:
     def _room_masks(self, demand: Demand) -> list[tuple[Cause, Mask]]:
         """Runs the room filters on all nodes. Gives each check's cause, and the nodes that pass it."""
         free = self.table.free
-        checks = room_checks(demand, bool(free.fenced))
+        checks = room_checks(demand, bool(free.irregular))
         return [(cause, free.measured(measure, subject) >= least) for cause, measure, subject, least in checks]
 
     def _verify_labels(self, shape: Shape, cache: ScoreCache, among: Mask) -> None:

@@ -14,7 +14,9 @@ from streams.allocation.cache.room import Room
 from streams.allocation.filters import (
     fences,
     gpu_isolation,
+    gpu_names,
     node_affinity,
+    node_policy,
     node_ports,
     node_resources,
     pod_spec,
@@ -39,10 +41,18 @@ NODE_FILTERS: tuple[NodeFilter, ...] = (
     node_affinity.filter_nodes,
     pool.filter_nodes,
     gpu_isolation.filter_nodes,
+    node_policy.filter_nodes,
     taint_toleration.filter_nodes,
 )
 NODE_SCORES: tuple[NodeScore, ...] = node_affinity.score_nodes, taint_toleration.score_nodes
-ROOM_FILTERS: tuple[RoomFilter, ...] = fences.checks, node_resources.checks, node_ports.checks
+ROOM_FILTERS: tuple[RoomFilter, ...] = (
+    fences.checks,
+    node_resources.checks,
+    gpu_names.total_checks,
+    gpu_names.foreign_checks,
+    node_ports.checks,
+)
+_FOR_IRREGULAR_NODES = fences.checks, gpu_names.total_checks
 POD_PLUGINS: tuple[type[PodPlugin], ...] = VolumeBinding, GangTopology, TopologySpread, InterPodAffinity
 
 
@@ -61,14 +71,15 @@ def match_nodes(rules: NodeRules, table: NodeTable) -> NodeMatch:
 
 
 @lru_cache(maxsize=4096)
-def room_checks(demand: Demand, any_fenced: bool) -> list[RoomCheck]:
-    """Most clusters have no fence at all, and then the checks for fences are left out."""
-    return [check for each in ROOM_FILTERS if any_fenced or each is not fences.checks for check in each(demand)]
+def room_checks(demand: Demand, any_irregular: bool) -> list[RoomCheck]:
+    """Most clusters have no fence, and no node with several names for its GPUs. Those checks are then left out."""
+    filters = (each for each in ROOM_FILTERS if any_irregular or each not in _FOR_IRREGULAR_NODES)
+    return [check for each in filters for check in each(demand)]
 
 
 def check_room(room: Room, demand: Demand) -> Cause | None:
     """Runs the room filters on one node, and returns the cause of the first check that fails."""
-    for cause, measure, subject, least in room_checks(demand, bool(room.fences)):
+    for cause, measure, subject, least in room_checks(demand, bool(room.fences) or room.has_gpu_aliases):
         if measure(room, subject) < least:
             return cause
     return None

@@ -40,8 +40,9 @@ from streams.model.quantity import amount, amounts
 MAX_VFS = 32_768
 MAX_PARTITIONS = 1024
 
-# Koordinator gives these models a table when the Device has none.
-_HOPPER_MODELS = ("H100", "H800", "H20")
+# These models get a table when the Device has none. koordlet writes the driver's whole name, such as H100-80GB-HBM3.
+# The PCIe and NVL cards are left out, since no NVSwitch joins them.
+_HOPPER_MODEL = re.compile(r"(NVIDIA-)?(H100|H800|H20)(-(?!.*(PCIE|NVL(?!INK))).*)?", re.IGNORECASE)
 _HOPPER_PARTITIONS = tuple(
     Partition(frozenset(range(first, first + size)), score=1, bandwidth=0)
     for size in (1, 2, 4, 8)
@@ -77,8 +78,8 @@ def partitions_of(device: Device, node_labels: Mapping[str, str]) -> tuple[tuple
     """The node's table of GPU partitions, and whether pods that ask for whole GPUs must keep to it."""
     if device.partitions is not None:
         return device.partitions, device.honors_partitions
-    model, vendor = node_labels.get(names.GPU_MODEL), node_labels.get(names.GPU_VENDOR)
-    is_hopper = model in _HOPPER_MODELS and vendor in (None, "nvidia")
+    vendor = device.vendor or node_labels.get(names.GPU_VENDOR, "")
+    is_hopper = _HOPPER_MODEL.fullmatch(node_labels.get(names.GPU_MODEL, "")) and vendor.lower() in ("", "nvidia")
     return _HOPPER_PARTITIONS if is_hopper else (), node_labels.get(names.PARTITION_POLICY) == "Honor"
 
 
@@ -102,6 +103,7 @@ def _device(item: Json) -> Device:
         _partitions(table) if table else None,
         labels.get(names.PARTITION_POLICY) == "Honor",
         labels.get(names.WELL_PLANNED, ""),
+        labels.get(names.GPU_VENDOR, ""),
     )
 
 

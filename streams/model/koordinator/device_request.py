@@ -12,7 +12,7 @@ from streams.model.quantity import amount
 from streams.model.resources import Totals
 from streams.model.selectors import Selector, read_label_selector
 
-_ANNOTATIONS = (names.ALLOCATE_HINT, names.JOINT_ALLOCATE, names.PARTITION_SPEC)
+REQUEST_ANNOTATIONS = (names.ALLOCATE_HINT, names.JOINT_ALLOCATE, names.PARTITION_SPEC)
 _HINT_KEYS = ("selector", "vfSelector", "allocateStrategy", "exclusivePolicy", "requiredTopologyScope")
 
 
@@ -20,7 +20,7 @@ def read_device_request(totals: Totals, annotations: Mapping[str, str]) -> Devic
     """None if the pod asks for no device. Raises Invalid for a request that no node can meet."""
     if not (asked := tuple(pair for pair in totals if pair[0] in names.TYPE_OF_RESOURCE)):
         return None
-    return _request(asked, tuple((key, annotations[key]) for key in _ANNOTATIONS if key in annotations))
+    return _request(asked, tuple((key, annotations[key]) for key in REQUEST_ANNOTATIONS if key in annotations))
 
 
 @lru_cache(maxsize=1024)

@@ -69,6 +69,8 @@ def read_settings(gang: str, of_pod: GangAnnotations, group: PodGroup | None) ->
 
 
 def _settings_in(annotations: Mapping[str, str]) -> GangAnnotations:
+    if (alias := annotations.get(names.GANG_MATCH_POLICY_ALIAS)) and not annotations.get(names.GANG_MATCH_POLICY):
+        annotations = {**annotations, names.GANG_MATCH_POLICY: alias}
     return tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key))
 
 

@@ -9,7 +9,8 @@ GPU_RATIO = "koordinator.sh/gpu-memory-ratio"
 GPU_MEMORY = "koordinator.sh/gpu-memory"
 GPU_SHARED = "koordinator.sh/gpu.shared"
 VENDOR_GPUS = ("nvidia.com/gpu", "amd.com/gpu", "dcu.com/gpu")
-NPU_PREFIX = "huawei.com/npu-"
+KOORDINATOR_GPUS = frozenset((GPU_PERCENT, GPU_CORE, GPU_RATIO, GPU_MEMORY, GPU_SHARED))
+BATCH_RESOURCES = ("kubernetes.io/batch-cpu", "kubernetes.io/batch-memory")
 
 SHARE_RESOURCE = {GPU: GPU_RATIO, RDMA: "koordinator.sh/rdma", FPGA: "koordinator.sh/fpga"}
 TYPE_OF_RESOURCE = {name: type_ for type_, name in SHARE_RESOURCE.items()} | dict.fromkeys(
@@ -18,15 +19,15 @@ TYPE_OF_RESOURCE = {name: type_ for type_, name in SHARE_RESOURCE.items()} | dic
 OLD_SPELLINGS = {
     f"kubernetes.io/{name}": f"koordinator.sh/{name}"
     for name in ("gpu", "gpu-core", "gpu-memory", "gpu-memory-ratio", "rdma", "fpga")
-}
+} | {name.replace("kubernetes.io", "koordinator.sh"): name for name in BATCH_RESOURCES}
 
 # On pods
 ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 ALLOCATE_HINT = "scheduling.koordinator.sh/device-allocate-hint"
 JOINT_ALLOCATE = "scheduling.koordinator.sh/device-joint-allocate"
 PARTITION_SPEC = "scheduling.koordinator.sh/gpu-partition-spec"
-RESERVATION_AFFINITY = "scheduling.koordinator.sh/reservation-affinity"
-NUMA_TOPOLOGY_SPEC = "scheduling.koordinator.sh/numa-topology-spec"
+SCHEDULER_NAME = "scheduling.koordinator.sh/scheduler-name"
+PREEMPTION_POLICY = "scheduling.koordinator.sh/preemption-policy"
 ISOLATION_PROVIDER = "koordinator.sh/gpu-isolation-provider"
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 EVICT = "descheduler.alpha.kubernetes.io/evict"
@@ -44,6 +45,7 @@ GANG_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 GANG_WAITING_TIME = "gang.scheduling.koordinator.sh/waiting-time"
 GANG_GROUPS = "gang.scheduling.koordinator.sh/groups"
 GANG_MATCH_POLICY = "gang.scheduling.koordinator.sh/match-policy"
+GANG_MATCH_POLICY_ALIAS = "pod-group.scheduling.sigs.k8s.io/match-policy"
 GANG_TOPOLOGY = "gang.scheduling.koordinator.sh/network-topology-spec"
 GANG_RANK = "gang.scheduling.koordinator.sh/network-topology-index"
 NETWORK_SELECTOR = "scheduling.koordinator.sh/network-topology-selector"
@@ -55,4 +57,5 @@ PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
 PARTITION_POLICY = "node.koordinator.sh/gpu-partition-policy"
 GPU_MODEL = "node.koordinator.sh/gpu-model"
 GPU_VENDOR = "node.koordinator.sh/gpu-vendor"
+NODE_RESERVATION = "node.koordinator.sh/reservation"
 WELL_PLANNED = "node.koordinator.sh/secondary-device-well-planned"

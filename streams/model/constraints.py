@@ -1,0 +1,172 @@
+"""Every label, annotation and resource name that we know a scheduler to act on, and what it does here.
+
+Pods and nodes are refused from this table, and a test checks docs/constraints.md against it.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from streams.model.accelerators import KAI_FRACTIONS
+from streams.model.fields import Json, sequence
+from streams.model.koordinator import names
+from streams.model.resources import Totals
+
+
+class Status(Enum):
+    HONOURED = "Honoured"
+    REFUSED = "Refused"  # the pod waits, or the node takes no pods, with a message that names the key
+    HARMLESS = "Harmless"  # it has no effect, and no demand is lost by that
+    IGNORED = "Ignored"  # it has no effect, though it asks for something
+
+
+class Place(Enum):
+    RESOURCE = "Resource"
+    POD_LABEL = "Pod label"
+    POD_ANNOTATION = "Pod annotation"
+    NODE_LABEL = "Node label"
+    NODE_ANNOTATION = "Node annotation"
+    DEVICE_LABEL = "Device label"
+    DEVICE_ANNOTATION = "Device annotation"
+    RESERVATION_LABEL = "Reservation label"
+    RESERVATION_ANNOTATION = "Reservation annotation"
+
+
+class Constraint(NamedTuple):
+    place: Place
+    status: Status
+    key: str
+    values: tuple[str, ...] = ()  # if given, only these values are refused
+
+
+def _rows(place: Place, status: Status, *keys: str) -> list[Constraint]:
+    return [Constraint(place, status, key) for key in keys]
+
+
+_NPUS = "huawei.com/npu-*"
+
+CONSTRAINTS = (
+    *_rows(Place.RESOURCE, Status.HONOURED, *names.TYPE_OF_RESOURCE, *names.BATCH_RESOURCES, *names.OLD_SPELLINGS),
+    *_rows(Place.RESOURCE, Status.HONOURED, "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"),
+    *_rows(Place.RESOURCE, Status.REFUSED, _NPUS),
+    *_rows(
+        Place.POD_LABEL,
+        Status.HONOURED,
+        names.SCHEDULER_NAME,
+        names.PREEMPTION_POLICY,
+        names.ISOLATION_PROVIDER,
+        *dict(names.NOT_PREEMPTIBLE),
+        *names.GANG_LABELS,
+        names.GANG_MINIMUM_LABEL,
+    ),
+    Constraint(Place.POD_LABEL, Status.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
+    *_rows(
+        Place.POD_LABEL,
+        Status.HARMLESS,
+        "koordinator.sh/priority-class",
+        "pod.koordinator.sh/is-pre-allocatable",
+        "scheduling.koordinator.sh/reservation-ignored",
+        "scheduling.koordinator.sh/questioned-object-key",
+        "hami.io/vgpu-node",
+    ),
+    *_rows(
+        Place.POD_LABEL,
+        Status.IGNORED,
+        "koordinator.sh/qosClass",
+        "koordinator.sh/priority",
+        "quota.scheduling.koordinator.sh/name",
+        "scheduling.x-k8s.io/pod-group",
+    ),
+    *_rows(
+        Place.POD_ANNOTATION,
+        Status.HONOURED,
+        *(names.JOINT_ALLOCATE, names.ALLOCATE_HINT, names.PARTITION_SPEC),
+        *(names.ALLOCATED, names.RESERVATION_ALLOCATED),
+        *(names.EVICTION_COST, names.EVICT, names.MIRROR, names.CONFIG_SOURCE),
+        *(names.GANG_NAME, names.GANG_RANK, names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
+        *(names.GANG_MATCH_POLICY, names.GANG_MATCH_POLICY_ALIAS, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
+    ),
+    *_rows(
+        Place.POD_ANNOTATION,
+        Status.REFUSED,
+        "scheduling.koordinator.sh/reservation-affinity",
+        "scheduling.koordinator.sh/numa-topology-spec",
+        "internal.scheduling.koordinator.sh/scheduling-hint",
+        "scheduling.koordinator.sh/scheduling-hint",
+        "pod.koordinator.sh/replace-resources",
+        *KAI_FRACTIONS,
+    ),
+    *_rows(
+        Place.POD_ANNOTATION,
+        Status.HARMLESS,
+        "gang.scheduling.koordinator.sh/mode",
+        "gang.scheduling.koordinator.sh/total-number",
+        "internal.scheduling.koordinator.sh/original-scheduler-name",
+        "internal.scheduling.koordinator.sh/bind-gang-group-id",
+        "internal.scheduling.koordinator.sh/bind-gang-member-count",
+        "scheduling.koordinator.sh/bind-gang-group-id",
+        "scheduling.koordinator.sh/bind-gang-member-count",
+        "scheduling.koordinator.sh/resource-status",
+        "pod.koordinator.sh/pre-allocatable-priority",
+        "scheduling.koordinator.sh/reservation-owners",
+        "scheduling.koordinator.sh/reservation-current-owner",
+        "scheduling.koordinator.sh/exact-match-reservation",
+        "scheduling.koordinator.sh/load-estimated-scaling-factors",
+        "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled",
+        "scheduling.koordinator.sh/load-estimated-seconds-after-initialized",
+    ),
+    *_rows(
+        Place.POD_ANNOTATION, Status.IGNORED, "scheduling.koordinator.sh/resource-spec", "scheduling.k8s.io/group-name"
+    ),
+    *_rows(Place.NODE_LABEL, Status.HONOURED, names.GPU_VENDOR, names.GPU_MODEL, names.PARTITION_POLICY),
+    Constraint(
+        Place.NODE_LABEL, Status.REFUSED, "node.koordinator.sh/numa-topology-policy", ("Restricted", "SingleNUMANode")
+    ),
+    Constraint(
+        Place.NODE_LABEL, Status.REFUSED, "node.koordinator.sh/cpu-bind-policy", ("FullPCPUsOnly", "SpreadByPCPUs")
+    ),
+    *_rows(Place.NODE_LABEL, Status.HARMLESS, "node.koordinator.sh/numa-allocate-strategy"),
+    *_rows(Place.NODE_ANNOTATION, Status.HONOURED, names.NODE_RESERVATION),
+    *_rows(
+        Place.NODE_ANNOTATION,
+        Status.HARMLESS,
+        "node.koordinator.sh/resource-amplification-ratio",
+        "node.koordinator.sh/raw-allocatable",
+        "scheduling.koordinator.sh/usage-thresholds",
+    ),
+    *_rows(Place.DEVICE_LABEL, Status.HONOURED, names.GPU_VENDOR, names.PARTITION_POLICY, names.WELL_PLANNED),
+    *_rows(Place.DEVICE_ANNOTATION, Status.HONOURED, names.PARTITIONS),
+    *_rows(
+        Place.RESERVATION_LABEL,
+        Status.HARMLESS,
+        "scheduling.koordinator.sh/reservation-order",
+        "scheduling.koordinator.sh/pre-allocation-required",
+    ),
+    *_rows(Place.RESERVATION_ANNOTATION, Status.HONOURED, names.ALLOCATED),
+    *_rows(Place.RESERVATION_ANNOTATION, Status.HARMLESS, "scheduling.koordinator.sh/reservation-restricted-options"),
+)
+
+
+def _refused(place: Place) -> dict[str, tuple[str, ...]]:
+    return {each.key: each.values for each in CONSTRAINTS if (each.place, each.status) == (place, Status.REFUSED)}
+
+
+REFUSED_POD_LABELS, REFUSED_POD_ANNOTATIONS = _refused(Place.POD_LABEL), _refused(Place.POD_ANNOTATION)
+REFUSED_NODE_LABELS = _refused(Place.NODE_LABEL)
+
+
+def unsupported_constraints(
+    spec: Json, labels: Mapping[str, str], annotations: Mapping[str, str], totals: Totals
+) -> Iterator[str]:
+    """The pod's hard constraints that are not implemented. It is never placed without them."""
+    if sequence(spec.get("resourceClaims"), "spec.resourceClaims"):
+        yield "a resource claim (resourceClaims)"
+    if any(fnmatchcase(name, _NPUS) for name, _ in totals):
+        yield f"an NPU ({_NPUS})"
+    yield from (f"the label {key}" for key in _among(labels, REFUSED_POD_LABELS))
+    yield from (f"the annotation {key}" for key in _among(annotations, REFUSED_POD_ANNOTATIONS))
+
+
+def _among(given: Mapping[str, str], refused: dict[str, tuple[str, ...]]) -> list[str]:
+    return [key for key, values in refused.items() if given.get(key) and (not values or given[key] in values)]
