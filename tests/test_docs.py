@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from streams.allocation import Cause
+from streams.model.constraints import CONSTRAINTS
 from streams.model.policy import DeschedulerPolicy
 from tests.support.servers.processes import ROOT
 
@@ -46,6 +47,17 @@ def test_each_fixed_cause_is_explained():
 
     assert fixed
     assert [cause for cause in fixed if f"`{cause}" not in (ROOT / "docs/decisions.md").read_text()] == []
+
+
+def test_the_constraints_page_gives_each_key_the_status_that_the_code_does():
+    section = (ROOT / "docs/constraints.md").read_text().split("## Labels, annotations and resources")[1].split("##")[0]
+    rows = re.findall(r"^\| ([^|]+) \| (`[^|]+) \| (\w+) \|(.*)", section, re.MULTILINE)
+    listed = [(place, key, status) for place, keys, status, _ in rows for key in re.findall("`(.*?)`", keys)]
+
+    assert sorted(listed) == sorted((each.place.value, each.key, each.status.value) for each in CONSTRAINTS)
+    for each in CONSTRAINTS:
+        notes = "".join(note for _, keys, _, note in rows if f"`{each.key}`" in keys)
+        assert [value for value in each.values if f"`{value}`" not in notes] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
