@@ -125,12 +125,12 @@ def _unreadable(node: NodeInfo) -> Iterator[Flaw]:
     for fence, pod in sorted(node.fencing_pods(), key=lambda pair: (pair[1].full_name, pair[0])):
         if fence == WHOLE_NODE:
             message = f"It cannot be read ({pod.error}), so topostream gives the node no more pods."
-        elif fence not in node.residents[pod.uid].unrecorded() or not node.row.device:
-            continue
-        else:
+        elif node.row.device and fence in node.residents[pod.uid].unrecorded():
             noun, scheduler = NOUNS[fence], pod.scheduler or "not named"
             lack = f"It asks for {noun}s, but its device-allocated annotation is missing, unreadable or lists none"
             message = f"{lack}, so any {noun} there may be in use. Its scheduler is {scheduler}."
+        else:
+            continue  # `_held_by_other_means` reports it.
         yield Flaw(NO_ALLOCATION, f"{fence} {pod.uid}", (pod.full_name,), (), message)
 
 

@@ -11,6 +11,7 @@ from streams.inspection.explanation import Miss
 from streams.inspection.misses import miss_on
 from streams.inspection.words import counted, describe_demand, holders_of
 from streams.model import Pod
+from streams.model.device import GPU
 from streams.model.koordinator import names
 from streams.model.pod import read_pod
 
@@ -37,9 +38,8 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
     # Only the shape is kept, since the next pod of that shape may have other labels and affinities.
     pods = [replace(_ONE_GPU_PODS[0], shape=pod.shape) for pod in samples] or _ONE_GPU_PODS
     idle = table.free.gpu_counts()[0] * table.in_use()
-    # A pod with no allocation uses some of the GPUs that look idle, so the total caps the count.
     for slot in idle.nonzero()[0].tolist():
-        idle[slot] = min(idle[slot], table.nodes[slot].room.gpu_percent_free // 100)
+        idle[slot] = min(idle[slot], _known_to_be_idle(table.nodes[slot]))
     usable, best = np.zeros_like(idle), np.zeros_like(idle)
     for index, pod in sorted(enumerate(pods), key=lambda pair: _size(pair[1])):
         is_open = usable < idle
@@ -55,6 +55,13 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
             yield node_info.name, _unusable(node_info, pod, int(idle[slot]), int(usable[slot]), engine)
         elif flaw := _too_few(node_info, waiting, int(idle[slot]), engine):
             yield node_info.name, flaw
+
+
+def _known_to_be_idle(node_info: NodeInfo) -> int:
+    """A pod with no allocation uses some of the GPUs that look idle. With MIG or a claim, it may be any number."""
+    room = node_info.room
+    uses = (use for _, pod in node_info.fencing_pods() for use in pod.shape.demand.foreign)
+    return 0 if any(GPU in room.offer.at_risk_from(use) for use in uses) else room.gpu_percent_free // 100
 
 
 def _size(pod: Pod) -> tuple[int, int]:

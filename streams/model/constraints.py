@@ -14,14 +14,14 @@ from streams.model.koordinator import names
 from streams.model.resources import Totals
 
 
-class Status(Enum):
+class Support(Enum):
     HONOURED = "Honoured"
     REFUSED = "Refused"  # the pod waits, or the node takes no pods, with a message that names the key
     HARMLESS = "Harmless"  # it has no effect, and no demand is lost by that
     IGNORED = "Ignored"  # it has no effect, though it asks for something
 
 
-class Place(Enum):
+class Where(Enum):
     RESOURCE = "Resource"
     POD_LABEL = "Pod label"
     POD_ANNOTATION = "Pod annotation"
@@ -34,25 +34,25 @@ class Place(Enum):
 
 
 class Constraint(NamedTuple):
-    place: Place
-    status: Status
+    place: Where
+    status: Support
     key: str
     values: tuple[str, ...] = ()  # if given, only these values are refused
 
 
-def _rows(place: Place, status: Status, *keys: str) -> list[Constraint]:
+def _rows(place: Where, status: Support, *keys: str) -> list[Constraint]:
     return [Constraint(place, status, key) for key in keys]
 
 
 _NPUS = "huawei.com/npu-*"
 
 CONSTRAINTS = (
-    *_rows(Place.RESOURCE, Status.HONOURED, *names.TYPE_OF_RESOURCE, *names.BATCH_RESOURCES, *names.OLD_SPELLINGS),
-    *_rows(Place.RESOURCE, Status.HONOURED, "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"),
-    *_rows(Place.RESOURCE, Status.REFUSED, _NPUS),
+    *_rows(Where.RESOURCE, Support.HONOURED, *names.TYPE_OF_RESOURCE, *names.BATCH_RESOURCES, *names.OLD_SPELLINGS),
+    *_rows(Where.RESOURCE, Support.HONOURED, "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"),
+    *_rows(Where.RESOURCE, Support.REFUSED, _NPUS),
     *_rows(
-        Place.POD_LABEL,
-        Status.HONOURED,
+        Where.POD_LABEL,
+        Support.HONOURED,
         names.SCHEDULER_NAME,
         names.PREEMPTION_POLICY,
         names.ISOLATION_PROVIDER,
@@ -60,10 +60,10 @@ CONSTRAINTS = (
         *names.GANG_LABELS,
         names.GANG_MINIMUM_LABEL,
     ),
-    Constraint(Place.POD_LABEL, Status.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
+    Constraint(Where.POD_LABEL, Support.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
     *_rows(
-        Place.POD_LABEL,
-        Status.HARMLESS,
+        Where.POD_LABEL,
+        Support.HARMLESS,
         "koordinator.sh/priority-class",
         "pod.koordinator.sh/is-pre-allocatable",
         "scheduling.koordinator.sh/reservation-ignored",
@@ -71,16 +71,16 @@ CONSTRAINTS = (
         "hami.io/vgpu-node",
     ),
     *_rows(
-        Place.POD_LABEL,
-        Status.IGNORED,
+        Where.POD_LABEL,
+        Support.IGNORED,
         "koordinator.sh/qosClass",
         "koordinator.sh/priority",
         "quota.scheduling.koordinator.sh/name",
         "scheduling.x-k8s.io/pod-group",
     ),
     *_rows(
-        Place.POD_ANNOTATION,
-        Status.HONOURED,
+        Where.POD_ANNOTATION,
+        Support.HONOURED,
         *(names.JOINT_ALLOCATE, names.ALLOCATE_HINT, names.PARTITION_SPEC),
         *(names.ALLOCATED, names.RESERVATION_ALLOCATED),
         *(names.EVICTION_COST, names.EVICT, names.MIRROR, names.CONFIG_SOURCE),
@@ -88,8 +88,8 @@ CONSTRAINTS = (
         *(names.GANG_MATCH_POLICY, names.GANG_MATCH_POLICY_ALIAS, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
     ),
     *_rows(
-        Place.POD_ANNOTATION,
-        Status.REFUSED,
+        Where.POD_ANNOTATION,
+        Support.REFUSED,
         "scheduling.koordinator.sh/reservation-affinity",
         "scheduling.koordinator.sh/numa-topology-spec",
         "internal.scheduling.koordinator.sh/scheduling-hint",
@@ -98,8 +98,8 @@ CONSTRAINTS = (
         *KAI_FRACTIONS,
     ),
     *_rows(
-        Place.POD_ANNOTATION,
-        Status.HARMLESS,
+        Where.POD_ANNOTATION,
+        Support.HARMLESS,
         "gang.scheduling.koordinator.sh/mode",
         "gang.scheduling.koordinator.sh/total-number",
         "internal.scheduling.koordinator.sh/original-scheduler-name",
@@ -117,43 +117,43 @@ CONSTRAINTS = (
         "scheduling.koordinator.sh/load-estimated-seconds-after-initialized",
     ),
     *_rows(
-        Place.POD_ANNOTATION, Status.IGNORED, "scheduling.koordinator.sh/resource-spec", "scheduling.k8s.io/group-name"
+        Where.POD_ANNOTATION, Support.IGNORED, "scheduling.koordinator.sh/resource-spec", "scheduling.k8s.io/group-name"
     ),
-    *_rows(Place.NODE_LABEL, Status.HONOURED, names.GPU_VENDOR, names.GPU_MODEL, names.PARTITION_POLICY),
+    *_rows(Where.NODE_LABEL, Support.HONOURED, names.GPU_VENDOR, names.GPU_MODEL, names.PARTITION_POLICY),
     Constraint(
-        Place.NODE_LABEL, Status.REFUSED, "node.koordinator.sh/numa-topology-policy", ("Restricted", "SingleNUMANode")
+        Where.NODE_LABEL, Support.REFUSED, "node.koordinator.sh/numa-topology-policy", ("Restricted", "SingleNUMANode")
     ),
     Constraint(
-        Place.NODE_LABEL, Status.REFUSED, "node.koordinator.sh/cpu-bind-policy", ("FullPCPUsOnly", "SpreadByPCPUs")
+        Where.NODE_LABEL, Support.REFUSED, "node.koordinator.sh/cpu-bind-policy", ("FullPCPUsOnly", "SpreadByPCPUs")
     ),
-    *_rows(Place.NODE_LABEL, Status.HARMLESS, "node.koordinator.sh/numa-allocate-strategy"),
-    *_rows(Place.NODE_ANNOTATION, Status.HONOURED, names.NODE_RESERVATION),
+    *_rows(Where.NODE_LABEL, Support.HARMLESS, "node.koordinator.sh/numa-allocate-strategy"),
+    *_rows(Where.NODE_ANNOTATION, Support.HONOURED, names.NODE_RESERVATION),
     *_rows(
-        Place.NODE_ANNOTATION,
-        Status.HARMLESS,
+        Where.NODE_ANNOTATION,
+        Support.HARMLESS,
         "node.koordinator.sh/resource-amplification-ratio",
         "node.koordinator.sh/raw-allocatable",
         "scheduling.koordinator.sh/usage-thresholds",
     ),
-    *_rows(Place.DEVICE_LABEL, Status.HONOURED, names.GPU_VENDOR, names.PARTITION_POLICY, names.WELL_PLANNED),
-    *_rows(Place.DEVICE_ANNOTATION, Status.HONOURED, names.PARTITIONS),
+    *_rows(Where.DEVICE_LABEL, Support.HONOURED, names.GPU_VENDOR, names.PARTITION_POLICY, names.WELL_PLANNED),
+    *_rows(Where.DEVICE_ANNOTATION, Support.HONOURED, names.PARTITIONS),
     *_rows(
-        Place.RESERVATION_LABEL,
-        Status.HARMLESS,
+        Where.RESERVATION_LABEL,
+        Support.HARMLESS,
         "scheduling.koordinator.sh/reservation-order",
         "scheduling.koordinator.sh/pre-allocation-required",
     ),
-    *_rows(Place.RESERVATION_ANNOTATION, Status.HONOURED, names.ALLOCATED),
-    *_rows(Place.RESERVATION_ANNOTATION, Status.HARMLESS, "scheduling.koordinator.sh/reservation-restricted-options"),
+    *_rows(Where.RESERVATION_ANNOTATION, Support.HONOURED, names.ALLOCATED),
+    *_rows(Where.RESERVATION_ANNOTATION, Support.HARMLESS, "scheduling.koordinator.sh/reservation-restricted-options"),
 )
 
 
-def _refused(place: Place) -> dict[str, tuple[str, ...]]:
-    return {each.key: each.values for each in CONSTRAINTS if (each.place, each.status) == (place, Status.REFUSED)}
+def _refused(place: Where) -> dict[str, tuple[str, ...]]:
+    return {each.key: each.values for each in CONSTRAINTS if (each.place, each.status) == (place, Support.REFUSED)}
 
 
-REFUSED_POD_LABELS, REFUSED_POD_ANNOTATIONS = _refused(Place.POD_LABEL), _refused(Place.POD_ANNOTATION)
-REFUSED_NODE_LABELS = _refused(Place.NODE_LABEL)
+REFUSED_POD_LABELS, REFUSED_POD_ANNOTATIONS = _refused(Where.POD_LABEL), _refused(Where.POD_ANNOTATION)
+REFUSED_NODE_LABELS = _refused(Where.NODE_LABEL)
 
 
 def unsupported_constraints(

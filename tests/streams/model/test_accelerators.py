@@ -5,7 +5,9 @@ import random
 import pytest
 
 import topostream
+from streams.allocation import Diagnosis
 from streams.binding.view import View
+from streams.model import Policy
 from streams.model.koordinator.allocation import read_allocations
 from tests.support.objects import (
     AMD,
@@ -28,6 +30,7 @@ from tests.support.objects import (
     pod,
     running,
 )
+from tests.support.properties import decisions_of, decisions_with_restarts, run
 from tests.support.scenario import Cluster, outcome, placed, preempted
 
 OTHER_NAME = "GPUs taken under another name"
@@ -172,6 +175,14 @@ class TestGpusHeldByOtherMeans:
     def test_what_cannot_be_one_of_its_free_gpus_fences_nothing(self, other):
         assert outcome(pod("x", {GPU: 1}), node(), device("a", "gg", labels={VENDOR: "nvidia"}), other) == "-> a gpu 0"
 
+    def test_audit_does_not_call_them_idle(self, log):
+        assert topostream.audit(log(node(), device(), holder({MIG: 1}))).stranded_gpus == 0
+
+    def test_audit_names_the_pods_that_it_imagines_once(self, log):
+        (stranded,) = topostream.audit(log(node(room={GPU: 6}), device(), pod("x", {GPU: 1}))).findings
+
+        assert stranded.message.count("the new pods") == 1
+
     def test_only_a_claim_may_be_a_nic(self):
         assert outcome(pod("x", {RDMA: 100}), node(), device(), holder(**CLAIMS)) == "waits: rdma fenced"
         assert outcome(pod("x", {RDMA: 100}), node(), device(), holder({MIG: 1})) == "-> a rdma 0"
@@ -238,3 +249,37 @@ class TestTwoNamesWithoutADevice:
 
             assert free >= 0
             assert all(size > free for name, size in sizes.items() if name not in started)
+
+
+def mixed_instants(seed):
+    """Pods of every name and priority come and go on nodes of every kind."""
+    draw, alive = random.Random(seed), []
+    both = {GPU: 2, PERCENT: 200, RATIO: 200, MIG: 3, "volcano.sh/vgpu-number": 2}
+    machines = node("a", room=both), device("a", "gg"), node("b", room=both), node("c", room={GPU: 2, MIG: 3})
+    instants = [[event(each, second=0) for each in (*machines, node("d"), device("d", "gg", labels={VENDOR: "amd"}))]]
+    requests = {GPU: 1}, {GPU: 2}, {AMD: 1}, {PERCENT: 50}, {RATIO: 100}, {MIG: 1}, {"volcano.sh/vgpu-number": 1}
+    for second in range(1, 60):
+        if alive and draw.random() < 0.4:
+            instants.append([event(alive.pop(draw.randrange(len(alive))), "DELETED", 20 * second)])
+        else:
+            alive.append(pod(f"p{second}", draw.choice(requests), priority=draw.choice((0, 0, 0, 5))))
+            instants.append([event(alive[-1], second=20 * second)])
+    return instants
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_names_never_collide_and_no_pod_that_fits_waits_in_a_mixed_cluster(seed):
+    instants = mixed_instants(seed)
+    for engine, _ in run(instants, Policy()):
+        assert all(isinstance(engine.try_pod(each), Diagnosis) for each in engine.state.queue.pods())
+        for name, info in engine.state.ledger.nodes.items():
+            used = info.without([uid for uid, each in info.residents.items() if each.held]).room.used
+            ours = 100 * (used.get(GPU, 0) + used.get(AMD, 0)) + used.get(PERCENT, 0) + used.get(RATIO, 0)
+
+            assert ours <= 200
+            assert not (ours and "volcano.sh/vgpu-number" in used)
+            assert not (ours and MIG in used and name == "a")
+            assert not (MIG in used and used.keys() & {PERCENT, RATIO})
+            assert (GPU if name == "d" else AMD) not in used
+
+    assert decisions_with_restarts(instants, Policy()) == decisions_of(instants, Policy())

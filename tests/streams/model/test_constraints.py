@@ -5,7 +5,7 @@ import json
 import pytest
 
 from connectors.kubernetes.kinds import trimmed
-from streams.model.constraints import CONSTRAINTS, Place, Status
+from streams.model.constraints import CONSTRAINTS, Support, Where
 from streams.model.koordinator import names
 from streams.model.pod import read_pod, scheduler_of
 from tests.support.objects import GPU, NODE_RESERVATION, SCHEDULER_NAME, changed, device, node, pod, running
@@ -24,7 +24,7 @@ def cluster_with(constraint, value):
     return Cluster(device(), *items.values())
 
 
-@having(Status.REFUSED)
+@having(Support.REFUSED)
 def test_a_refused_key_is_named(constraint):
     for value in constraint.values or ["1"]:
         decision = cluster_with(constraint, value).last
@@ -34,13 +34,13 @@ def test_a_refused_key_is_named(constraint):
     assert cluster_with(constraint, "BestEffort" if constraint.values else "").opening == ["x -> a gpu 0"]
 
 
-@having(Status.HARMLESS, Status.IGNORED)
+@having(Support.HARMLESS, Support.IGNORED)
 def test_a_key_without_effect_stops_nothing(constraint):
     assert cluster_with(constraint, "1").opening == ["x -> a gpu 0"]
 
 
 def test_trimming_keeps_each_annotation_that_is_honoured():
-    honoured = [each for each in CONSTRAINTS if each.status is Status.HONOURED and "annotation" in each.place.value]
+    honoured = [each for each in CONSTRAINTS if each.status is Support.HONOURED and "annotation" in each.place.value]
     annotations = {each.key: "1" for each in honoured}
 
     assert trimmed(pod("x", annotations=annotations))["metadata"]["annotations"] == annotations
@@ -49,8 +49,8 @@ def test_trimming_keeps_each_annotation_that_is_honoured():
 def test_each_koordinator_name_that_the_code_reads_is_in_the_table():
     read = {value for name, value in vars(names).items() if name.isupper() and isinstance(value, str) and "/" in value}
 
-    assert read - {each.key for each in CONSTRAINTS if each.status is Status.HONOURED} == set()
-    assert {each.place for each in CONSTRAINTS} == set(Place)
+    assert read - {each.key for each in CONSTRAINTS if each.status is Support.HONOURED} == set()
+    assert {each.place for each in CONSTRAINTS} == set(Where)
 
 
 class TestAliases:
