@@ -17,8 +17,11 @@ _OTHER_ANNOTATIONS = frozenset(
         "cluster-autoscaler.kubernetes.io/scale-down-disabled",
         "karpenter.sh/do-not-disrupt",
         "karpenter.sh/do-not-evict",
+        "gpu-fraction",
+        "gpu-memory",
         "kubernetes.io/config.mirror",
         "kubernetes.io/config.source",
+        "pod-group.scheduling.sigs.k8s.io/match-policy",
         "pv.kubernetes.io/bind-completed",
         "storageclass.kubernetes.io/is-default-class",
         "volcano.sh/preemptable",
@@ -84,6 +87,14 @@ def _pod_conditions(conditions: Any) -> Any:
     return keep_readiness(conditions) + kept if kept else keep_readiness(conditions)
 
 
+def _with_infeasible_resize(conditions: Any) -> Any:
+    kept = _pod_conditions(conditions)
+    for each in conditions if isinstance(conditions, list) else ():
+        if isinstance(each, dict) and each.get("reason") == "Infeasible" and each.get("type") == "PodResizePending":
+            kept.append({"type": "PodResizePending", "status": each.get("status"), "reason": "Infeasible"})
+    return kept
+
+
 _METADATA = keep(
     "name",
     "namespace",
@@ -96,7 +107,7 @@ _METADATA = keep(
     annotations=_annotations,
 )
 _CONTAINERS = keep_in_each(keep("name", "resources", "ports", "restartPolicy"))
-_CONTAINER_STATUSES = keep_in_each(keep("name", resources=keep("requests")))
+_CONTAINER_STATUSES = keep_in_each(keep("name", "allocatedResources", resources=keep("requests")))
 STORAGE_FIELDS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
 CLAIM_SPEC = keep(*STORAGE_FIELDS, "resources", "selector", "volumeName")
 _EPHEMERAL = keep(volumeClaimTemplate=keep(spec=CLAIM_SPEC))
@@ -123,10 +134,14 @@ POD_SPEC = keep(
     ),
 )
 POD_STATUS = keep(
+    "allocatedResources",
     "phase",
     "reason",
+    "resize",
     "startTime",
-    conditions=_pod_conditions,
+    conditions=_with_infeasible_resize,
+    extendedResourceClaimStatus=keep("resourceClaimName"),
+    resources=keep("requests"),
     containerStatuses=_CONTAINER_STATUSES,
     initContainerStatuses=_CONTAINER_STATUSES,
 )

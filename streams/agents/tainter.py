@@ -17,8 +17,8 @@ from streams.allocation import HELD_ROOM
 from streams.binding.orders import Nominee, Order
 from streams.binding.view import View
 from streams.model import Decision, Json
-from streams.model.fields import dig
 from streams.model.instants import SECOND
+from streams.model.pod import scheduler_of
 
 OUR_TAINTS = "ourTaints"  # the key under which a watched Node has the taints that trimming took out
 
@@ -55,7 +55,7 @@ class Tainter:
         nominees, pending = plan[0].nominees, self._view.pending
         if not nominees:
             return []
-        names = {dig(pod, "spec", "schedulerName") for pod in pending.values()}
+        names = set(map(scheduler_of, pending.values()))
         if len(names) < 2 and not any(order.decision.scheduler for order in plan):
             return []
         chosen = list({each.node: each for each in nominees}.values())

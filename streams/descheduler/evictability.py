@@ -49,7 +49,7 @@ class Evictability:
             yield "its room belongs to a Reservation"
         if unresolvable := self._pod_placer.prefilter(pod):
             yield f"it could not be placed again. {unresolvable.message.removesuffix('.')}"
-        if state.ledger.nodes[candidate.node].row.device and candidate.resident.fences():
+        if state.ledger.nodes[candidate.node].fences_of(candidate.resident):
             yield "its device allocation cannot be read"
         for name, _ in pod.shape.demand.totals:
             if _is_foreign(name) and name not in self._policy.extended_resources:

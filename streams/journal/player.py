@@ -32,6 +32,8 @@ class Player:
             return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):
             self.error = event.error if isinstance(event, Pod | ClusterObject) else ""
+            if isinstance(event, Pod) and event.skipped:
+                self.error = event.skipped
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:

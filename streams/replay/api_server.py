@@ -13,6 +13,7 @@ from streams.model import ClusterObject, Decision, Invalid, Json, Pod
 from streams.model.events import ObjectGone, PodEnded, end_of, object_event
 from streams.model.fields import as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
+from streams.model.koordinator import names
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
 from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.replay.identities import Identities
@@ -170,6 +171,8 @@ class ApiServer:
         pod = read_pod(self._as_seen(item, current, known))
         if pod.error:
             self._complain(record, pod.error + (f"; its node, {pod.node}, takes no more pods" if pod.node else ""))
+        elif pod.skipped:
+            self._complain(record, pod.skipped)
         if pod.node or not pod.error:
             self._pods[uid], self._uids[name] = known, uid
         if pod.mounts and not metadata_text(item, "uid"):
@@ -183,6 +186,8 @@ class ApiServer:
         spec = known.priority
         if known.ours and not (self._keeps_bindings and bound_node(item)):
             spec = spec | {"schedulerName": self._scheduler_name, "nodeName": None}
+            if dig(item, "metadata", "labels", names.SCHEDULER_NAME) is not None:  # It would override the spec.
+                metadata["labels"] = item["metadata"]["labels"] | {names.SCHEDULER_NAME: self._scheduler_name}
         return item | {"metadata": _with(item.get("metadata"), metadata), "spec": _with(item.get("spec"), spec)}
 
     def _priority(self, record: Record) -> Json:

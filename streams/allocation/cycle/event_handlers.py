@@ -89,7 +89,8 @@ class EventHandlers:
         if grant and before and pod.node and not old.pod.node and not _is_bound_as_reserved(pod, before):
             owe_unreserve(state, old, "bound-elsewhere")
             grant = None
-        if pod.node or pod.terminating or (pod.shape, pod.gang) != (old.pod.shape, old.pod.gang):
+        is_changed = (pod.shape, pod.gang, pod.scheduler) != (old.pod.shape, old.pod.gang, old.pod.scheduler)
+        if pod.node or pod.terminating or is_changed:
             self._give_up_hold(pod.uid)
         if pod.node and pod.uid in state.attempts:
             state.set_attempt(pod.uid, None)
@@ -136,7 +137,7 @@ class EventHandlers:
 
     def _note_departure(self, resident: Resident) -> None:
         node = self.state.ledger.nodes.get(resident.node)
-        ends_a_fence = resident.pod.error or (node and node.row.device and resident.fences())
+        ends_a_fence = resident.pod.error or (node and node.fences_of(resident))
         self.state.queue.note_room(resident.node, retry_everything=bool(ends_a_fence))
 
 
