@@ -14,7 +14,7 @@ from topostream.text.summary import bad_input
 _KINDS = {
     checks.DOUBLE_GRANT: ("Devices granted twice", "delete pods from each until the rest fit"),
     checks.FAILED_DEVICE: ("Pods on failed devices", "delete them, or turn on the descheduler's device-failed"),
-    checks.NO_ALLOCATION: ("Pods with no readable allocation", "create them again under a scheduler that writes one"),
+    checks.NO_ALLOCATION: ("Pods with no readable allocation", "each fences devices on its node until it ends"),
     checks.MISALIGNED: ("Misaligned pods", "`topostream deschedule` shows which could be realigned"),
     checks.FALSE_LABEL: ("False well-planned labels", "remove the label from these nodes' Devices"),
     checks.STRANDED: (

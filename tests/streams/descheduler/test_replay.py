@@ -80,7 +80,7 @@ class TestReplay:
         cluster = descheduled(*blocked_by(X), dry_run=True)
 
         assert cluster.wait(80_000) == []
-        assert cluster.replay.round_counters.descheduler_filter_runs <= 3
+        assert cluster.replay.round_counters.descheduler_filter_runs <= 5  # one for each timer of the hold
 
     def test_moves_are_seen_through_after_the_logs_end_and_summed_up(self, replayed):
         log = json_lines(*blocked_by(X, pod("lost", nodeName="unknown")))
