@@ -27,7 +27,6 @@ class Parsed(NamedTuple):
 
     line: int
     value: Any
-    list_kind: object = None  # the kind of the enclosing list, if it was given before the items
 
 
 class Cursor:

@@ -1,12 +1,14 @@
 """Streams JSON: one value a line, indented values one after another, or a list of any length."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import orjson
 
 from connectors.logs.cursor import Cursor, Parsed
+from connectors.logs.lists import skip_container_log, with_kinds
 from connectors.logs.problems import (
     MAX_DEPTH,
     MAX_OBJECT_CHARACTERS,
@@ -25,19 +27,55 @@ _LONGEST_TOKEN = 16  # an error this near the end of the window may only mean th
 _SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
 
 
-def json_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
-    start = 0
-    while cursor.skip_space():
+_SEPARATOR = re.compile(r"---(\s|\Z)")
+
+
+def json_values(cursor: Cursor, one_document: bool = False) -> Iterator[Parsed | Problem]:
+    """With `one_document` it stops at the next `---`, since YAML may follow."""
+    start, in_a_log = 0, one_document
+    while first := cursor.skip_space():
         on_a_new_line, start = cursor.line != start, cursor.line
         try:
             if on_a_new_line and (value := _whole_line(cursor)):
                 yield Parsed(start, value)
+            elif one_document and _SEPARATOR.match(cursor.peek(4)):
+                return
+            elif skip_container_log(cursor):
+                continue
+            elif first == "[" and _is_stray_bracket(cursor, in_a_log):
+                cursor.advance(1)
+                yield Problem(cursor.name, start, "not valid JSON: this [ opens no list")
             elif opening := _list_opening(cursor):
-                yield from _items(cursor, *opening)
+                offset, header = opening
+                yield from with_kinds(_items(cursor, offset, header), header)
+                continue
             else:
                 yield Parsed(start, _take(cursor))
+            in_a_log = True
         except Malformed as error:
             yield _skip_bad_value(cursor, error)
+
+
+def end_of_value(cursor: Cursor, offset: int) -> int | None:
+    """The offset after the JSON value that starts at this one. None if it is broken."""
+    try:
+        return offset + len(_value_text(cursor, offset))
+    except Malformed:
+        return None
+
+
+def _is_stray_bracket(cursor: Cursor, in_a_log: bool) -> bool:
+    """Whether the objects after a `[` are a log's. An array has a comma after its first or second one, or ends.
+
+    If they are broken or cut off, only the values before them can tell.
+    """
+    offset, count = cursor.after_space(1), 0
+    while count < 2 and cursor.peek(1, offset) == "{" and (end := end_of_value(cursor, offset)):
+        offset, count = cursor.after_space(end), count + 1
+    following = cursor.peek(1, offset)
+    if following in (",", "]") or (not count and following != "{"):
+        return False
+    return in_a_log or count == 2 or (count == 1 and bool(following))
 
 
 def _whole_line(cursor: Cursor) -> dict[str, Any] | None:
@@ -103,20 +141,20 @@ def _check_depth(value: Any, text: str, line: int) -> None:
         raise Malformed(line, TOO_DEEP)
 
 
-def _list_opening(cursor: Cursor) -> tuple[int, object] | None:
-    """If the next value is an array of objects or has `items`, returns the offset of its `[` and its kind."""
+def _list_opening(cursor: Cursor) -> tuple[int, dict[str, Any]] | None:
+    """If the next value is an array of objects or has `items`, returns the offset of its `[` and the keys before."""
     if cursor.peek(1) == "[":
-        return (0, None) if cursor.peek(1, cursor.after_space(1)) in ("{", "]") else None
-    offset, separator, kind = 0, "{", None
+        return (0, {"kind": "List"}) if cursor.peek(1, cursor.after_space(1)) in ("{", "]") else None
+    offset, separator, header = 0, "{", dict[str, Any]()
     while cursor.peek(1, offset) == separator:
         try:
             key, offset = _key(cursor, offset)
             if key == '"items"' and cursor.peek(1, offset) == "[":
-                return (offset, kind) if kind is None or kind.endswith("List") else None
+                return (offset, header) if header.get("kind", "List").endswith("List") else None
             value = _value_text(cursor, offset)
         except Malformed:
             break  # Reading it as a plain value will report the error.
-        kind = value.strip('"') if key == '"kind"' else kind
+        header[key.strip('"')] = value.strip('"')
         offset, separator = cursor.after_space(offset + len(value)), ","
     return None
 
@@ -131,8 +169,11 @@ def _key(cursor: Cursor, separator_offset: int) -> tuple[str, int]:
     return key, cursor.after_space(offset + 1)
 
 
-def _items(cursor: Cursor, offset: int, kind: object) -> Iterator[Parsed]:
-    """Yields a list's items. A broken list fails the whole file, since an unknown part of the cluster is missing."""
+def _items(cursor: Cursor, offset: int, header: dict[str, Any]) -> Iterator[Parsed]:
+    """Yields a list's items, and adds the keys after them to `header`.
+
+    A broken list fails the whole file, since an unknown part of the cluster is missing.
+    """
     try:
         cursor.advance(offset + 1)
         first = True
@@ -141,13 +182,14 @@ def _items(cursor: Cursor, offset: int, kind: object) -> Iterator[Parsed]:
                 _expect(cursor, ",")
                 if cursor.skip_space() == "]":
                     raise Malformed(cursor.line, "not valid JSON: a comma stands before the ]")
-            yield Parsed(cursor.line, _take(cursor), kind)
+            yield Parsed(cursor.line, _take(cursor))
             first = False
         cursor.advance(1)
         if offset:
             while cursor.skip_space() == ",":
-                cursor.advance(_key(cursor, 0)[1])
-                _take(cursor)
+                key, value_offset = _key(cursor, 0)
+                cursor.advance(value_offset)
+                header[key.strip('"')] = _take(cursor)
             _expect(cursor, "}")
     except Malformed as error:
         raise InputError(Problem(cursor.name, error.line, error.cause)) from None

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 
 from connectors.logs.cursor import BYTE_ORDER_MARK, Cursor, OnRead, Parsed, open_cursor
 from connectors.logs.json_values import json_values
+from connectors.logs.lists import CONTAINER_LOG
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record, Skipped, as_record
 from connectors.logs.yaml_values import yaml_values
@@ -45,6 +46,6 @@ def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
 
     It looks at several lines, since one may be bad.
     """
-    head = cursor.peek(_HEAD).replace(BYTE_ORDER_MARK, "")
+    head = cursor.peek(_HEAD).replace(BYTE_ORDER_MARK, "").partition(f"\n{CONTAINER_LOG}")[0]
     is_json = _JSON_START.search(head) and (_JSON_SEQUENCE.search(head) or not _YAML_SEPARATOR.search(head))
     return json_values(cursor) if is_json or _INDENTED_LOG.match(head) else yaml_values(cursor)

@@ -29,7 +29,7 @@ class Skipped(NamedTuple):
     kind: str
 
 
-def as_record(file: str, line: int, value: object, list_kind: object = None) -> Record | Skipped | Problem:
+def as_record(file: str, line: int, value: object) -> Record | Skipped | Problem:
     if not isinstance(value, dict):
         hint = "; it has a no-break space" if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value else ""
         return Problem(file, line, f"this is neither a Kubernetes object nor a watch event{hint}")
@@ -48,11 +48,9 @@ def as_record(file: str, line: int, value: object, list_kind: object = None) -> 
         return Problem(file, line, f"type must be ADDED, MODIFIED, DELETED or TICK, not {event_type[:40]!r}")
     if not isinstance(item, dict):
         return Problem(file, line, f"the {event_type} event has no object")
-    # The API's own lists, such as PodList, leave the kind out of their items.
-    kind = item.get("kind") or (list_kind.removesuffix("List") if isinstance(list_kind, str) else None)
+    kind = item.get("kind")
     if not kind or not isinstance(kind, str):
         return Problem(file, line, "the object has no kind")
-    item = item if item.get("kind") else item | {"kind": kind}
     if kept := trimmed(item):
         typed = not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
         if typed and (misspelling := misspelling_in(item)):

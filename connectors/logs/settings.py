@@ -23,7 +23,7 @@ def read_settings(path: str) -> Settings:
     with open_cursor(path) as cursor:
         try:
             while cursor.peek(1):
-                for line, value, _ in Document(cursor, key_lines).values(split_lists=False):
+                for line, value in Document(cursor, key_lines).values(split_lists=False):
                     if values is not None:
                         raise Malformed(line, "a second document starts here; settings are one document")
                     if not isinstance(value, dict):

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from connectors.logs.cursor import BYTE_ORDER_MARK, Cursor, Parsed
+from connectors.logs.json_values import end_of_value, json_values
+from connectors.logs.lists import CONTAINER_LOG, skip_container_log, with_kinds
 from connectors.logs.problems import (
     ALIAS_FACTOR,
     FREE_ALIASED_CHARACTERS,
@@ -28,7 +30,9 @@ from connectors.logs.problems import (
 Path = tuple[str | int, ...]
 
 _CHUNK = 2**14
-_SEPARATOR = re.compile(rf"^{BYTE_ORDER_MARK}?---(?=\s|\Z)", re.MULTILINE)
+_SEPARATOR = re.compile(rf"^(?:{BYTE_ORDER_MARK}?---(?=\s|\Z)|{CONTAINER_LOG})", re.MULTILINE)
+_JSON_OPENING = re.compile(rf"({BYTE_ORDER_MARK}?(?:--- *\n)?)[\s\[\]]*\{{")
+_LONGEST_OPENING = 256
 # A directive comes before its document's `---`. A byte-order mark would be taken for indentation.
 _PREAMBLE = re.compile(rf"^(?:{BYTE_ORDER_MARK}?%YAML .*|{BYTE_ORDER_MARK})", re.MULTILINE)
 _MERGE: Any = object()  # the key `<<`, unless it is quoted
@@ -38,7 +42,14 @@ _UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
 
 
 def yaml_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
+    """What looked like YAML may be a JSON log with stray `---` lines. Its parts go to the JSON parser."""
     while cursor.peek(1):
+        if skip_container_log(cursor):
+            continue
+        if (start := _json_document_start(cursor)) is not None:
+            cursor.advance(start)
+            yield from json_values(cursor, one_document=True)
+            continue
         document = Document(cursor)
         try:
             yield from document.values()
@@ -49,6 +60,17 @@ def yaml_values(cursor: Cursor) -> Iterator[Parsed | Problem]:
                 raise InputError(problem) from None
             document.text.skip()
             yield problem
+
+
+def _json_document_start(cursor: Cursor) -> int | None:
+    """The offset after the document's `---`, if it starts with a JSON object but cannot be YAML."""
+    opening = _JSON_OPENING.match(cursor.peek(_LONGEST_OPENING))
+    if not opening or not (end := end_of_value(cursor, opening.end() - 1)):
+        return None
+    following = cursor.peek(3, cursor.after_space(end))
+    in_yaml = (",", "]", "#", ":") if "[" in opening[0] else ("---", "...", "#", ":", "%")
+    is_yaml = following.startswith(in_yaml) or not (following or "[" in opening[0])
+    return None if is_yaml and "]" not in opening[0] else opening.end(1)
 
 
 class _DocumentText:
@@ -95,7 +117,7 @@ class Document:
 
     def __init__(self, cursor: Cursor, key_lines: dict[Path, int] | None = None) -> None:
         self.text = _DocumentText(cursor)
-        self.is_list = False
+        self.is_list = self._had_items = False
         self._cursor, self._first_line = cursor, cursor.line
         self._events: Iterator[Any] = yaml.parse(self.text, Loader=yaml.CSafeLoader)
         self._key_lines = key_lines
@@ -106,7 +128,7 @@ class Document:
         try:
             for event in self._events:
                 if split_lists and isinstance(event, yaml.SequenceStartEvent):
-                    yield from self._items(None)
+                    yield from self._items()
                 elif split_lists and isinstance(event, yaml.MappingStartEvent):
                     yield from self._object_or_items(event)
                 elif isinstance(event, yaml.NodeEvent) and (value := self._value(event, ())) is not None:
@@ -118,22 +140,26 @@ class Document:
 
     def _object_or_items(self, start: Any) -> Iterator[Parsed]:
         found: dict[str, Any] = {}
-        had_items = False
-        for key, event in self._members(found, ()):
-            kind = found.get("kind", "List")
-            if key == "items" and isinstance(event, yaml.SequenceStartEvent) and str(kind).endswith("List"):
-                had_items = self.is_list = True
-                yield from self._items(kind)
-            else:
-                found[key] = self._value(event, (key,))
-        if not had_items:
+        yield from with_kinds(self._fields_and_items(found), found)
+        if not self._had_items:
             yield Parsed(self._line(start), self._merged(found, start))
         elif "apiVersion" in found and "kind" not in found:
             raise Malformed(self._cursor.line, "the dump is cut off: kubectl ends one with `kind: List`")
 
-    def _items(self, kind: object) -> Iterator[Parsed]:
+    def _fields_and_items(self, found: dict[str, Any]) -> Iterator[Parsed]:
+        """Yields the items of a list, and puts every other field in `found`."""
+        self._had_items = False
+        for key, event in self._members(found, ()):
+            kind = found.get("kind", "List")
+            if key == "items" and isinstance(event, yaml.SequenceStartEvent) and str(kind).endswith("List"):
+                self._had_items = self.is_list = True
+                yield from self._items()
+            else:
+                found[key] = self._value(event, (key,))
+
+    def _items(self) -> Iterator[Parsed]:
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            yield Parsed(self._line(event), self._value(event, ()), kind)
+            yield Parsed(self._line(event), self._value(event, ()))
             self.text.allowance = MAX_OBJECT_CHARACTERS
             # It counts as a list only if it holds objects. `[INFO] restarting` is just a bad document.
             self.is_list |= isinstance(event, yaml.MappingStartEvent)

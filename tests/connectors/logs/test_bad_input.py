@@ -5,6 +5,7 @@ import gzip
 import json
 from copy import deepcopy
 from functools import reduce
+from itertools import combinations_with_replacement, product
 from operator import getitem
 
 import pytest
@@ -42,6 +43,7 @@ BAD_LINES = {
     "comment": ("// the night shift", "JSON has no comments"),
     "misspelt kind": ('{"kind":"pod"}', "must be spelled Pod"),
     "bracketed log line": ("[INFO] restarting", "not valid JSON"),
+    "stray bracket": ("[", "not valid JSON"),
     "rotation notice": ("--- log rotated ---", "not valid JSON"),
     "hole of a truncated log": ("\0" * 4096, "not valid JSON"),
     "number": ("42", "neither a Kubernetes object nor a watch event"),
@@ -126,6 +128,37 @@ def test_a_stray_document_separator_does_not_turn_a_log_into_yaml(replayed):
     lines, summary = replayed(NODE + NODE + "---\n" + LAST)
 
     assert (lines, only_problem(summary).line) == (["last -> a"], 3)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("strays", list(product(["[\n", "---\n"], repeat=2)))
+def test_two_stray_lines_anywhere_cost_no_record(strays, indent, replayed):
+    values = [json.dumps(event(item), indent=indent) + "\n" for item in (node(), pod("x"), pod("y"))]
+    for first, second in combinations_with_replacement(range(4), 2):
+        log = [*values[:first], strays[0], *values[first:second], strays[1], *values[second:]]
+        lines, summary = replayed("".join(log))
+
+        assert lines == ["x -> a", "y -> a"], (first, second)
+        assert summary.problem_count >= strays.count("[\n")
+
+
+def test_separators_between_large_records_do_not_hide_the_log_after_them(replayed):
+    large = json_lines(event(node(labels={"padding": "x" * 40_000})))
+    lines, _ = replayed(f"{large}---\n{large}---\n{json_lines(event(pod('first')))}oops\n{LAST}")
+
+    assert lines == ["first -> a", "last -> a"]
+
+
+def test_a_bracket_before_a_record_on_its_line_loses_nothing(replayed):
+    lines, summary = replayed(f"[{NODE}[{LAST}")
+
+    assert (lines, [problem.line for problem in summary.problems]) == (["last -> a"], [1, 2])
+
+
+@pytest.mark.parametrize("items", [1, 2, 3])
+def test_an_array_that_is_cut_off_is_not_taken_for_a_log(items, replayed):
+    with pytest.raises(InputError, match="cut off"):
+        replayed(json.dumps([node(), pod("x"), pod("y")][:items], indent=2)[:-1])
 
 
 def test_a_bound_pod_with_a_bad_time_still_counts(replayed):

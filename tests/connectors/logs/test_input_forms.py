@@ -53,6 +53,41 @@ def test_every_form_however_saved(form, saving, replayed):
     assert replayed(SAVINGS[saving](FORMS[form]), strict=True)[0] == EXPECTED
 
 
+def own_list(kind, *items, version="v1"):
+    bare = [{key: value for key, value in item.items() if key not in ("apiVersion", "kind")} for item in items]
+    return {"kind": f"{kind}List", "apiVersion": version, "metadata": {}, "items": bare}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda value: json.dumps(value, indent=4) + "\n",
+        lambda value: json.dumps(value, sort_keys=True) + "\n",
+        lambda value: "---\n" + yaml.safe_dump(value),
+    ],
+    ids=["json", "sorted json", "yaml"],
+)
+def test_a_cluster_info_dump(spell, replayed):
+    events = own_list("Event", {"metadata": {"name": "e"}, "type": "Normal", "reason": "Pulled"})
+    foreign = own_list("Node", node("b"), version="longhorn.io/v1beta2")
+    name = "container main of pod default/x ===="
+    log = f'==== START logs for {name}\n{{"level":"info"}}\n{{"kind":"Pod"}}\n---\n[ ok==== END logs for {name}\n'
+    before, after = (own_list("Node", node()), foreign, events, own_list("Pod", pod("x"))), own_list("Pod", pod("y"))
+
+    lines, summary = replayed("".join(map(spell, before)) + log + log + spell(after), strict=True)
+
+    assert lines == ["x -> a", "y -> a"]
+    assert summary.skipped == {"Event": 1, "Node.longhorn.io": 1}
+
+
+def test_items_that_wait_for_their_lists_kind_keep_their_lines(replayed):
+    text = yaml.safe_dump(own_list("Pod", pod("x"), pod("bad", {"memory": "16GB"})))
+    lines, summary = replayed(json.dumps(node()), text)
+
+    assert lines == ["x -> a"]
+    assert [problem.line for problem in summary.problems] == [text[: text.rindex("\n- ")].count("\n") + 2]
+
+
 def test_the_apis_own_lists_leave_out_the_kind(replayed):
     bare = {key: value for key, value in pod("x").items() if key not in ("apiVersion", "kind")}
     pods = {"kind": "PodList", "apiVersion": "v1", "items": [bare]}
