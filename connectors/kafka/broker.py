@@ -11,10 +11,11 @@ from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from connectors.kafka.messages import Outgoing
 from connectors.kafka.security import PREFIX, Security
-from connectors.trouble import Backoff, Misconfigured, Outage, described
+from connectors.kafka.sizes import USUAL_LIMITS
+from connectors.trouble import Backoff, Misconfigured, Outage, described, log
 
-MAX_RECORD_BYTES = 8 * 2**20  # A row can hold two objects, and etcd allows each 1.5 MiB.
 REQUEST_TIMEOUT_SECONDS = 15
 
 # The errors that any client may raise while the broker is unreachable.
@@ -41,6 +42,8 @@ class Broker:
             raise Misconfigured("--prefix must be up to 52 lower-case letters, digits and inner dashes")
         self.prefix, self.security = prefix, security
         self.partitions = range(1)  # set to the real number when the topics are checked
+        self.limits = USUAL_LIMITS  # likewise
+        self.one_replica_is_known = False  # The operator chose it, or has been warned.
         self.outage = Outage(f"Kafka at {','.join(self.addresses)}")
 
     def name(self, short: str) -> str:
@@ -49,6 +52,13 @@ class Broker:
 
     def short_name(self, topic: str) -> str:
         return topic.removeprefix(f"{self.prefix}.")
+
+    def fitted(self, record: Outgoing) -> Outgoing | None:
+        """Every record passes through here before it is sent. None means that it must be left out."""
+        if (fitting := self.limits.fit(record)) is None:
+            key, size = (record.key or "")[:320], len(record.value or b"")
+            log.warning("leaving out a record of %d bytes, too large for %s (%r)", size, self.name(record.topic), key)
+        return fitting
 
     @asynccontextmanager
     async def client(self, client_type: Any, **options: Any) -> AsyncIterator[Any]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from connectors.kafka.broker import MAX_RECORD_BYTES, Broker
+from connectors.kafka.broker import Broker
 from connectors.kafka.messages import Incoming
+from connectors.kafka.sizes import MAX_RECORD_BYTES
 
 _BATCH = 1000
 

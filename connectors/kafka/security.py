@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from connectors.tls import client_context
 from connectors.trouble import Misconfigured
 
 PREFIX = "TOPOSTREAM_KAFKA_"
@@ -57,7 +58,7 @@ def _choice(name: str, value: str, allowed: tuple[str, ...]) -> str:
 def _tls(given: Mapping[str, str]) -> ssl.SSLContext:
     setting = "CA_FILE"
     try:
-        context = ssl.create_default_context(cafile=given["CA_FILE"] or None)
+        context = client_context(given["CA_FILE"] or None)
         if given["CERT_FILE"] or given["KEY_FILE"]:
             setting = f"CERT_FILE or {PREFIX}KEY_FILE"
             context.load_cert_chain(given["CERT_FILE"], given["KEY_FILE"] or None, password="")

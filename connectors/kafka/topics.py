@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from statistics import mode
 from typing import Any
 
@@ -11,12 +12,16 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from connectors.kafka import messages
-from connectors.kafka.broker import MAX_RECORD_BYTES, TRANSIENT, Broker
+from connectors.kafka.broker import TRANSIENT, Broker
+from connectors.kafka.sizes import LEAST_RECORD_BYTES, MAX_RECORD_BYTES, Limits
 from connectors.trouble import Backoff, Misconfigured, log
 
 _DAY_MS = 86_400_000
 TOMBSTONES_LAST_MS = _DAY_MS
 WATCH_SECONDS = 1
+
+_WATCHES_BETWEEN_CHECKS = 5
+_DEFAULT_MESSAGE_BYTES = 2**20  # of Kafka and of Redpanda
 
 _COMPACTED = {"cleanup.policy": "compact", "delete.retention.ms": TOMBSTONES_LAST_MS, "segment.ms": _DAY_MS // 24}
 _KEPT_A_WEEK = {"cleanup.policy": "delete", "retention.ms": 7 * _DAY_MS, "segment.ms": _DAY_MS}
@@ -40,6 +45,10 @@ class TopicsGone(Exception):
     pass
 
 
+class LimitChanged(Exception):
+    pass
+
+
 async def ensure_topics(broker: Broker, replication: int | None, partitions: int) -> None:
     """Creates the topics that are missing. Existing topics decide the number of partitions.
 
@@ -49,21 +58,29 @@ async def ensure_topics(broker: Broker, replication: int | None, partitions: int
         if missing := await _missing(admin, broker):
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
             present = [topic for topic in SETTINGS if topic not in missing]
-            count = await _count_partitions(admin, broker, present[0]) if present else partitions
-            await _create(admin, broker, missing, copies, count or partitions)
+            usual = await _count_partitions(admin, broker, present[0]) if present else partitions
+            await _create(admin, broker, missing, copies, usual or partitions)
         backoff = Backoff()
         while not await _check(admin, broker):
             await backoff.pause()
+        broker.one_replica_is_known |= replication == 1
+        await _check_replicas(admin, broker, replication or 1)
 
 
-async def watch_topics(broker: Broker, topics: Sequence[str] = messages.TOPICS) -> None:
-    """Raises TopicsGone if a topic is deleted. The clients would wait for it for ever."""
+async def watch_topics(broker: Broker, topics: Sequence[str] | None = None) -> None:
+    """Raises TopicsGone if a topic is deleted. The clients would wait for it for ever.
+
+    Without `topics` it watches all of them for a worker, and also raises LimitChanged if their size limit changes.
+    """
     while True:
         with suppress(*TRANSIENT):  # The broker probe reports these errors.
             async with broker.client(AIOKafkaAdminClient) as admin:
-                while not (missing := [each for each in await _missing(admin, broker) if each in topics]):
+                for turn in count(1):
+                    if missing := [each for each in await _missing(admin, broker) if each in (topics or SETTINGS)]:
+                        raise TopicsGone(f"topics have been deleted ({', '.join(map(broker.name, missing))})")
+                    if not topics and turn % _WATCHES_BETWEEN_CHECKS == 0:
+                        await _check_again(admin, broker)
                     await asyncio.sleep(WATCH_SECONDS)
-                raise TopicsGone(f"topics have been deleted ({', '.join(map(broker.name, missing))})")
         await asyncio.sleep(WATCH_SECONDS)
 
 
@@ -99,33 +116,76 @@ async def _create(admin: Any, broker: Broker, topics: list[str], copies: int, pa
 
 async def _check(admin: Any, broker: Broker) -> bool:
     """False while a topic that was just created is not yet known to the broker."""
-    names = [broker.name(topic) for topic in SETTINGS]
-    descriptions = await admin.describe_topics(names)
-    (reply,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in names])
-    codes = [each["error_code"] for each in descriptions] + [code for code, *_ in reply.resources]
+    descriptions = await admin.describe_topics([broker.name(topic) for topic in SETTINGS])
+    settings, codes = await _read_settings(admin, broker)
+    codes += [each["error_code"] for each in descriptions]
     if errors.TopicAuthorizationFailedError.errno in codes:
         raise Misconfigured(f"the Kafka user lacks Describe or DescribeConfigs on the topics {broker.name('*')}")
     if any(codes):
         return False
     counts = {each["topic"]: len(each["partitions"]) for each in descriptions}
     broker.partitions = range(usual := mode(counts.values()))
-    for name, count in counts.items():
-        if count != usual:
-            raise Misconfigured(f"the topic {name} has {count} partitions, and needs {usual} as the others have")
-    for _, _, _, name, settings in reply.resources:
-        _check_settings(name, {key: value for key, value, *_ in settings}, SETTINGS[broker.short_name(name)])
+    for name, partitions in counts.items():
+        if partitions != usual:
+            raise Misconfigured(f"the topic {name} has {partitions} partitions, and needs {usual} as the others have")
+    for name, actual in settings.items():
+        _check_settings(name, actual, SETTINGS[broker.short_name(name)])
+    size, smallest = _smallest_limit(settings)
+    broker.limits = Limits.of(size)
+    if size < MAX_RECORD_BYTES:
+        fact = f"the topic {smallest} takes records of up to {size} bytes"
+        advice = f"set max.message.bytes={MAX_RECORD_BYTES} on all of {broker.name('*')}"
+        log.warning("%s, so an object above %d bytes is refused or fenced; %s", fact, broker.limits.item, advice)
     return True
 
 
-def _check_settings(topic: str, actual: dict[str, str], wanted: dict[str, Any]) -> None:
-    def fault(key: str, needed: object) -> str:
-        return f"the topic {topic} has {key}={actual[key]}, and needs {needed}"
+async def _check_again(admin: Any, broker: Broker) -> None:
+    settings, codes = await _read_settings(admin, broker)
+    if not any(codes) and Limits.of(_smallest_limit(settings)[0]) != broker.limits:
+        raise LimitChanged("the topics' max.message.bytes has changed")
+    await _check_replicas(admin, broker)
 
-    if actual["cleanup.policy"] != wanted["cleanup.policy"]:
-        raise Misconfigured(fault("cleanup.policy", wanted["cleanup.policy"]))
-    if int(actual["delete.retention.ms"]) < wanted.get("delete.retention.ms", 0):
-        raise Misconfigured(fault("delete.retention.ms", f"at least {TOMBSTONES_LAST_MS}"))
-    if "retention.ms" in wanted and 0 <= int(actual["retention.ms"]) < _DAY_MS:
-        raise Misconfigured(fault("retention.ms", f"at least {_DAY_MS}"))
-    if int(actual["max.message.bytes"]) < MAX_RECORD_BYTES:
-        log.warning("%s for the largest objects", fault("max.message.bytes", MAX_RECORD_BYTES))
+
+async def _read_settings(admin: Any, broker: Broker) -> tuple[dict[str, dict[str, str]], list[int]]:
+    """The settings of each topic, and the error codes. A setting with no value is left out."""
+    wanted = [ConfigResource(ConfigResourceType.TOPIC, broker.name(topic)) for topic in SETTINGS]
+    (reply,) = await admin.describe_configs(wanted)
+    settings = {name: {key: value for key, value, *_ in found if value} for _, _, _, name, found in reply.resources}
+    return settings, [code for code, *_ in reply.resources]
+
+
+def _smallest_limit(settings: dict[str, dict[str, str]]) -> tuple[int, str]:
+    """The least `max.message.bytes` and its topic. An object passes through most of them, so that one counts."""
+    sizes = {name: int(actual.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES)) for name, actual in settings.items()}
+    return min((size if 0 <= size < MAX_RECORD_BYTES else MAX_RECORD_BYTES, name) for name, size in sizes.items())
+
+
+def _check_settings(topic: str, actual: dict[str, str], wanted: dict[str, Any]) -> None:
+    """Redpanda reports -1 for "no limit", and other brokers leave out the settings that they do not have."""
+
+    def fault(key: str, needed: object) -> Misconfigured:
+        return Misconfigured(f"the topic {topic} has {key}={actual[key]}, and needs {needed}")
+
+    if actual.get("cleanup.policy") not in (None, wanted["cleanup.policy"]):
+        raise fault("cleanup.policy", wanted["cleanup.policy"])
+    retention = ("retention.ms", _DAY_MS) if "retention.ms" in wanted else ("delete.retention.ms", TOMBSTONES_LAST_MS)
+    for key, least in (retention, ("max.message.bytes", LEAST_RECORD_BYTES)):
+        if 0 <= int(actual.get(key, -1)) < least:
+            raise fault(key, f"at least {least}")
+
+
+async def _check_replicas(admin: Any, broker: Broker, asked: int = 1) -> None:
+    """Warns of topics with one replica, if more are possible or were asked for. Kafka never adds any by itself."""
+    if broker.one_replica_is_known:
+        return
+    brokers = len((await admin.describe_cluster())["brokers"])
+    if max(brokers, asked) == 1:
+        return
+    descriptions = await admin.describe_topics([broker.name(topic) for topic in SETTINGS])
+    single = [each["topic"] for each in descriptions if any(len(part["replicas"]) == 1 for part in each["partitions"])]
+    if single:
+        which = f"the topics {broker.name('*')}" if len(single) == len(SETTINGS) else ", ".join(sorted(single))
+        though = f"--replication is {asked}" if asked > 1 else f"Kafka has {brokers} brokers"
+        advice = "add replicas with kafka-reassign-partitions, or accept that with --replication 1"
+        log.warning("replication is 1 for %s, though %s; one broker's loss stops scheduling: %s", which, though, advice)
+        broker.one_replica_is_known = True

@@ -7,8 +7,9 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
-from connectors.kafka.broker import MAX_RECORD_BYTES, REQUEST_TIMEOUT_SECONDS, Broker
+from connectors.kafka.broker import REQUEST_TIMEOUT_SECONDS, Broker
 from connectors.kafka.messages import Outgoing
+from connectors.kafka.sizes import MAX_RECORD_BYTES
 
 # An idempotent producer retries for ever. After this long the role restarts and reads back what arrived.
 _DELIVERY_SECONDS = 4 * REQUEST_TIMEOUT_SECONDS
@@ -39,7 +40,7 @@ class Writer:
     async def _queue(self, records: Iterable[Outgoing], partition: int) -> list[Any]:
         return [
             await self._producer.send(self._broker.name(topic), value, None if key is None else key.encode(), partition)
-            for topic, key, value in records
+            for topic, key, value in filter(None, map(self._broker.fitted, records))
         ]
 
 
@@ -51,7 +52,7 @@ async def open_writer(broker: Broker, transactional_id: str | None = None) -> As
         transactional_id=transactional_id and broker.name(transactional_id),
         enable_idempotence=True,
         max_request_size=MAX_RECORD_BYTES,
-        max_batch_size=2**19,
+        max_batch_size=min(2**19, broker.limits.record),  # A topic's limit is on the whole batch.
         retry_backoff_ms=10,
     ) as producer:
         yield Writer(producer, broker)

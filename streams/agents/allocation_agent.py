@@ -68,7 +68,8 @@ class AllocationAgent:
         spans, firsts = await asyncio.gather(
             spans_in(broker, partition, TOPICS), first_written(broker, partition, INPUTS)
         )
-        allocator = Allocator(self._policy.current, Topics(state, spans, firsts, TOMBSTONES_LAST_MS * 1000), now())
+        topics = Topics(state, spans, firsts, TOMBSTONES_LAST_MS * 1000, broker.limits, partition)
+        allocator = Allocator(self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)
         return allocator

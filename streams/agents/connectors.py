@@ -3,19 +3,24 @@
 import asyncio
 import os
 from collections import defaultdict
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+
+import orjson
 
 from connectors.kafka.broker import Broker
-from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND
+from connectors.kafka.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND
 from connectors.kafka.reading import latest_by_key
 from connectors.kafka.writing import Writer, open_writer
-from connectors.kubernetes.api import Api
+from connectors.kubernetes import pods
+from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.changes import Listed
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.oversize import why_too_large
 from connectors.kubernetes.watching import Watcher
 from streams.agents.clock import now_text
-from streams.model import Policy
+from streams.model import Json, Policy
+from streams.model.pod import bound_node
 from streams.steps.router import Routed, Router
 
 _SENT_AT_ONCE = 500
@@ -29,12 +34,15 @@ class Connectors:
     def __init__(self, broker: Broker, api: Api, lease: Lease, policy: Policy) -> None:
         self._broker, self._api, self._lease = broker, api, lease
         self._router = Router(policy, broker.partitions, new_term())
+        self._scheduler_names = policy.scheduler_names
+        self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
         self._nodes_listed = asyncio.Event()
         # Locks by topic, since a node that changes pool also writes to the topics of its Device and pods.
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
     async def run(self) -> None:
         async with open_writer(self._broker) as writer, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._tell_refused())
             for kind in WATCHED:
                 await self._send(writer, self._router.opening(kind.name, now_text()))
                 tasks.create_task(self._mirror(writer, Watcher(self._api, kind), kind.name))
@@ -59,3 +67,17 @@ class Connectors:
             self._lease.check()
             parts = {partition: records[first : first + _SENT_AT_ONCE] for partition, records in routed.items()}
             await asyncio.gather(*(writer.send(records, partition) for partition, records in parts.items()))
+        limits = self._broker.limits
+        for topic, _, value in (record for records in routed.values() for record in records):
+            if topic != PODS or not value or len(value) <= limits.item:
+                continue
+            if (event := orjson.loads(value))["type"] != "DELETED":
+                self._refused.put_nowait(limits.fit_item(event["object"], len(value)))
+
+    async def _tell_refused(self) -> None:
+        """Posts an Event on each pending pod of ours that is too large, since no decision will ever tell its owner."""
+        while pod := await self._refused.get():
+            if pod["spec"].get("schedulerName") in self._scheduler_names and not bound_node(pod):
+                with suppress(ApiError):  # The dead letter says the same to the operator.
+                    message = f"The pod is {why_too_large(pod)}."
+                    await pods.post_event(self._api, pod, "FailedScheduling", message, now_text())

@@ -54,16 +54,23 @@ class DeschedulerAgent:
             if mirror.synced and (started := now()) >= round_due:
                 # In a thread, so that heartbeats and binds go on.
                 if proposal := await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), started):
-                    await host.send(Outgoing(PROPOSALS, None, orjson.dumps(proposal.to_dict())), inbox.partition)
+                    await self._propose(host, proposal, inbox.partition)
                 round_due = started + interval if interval else float("inf")
             save_due = now() + _SAVE_INTERVAL
             while (left := min(save_due, round_due if mirror.synced else save_due) - now()) > 0:
                 mirror.take(await inbox.take(left / SECOND))
             mirror.take(await inbox.take(0))  # Catch up even if a round takes longer than the interval.
 
+    async def _propose(self, host: FaustHost, proposal: Proposal, partition: int) -> None:
+        """Sends as many of the plans as fit in a record. The next round makes the others again."""
+        while len(value := orjson.dumps(proposal.to_dict())) > self._broker.limits.item:
+            proposal = proposal._replace(plans=proposal.plans[: len(proposal.plans) // 2])
+            log.warning("%s: a proposal is too large for Kafka; keeping %d of its plans", ROLE, len(proposal.plans))
+        await host.send(Outgoing(PROPOSALS, None, value), partition)
+
     async def _save(self, mirror: StateMirror, table: FaustTable, partition: int) -> None:
         for stage in mirror.take_changes(now()):
-            rows = list(stage.items())
+            rows = [row for row in stage.items() if self._broker.fitted(Outgoing(DESCHEDULER_VIEW, *row))]
             for first in range(0, len(rows), _WRITTEN_AT_ONCE):
                 await asyncio.gather(*(table.write(partition, *row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
 

@@ -10,9 +10,10 @@ from typing import Any
 import faust
 from faust.types import TP
 
-from connectors.kafka.broker import MAX_RECORD_BYTES, NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, Broker
+from connectors.kafka.broker import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, Broker
 from connectors.kafka.messages import Incoming, Outgoing
 from connectors.kafka.reading import incoming
+from connectors.kafka.sizes import MAX_RECORD_BYTES
 from streams.agents import faust_driver
 from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Status
 
@@ -182,6 +183,7 @@ def _new_app(broker: Broker, role: str, folder: str) -> Any:
         broker_heartbeat_interval=0.25,  # sets how soon a standby learns that the owner has left
         broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
         broker_max_poll_records=_BATCH,
+        producer_max_batch_size=min(2**14, broker.limits.record),
         producer_max_request_size=MAX_RECORD_BYTES,
         producer_request_timeout=REQUEST_TIMEOUT_SECONDS,
         key_serializer="raw",

@@ -28,11 +28,11 @@ async def own_topology(broker: Broker, metrics: Metrics, host: FaustHost, table:
         else:
             await host.send(record, inbox.partition)
 
-    fold = TopologyFold(table.rows(inbox.partition), await spans_in(broker, inbox.partition, INPUTS))
+    fold = TopologyFold(table.rows(inbox.partition), await spans_in(broker, inbox.partition, INPUTS), broker.limits)
     inbox.start_at(fold.offsets)
     while True:
         for stage in fold.step(await inbox.take(), now_text()):
-            await asyncio.gather(*map(send, stage))
+            await asyncio.gather(*map(send, filter(None, map(broker.fitted, stage))))
             metrics.note_dead_letters(stage)
         if fold.caught_up:
             host.report(inbox, ACTIVE)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
-from connectors.kafka.topics import WATCH_SECONDS, TopicsGone, ensure_topics, watch_topics
+from connectors.kafka.topics import WATCH_SECONDS, LimitChanged, TopicsGone, ensure_topics, watch_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
 from connectors.kubernetes.kinds import WATCHED
@@ -66,6 +66,8 @@ class Worker:
                     await _heeding_cancellation(partial(self._run_roles, jobs))
                 except* TopicsGone as group:
                     log.warning("%s; making them anew, and starting again", first_cause(group))
+                except* LimitChanged as group:
+                    log.info("%s; starting again", first_cause(group))
                 self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
                 await asyncio.sleep(3 * WATCH_SECONDS)  # Every other worker must notice that the topics are gone.
 

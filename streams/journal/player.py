@@ -7,6 +7,7 @@ from streams.allocation import Engine, Event
 from streams.descheduler.proposal import read_proposal
 from streams.descheduler.review import review
 from streams.journal import entries
+from streams.journal.complaints import complaint
 from streams.model import ClusterObject, Decision, Invalid, Json, Pod, Policy
 from streams.model.events import BindFailed, EvictFailed, end_of, object_event
 from streams.model.fields import integer, mapping, shown, text
@@ -14,6 +15,7 @@ from streams.model.instants import read_time
 from streams.model.objects import OBJECT_KINDS
 from streams.model.pod import metadata_text, read_pod
 from streams.topology.join import joined
+from streams.topology.row import NodeRow
 
 OUTCOME_FIELDS = {"bind-failed": ("uid", "decision"), "evict-failed": ("uid", "plan")}
 
@@ -21,17 +23,18 @@ OUTCOME_FIELDS = {"bind-failed": ("uid", "decision"), "evict-failed": ("uid", "p
 class Player:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.error = ""  # why the object of the latest event could not be read
+        self.error = ""  # the complaint about the latest entry's object, if it could not be read
 
     def play(self, record: Record) -> list[Decision]:
         """Raises Invalid for an entry that cannot be played."""
-        entry = record.entry or {}
+        entry, self.error = record.entry or {}, ""
         if record.type == entries.TICK:
             return self.engine.tick(read_time(record.time, "time"), integer(entry.get("limit"), "limit"))
         if record.type == entries.PROPOSAL:
             return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):
-            self.error = event.error if isinstance(event, Pod | ClusterObject) else ""
+            if record.type != "DELETED" and (error := _error_in(event, record.item)):
+                self.error = complaint(record.item, error)
             self.engine.apply(event)
         elif record.type in (entries.POLICY, entries.SNAPSHOT):
             if (policy := recorded_policy(entry)) != self.engine.policy:
@@ -56,6 +59,13 @@ class Player:
         if item["kind"] in OBJECT_KINDS:
             return object_event(item, deleted)
         return joined(self.engine.state.ledger.row_of(metadata_text(item, "name")), item, deleted)
+
+
+def _error_in(event: Event, item: Json) -> str:
+    if isinstance(event, NodeRow):
+        part = event.node if item["kind"] == "Node" else event.device
+        return part.error if part else ""
+    return event.error if isinstance(event, Pod | ClusterObject) else ""
 
 
 def recorded_policy(entry: Json) -> Policy:

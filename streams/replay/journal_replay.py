@@ -8,6 +8,7 @@ from streams.allocation import Engine, PodInfo, pods_among
 from streams.descheduler.rounds import RoundCounters
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal import entries
+from streams.journal.complaints import complaints_in
 from streams.journal.player import Player, recorded_policy
 from streams.model import Invalid, Json
 from streams.model.fields import integer, mapping, text
@@ -48,6 +49,8 @@ class JournalReplay:
             except Invalid as error:
                 self._report(record.problem(str(error)))
                 continue
+            if player.error:
+                self._report(record.problem(player.error))
             instant.events += record.type in WITH_OBJECT
             if record.type in (entries.TICK, entries.PROPOSAL):
                 for partition in self._players:
@@ -73,6 +76,8 @@ class JournalReplay:
             self._start(partition, Player(Engine(recorded_policy(entry), self._rows(entry))))
         except Invalid as error:
             raise InputError(record.problem(str(error))) from None
+        for complaint in complaints_in(self._players[partition].engine):
+            self._report(record.problem(complaint))
         return self._players[partition]
 
     def _start(self, partition: int, player: Player) -> None:

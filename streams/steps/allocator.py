@@ -1,12 +1,13 @@
 """One step of the allocation agent, with no I/O: input messages in, one transaction's records out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Outgoing
+from connectors.kubernetes.oversize import why_too_large
 from connectors.logs.records import Record, as_record
 from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
@@ -22,6 +23,9 @@ from streams.steps.restoring import INPUTS, Topics, restore
 
 SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
 
+_ENTRY_BYTES = 128  # what a journal entry adds to a row and its key
+_GRANT_TOO_LARGE = "The devices and volumes that were chosen for the pod are too many for one Kafka record."
+
 
 @dataclass(slots=True)
 class Transaction:
@@ -36,6 +40,8 @@ class Allocator:
         self._restored = restored = restore(policy, topics, now)
         self._player, self.checkpoint, self.warnings = restored.player, restored.checkpoint, restored.warnings
         self._ends = {topic: topics.spans[topic].stop for topic in INPUTS}
+        self._limits, self._partition = topics.limits, topics.partition
+        self._too_large: set[str] = set()  # the keys of the rows that have been reported
         self._announced = False
         self._proposal: Proposal | None = None  # only the latest is kept; if it is lost, the next round makes another
         known = self.engine.state
@@ -83,12 +89,41 @@ class Allocator:
             if self._proposal and not self.engine.busy:
                 self._play(out, entries.PROPOSAL, proposal=self._proposal.to_dict())
                 self._proposal = None
+        for decision in out.decisions:
+            self._publish(out, decision)
         saved.idle = self.ready and not self.engine.busy
 
         saved.decisions_end += len(out.decisions)
-        out.records += (Outgoing(messages.DECISIONS, each.uid, each.to_json()) for each in out.decisions)
         rows = self.engine.rows.take_changed() | {checkpoint.KEY: saved.to_dict()}
-        out.records += (Outgoing(messages.STATE, key, orjson.dumps(row) if row else None) for key, row in rows.items())
+        for key, row in rows.items():
+            out.records.append(Outgoing(messages.STATE, key, self._stored(out, key, row) if row else None))
+
+    def _publish(self, out: Transaction, decision: Decision) -> None:
+        """The writer shortens a decision that is too large. A reserve cannot be shortened, so it fails like a bind."""
+        record = Outgoing(messages.DECISIONS, decision.uid, decision.to_json())
+        if decision.type == "reserve" and not self._limits.admit(record):
+            self._report(out, record, f"the reserve of {decision.pod} is too large for Kafka; the pod waits")
+            self._take_outcome(out, {"type": "bind-failed", "uid": decision.uid, "decision": decision.id})
+            no_grant: Json = dict.fromkeys(("node", "devices", "alignment", "volumes"))
+            refusal = replace(decision, type="unschedulable", message=_GRANT_TOO_LARGE, rejections={}, **no_grant)
+            record = record._replace(value=refusal.to_json())
+        out.records.append(record)
+
+    def _stored(self, out: Transaction, key: str, row: Json) -> bytes:
+        """A row that is too large is stored empty. This agent has it in memory, and the next one rebuilds the state."""
+        value = orjson.dumps(row)
+        if len(key) + len(value) + _ENTRY_BYTES <= self._limits.record:
+            return value
+        if key not in self._too_large:
+            self._too_large.add(key)
+            cause = f"the row {key} is too large for Kafka; the next allocation agent may have to rebuild the state"
+            self._report(out, Outgoing(messages.STATE, key, value), cause)
+        return b"{}"
+
+    def _report(self, out: Transaction, unsent: Outgoing, cause: str) -> None:
+        """The record was never on its topic, so its dead letter has the offset -1."""
+        message = Incoming(unsent.topic, -1, unsent.key or "", unsent.value, partition=self._partition)
+        out.records.append(messages.dead_letter(message, cause, out.time))
 
     def _announce(self, out: Transaction, now: int) -> None:
         """Writes a snapshot. A journal can be replayed from any snapshot, so its oldest entries may expire."""
@@ -101,7 +136,7 @@ class Allocator:
             rows, flags = self.engine.rows.all(), {"afresh": True} if is_first and restored.afresh else {}
             self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
             for key, row in rows.items():
-                self._play(out, entries.ROW, key=key, row=row)
+                self._play(out, entries.ROW, key=key, row=row if self._stored(out, key, row) != b"{}" else {})
             self.checkpoint.snapshot_at = now
         if (is_first and not is_due) or self.policy != self.engine.policy:
             self._play(out, entries.POLICY, policy=_written(self.policy))
@@ -126,9 +161,13 @@ class Allocator:
         out.records.append(Outgoing(messages.JOURNAL, None, orjson.dumps(entry)))
 
     def _take(self, out: Transaction, message: Incoming) -> None:
+        size, limits = len(message.value or b""), self._limits
         if message.topic == messages.OUTCOMES:
-            self._take_outcome(out, messages.json_object(message))
+            outcome = messages.json_object(message)
+            self._take_outcome(out, outcome if size <= limits.item else limits.shortened(outcome))
         elif message.topic == messages.PROPOSALS:
+            if size > limits.item:
+                raise BadMessage("the proposal is too large for the journal")
             try:
                 self._proposal = read_proposal(messages.json_object(message))
             except Invalid as error:
@@ -138,16 +177,21 @@ class Allocator:
         elif message.topic == messages.TOPOLOGY:
             row = {} if message.value is None else messages.json_object(message)
             for event_type, item in list(self._node_events(message, row)):
-                self._play(out, event_type, object=item)
+                # The row may be from before the limit was lowered.
+                fitting = item if size <= limits.item else limits.fit_item(item, len(orjson.dumps(item)))
+                self._play(out, event_type, object=fitting)
             self._unconfirmed_nodes.discard(message.key)
         elif message.value is None:
             self._end(out, message.key)
         else:
             record = messages.watch_event(message)
-            self._play(out, record.type, object=record.item)
+            self._play(out, record.type, object=(item := limits.fit_item(record.item, size)))
             self._unconfirmed_uids.discard(message.key)
-            if self._player.error:
-                raise BadMessage(self._player.error)
+            if complaint := self._player.error:
+                known = self.engine.state.pods.get(message.key)
+                if why_too_large(item) and known and not known.pod.node and not known.grant:
+                    self._end(out, message.key)  # Its earlier version would be placed, and then fence its node.
+                raise BadMessage(complaint)
 
     def _take_outcome(self, out: Transaction, outcome: Json) -> None:
         needed = OUTCOME_FIELDS.get(str(outcome.get("type")))

@@ -10,7 +10,10 @@ from streams.model import Invalid, Json
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # Like the checkpoint, this row belongs to the agent and not to the engine.
 # These are the keys of the stored row, so the fields cannot be renamed.
-_STORED_FIELDS = "offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"
+_STORED_FIELDS = (
+    *("offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"),
+    "object_limit",
+)
 
 
 @dataclass(slots=True)
@@ -23,6 +26,7 @@ class Checkpoint:
     caught_up_at: int = 0  # when the input was last read to its end
     snapshot_at: int = 0
     idle: bool = False  # everything up to `offsets` has been decided
+    object_limit: int = 0  # larger objects were read as stand-ins; 0 if that is not known
 
     @property
     def all_synced(self) -> bool:

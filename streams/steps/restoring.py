@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming
+from connectors.kafka.sizes import USUAL_LIMITS, Limits
 from connectors.logs.problems import MAX_DEPTH
 from streams.allocation import Engine, is_row_key
 from streams.journal.player import Player, recorded_policy
@@ -25,6 +26,8 @@ class Topics(NamedTuple):
     spans: Mapping[str, range]  # the offsets of each of TOPICS
     first_written: Mapping[str, float]  # the time of the first record of each of INPUTS
     tombstone_retention: int
+    limits: Limits = USUAL_LIMITS
+    partition: int = 0
 
 
 @dataclass(slots=True)
@@ -50,7 +53,7 @@ def restore(policy: Policy, topics: Topics, now: int) -> Restored:
     found.strays = [each for key, each in topics.state.items() if key not in ours]
     saved, spans = found.checkpoint, topics.spans
     saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
-    saved.decisions_end = spans[messages.DECISIONS].stop
+    saved.decisions_end, saved.object_limit = spans[messages.DECISIONS].stop, topics.limits.item
     if not spans[messages.JOURNAL]:
         saved.snapshot_at = 0
     return found
@@ -70,6 +73,8 @@ def _afresh(policy: Policy, topics: Topics) -> Restored:
 def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     rows = {}
     for key, message in state.items():
+        if len(message.value or b"") > topics.limits.record:
+            raise Invalid(f"the saved row {shown(key)} is larger than max.message.bytes now allows")
         try:
             rows[key] = messages.json_object(message, MAX_DEPTH)
         except BadMessage as error:
@@ -84,10 +89,11 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     anew = [topic for topic in INPUTS if _is_made_anew(topic, saved, topics)]
     for topic in anew:
         saved.offsets[topic] = 0
-    if now - saved.caught_up_at > topics.tombstone_retention or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}:
-        # Deletions may have been compacted away unread.
-        if saved.caught_up_at:
-            found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
+    # Deletions may have been compacted away unread.
+    is_old = now - saved.caught_up_at > topics.tombstone_retention or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}
+    if is_old and saved.caught_up_at:
+        found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
+    if is_old or 0 < saved.object_limit < topics.limits.item:  # Objects that were too large may fit now.
         found.rereading, saved.synced, saved.caught_up_at = True, {}, 0
         saved.offsets |= dict.fromkeys((messages.TOPOLOGY, messages.PODS, messages.CLUSTER), 0)
     has_expired = saved.offsets.get(messages.OUTCOMES, 0) < spans[messages.OUTCOMES].start

@@ -6,6 +6,8 @@ import orjson
 
 from connectors.kafka import messages
 from connectors.kafka.messages import BadMessage, Incoming, Mark, Outgoing
+from connectors.kafka.sizes import USUAL_LIMITS, Limits
+from streams.journal.complaints import complaint
 from streams.model.objects import stub
 from streams.model.pod import metadata_text
 from streams.topology.join import joined
@@ -23,11 +25,13 @@ class TopologyFold:
     noticed.
     """
 
-    def __init__(self, published: Mapping[str, bytes], spans: Mapping[str, range]) -> None:
+    def __init__(
+        self, published: Mapping[str, bytes], spans: Mapping[str, range], limits: Limits = USUAL_LIMITS
+    ) -> None:
         """`published` is the table, which the caller keeps up to date with the rows that it sends."""
         self.offsets = {topic: span.start for topic, span in spans.items()}
         self._ends = {topic: span.stop for topic, span in spans.items()}
-        self._published = published
+        self._published, self._limits = published, limits
         self._rows: dict[str, NodeRow] = {}
         self._names: dict[tuple[str, str], str] = {}  # by topic and UID, for tombstones
         self._changed = {key for key in published if not messages.is_mark(key)}
@@ -65,7 +69,7 @@ class TopologyFold:
         kind, place = _KIND_ON[message.topic], (message.topic, message.key)
         if message.value is not None:
             record = messages.watch_event(message)
-            item, deleted = record.item, record.type == "DELETED"
+            item, deleted = self._limits.fit_item(record.item, len(message.value)), record.type == "DELETED"
         elif place in self._names:
             item, deleted = stub(kind, self._names[place], uid=message.key), True
         else:
@@ -76,7 +80,7 @@ class TopologyFold:
         row = self._rows[name] = joined(self._rows.get(name, NodeRow(name)), item, deleted)
         self._changed.add(name)
         if (part := row.node if kind == "Node" else row.device) and part.error and not deleted:
-            raise BadMessage(part.error)
+            raise BadMessage(complaint(item, part.error))
 
     def _update(self, name: str) -> Outgoing | None:
         """The row to publish. None if the published row already leads to the same decisions."""

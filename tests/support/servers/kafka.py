@@ -4,8 +4,10 @@ import asyncio
 import subprocess
 from contextlib import ExitStack
 
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from connectors.kafka.topics import SETTINGS
 from tests.support.servers.processes import (
     LOOPBACK,
     SERVERS,
@@ -91,6 +93,21 @@ class Kafka:
                 await admin.close()
 
         return asyncio.run(act())
+
+    def configure_topics(self, prefix, changes):
+        """Creates or alters an installation's topics, as an operator would. `changes` gives each one's settings."""
+        wanted = {
+            f"{prefix}.{topic}": {key: str(value) for key, value in (usual | changes(topic)).items()}
+            for topic, usual in SETTINGS.items()
+        }
+
+        async def configure(admin):
+            if wanted.keys() <= set(await admin.list_topics()):
+                await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, *each) for each in wanted.items()])
+            else:
+                await admin.create_topics([NewTopic(name, 1, 1, None, settings) for name, settings in wanted.items()])
+
+        self.administer(configure)
 
     def __enter__(self):
         try:
