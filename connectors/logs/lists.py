@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from connectors.logs.cursor import Cursor, Parsed
-from connectors.logs.problems import MAX_OBJECT_CHARACTERS
+from connectors.logs.problems import MAX_OBJECT_CHARACTERS, Problem
 
 CONTAINER_LOG = "==== START logs for "
 
@@ -26,6 +26,12 @@ def with_kinds(items: Iterator[Parsed], header: dict[str, Any]) -> Iterator[Pars
             yield from _after_the_rest(item, items, header)
             return
         yield _with_kind(item, header)
+
+
+def is_empty_list(item: Parsed | Problem) -> bool:
+    """kubectl writes `items: null` for one."""
+    value = item.value if isinstance(item, Parsed) else None
+    return isinstance(value, dict) and value.get("items", ()) is None and str(value.get("kind")).endswith("List")
 
 
 def skip_container_log(cursor: Cursor) -> bool:

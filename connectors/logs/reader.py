@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Generator, Iterator
+from itertools import filterfalse
 
 from connectors.logs.cursor import BYTE_ORDER_MARK, Cursor, OnRead, Parsed, open_cursor
 from connectors.logs.json_values import json_values
-from connectors.logs.lists import CONTAINER_LOG
+from connectors.logs.lists import CONTAINER_LOG, is_empty_list
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record, Skipped, as_record
 from connectors.logs.yaml_values import yaml_values
@@ -27,7 +28,8 @@ def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Rec
     with open_cursor(path, on_read, name) as cursor:
         if not cursor.peek(_HEAD).strip() and not cursor.skip_space():
             raise InputError(Problem(cursor.name, None, "the file is empty"))
-        results = (each if isinstance(each, Problem) else as_record(cursor.name, *each) for each in _values(cursor))
+        values = filterfalse(is_empty_list, _values(cursor))
+        results = (each if isinstance(each, Problem) else as_record(cursor.name, *each) for each in values)
         leading: list[Problem] = []
         for result in results:
             if not isinstance(result, Problem):

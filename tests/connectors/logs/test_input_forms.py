@@ -72,7 +72,8 @@ def test_a_cluster_info_dump(spell, replayed):
     foreign = own_list("Node", node("b"), version="longhorn.io/v1beta2")
     name = "container main of pod default/x ===="
     log = f'==== START logs for {name}\n{{"level":"info"}}\n{{"kind":"Pod"}}\n---\n[ ok==== END logs for {name}\n'
-    before, after = (own_list("Node", node()), foreign, events, own_list("Pod", pod("x"))), own_list("Pod", pod("y"))
+    before = own_list("Node", node()), foreign, events, own_list("Pod") | {"items": None}, own_list("Pod", pod("x"))
+    after = own_list("Pod", pod("y"))
 
     lines, summary = replayed("".join(map(spell, before)) + log + log + spell(after), strict=True)
 
