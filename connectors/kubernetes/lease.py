@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
 
-from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.api import Api, ApiError, needed_within
 from connectors.kubernetes.trimming import Json
 from connectors.trouble import Outage, log
 
@@ -32,6 +32,7 @@ class Lease:
         self._seen: Json = {}
         self._seen_since = 0.0  # by our own clock, since the holder's may differ
         self._trusted_until = 0.0
+        self._margin = 0  # in seconds
 
     def check(self) -> None:
         """Call this before each write, since the process may have been paused since the last renewal."""
@@ -58,12 +59,11 @@ class Lease:
             await asyncio.sleep(_RENEW_SECONDS if renewed else _POLL_SECONDS)
             self.check()
             renewed = False
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._trusted_until - monotonic()):
+            with suppress(TimeoutError), needed_within(left := self._trusted_until - monotonic()):
+                async with asyncio.timeout(left):
                     renewed = await self._try_to_hold()
 
     async def _try_to_hold(self) -> bool:
-        started = monotonic()
         try:
             await self._read()
             spec = self._seen.get("spec", {})
@@ -73,17 +73,21 @@ class Lease:
                 if monotonic() - self._seen_since < spec.get("leaseDurationSeconds", DURATION_SECONDS):
                     self._outage.ended()
                     return False
-            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            # Others count from when they see this write, so a slow read takes nothing from our time.
+            started, now = monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
             if holder != self._identity:
                 spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-            held = {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
+            # The Lease must outlast a run of an exec plugin. It never shrinks, as a failed write may still land.
+            self._margin = max(self._margin, getattr(self._api, "renewal_seconds", 0))
+            duration = DURATION_SECONDS + self._margin
+            held = {"holderIdentity": self._identity, "leaseDurationSeconds": duration, "renewTime": now}
             await self._write(spec | held)
         except ApiError as error:
             if error.status not in (0, 401, 409):
                 self._outage.failed(str(error))
             return False
         self._outage.ended()
-        self._trusted_until = started + _TRUSTED_SECONDS
+        self._trusted_until = started + _TRUSTED_SECONDS + self._margin
         return True
 
     async def _read(self) -> None:
@@ -115,7 +119,7 @@ class Lease:
     async def _release(self) -> None:
         """Gives the Lease up, so that a standby need not wait for it to expire."""
         self._trusted_until = 0
-        with suppress(ApiError, TimeoutError):
+        with suppress(ApiError, TimeoutError), needed_within(_RELEASE_SECONDS):
             async with asyncio.timeout(_RELEASE_SECONDS):
                 await self._read()
                 if self._seen.get("spec", {}).get("holderIdentity") == self._identity:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 from contextlib import aclosing
+from itertools import cycle
 
 import pytest
 from aiokafka.admin import NewTopic
@@ -11,7 +12,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from kubernetes_asyncio.config import incluster_config
 
 from connectors.kubernetes import watching
-from connectors.kubernetes.api import open_api
+from connectors.kubernetes.api import ApiError, open_api
 from connectors.kubernetes.changes import Listed
 from connectors.kubernetes.kinds import KIND_NAMED
 from tests.support.cluster_state import bound
@@ -90,6 +91,16 @@ class TestKafka:
         result = stack.command(*HELLO)
 
         assert (result.returncode, named in result.stderr) == (2, True)
+
+    def test_topics_of_every_compression_type_are_read(self, stack, kube, kubeconfig):
+        codecs = cycle(("lz4", "zstd", "snappy", "gzip", "uncompressed", "producer"))
+        stack.kafka.configure_topics(stack.prefix, lambda _: {"compression.type": next(codecs)})
+        kube.create(*server("a"), pod("x", {GPU: 1}))
+
+        stack.run(kubeconfig)
+
+        assert bound(kube, "x") == "a gpu 0"
+        stack.assert_journal_replays()
 
     def test_topics_must_have_the_same_number_of_partitions(self, stack):
         topics = [NewTopic(f"{stack.prefix}.{name}", count, 1) for name, count in (("pods", 1), ("journal", 3))]
@@ -170,6 +181,29 @@ class TestApiServer:
             token.write_text(kube.token_of("topostream"))
 
             assert (await api.call("GET", PODS.path))["kind"] == "PodList"
+
+    async def test_we_act_as_whom_the_kubeconfig_says(self, kube):
+        (admin,) = json.loads(kube.admin_kubeconfig.read_text())["users"]
+        extra = {"example.com/on call": ["yes", "tonight"]}
+        user = admin["user"] | {"as": "zoë", "as-uid": "7", "as-groups": ["red", "blue"], "as-user-extra": extra}
+
+        async with open_api(str(kube.kubeconfig("modest", user))) as api:
+            review = await api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+            with pytest.raises(ApiError, match='User "zoë" cannot list'):
+                await api.call("GET", PODS.path)
+
+        groups = ["red", "blue", "system:authenticated"]
+        assert review["status"]["userInfo"] == {"username": "zoë", "uid": "7", "groups": groups, "extra": extra}
+
+    def test_a_throttled_bind_waits_and_succeeds(self, stack, kube, proxy):
+        kube.create(*server("a"), pod("x", {GPU: 1}))
+        proxy.binds_to_throttle = 2
+
+        worker = stack.run(proxy.kubeconfig)
+
+        assert bound(kube, "x") == "a gpu 0"
+        assert stack.transcript() == ["x -> a gpu 0"]
+        assert worker.log.count("too many requests; waiting as long as it asks") == 1
 
     async def test_lists_are_paged_and_a_watch_that_has_really_expired_lists_again(self, kube, monkeypatch):
         monkeypatch.setattr(watching, "PAGE_SIZE", 2)

@@ -19,6 +19,7 @@ class FaultyProxy:
         self.swallowing_binds = False
         self.most_binds = float("inf")  # later ones get no answer
         self.binds = []  # the path and body of each
+        self.binds_to_throttle = 0  # They are answered 429, with a Retry-After of one second.
         self.holding_evictions = False
         self.evictions = 0
         self._control_plane = control_plane
@@ -58,6 +59,9 @@ class FaultyProxy:
             self.binds.append((request.path, body))
             if len(self.binds) > self.most_binds:
                 await asyncio.Event().wait()
+            if self.binds_to_throttle:
+                self.binds_to_throttle -= 1
+                return web.Response(status=429, headers={"Retry-After": "1"}, text="Too many requests")
             if self.swallowing_binds:
                 return self._hang_up(request)
         if request.path.endswith("/eviction"):
