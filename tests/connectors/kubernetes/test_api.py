@@ -8,12 +8,12 @@ from base64 import b64encode
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
 from connectors.kubernetes import api as api_module
 from connectors.kubernetes.api import ApiError, open_api
 from connectors.kubernetes.lease import Lease
 from connectors.trouble import Misconfigured
+from tests.support.servers.processes import LOOPBACK
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 BUDGET = "Cannot evict pod as it would violate the pod's disruption budget."
@@ -59,9 +59,11 @@ async def server(tmp_path, monkeypatch):
     for name in [name for name in os.environ if "proxy" in name.lower() or name.startswith("KUBE")]:
         monkeypatch.delenv(name)
     scripted = Server(tmp_path)
-    async with RawTestServer(scripted.handle) as listening:
-        scripted.url = str(listening.make_url(""))
-        yield scripted
+    await (runner := web.ServerRunner(web.Server(scripted.handle))).setup()
+    await web.TCPSite(runner, LOOPBACK, 0).start()
+    scripted.url = f"http://{LOOPBACK}:{runner.addresses[0][1]}"
+    yield scripted
+    await runner.cleanup()
 
 
 @pytest.fixture
