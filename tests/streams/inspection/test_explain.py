@@ -181,7 +181,7 @@ def test_a_gang_is_explained_as_a_whole(explained):
     assert (found.gang, remedies(found)["end"].pods) == ("default/job", ("default/old-0",))
     assert remedies(found)["end"].message.endswith("the gang then starts on a.")
     assert remedies(found)["preempt"].message.startswith("Give it priority 1 or more, throughout the gang, to")
-    assert found.notes[0].startswith("End the whole job of default/old: a deleted member's room is held for 30s")
+    assert found.notes[0].startswith("End the whole job of default/old: a deleted member's room is held for its")
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_room_behind_a_service_is_the_last_choice():
 def test_a_hold_that_stands_still_does_not_deny_the_next_pod_its_own():
     pods = SERVICE, running("job", "b", gpus=[0, 1])
     cluster = Cluster(*fabric("ab", "gggg"), *pods, BIG, pod("next", {GPU: 4}))
-    cluster.wait(HOUR)
+    cluster.wait(3 * HOUR)
     assert held(cluster) == {"big": "a"}
 
     cluster.wait(HOUR)
