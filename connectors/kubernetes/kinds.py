@@ -50,7 +50,7 @@ _BUDGET = keep_object(metadata=_NAME, spec=_BUDGET_SPEC, status=keep("disruption
 _REPLICAS = keep_object(metadata=_NAME, spec=keep("replicas", template=_TEMPLATE))
 _JOB_FAILURES = "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy"
 _JOB_SPEC = keep("parallelism", "completions", *_JOB_FAILURES, template=_TEMPLATE)
-_JOB = keep_object(metadata=_NAME, spec=_JOB_SPEC, status=keep("failed", "succeeded"))
+_JOB = keep_object(metadata=_NAME, spec=_JOB_SPEC, status=keep("failed", "failedIndexes", "succeeded"))
 _NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
 _NODE_SPEC = keep("taints", "unschedulable")
 _NODE = keep_object(spec=lambda spec: without_our_taints(_NODE_SPEC(spec)), status=_NODE_STATUS)

@@ -126,6 +126,8 @@ class Binder:
             task = tasks.create_task(self._bind(order, report))
         elif decision.type == "unschedulable":
             self._tainter.note_wait(decision)
+            if order.nominees and message.offset not in self._inherited[partition]:
+                tasks.create_task(self._tainter.taint(self._tainter.nominate([order])))
             task = self._reports[decision.uid] = tasks.create_task(self._pods.report_waiting(decision))
         elif decision.type != "evict" or decision.dry_run:
             return

@@ -24,7 +24,7 @@ OUR_TAINTS = "ourTaints"  # the key under which a watched Node has the taints th
 
 _NODES_AT_ONCE = 32
 _CHECK_SECONDS = 0.5
-_CLEARING_PATIENCE = 10 * SECOND
+_PATIENCE = 10 * SECOND  # for a change that has no deadline of its own
 
 
 class Tainter:
@@ -56,7 +56,8 @@ class Tainter:
         if not nominees:
             return []
         names = set(map(scheduler_of, pending.values()))
-        if len(names) < 2 and not any(order.decision.scheduler for order in plan):
+        takes_over = any(each.node in self._tainted for each in nominees)
+        if len(names) < 2 and not takes_over and not any(order.decision.scheduler for order in plan):
             return []
         chosen = list({each.node: each for each in nominees}.values())
         self._holds |= {each.uid: (each.node, each.until) for each in chosen}
@@ -68,16 +69,17 @@ class Tainter:
             if self._holds.get(each.uid) == (each.node, each.until):
                 self._holds[each.uid] = "", 0
 
-    async def taint(self, nominees: Sequence[Nominee], deadline: int) -> None:
+    async def taint(self, nominees: Sequence[Nominee], deadline: int = 0) -> None:
         """If a node cannot be tainted the evictions still go ahead, since the race may be won."""
+        deadline = deadline or now() + _PATIENCE
         await asyncio.gather(*(self._update(each.node, [each.uid], deadline) for each in nominees))
 
     async def keep_clearing(self) -> None:
         """Takes each taint off once its pod is bound or gone, or its hold has ended."""
         while await self._has_work.wait():
             stale = [node for node, uids in self._tainted.items() if not all(self._stands(uid, node) for uid in uids)]
-            cleared = await asyncio.gather(*(self._update(node, [], now() + _CLEARING_PATIENCE) for node in stale))
-            await asyncio.sleep(_CHECK_SECONDS if all(cleared) else _CLEARING_PATIENCE / SECOND)
+            cleared = await asyncio.gather(*(self._update(node, [], now() + _PATIENCE) for node in stale))
+            await asyncio.sleep(_CHECK_SECONDS if all(cleared) else _PATIENCE / SECOND)
             self._holds = {uid: hold for uid, hold in self._holds.items() if uid in self._view.pending}
             if not (self._holds or self._tainted):
                 self._has_work.clear()

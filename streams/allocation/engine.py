@@ -60,7 +60,7 @@ class Engine:
         # These change the state.
         self._moves, self._tracker = Moves(state, self.pod_placer), GangTracker(state)
         self._preemption = Preemption(state, self.victim_search, policy)
-        self._survey = Survey(state, self.unit_placer, policy)
+        self._survey = Survey(state, self.unit_placer, self._preemption, policy)
         self._lapses = Lapses(state, self._survey)
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
         self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)

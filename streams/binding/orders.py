@@ -28,7 +28,7 @@ class Order(NamedTuple):
     allocations: tuple[DeviceAllocation, ...]
     volumes: dict[str, str | None]
     deadline: int = 0  # set only for an `evict`
-    nominees: tuple[Nominee, ...] = ()  # set only for the first `evict` of a plan
+    nominees: tuple[Nominee, ...] = ()  # set only for the first decision of a preemption or a plan
 
     def annotations(self, pod: Json) -> dict[str, str]:
         """The annotations to bind with. A Binding cannot remove an old allocation, so that is overwritten as empty."""
@@ -48,15 +48,14 @@ def read_order(line: bytes) -> Order:
     }
     allocations = read_allocations(mapping(decision.devices, "devices"))
     order = Order(decision, read_time(decision.time, "time"), node, allocations, volumes)
+    if held_for := mappings(decision.held_for, "heldFor"):
+        until = read_time(decision.held_until, "heldUntil")
+        order = order._replace(nominees=tuple(Nominee(*_names_in(each), until) for each in held_for))
     if decision.type != "evict":
         return order
     if not isinstance(decision.dry_run, bool) or type(decision.moves) is not int or not text(decision.plan, "plan"):
         raise Invalid("an evict needs dryRun, plan and moves")
-    nominees = (
-        Nominee(*_names_in(each), read_time(decision.held_until, "heldUntil"))
-        for each in mappings(decision.held_for, "heldFor")
-    )
-    return order._replace(deadline=read_time(decision.deadline, "deadline"), nominees=tuple(nominees))
+    return order._replace(deadline=read_time(decision.deadline, "deadline"))
 
 
 def _names_in(nominee: Json) -> tuple[str, str, str]:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
 from streams.model.failures import PodFailure, read_failure
-from streams.model.fields import Json
+from streams.model.fields import Json, dig
 from streams.model.gang import Success
+from streams.model.lifecycle import disruption_reasons
 from streams.model.objects import read_object, uid_of
 from streams.model.pod import has_finished, read_pod
 
@@ -42,7 +43,9 @@ def object_event(item: Json, deleted: bool) -> ClusterObject | ObjectGone:
 
 def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:
     if has_finished(item):
-        succeeded = item["status"]["phase"] == "Succeeded"
+        # A pod that is told to stop may exit with 0, although its work is not done.
+        was_stopped = dig(item, "metadata", "deletionTimestamp") or disruption_reasons(item)
+        succeeded = item["status"]["phase"] == "Succeeded" and not was_stopped
         success = _success_of(item) if succeeded and not deleted else None
         return PodEnded(uid, "finished", succeeded, success, None if deleted else read_failure(item))
     return PodEnded(uid, "deleted") if deleted else None
@@ -50,5 +53,6 @@ def end_of(uid: str, item: Json, deleted: bool) -> PodEnded | None:
 
 def _success_of(item: Json) -> Success | None:
     pod = read_pod(item)
-    controller = pod.lifecycle.controller_uid
-    return Success(pod.gang.name.partition("/")[2], controller) if pod.gang and controller else None
+    if not (pod.gang and (controller := pod.lifecycle.controller_uid)):
+        return None
+    return Success(pod.gang.name if pod.namespace else f"default{pod.gang.name}", controller)

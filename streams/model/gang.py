@@ -21,7 +21,7 @@ class Membership(NamedTuple):
 class Success(NamedTuple):
     """A member that has succeeded, and whose Pod has not been deleted."""
 
-    gang: str  # its name without the namespace, which the controller implies
+    gang: str  # NAMESPACE/NAME
     controller: str  # a UID
 
 

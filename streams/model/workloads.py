@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
-from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, mappings, sequence, shown
+from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, mappings, sequence, shown, text
 from streams.model.instants import SECOND
 from streams.model.pod import workload_name
 from streams.model.selectors import Selector, read_label_selector
@@ -37,7 +37,7 @@ class Controller(ClusterObject):
     retries: int | None = None  # how many more evictions a Job survives; None if there is no limit
     succeeded: int = 0  # a Job's pods, like the next
     failed: int = 0
-    completions: int | None = None
+    completions_left: int | None = None
 
     @property
     def key(self) -> str:
@@ -66,7 +66,7 @@ def controller_fields(item: Json) -> Json:
         "retries": _retries(spec, status) if is_job else None,
         "succeeded": _number(status, "succeeded", 0),
         "failed": _number(status, "failed", 0),
-        "completions": None if spec.get("completions") is None else _number(spec, "completions", 0),
+        "completions_left": None if spec.get("completions") is None else _completions_left(spec, status),
     }
 
 
@@ -100,6 +100,13 @@ def read_portion(value: object, name: str) -> Portion:
 
 def _number(section: Json, key: str, default: int) -> int:
     return default if section.get(key) is None else integer(section[key], key)
+
+
+def _completions_left(spec: Json, status: Json) -> int:
+    """An index that has failed for good is not run again. They are listed like `1,3-5`."""
+    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", text(status.get("failedIndexes"), "status.failedIndexes"))
+    given_up = sum(int(last or first) - int(first) + 1 for first, last in spans)
+    return _number(spec, "completions", 0) - _number(status, "succeeded", 0) - given_up
 
 
 def _retries(spec: Json, status: Json) -> int | None:

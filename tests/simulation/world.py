@@ -48,7 +48,6 @@ class World:
         self.policy = self._first_policy = Policy(
             pool_label=POOL if pools else None,
             hold_after=self._rng.choice((None, timedelta(seconds=1), timedelta(seconds=1))),
-            hold_budget_percent=1,  # less than the smallest pod, so that no hold may keep one out for ever
             descheduler=moves if self._rng.random() < 0.6 else {},
         )
 

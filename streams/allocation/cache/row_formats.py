@@ -206,24 +206,29 @@ def _save_budget(state: State, pool: str) -> Json | None:
     if not (budget := state.hold_budgets.get(pool)):
         return None
     row = {"spent": budget.spent, "at": budget.at, "cost": budget.cost, "income": budget.income}
-    return {**row, "size": budget.size, "most_credit": budget.most_credit}
+    return {**row, "size": budget.size, "most_debt": budget.most_debt}
 
 
 def _load_budget(state: MutableState, pool: str, row: Json | None) -> None:
-    keys = "spent", "at", "cost", "income", "size", "most_credit"
+    keys = "spent", "at", "cost", "income", "size", "most_debt"
     state.set_hold_budget(pool, HoldBudget(*(integer(row[key], key) for key in keys)) if row else None)
 
 
 def _save_history(state: State, owner: str) -> Json | None:
     if not (history := state.hold_histories.get(owner)):
         return None
-    revisions = dict(sorted(history.revisions.items()))
-    return {"lapses": list(map(list, history.lapses)), "returns": history.returns, "revisions": revisions}
+    row = {"lapses": list(map(list, history.lapses)), "returns": history.returns, "has_lapsed": history.has_lapsed}
+    services = {name: list(known) for name, known in sorted(history.services.items())}
+    passes_left = dict(sorted(history.passes_left.items()))
+    return {**row, "spent_before": history.spent_before, "services": services, "passes_left": passes_left}
 
 
 def _load_history(state: MutableState, owner: str, row: Json | None) -> None:
-    history = HoldHistory(tuple(map(tuple, row["lapses"])), row["returns"], row["revisions"]) if row else None
-    state.set_hold_history(owner, history)
+    if not row:
+        return state.set_hold_history(owner, None)
+    lapses = tuple(map(tuple, row["lapses"])), row["returns"], row["has_lapsed"], row["spent_before"]
+    services = {name: (revision, count) for name, (revision, count) in row["services"].items()}
+    return state.set_hold_history(owner, HoldHistory(*lapses, services, row["passes_left"]))
 
 
 def _save_attempt(state: State, uid: str) -> Json | None:
@@ -245,8 +250,8 @@ def _load_attempt(state: MutableState, uid: str, row: Json | None) -> None:
 def _save_gang(state: State, name: str) -> Json | None:
     if not (gang := state.gangs.progress.get(name)):
         return None
-    row = {"started": gang.started, "succeeded": gang.succeeded, "short_since": gang.half_bound_since}
-    row["failures"] = gang.failures
+    row: Json = {"started": gang.started, "succeeded": gang.succeeded, "short_since": gang.half_bound_since}
+    row |= {"failures": gang.failures, "retried": list(gang.retried)}
     return {**row, "overdue": gang.overdue, "due": gang.review_at, "owner": gang.job, "partners": list(gang.partners)}
 
 
@@ -254,7 +259,8 @@ def _load_gang(state: MutableState, name: str, row: Json | None) -> None:
     if not row:
         return state.set_progress(name, GangProgress())
     values = row["started"], row["succeeded"], row["short_since"], row["overdue"], row["due"], row["owner"]
-    return state.set_progress(name, GangProgress(*values, tuple(row["partners"]), row.get("failures", 0)))
+    failures = row.get("failures", 0), tuple(row.get("retried", ()))
+    return state.set_progress(name, GangProgress(*values, tuple(row["partners"]), *failures))
 
 
 def _save_success(state: State, uid: str) -> Json | None:

@@ -76,6 +76,9 @@ class State:
         """Whether the pod is terminating, or we have decided to evict it."""
         return pod.terminating or pod.uid in self.victims
 
+    def history_of(self, owner: str) -> HoldHistory:
+        return self.hold_histories.get(owner, HoldHistory())
+
     def lasts(self, name: str) -> bool:
         """Whether the pod or service with this `lasting_name` is still there."""
         return name in self.ledger.residents or name in self.revisions

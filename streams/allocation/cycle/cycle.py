@@ -1,5 +1,7 @@
 """One scheduling cycle: the pod or gang is reserved, or preempts, or is told why it waits."""
 
+from dataclasses import replace
+
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cycle.decisions import report_unschedulable
@@ -10,10 +12,10 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.gangs.diagnosis import diagnose_overdue
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.hold import HELD_ROOM
-from streams.allocation.holds.rollouts import is_rolling_out
+from streams.allocation.holds.rollouts import note_passes
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.queue.hints import is_as_before
-from streams.model import Assignment, Decision, Pod
+from streams.model import Assignment, Decision, Json, Pod
 
 
 class SchedulingCycle:
@@ -28,24 +30,27 @@ class SchedulingCycle:
             return []
 
         # Filter and score.
-        result, evictions, blocked_by_plugin = units.place(unit), [], False
+        result, evictions, blocked_by_plugin = units.place(unit), list[Decision](), False
+        nomination: Json = {}
 
         # Preempt, if it fits nowhere and is not just waiting for its earlier victims to end.
         is_stuck = isinstance(result, Diagnosis) and HELD_ROOM not in result.rejections
         if is_stuck and preemption.may_preempt(unit, units.prefilter, now):
             victims, blocked_by_plugin = preemption.find(unit, now)
             if victims:
-                evictions = preemption.carry_out(unit, victims, now)
+                evictions, nomination = preemption.carry_out(unit, victims, now)
                 result = units.place(unit)
 
         if isinstance(result, Diagnosis):
-            return evictions + self._report(unit, info.pod, result, blocked_by_plugin, now)
+            decisions = evictions + self._report(unit, info.pod, result, blocked_by_plugin, now)
+            # The binder needs the nomination even if the pods in the way are leaving already.
+            return [replace(decisions[0], **nomination), *decisions[1:]] if nomination and decisions else decisions
         return evictions + self._reserve(unit, result, now)
 
     def _reserve(self, unit: SchedulingUnit, assignments: list[Assignment], now: int) -> list[Decision]:
         state, grants = self._state, {pod.uid: grant for pod, grant in assignments}
-        if self._units.overtakes(unit):  # It may now be in the way of a hold.
-            state.starvation = state.starvation._replace(nodes_changed=True)
+        if state.holds.queued:
+            note_passes(state, assignments)
         members = [state.pods[pod.uid] for pod in unit.pods if pod.uid in grants]
         decisions = [reserve(state, info, grants[info.pod.uid], now) for info in members]
         if unit.pods[0].gang:
@@ -62,8 +67,6 @@ class SchedulingCycle:
         if isinstance(unit, PendingGang) or HELD_ROOM in diagnosis.rejections:
             # These diagnoses do not show every cause, so an affinity or a spread may be hidden behind them.
             needs_more |= any(each.relations for each in unit.pods)
-        # The queue's hints take no account of the held room that a rollout may use.
-        needs_more |= is_rolling_out(pod, self._state)
         return report_unschedulable(self._state, pods, self._units.with_context(pod, unit, diagnosis), now, needs_more)
 
     def report_failing_members(self, name: str, now: int) -> list[Decision]:

@@ -51,7 +51,7 @@ def report_unschedulable(
 
 
 def held_room(assignments: Iterable[Assignment], until: int) -> Json:
-    """The fields of a plan's first `evict` that tell the binder whose Bindings the plan is for."""
+    """The fields of a plan's first decision that tell the binder whose room is being cleared."""
     held_for = [{"pod": pod.full_name, "uid": pod.uid, "node": grant.node} for pod, grant in assignments]
     return {"held_for": held_for, "held_until": format_time(until)}
 

@@ -10,7 +10,7 @@ from streams.allocation.gangs.diagnosis import diagnose_gang, diagnose_overdue, 
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import place_again
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
-from streams.allocation.holds.rollouts import is_rolling_out
+from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.holds.wording import about_own_hold, blockers_of, nodes_of, room_held_against
 from streams.allocation.preemption.restraint import restraint_on
 from streams.model import Assignment, Grant, Pod
@@ -26,18 +26,12 @@ class UnitPlacer:
 
     def place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
         """Where the unit would go now, or why it must wait."""
-        state, result = self.state, self._place_with_its_holds(unit)
-        if isinstance(result, Diagnosis) and self.overtakes(unit):
-            own = {hold.key for hold in unit.holds(state)}
-            others = {hold.key for hold in state.holds.with_purpose(Purpose.STARVATION)} - own
-            with Trial(state.ledger, without=sorted(others)):
-                if others and not isinstance(overtaking := self._place_with_its_holds(unit), Diagnosis):
+        result = self._place_with_its_holds(unit)
+        if isinstance(result, Diagnosis) and (passable := passable_holds(unit.pods, self.state)):
+            with Trial(self.state.ledger, without=[hold.key for hold in passable]):
+                if not isinstance(overtaking := self._place_with_its_holds(unit), Diagnosis):
                     return overtaking
         return result
-
-    def overtakes(self, unit: SchedulingUnit) -> bool:
-        """Whether the unit may use the room that is held against the starvation of others."""
-        return bool(self.state.holds.queued) and any(is_rolling_out(pod, self.state) for pod in unit.pods)
 
     def will_be_free(self, unit: SchedulingUnit, holds: Sequence[Hold]) -> bool:
         """Whether the unit will fit in its held room once the blockers have gone. Call it in `without_its_holds`."""

@@ -21,6 +21,7 @@ class GangProgress(NamedTuple):
     job: str = ""  # the UID of the controller of a member that has succeeded
     partners: tuple[str, ...] = ()  # the gangs that it started with
     failures: int = 0  # of its Jobs' pods, by which their controller backs off
+    retried: tuple[str, ...] = ()  # the UIDs of some of those Jobs
 
 
 class Gang:
@@ -81,7 +82,7 @@ class Gangs:
         self.timers: dict[str, int] = {}  # each gang's `review_at`, if it has one
         self.changed: set[str] = set()  # the names of the gangs that the next tick must review
         self.successes: dict[str, Success] = {}  # by the pod's UID
-        self._success_counts: Counter[Success] = Counter()
+        self._succeeded: dict[str, Counter[str]] = {}  # by gang: how many successes each controller has
         self._objects = objects
 
     def __getitem__(self, name: str) -> Gang:
@@ -102,22 +103,25 @@ class Gangs:
 
     def set_success(self, uid: str, success: Success | None) -> None:
         if old := self.successes.pop(uid, None):
-            self._success_counts[old] -= 1
-            if not self._success_counts[old]:
-                del self._success_counts[old]
+            self._succeeded[old.gang] -= Counter([old.controller])
+            if not self._succeeded[old.gang]:
+                del self._succeeded[old.gang]
         if success:
             self.successes[uid] = success
-            self._success_counts[success] += 1
-            self.note_controller(success.controller)
+            self._succeeded.setdefault(success.gang, Counter())[success.controller] += 1
+            self.changed.add(success.gang)
 
     def note_controller(self, uid: str) -> None:
         self.changed.update(name for name, gang in self.by_name.items() if uid in gang.controllers)
 
-    def controller_with_successes(self, gang: Gang) -> str:
-        """The UID of a controller of its members that has had a member succeed, as the cluster shows; or else ""."""
-        name, counts = gang.name.partition("/")[2], self._success_counts
-        by_pods = (uid for uid in gang.controllers if Success(name, uid) in counts) if counts else ()
-        return max((*by_pods, *(job.uid for job in gang.controller_objects() if job.succeeded)), default="")
+    def controller_of_a_run(self, gang: Gang) -> str:
+        """The UID of a controller whose members, as the cluster shows, belong to a run that has had a success.
+
+        That is one which has had a success itself, or a Job that is retrying beside another's, as in a JobSet.
+        """
+        succeeded = self._succeeded.get(gang.name, Counter())
+        jobs = (job.uid for job in gang.controller_objects() if job.succeeded or (job.failed and succeeded))
+        return max((*(succeeded.keys() & gang.controllers), *jobs), default="")
 
     def add(self, name: str, info: PodInfo, placed: bool, waiting: bool) -> None:
         gang = self.by_name[name] = self[name]

@@ -24,6 +24,7 @@ from streams.model.workloads import LONGEST_JOB_BACKOFF, job_backoff
 
 _REPLACEMENT_TIME = 30 * SECOND  # how long a controller is given to replace a member that has ended
 _AFTER_BACKOFF = 20 * SECOND  # how long a Job is given for that, once its back-off is over
+_MOST_JOBS = 64
 _LONGEST_PAUSE = LONGEST_JOB_BACKOFF + _AFTER_BACKOFF
 
 
@@ -41,7 +42,8 @@ class GangTracker:
             state.set_progress(pod.gang.name, known._replace(succeeded=True, job=job))
             return
         if _backs_off(pod):
-            state.set_progress(pod.gang.name, known._replace(failures=known.failures + 1))
+            retried = tuple(sorted({*known.retried, pod.lifecycle.controller_uid})[:_MOST_JOBS])
+            state.set_progress(pod.gang.name, known._replace(failures=known.failures + 1, retried=retried))
         if pod.node and (grant or state.is_ours(pod)) and not pod.error:
             annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
             grant = Grant(pod.node, orjson.loads(annotation) if pod.allocations else None)
@@ -90,15 +92,16 @@ class GangTracker:
             # In case the cluster keeps no trace of the success, it is remembered for as long as a Job may back off.
             is_timed = known.half_bound_since is None
             due = known.review_at if is_timed and known.review_at is not None else now + _LONGEST_PAUSE
-            remembered = GangProgress(known.started, True, review_at=due, job=known.job)
+            remembered = GangProgress(known.started, True, review_at=due, job=known.job, retried=known.retried)
             return remembered if known.job and due > now else GangProgress()
-        if job := self._state.gangs.controller_with_successes(gang):
+        if job := self._state.gangs.controller_of_a_run(gang):
             known = known._replace(started=True, succeeded=True, job=job)
         if not gang.placed and not (_is_same_job(gang, known) if known.succeeded else runs):
             known, runs = GangProgress(half_bound_since=known.half_bound_since), False
         started = known.started or len(gang.placed) >= settings.minimum
         partners = tuple(sorted(set(settings.groups) - {gang.name})) if started and gang.members else known.partners
-        progress = GangProgress(started, known.succeeded, job=known.job, partners=partners, failures=known.failures)
+        progress = known._replace(started=started, partners=partners)
+        progress = progress._replace(half_bound_since=None, overdue=False, review_at=None)
         is_whole = len(gang.placed) - len(gang.placed & gang.failing) >= settings.minimum
         if is_whole or known.succeeded or (gang.members and settings.error) or not (runs or gang.failing):
             return progress
@@ -157,15 +160,17 @@ def _is_finishing(gang: Gang, progress: GangProgress) -> bool:
     """Whether its members must not wait for their minimum, because those that would make it up have succeeded."""
     if not (progress.started and progress.succeeded):
         return False
-    left = [job.completions - job.succeeded for job in gang.controller_objects() if job.completions is not None]
-    if (policy := gang.settings.match_policy) == ONCE_SATISFIED or not left:
+    policy, jobs = gang.settings.match_policy, gang.controller_objects()
+    to_come = [min(job.replicas, job.completions_left) for job in jobs if job.completions_left is not None]
+    if not to_come or (policy == ONCE_SATISFIED and gang.placed):
         return policy != ONLY_WAITING
-    return sum(left) < gang.settings.minimum
+    return sum(to_come) < gang.settings.minimum
 
 
 def _is_same_job(gang: Gang, known: GangProgress) -> bool:
-    """Whether the members are the last completions of the Job that ran, and not a new run under the same name."""
-    return bool(known.job) and known.job in gang.controllers and gang.count_waiting() < gang.settings.minimum
+    """Whether the members are the last completions of a Job that ran, and not a new run under the same name."""
+    ran = filter(None, (known.job, *known.retried))
+    return any(uid in gang.controllers for uid in ran) and gang.count_waiting() < gang.settings.minimum
 
 
 def _resemblance(pod: Pod, grant: Grant, hold: Hold) -> tuple[bool, bool, bool, bool, str]:

@@ -1,4 +1,4 @@
-"""What holds against starvation may cost a pool. It is a token bucket of idle GPU time.
+"""What holds against starvation may cost a pool. It is a token bucket of idle GPU time, with an overdraft.
 
 Rates count 100 for each GPU, and amounts are rates times microseconds.
 """
@@ -6,22 +6,23 @@ Rates count 100 for each GPU, and amounts are rates times microseconds.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streams.allocation.holds.history import HoldHistory
 from streams.model.instants import SECOND
 
 # The bucket holds the larger of these two, each for so many times `holdAfter`.
 _PERIODS_OF_INCOME, _PERIODS_OF_ONE_NODE = 72, 12
-_MOST_CREDIT = 86_400 * SECOND  # of the whole pool
-_SHARE_TO_BEGIN = 8  # a hold does not begin with less than an eighth of the bucket, since it would only lapse
+_MOST_DEBT = 2 * 86_400 * SECOND  # of the whole pool
+_LEAST_SHARE = 8  # a hold begins with at least an eighth of the bucket, since with less it would only lapse
 _LARGEST = 2**61  # so that amounts can be stored as 64-bit numbers
 
 
 class HoldBudget(NamedTuple):
-    spent: int = 0  # as of `at`; 0 if the bucket is full
+    spent: int = 0  # as of `at`; 0 if the bucket is full, and more than `size` if it is overdrawn
     at: int = 0
     cost: int = 0  # the rate at which the pool's holds have drawn on it since then
     income: int = 0
     size: int = 0
-    most_credit: int = 0  # how far a returning hold may overdraw it
+    most_debt: int = 0
 
     def spent_by(self, now: int) -> int:
         return min(_LARGEST, max(0, self.spent + (self.cost - self.income) * (now - self.at)))
@@ -30,22 +31,26 @@ class HoldBudget(NamedTuple):
         """`nodes` has the GPUs of each node of the pool."""
         income = sum(nodes) * percent // 100
         size = period * max(income * _PERIODS_OF_INCOME, max(nodes, default=0) * _PERIODS_OF_ONE_NODE)
-        credit = min(_LARGEST, sum(nodes) * _MOST_CREDIT)
-        return HoldBudget(self.spent_by(now), now, cost, income, min(_LARGEST, size), credit)
+        most_debt = min(_LARGEST, sum(nodes) * _MOST_DEBT)
+        return HoldBudget(self.spent_by(now), now, cost, income, min(_LARGEST, size), most_debt)
 
-    def affords_at(self, returns: int) -> int | None:
-        """From when a hold may begin. `returns` is how often its pod has outwaited the blockers of a lapsed hold."""
-        needed = min(self.size << returns, self.most_credit) if returns else self.size // _SHARE_TO_BEGIN
-        if (lacking := self.spent + needed - self._limit(returns)) <= 0:
+    def affords_at(self, history: HoldHistory) -> int | None:
+        """From when a hold with this history may begin. An overdraft leaves as much again for the holds of others."""
+        credit = self._credit(history)
+        most = self.size + self.most_debt - 2 * credit if credit else self.size - self.size // _LEAST_SHARE
+        if self.spent <= most:
             return 0
-        return self.at - (-lacking // (self.income - self.cost)) if self.income > self.cost else None
+        return self.at - (most - self.spent) // (self.income - self.cost) if self.income > self.cost else None
 
-    def runs_out_at(self, returns: int) -> int | None:
-        """When such a hold must lapse, if the cost stays as it is."""
+    def runs_out_at(self, history: HoldHistory) -> int | None:
+        """When it must lapse, if the cost stays as it is."""
         if self.cost <= self.income:
             return None
-        return self.at + max(0, self._limit(returns) - self.spent) // (self.cost - self.income)
+        limit = max(self.size, (history.spent_before or 0) + self._credit(history))
+        return self.at + max(0, limit - self.spent) // (self.cost - self.income)
 
-    def _limit(self, returns: int) -> int:
-        """Each return may spend twice as much as the last, so that a job which needs a long drain gets one."""
-        return self.size + min(self.size * ((2 << returns) - 2), self.most_credit)
+    def _credit(self, history: HoldHistory) -> int:
+        """What a hold may spend even if the bucket is empty. It doubles, so that a long drain ends."""
+        if history.has_lapsed:
+            return 0
+        return min(self.size << history.returns if history.returns else self.size // _LEAST_SHARE, self.most_debt // 2)

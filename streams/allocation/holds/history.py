@@ -7,31 +7,27 @@ from typing import NamedTuple
 from streams.model import Pod
 from streams.model.services import revision_of
 
+MOST_NAMES = 1000  # in each of its lists, since a row must stay small
 _MOST_LAPSES = 16
-_MOST_NAMES = 1000  # of blockers in one lapse, and of services; a row must stay small
 _MOST_RETURNS = 40
-_SEVERAL = "*"  # differs from every revision
 
 
 class HoldHistory(NamedTuple):
     lapses: tuple[tuple[str, ...], ...] = ()  # for each hold that lapsed, the `lasting_name`s still in its way
     returns: int = 0  # how many earlier lapses there were, whose blockers have all ended since
-    revisions: Mapping[str, str] = MappingProxyType({})  # of each service that has been in its way
+    has_lapsed: bool = False  # since its latest return
+    spent_before: int | None = None  # of its pool's budget, when its present hold began
+    # These two are for rollouts.py.
+    services: Mapping[str, tuple[str, int]] = MappingProxyType({})  # those in its way: a revision, and how many pods
+    passes_left: Mapping[str, int] = MappingProxyType({})  # by SERVICE@REVISION
 
     def after_lapse(self, blockers: Iterable[Pod]) -> "HoldHistory":
-        names = tuple(sorted(set(map(lasting_name, blockers)))[:_MOST_NAMES])
-        return self._replace(lapses=(*self.lapses, names)[-_MOST_LAPSES:])
+        names = tuple(sorted(set(map(lasting_name, blockers)))[:MOST_NAMES])
+        return self._replace(lapses=(*self.lapses, names)[-_MOST_LAPSES:], has_lapsed=True, spent_before=None)
 
     def after_the_end_of(self, lapse: tuple[str, ...]) -> "HoldHistory":
-        lapses = tuple(each for each in self.lapses if each != lapse)
-        return self._replace(lapses=lapses, returns=min(self.returns + 1, _MOST_RETURNS))
-
-    def behind(self, blockers: Iterable[Pod]) -> "HoldHistory":
-        revisions = dict(self.revisions)
-        for service, revision in sorted(filter(None, map(revision_of, blockers))):
-            if service in revisions or len(revisions) < _MOST_NAMES:
-                revisions[service] = revision if revisions.get(service, revision) == revision else _SEVERAL
-        return self._replace(revisions=revisions)
+        lapses, returns = tuple(each for each in self.lapses if each != lapse), min(self.returns + 1, _MOST_RETURNS)
+        return self._replace(lapses=lapses, returns=returns, has_lapsed=False)
 
 
 def lasting_name(pod: Pod) -> str:

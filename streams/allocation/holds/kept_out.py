@@ -1,65 +1,57 @@
-"""Finds the waiting pods that would start if some holds were gone. It changes nothing."""
+"""Finds the waiting pods that would start, or would preempt, if some holds were gone. It changes nothing."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from streams.allocation.cache.arrays import Mask
-from streams.allocation.cache.pod_info import PodInfo
-from streams.allocation.cache.resident import resident_of
 from streams.allocation.cache.trial import Trial
-from streams.allocation.cycle.unit import PendingGang, unit_of
+from streams.allocation.cycle.unit import PendingGang, SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.hold import Hold
-from streams.model import Assignment
-
-_MOST_NAMED = 16
+from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.queue.order import Position
 
 
 class KeptOut(NamedTuple):
-    cost: int  # the idle GPUs that they would use, at 100 for each
-    first: list[tuple[str, str]]  # the UIDs of the first few in the queue, each with the key of a hold in its way
+    bucket: list[Position]
+    nodes: Mask  # the held nodes that its pods could use
+    starting: int  # how many of them would start at once; 0 if they would have to preempt
 
 
-def kept_out_by(holds: Sequence[Hold], units: UnitPlacer) -> KeptOut:
-    state, table, own = units.state, units.pods.table, {hold.pod.uid for hold in holds}
-    buckets = [bucket for bucket in state.queue.buckets() if bucket[0][-1] not in own]
-    hold_on = {hold.grant.node: hold.key for hold in sorted(holds, key=lambda hold: hold.key)}
-    nodes = [state.ledger.nodes[name] for name in hold_on]
-    idle = sum(node.room.gpu_percent - node.gpu_percent_allocated() for node in nodes)
-    with_gpus = without_gpus = largest_gang = 0
-    first: list[tuple[str, str]] = []
-    with Trial(state.ledger, without=[hold.key for hold in holds] if buckets else ()):
+def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption | None, now: int) -> list[KeptOut]:
+    """In queue order. The holds are taken away together, since a gang may need the room of several.
+
+    Without `preemption`, only the pods that would start at once are found.
+    """
+    state, table, names, found = units.state, units.pods.table, {hold.grant.node for hold in holds}, []
+    nodes = (state.ledger.nodes[name] for name in names)
+    most_idle = max(node.room.gpu_percent - node.gpu_percent_allocated() for node in nodes)
+    lowest = min(state.ledger.priorities, default=inf) if preemption else inf
+    heads = ((bucket, state.pods[bucket[0][-1]]) for bucket in state.queue.buckets())
+    likely = [(b, i) for b, i in heads if i.pod.shape.demand.gpu_percent <= most_idle or i.pod.priority > lowest]
+    with Trial(state.ledger, without=[hold.key for hold in holds] if likely else ()):
         table.refresh()
-        held = table.named(hold_on)
-        for bucket in buckets:
-            info, count = state.pods[bucket[0][-1]], len(bucket)
-            if (asked := info.pod.shape.demand.gpu_percent) > idle or (asked and with_gpus >= idle):
+        held = table.named(names)
+        for bucket, info in likely:
+            unit, shape = unit_of(info, state), info.pod.shape
+            if units.prefilter(unit):
                 continue
-            if not (placed := _would_start(info, held, units)):
-                continue
-            if info.starts_with:  # It may leave GPUs idle on other nodes too.
-                largest_gang = max(largest_gang, sum(_cost_of(each, units) for each in placed))
-            else:
-                count = min(count, int(units.gangs.copies.at_most(info.pod.shape)[held].sum()))
-                cost = count * _cost_of(placed[0], units)
-                with_gpus += cost if info.pod.shape.demand.gpu else 0
-                without_gpus += 0 if info.pod.shape.demand.gpu else cost
-            if key := next((hold_on[grant.node] for _, grant in placed if grant.node in hold_on), None):
-                first += [(each[-1], key) for each in bucket[: min(count, _MOST_NAMED - len(first))]]
-    return KeptOut(max(largest_gang, min(idle, with_gpus) + min(100 * len(nodes), without_gpus)), first)
+            if _would_start(unit, held, units):
+                copies = units.gangs.copies.at_most(shape) * held
+                found.append(KeptOut(bucket, copies > 0, len(bucket) if info.starts_with else int(copies.sum())))
+            elif preemption and _would_preempt(unit, held, units, preemption, now):
+                with_victims = table.named(preemption.nodes_with_lower(names, unit.priority))
+                found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, 0))
+    return found
 
 
-def _would_start(info: PodInfo, held: Mask, units: UnitPlacer) -> list[Assignment] | None:
-    if units.prefilter(unit := unit_of(info, units.state)):
-        return None
+def _would_start(unit: SchedulingUnit, held: Mask, units: UnitPlacer) -> bool:
     if isinstance(unit, PendingGang):
-        return None if units.gangs.is_short_by_count(unit) else units.gangs.place(unit)
-    grant = units.pods.place(unit.pods[0], held)
-    return grant and [Assignment(unit.pods[0], grant)]
+        return not units.gangs.is_short_by_count(unit) and bool(units.gangs.place(unit))
+    return bool(units.pods.place(unit.pods[0], held))
 
 
-def _cost_of(assignment: Assignment, units: UnitPlacer) -> int:
-    """For a pod without GPUs, all the CPUs of a node count as one GPU."""
-    pod, grant = assignment
-    cpus = units.state.ledger.nodes[grant.node].room.allocatable.get("cpu") or 1
-    return resident_of(pod, grant).gpu_percent() or max(1, 100 * dict(pod.shape.demand.totals).get("cpu", 0) // cpus)
+def _would_preempt(unit: SchedulingUnit, held: Mask, units: UnitPlacer, preemption: Preemption, now: int) -> bool:
+    """A pod that has a hold itself is left out: its own room is not in the ledger now, and it may have preempted."""
+    return not unit.holds(units.state) and preemption.outranks_any(unit) and bool(preemption.find(unit, now, held)[0])

@@ -27,22 +27,19 @@ class Lapses:
 
     def affords(self, owner: str, pool: str, now: int) -> bool:
         budget = self._state.hold_budgets.get(pool)
-        time = budget.affords_at(self._history(owner).returns) if budget else 0
+        time = budget.affords_at(self._state.history_of(owner)) if budget else 0
         return time is not None and time <= now
 
     def refills(self) -> list[int]:
         """The times from which one pod or another can afford a hold."""
-        returns = {0, *(history.returns for history in self._state.hold_histories.values())}
-        return [time for each in self._state.hold_budgets.values() for time in map(each.affords_at, returns) if time]
-
-    def _history(self, owner: str) -> HoldHistory:
-        return self._state.hold_histories.get(owner, HoldHistory())
+        budgets, histories = self._state.hold_budgets.values(), (HoldHistory(), *self._state.hold_histories.values())
+        return [time for budget in budgets for time in map(budget.affords_at, histories) if time]
 
     def _deadlines(self) -> dict[str, int]:
         state, found = self._state, {}
         for owner, holds in state.holds.against_starvation().items() if state.hold_budgets else ():
             budget = state.hold_budgets.get(state.pool_of(holds[0].pod))
-            if budget and (time := budget.runs_out_at(self._history(owner).returns)) is not None:
+            if budget and (time := budget.runs_out_at(state.history_of(owner))) is not None:
                 found[owner] = time
         return found
 
@@ -53,7 +50,7 @@ class Lapses:
         state, residents = self._state, self._state.ledger.residents
         holds = state.holds.against_starvation()[owner]
         blockers = [residents[uid].pod for hold in holds for uid in hold.blockers if uid in residents]
-        state.set_hold_history(owner, self._history(owner).after_lapse(blockers))
+        state.set_hold_history(owner, state.history_of(owner).after_lapse(blockers))
         for hold in holds:
             state.release_hold(hold)
         tell_again(state, holds)

@@ -8,9 +8,10 @@ from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
-from streams.allocation.holds.history import HoldHistory, lasting_name
+from streams.allocation.holds.history import lasting_name
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.holds.lapses import Lapses, tell_again
+from streams.allocation.holds.rollouts import with_services_of
 from streams.allocation.preemption.victim_policies import LeastPrice, VictimPolicy
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.model import Pod, Policy
@@ -143,8 +144,10 @@ class Starvation:
         state, holds = self._state, [hold._replace(owner=unit.owner) for hold in found.holds(Purpose.STARVATION, now)]
         for hold in holds:
             state.set_hold(hold)
-        before = state.hold_histories.get(unit.owner, HoldHistory())
-        if (history := before.behind(each.pod for each in found.victims)) != before:
+        history = with_services_of((each.pod for each in found.victims), state.history_of(unit.owner), state)
+        if history.spent_before is None and (budget := state.hold_budgets.get(state.pool_of(unit.pods[0]))):
+            history = history._replace(spent_before=budget.spent_by(now))
+        if history != state.history_of(unit.owner):
             state.set_hold_history(unit.owner, history)
         if history.lapses or history.returns:
             tell_again(state, holds)

@@ -1,6 +1,7 @@
 """The clauses about held room in a waiting pod's message. Held room looks free to a user, who would wonder."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
@@ -36,22 +37,14 @@ def about_own_hold(unit: SchedulingUnit, state: State) -> str:
 def room_held_against(unit: SchedulingUnit, state: State, shapes: ShapePlacer) -> Resident | None:
     """Room that is held for another pod, and that one of the unit's pods would fit in."""
     ledger, shape, own = state.ledger, unit.pods[0].shape, {hold.key for hold in unit.holds(state)}
-    keys = {*(hold.key for hold in state.holds), *(pod.uid for pod in ledger.reservations.values())} - own
-    by_node: dict[str, list[str]] = {}
-    for key in sorted(keys & ledger.residents.keys()):
-        by_node.setdefault(ledger.residents[key].node, []).append(key)
-    tried = 0
-    for name, held in by_node.items():
-        node = ledger.nodes[name]
-        if node.room.gpu_percent - node.gpu_percent_allocated() < shape.demand.gpu_percent:
-            continue
-        if not shapes.matches(shape, name):
-            continue
-        is_kept_off = isinstance(unit, PendingGang) or not shapes.fits_in(node, shape)
+    names = {hold.grant.node for hold in state.holds} | {pod.node for pod in ledger.reservations.values()}
+    asked, nodes = shape.demand.gpu_percent, (ledger.nodes[name] for name in sorted(names))
+    roomy = (node for node in nodes if node.room.gpu_percent - node.gpu_percent_allocated() >= asked)
+    for node in islice((node for node in roomy if shapes.matches(shape, node.name)), _MOST_NODES_TRIED):
+        held = sorted(uid for uid, each in node.residents.items() if each.held and uid not in own)
+        is_kept_off = held and (isinstance(unit, PendingGang) or not shapes.fits_in(node, shape))
         if is_kept_off and shapes.fits_in(node.without(held), shape):
             return ledger.residents[held[0]]
-        if (tried := tried + 1) >= _MOST_NODES_TRIED:
-            break
     return None
 
 

@@ -15,6 +15,7 @@ from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.plan import Victim
+from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.preemption.restraint import denied_nodes, excuse, note_attempt, note_denial, restraint_on
 from streams.allocation.preemption.victim_policies import EvictLowerPriority, Reach
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
@@ -61,7 +62,9 @@ class Preemption:
         restraint = restraint_on(unit, state)
         evicts = (self._enabled or force) and all(pod.shape.preempts for pod in unit.pods)
         evicts = evicts and (not restraint or restraint.may_evict_ours)
-        free = [hold.resident() for hold in state.holds if hold.key not in own and _gives_way(hold, unit, evicts)]
+        passed = {hold.pod.uid for hold in passable_holds(unit.pods, state)}
+        others = (hold for hold in state.holds if hold.key not in own)
+        free = [hold.resident() for hold in others if hold.pod.uid in passed or _gives_way(hold, unit, evicts)]
         with unit.without_its_holds(state):
             if evicts:
                 free += (state.ledger.residents[uid] for uid in state.ending_soon(now, self._timeout, unit.priority))
@@ -72,8 +75,8 @@ class Preemption:
             found = found or self._search.run(unit, policy, within)
         return found, not found and self._search.blocked_by_plugin
 
-    def carry_out(self, unit: SchedulingUnit, found: VictimSet, now: int) -> list[Decision]:
-        """Nominates the unit to the room that was found, and returns an `evict` decision for each victim."""
+    def carry_out(self, unit: SchedulingUnit, found: VictimSet, now: int) -> tuple[list[Decision], Json]:
+        """Nominates the unit to the room that was found. Returns each victim's `evict`, and the nomination's fields."""
         state, displaced = self._state, {each.pod.uid for each in found.leaving}
         gainers = {grant.node: pod for pod, grant in reversed(found.assignments)}
         evictions = [
@@ -90,15 +93,15 @@ class Preemption:
         pods = [each.pod for each in (*found.victims, *found.leaving) if not each.held]
         ends = (p.lifecycle.ends_at if p.terminating else now + p.lifecycle.grace_seconds * SECOND for p in pods)
         until = max([now, *ends]) + self._timeout
-        if evictions:
-            note_attempt(state, found.assignments, plan := next_id(state, evictions[0][0]))
-            evictions[0][1].update(held_room(found.assignments, until))
-            for victim in found.victims:
-                state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
+        plan = next_id(state, evictions[0][0] if evictions else unit.pods[0])
+        if evictions or any(pod.uid in state.victims for pod in pods):
+            note_attempt(state, found.assignments, plan)
+        for victim in found.victims:
+            state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
         for hold in found.holds(Purpose.PREEMPTION, now, until):
             state.set_hold(hold)
         state.queue.note_object_change()
-        return evict(state, evictions, "preempt", now, self._timeout)
+        return evict(state, evictions, "preempt", now, self._timeout), held_room(found.assignments, until)
 
     def eviction_failed(self, event: EvictFailed) -> None:
         """The victim stays, so its preemptor must look again."""

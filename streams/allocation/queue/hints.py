@@ -68,7 +68,7 @@ def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preempt
     if isinstance(unit, PendingGang):
         if GANG_ROOM not in told or unit.joins or unit.holds(state) or preemption.outranks_any(unit):
             return False
-        return not (units.overtakes(unit) or units.prefilter(unit)) and units.gangs.is_short_by_count(unit)
+        return not units.prefilter(unit) and units.gangs.is_short_by_count(unit)
     if not state.queue.lacks_only_room(info.pod.uid):
         return _starves_as_before(info, state, shapes) and not preemption.outranks_any(unit)
     if needs_an_edit(told):

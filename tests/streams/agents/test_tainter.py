@@ -120,3 +120,7 @@ def test_the_engine_is_not_shown_them(others):
     plain = node("a", taints=others) if others else node("a")
 
     assert trimmed(node("a", taints=[*others, taint_for("uid-big", 1)])) == trimmed(plain)
+
+
+def test_a_pod_that_takes_over_tainted_room_gets_a_taint_of_its_own():
+    assert len(Rig(taint_for("uid-earlier", 0)).nominate(scheduler=None)) == 1

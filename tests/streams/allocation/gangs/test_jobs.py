@@ -135,3 +135,42 @@ def test_a_tombstone_alone_ends_that_memory_too():
     pipeline.send([(PODS, "uid-job-0", None)])
     pipeline.run()
     assert "success/uid-job-0" not in pipeline.latest(STATE)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("metadata.deletionTimestamp", "2026-01-01T00:00:30Z"),
+        ("status.conditions", [{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]),
+    ],
+    ids=["deleted", "node shutdown"],
+)
+def test_a_member_that_is_stopped_and_exits_cleanly_is_lost_and_not_done(path, value):
+    first, last = members(2)
+    cluster = Cluster(*fabric("ab"), first, last, pod("rival", {GPU: 1}))
+    assert not placed(cluster.modify(changed(ended(last, "Succeeded"), path, value)))
+
+    cluster.delete(first)
+    assert not placed(cluster.add(successor(first)))
+
+
+@pytest.mark.parametrize("from_a_dump", [False, True])
+def test_a_retry_does_not_wait_for_another_job_of_its_gang_that_has_succeeded(from_a_dump):
+    done, last = members(2, job="other")[0], members(2)[1]
+    if from_a_dump:
+        cluster = Cluster(*fabric("ab"), ended(done, "Succeeded"), workload_object("Job", "job", {"failed": 1}))
+    else:
+        cluster = Cluster(*fabric("ab"), done, last)
+        cluster.modify(ended(last, "Failed"))
+        cluster.modify(ended(done, "Succeeded"))
+
+    assert list(placed(cluster.add(successor(last)))) == ["job-1"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(("failed_for_good", "starts"), [("", False), ("0,3-4", True)])
+def test_a_second_wave_waits_for_its_minimum_unless_too_few_are_to_come(policy, failed_for_good, starts):
+    status = {"succeeded": 3, "failedIndexes": failed_for_good}
+    cluster = Cluster(*fabric("abc"), workload_object("Job", "job", status, parallelism=3, completions=8))
+
+    assert bool(placed(cluster.add(members(3, match_policy=policy)[0]))) == starts

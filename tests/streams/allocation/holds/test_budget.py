@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.jobs import fabric, gang
 from tests.support.objects import GPU, asking, pod, pooled, replica, running, server
-from tests.support.scenario import Cluster, held, placed, record_at
+from tests.support.scenario import Cluster, held, placed, preempted, record_at
 
 HOUR = 3600
 SERVICE, BIG = running("service", gpus=[0]), pod("big", {GPU: 4})
@@ -53,6 +53,47 @@ def test_pods_without_gpus_are_not_kept_out_for_ever_either():
 
     assert not placed(cluster.add(pod("small", {"cpu": 32})))
     assert placed(cluster.wait(6 * HOUR)) == {"small": "a"}
+
+
+def test_a_hold_on_a_whole_pool_does_not_keep_one_small_pod_out_for_long():
+    cluster = Cluster(*fabric("abcdefghij", "gggg"), SERVICE, *gang("whole", 10, {GPU: 4}))
+    cluster.wait(600)
+
+    assert placed(cluster.add(*small(1)) + cluster.wait(HOUR))
+
+
+def test_holds_that_keep_a_gang_out_only_together_are_charged():
+    pods = SERVICE, running("other", "b", gpus=[0]), BIG, pod("next", {GPU: 4})
+    cluster = Cluster(*fabric("ab", "gggg"), *pods)
+    cluster.wait(4 * HOUR)
+    assert len(held(cluster)) == 2
+
+    assert len(placed(cluster.add(*gang("wide", 2, {GPU: 3})) + cluster.wait(12 * HOUR))) == 2
+
+
+def test_a_hold_that_keeps_a_pod_from_preempting_is_charged():
+    pods = running("service", gpus=[0], priority=9), running("low", gpus=[1, 2, 3])
+    cluster = Cluster(*server("a", "gggg"), *pods, pod("big", {GPU: 4}, priority=9))
+    cluster.wait(600)
+
+    assert not preempted(cluster.add(pod("middle", {GPU: 1}, priority=5)))
+    assert preempted(cluster.wait(12 * HOUR)) == ["low"]
+
+
+def test_one_pods_overdraft_does_not_deny_the_next_its_hold():
+    cluster = stuck()
+    cluster.wait(3 * HOUR)
+    cluster.delete(SERVICE, *small(2))
+    cluster.add(*small(3, "t"))
+    cluster.wait(5 * HOUR)
+    assert "big" in placed(cluster.delete(small(3)[2]))
+    budget = cluster.engine.state.hold_budgets["default"]
+    assert budget.spent > 2 * budget.size
+
+    cluster.delete(BIG)
+    cluster.add(pod("next", {GPU: 4}))
+    cluster.wait(600)
+    assert held(cluster) == {"next": "a"}
 
 
 def test_a_budget_of_the_whole_pool_is_never_spent():

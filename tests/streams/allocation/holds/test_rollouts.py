@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.jobs import fabric, gang
 from tests.support.objects import GPU, changed, owned, pod, replica, running, server
-from tests.support.scenario import Cluster, held, placed
+from tests.support.scenario import Cluster, held, placed, preempted
 
 BIG = pod("big", {GPU: 4})
 LABELS = {"ReplicaSet": "pod-template-hash", "StatefulSet": "controller-revision-hash"}
@@ -51,7 +51,7 @@ def test_a_surge_pod_that_had_to_wait_takes_room_that_comes_free_under_the_hold(
     cluster = starving(*server("a", "gggg"), old("old", 0), job, BIG)
     cluster.add(pod("small", {GPU: 1}), new("surge"))
 
-    assert placed(cluster.delete(job)) == {"surge": "a"}
+    assert placed(cluster.delete(job) + cluster.wait(60)) == {"surge": "a"}
 
 
 @pytest.mark.parametrize("kind", LABELS)
@@ -93,3 +93,30 @@ def test_a_rollout_does_not_count_as_the_end_of_a_lapsed_holds_blocker():
     cluster.delete(old("old", 0))
     cluster.wait(20 * 3600)
     assert held(cluster) == {}
+
+
+def test_a_surge_pod_preempts_through_a_hold_of_its_own_priority():
+    pods = changed(old("old", 0), "spec.priority", 5), running("job", gpus=[1, 2, 3])
+    cluster = starving(*server("a", "gggg"), *pods, changed(BIG, "spec.priority", 5))
+
+    assert preempted(cluster.add(changed(new("surge"), "spec.priority", 5))) == ["job"]
+
+
+def test_each_old_pod_lets_one_new_pod_pass():
+    olds = [old(f"old{minor}", minor) for minor in range(3)]
+    cluster = starving(*server("a", "gggg"), *olds, BIG)
+    for number, each in enumerate(olds):
+        assert placed(cluster.add(new(f"new{number}")))
+        cluster.delete(each)
+
+    assert not placed(cluster.add(new("more")) + cluster.wait(120))
+
+
+def test_a_service_with_a_lasting_canary_does_not_overtake_for_ever():
+    job = running("job", gpus=[0])
+    cluster = starving(*server("a", "gggg"), *server("b", "g"), job, old("canary", 0, "b"), BIG)
+    cluster.add(new("stable"))
+    cluster.delete(new("stable"))
+
+    assert not placed(cluster.add(new("again")) + cluster.wait(120))
+    assert "big" in placed(cluster.delete(job))

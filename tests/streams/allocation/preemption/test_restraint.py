@@ -87,6 +87,15 @@ def test_losing_the_room_to_a_higher_priority_of_ours_is_no_reason_to_stop():
     assert preempted(after(pipeline, ("ADDED", pod("top", {GPU: 1}, priority=99)))) == ["y"]
 
 
+def test_a_pod_that_takes_the_room_over_takes_its_guard_over_too():
+    pipeline = started(*fabric("a"), victim := running("x", gpus=[0]), URGENT)
+    after(pipeline, ("ADDED", pod("top", {GPU: 1}, priority=99)))
+    assert latest(pipeline, "unschedulable", "top").held_for == [{"pod": "default/top", "uid": "uid-top", "node": "a"}]
+
+    lines = after(pipeline, ("DELETED", victim), ("ADDED", running("x2", gpus=[0])))
+    assert "x2 is preempted on a for top" not in lines
+
+
 class TestADeniedDryRun:
     def test_the_pod_is_told_and_tries_again_ever_more_seldom(self):
         pipeline = started(*fabric("a"), running("x", gpus=[0]), URGENT)
