@@ -1,11 +1,14 @@
+import json
 from itertools import count
 from pathlib import Path
 
 import pytest
 
-from tests.support.servers.control_plane import PATHS, ControlPlane
+from tests.support.apps import define_priorities
+from tests.support.servers.control_plane import ControlPlane
 from tests.support.servers.faulty_proxy import FaultyProxy
 from tests.support.servers.kafka import Kafka
+from tests.support.servers.kubelet import Kubelet
 from tests.support.servers.processes import BIN, ROOT, SERVERS, missing
 from tests.support.stack import Stack
 
@@ -37,6 +40,7 @@ def control_plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
         plane.kubectl("apply", "-f", ROOT / "config/manifests/rbac.yaml")
         plane.define_kinds()
+        define_priorities(plane)
         yield plane
 
 
@@ -44,8 +48,20 @@ def control_plane(tmp_path_factory):
 def kube(control_plane):
     """An empty cluster."""
     yield control_plane
-    for kind in PATHS:
-        control_plane.delete(kind)
+    control_plane.empty()
+
+
+@pytest.fixture
+def kubelet(kube):
+    with Kubelet(kube) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def controllers(kube, kubelet):
+    """They start anew for each test, since they would undo the objects that other tests write by hand."""
+    with kube.controllers():
+        yield
 
 
 @pytest.fixture
@@ -66,3 +82,15 @@ def stack(kafka, tmp_path):
     installation = Stack(kafka, f"test{next(_numbers)}", tmp_path)
     yield installation
     installation.close()
+
+
+@pytest.fixture
+def scheduler(stack, kubeconfig):
+    """Starts a worker, with these keys in its policy."""
+
+    def scheduler(through=kubeconfig, **policy):
+        path = stack.folder / "policy.json"
+        path.write_text(json.dumps(policy))
+        return stack.spawn("run", "--kubeconfig", through, "--policy", path)
+
+    return scheduler

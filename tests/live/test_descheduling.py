@@ -1,10 +1,11 @@
-"""Moves on the real broker and API server. The tests play the kubelet and the controllers."""
+"""Moves on the real broker and API server. A test plays the controllers itself where it must choose their moment."""
 
 import json
 
 import pytest
 
-from tests.support.cluster_state import assert_no_device_granted_twice, bound, evicted, leaving, placement
+from tests.support.apps import stateful_set
+from tests.support.cluster_state import assert_no_device_granted_twice, bound, evicted, leaving, placement, runs
 from tests.support.moves import blocked_by, in_the_way, replacement
 from tests.support.objects import GPU, budget, changed, pod, replica, server, workload_object
 from tests.support.servers.control_plane import PATHS
@@ -15,13 +16,10 @@ READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]
 
 
 @pytest.fixture
-def start(stack, kubeconfig):
-    def start(*roles, through=kubeconfig, **options):
+def start(scheduler, kubeconfig):
+    def start(through=kubeconfig, **options):
         settings = {"strategies": ["defragment"], "dryRun": False, "interval": "300ms", "minRuntime": "0"} | options
-        policy = stack.folder / "policy.json"
-        policy.write_text(json.dumps({"descheduler": settings}))
-        chosen = (f"--role={role}" for role in roles)
-        return stack.spawn("run", "--kubeconfig", through, "--policy", policy, *chosen).ready()
+        return scheduler(through, descheduler=settings).ready()
 
     return start
 
@@ -46,25 +44,26 @@ def no_room_is_held(worker):
     eventually(lambda: worker.metrics()["holds"] == 0, "the holds to end")
 
 
-def test_a_replacement_of_the_same_name_after_the_victim_ends(stack, kube, start):
-    victim = in_the_way(kind="StatefulSet")
-    create(kube, *blocked_by(victim, pod("elsewhere", nodeName="unknown")))
-    worker = start()
+@pytest.mark.usefixtures("controllers")
+def test_a_replacement_of_the_same_name_after_the_victim_ends(stack, kube, kubelet, start):
+    kube.create(*server("a", "gg"), stateful_set("x", 1, {GPU: 1}, grace=600), pod("elsewhere", nodeName="unknown"))
+    worker = start(skipCheckExpectedReplicas=True)
+    (victim,) = runs(kube, "x")
+    kube.create(*server("b", "g"), pod("big", {GPU: 2}))
 
-    evicted(kube, "x")
+    evicted(kube, "x-0")
     kube.create(pod("thief", {GPU: 1}))
     eventually(lambda: any(line.startswith("thief waits") for line in stack.transcript()), "thief to be refused")
     assert worker.metrics()["holds"] == 2
-    eventually(lambda: "so that default/big can start" in kube.kubectl("describe", "pod", "x"), "the Event")
-    kube.delete("Pod", "x")
-    assert bound(kube, "big") == "a gpu 0,1"
-    kube.create(replacement(victim, "x"))
+    eventually(lambda: "so that default/big can start" in kube.kubectl("describe", "pod", "x-0"), "the Event")
+    kubelet.succeed(victim)
 
-    assert bound(kube, "x") == "b gpu 0"
+    assert bound(kube, "big") == "a gpu 0,1"
+    assert [placement(each) for each in runs(kube, "x")] == ["b gpu 0"]
     no_room_is_held(worker)
     after_rounds(worker)
     assert (leaving(kube), placement(kube.pods()["thief"])) == (set(), None)
-    assert [line for line in stack.transcript() if " moves " in line] == ["x moves from a to b: defragment for big"]
+    assert [line for line in stack.transcript() if " moves " in line] == ["x-0 moves from a to b: defragment for big"]
     metrics = worker.metrics()
     assert metrics['evictions_total{result="evicted"}'] == 1
     assert metrics["descheduler_match_rejected_total"] > 0 < metrics["descheduler_filter_runs_total"]

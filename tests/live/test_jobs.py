@@ -1,8 +1,9 @@
-"""Gangs, preemption and claims on the real broker and API server. The tests play the kubelet."""
+"""Gangs, preemption and claims on the real broker and API server."""
 
 import pytest
 
 from streams.model.volumes import SELECTED_NODE
+from tests.support.apps import HIGH, deployment
 from tests.support.cluster_state import (
     allocation,
     assert_no_device_granted_twice,
@@ -84,17 +85,17 @@ def test_a_gang_starts_in_one_block_survives_kill_9_and_preempts(stack, kube, ku
     stack.assert_journal_replays()
 
 
-def test_a_budget_is_breached_if_nothing_else_will_do(stack, kube, kubeconfig):
-    kube.create(*fabric("a"), sharing("guarded", "a"), budget("notebooks", {"app": "notebook"}, maxUnavailable=0))
+@pytest.mark.usefixtures("controllers")
+def test_a_budget_is_breached_if_nothing_else_will_do(stack, kube, kubelet, kubeconfig):
+    guard = budget("notebooks", {"app": "notebook"}, maxUnavailable=0)
+    kube.create(*fabric("a"), deployment("notebook", 1, {PERCENT: 30}), guard)
     stack.run(kubeconfig)
-    bound(kube, "guarded")
-    kube.call("PATCH", f"{PATHS['Pod']}/guarded/status", {"status": {"phase": "Running"}})
+    eventually(lambda: kube.objects("PodDisruptionBudget")["notebooks"]["status"]["currentHealthy"], "a healthy pod")
 
-    kube.create(pod("urgent", {GPU: 1}, priorityClassName="system-cluster-critical"))
-    evicted(kube, "guarded")
-    kube.delete("Pod", "guarded")
+    kube.create(pod("urgent", {GPU: 1}, **HIGH))
 
     assert bound(kube, "urgent") == "a gpu 0"
+    assert len(kubelet.evicted()) == 1
 
 
 @pytest.fixture

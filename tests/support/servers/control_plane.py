@@ -1,4 +1,4 @@
-"""A real etcd and API server. There is no kubelet or controller, so pods are deleted with no grace."""
+"""A real etcd and API server. The controllers and kube-scheduler run only for the tests that ask for them."""
 
 import http.client
 import json
@@ -6,8 +6,9 @@ import secrets
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from tests.support.servers.processes import BIN, LOOPBACK, ROOT, Process, eventually, free_ports, make_certificate
 
@@ -16,7 +17,11 @@ PATHS = {
     "Node": "/api/v1/nodes",
     "Device": "/apis/scheduling.koordinator.sh/v1alpha1/devices",
     "Pod": "/api/v1/namespaces/default/pods",
+    "Deployment": "/apis/apps/v1/namespaces/default/deployments",
     "ReplicaSet": "/apis/apps/v1/namespaces/default/replicasets",
+    "StatefulSet": "/apis/apps/v1/namespaces/default/statefulsets",
+    "DaemonSet": "/apis/apps/v1/namespaces/default/daemonsets",
+    "Job": "/apis/batch/v1/namespaces/default/jobs",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "PodGroup": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/podgroups",
     "ClusterNetworkTopology": "/apis/scheduling.koordinator.sh/v1alpha1/clusternetworktopologies",
@@ -24,12 +29,20 @@ PATHS = {
     "PersistentVolume": "/api/v1/persistentvolumes",
     "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
 }
+# Those that act on pods and nodes. The rest would only slow each start.
+CONTROLLERS = (
+    *("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption"),
+    *("garbage-collector", "pod-garbage-collector", "node-lifecycle", "taint-eviction"),
+)
 
 
 class Refused(Exception):
     def __init__(self, status, text):
         super().__init__(status, text)
         self.status = status
+
+
+CALL_ERRORS = (OSError, http.client.HTTPException, Refused)
 
 
 class ControlPlane:
@@ -133,14 +146,21 @@ class ControlPlane:
         finally:
             process.kill()
 
-    def call(self, method, path, body=None):
-        patch = "application/merge-patch+json"
+    @contextmanager
+    def controllers(self):
+        """kube-controller-manager and kube-scheduler. They need a `Kubelet`, or they will take the nodes for lost."""
+        chosen = ",".join(f"{name}-controller" for name in CONTROLLERS)
+        with self.running("kube-controller-manager", f"--controllers={chosen}"), self.running("kube-scheduler"):
+            yield
+
+    def call(self, method, path, body=None, patch="merge-patch+json"):
         headers = {
             "Authorization": f"Bearer {self._token}",
-            "Content-Type": patch if method == "PATCH" else "application/json",
+            "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}",
         }
-        if not getattr(self._connections, "open", None):
-            self._connections.open = http.client.HTTPSConnection(LOOPBACK, self.port, context=self.tls, timeout=60)
+        if not getattr(self._connections, "open", None) or time.monotonic() > self._connections.good_until:
+            self._connections.open = self._connect()
+        self._connections.good_until = time.monotonic() + 60  # The server closes one that is idle for 90 s.
         try:
             self._connections.open.request(method, path, body and json.dumps(body), headers)
             reply = self._connections.open.getresponse()
@@ -152,8 +172,20 @@ class ControlPlane:
             raise Refused(reply.status, text)
         return json.loads(text) if text.startswith("{") else text
 
+    def watch(self, path):
+        """Yields the events of one watch. `path` has its query."""
+        with closing(self._connect()) as connection:
+            connection.request("GET", f"{path}&watch=true", headers={"Authorization": f"Bearer {self._token}"})
+            reply = connection.getresponse()
+            if reply.status >= 300:
+                raise Refused(reply.status, reply.read().decode())
+            for event in (json.loads(line) for line in reply if line.endswith(b"\n")):
+                if event["type"] == "ERROR":
+                    raise Refused(event["object"]["code"], event["object"]["message"])
+                yield event
+
     def answers(self, path):
-        with suppress(OSError, http.client.HTTPException, Refused):
+        with suppress(*CALL_ERRORS):
             return bool(self.call("GET", path))
         return False
 
@@ -168,13 +200,27 @@ class ControlPlane:
             return list(pool.map(post, items))
 
     def delete(self, kind, name=""):
-        self.call("DELETE", f"{PATHS[kind]}/{name}".rstrip("/") + "?gracePeriodSeconds=0")
+        """At once, with no grace period."""
+        options = "gracePeriodSeconds=0&propagationPolicy=Background"
+        self.call("DELETE", f"{PATHS[kind]}/{name}".rstrip("/") + f"?{options}")
+
+    def empty(self):
+        """Deletes every object of the kinds in `PATHS`. The controllers must have stopped."""
+        for kind in PATHS:
+            self.delete(kind)
+        for kind in "Deployment", "ReplicaSet", "Pod":  # What our own manifest made
+            self.call("DELETE", PATHS[kind].replace("/default/", "/topostream/") + "?gracePeriodSeconds=0")
+        for name in self.pods():  # A Job's pods wait for its controller to count them.
+            self.call("PATCH", f"{PATHS['Pod']}/{name}", {"metadata": {"finalizers": None}})
 
     def pods(self):
         return self.objects("Pod")
 
     def objects(self, kind):
         return {item["metadata"]["name"]: item for item in self.call("GET", PATHS[kind])["items"]}
+
+    def _connect(self):
+        return http.client.HTTPSConnection(LOOPBACK, self.port, context=self.tls, timeout=60)
 
     def _start(self, program, flags):
         arguments = [f"--{name}={value}" for name, value in flags.items()]
