@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from tests.faults.rig import Rig
 from tests.faults.scenarios import SABOTAGED, SCENARIOS, one_of_three_brokers_killed
+from tests.support.apps import define_priorities
 from tests.support.servers.control_plane import ControlPlane
 from tests.support.servers.kafka import Kafka, ThreeBrokers
 from tests.support.servers.processes import ROOT
@@ -44,6 +45,7 @@ def main(*chosen):
     failures = 0
     with Kafka(FOLDER, **{"log.cleaner.backoff.ms": 500}) as kafka, ControlPlane(FOLDER) as kube:
         kube.define_kinds()
+        define_priorities(kube)
         print(f"{'':39} pods  decided    bound  (the longest waits, in seconds)")
         for scenario in (each for each in SCENARIOS if not chosen or each.__name__ in chosen):
             held, line = run(scenario, kafka, kube)

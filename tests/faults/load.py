@@ -1,6 +1,5 @@
 """Pods that come and go on a real API server, and a watch on the promise that no device is granted twice."""
 
-import http.client
 import threading
 import time
 from contextlib import suppress
@@ -9,7 +8,7 @@ from random import Random
 
 from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod
 from tests.support.promises import granted_twice, node_of
-from tests.support.servers.control_plane import Refused
+from tests.support.servers.control_plane import CALL_ERRORS
 
 POOLS = ({}, {"pool": "red"}, {"pool": "blue"})
 PER_SECOND, MOST_PODS = 10, 90  # They always fit, even if a node or two are taken.
@@ -35,7 +34,7 @@ class Load:
 
     def _run(self):
         while not self._stopping.wait(len(POOLS) / PER_SECOND):
-            with suppress(OSError, http.client.HTTPException, Refused):  # The API server may be away.
+            with suppress(*CALL_ERRORS):  # The API server may be away.
                 self._step()
 
     def _look(self):
@@ -49,6 +48,7 @@ class Load:
 
     def _step(self):
         pods, bound = self._look()
+        pods = [each for each in pods.values() if "app" not in each["metadata"].get("labels", {})]  # no activity's
         for name in bound[: len(POOLS)] if len(pods) > MOST_PODS / 3 else ():
             self._kube.delete("Pod", name)
         for selector in POOLS if len(pods) < MOST_PODS else ():

@@ -4,18 +4,32 @@ import json
 import re
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import ExitStack
 from datetime import datetime
 
 from connectors.kafka.messages import STATE
+from tests.faults.activities import ACTIVITIES, HOLD_AFTER, Moves
 from tests.faults.load import POOLS, Load
 from tests.support.objects import device, node
 from tests.support.promises import DecisionChecker, granted_twice, ledger_faults, node_of
-from tests.support.servers.control_plane import PATHS
+from tests.support.servers.kubelet import Kubelet
 from tests.support.servers.processes import eventually
 from tests.support.stack import Stack
 
 NODES_IN_A_POOL, PARTITIONS = 12, 4
+POLICY = {
+    "poolLabel": "pool",
+    "holdAfter": f"{HOLD_AFTER}s",
+    "descheduler": {
+        "strategies": ["defragment"],
+        "dryRun": False,
+        "nodeSelector": {"matchLabels": {"activity": Moves.NAME}},
+        "interval": "1s",
+        "minRuntime": "0",
+        "cooldown": "2s",  # A fault may make a binder give up a move, which must then be planned again.
+    },
+}
 
 
 class Rig:
@@ -26,17 +40,28 @@ class Rig:
         if sabotage:
             self.stack.program = sys.executable, "-m", "tests.support.sabotage", sabotage
         self.policy, self.workers = folder / "policy.yaml", []
-        self.policy.write_text("poolLabel: pool\ndescheduler: {strategies: [defragment], interval: 5s}\n")
+        self.set_policy()
+        self._kubelet, self._cluster = Kubelet(kube), ExitStack()
+        # A sabotaged run must fail the check that is aimed at it, and not first hold up a gang.
+        self._activities = [] if sabotage else [each(kube, self._kubelet) for each in ACTIVITIES]
         self.patience, self.state_lost_at, self.remarks = 90, 0, []
+
+    def set_policy(self, **changes):
+        self.policy.write_text(json.dumps(POLICY | changes))
 
     def start(self):
         """Returns under load."""
+        self._cluster.enter_context(self._kubelet)
+        self._cluster.enter_context(self.kube.controllers())
+        for activity in self._activities:
+            activity.create_nodes()
         for labels in POOLS:
             names = [f"{labels.get('pool', 'plain')}-{number:02}" for number in range(NODES_IN_A_POOL)]
             self.kube.create(*(item for name in names for item in (node(name, labels=labels), device(name, vfs=4))))
         self.add_worker()
         self.add_worker()
-        self.load.start()
+        for each in (self.load, *self._activities):
+            each.start()
         time.sleep(4)
         self.load.longest_to_bind, self._since = 0, time.time()
 
@@ -69,10 +94,13 @@ class Rig:
 
     def check(self):
         """Raises AssertionError. Gives how many pods there were, and the longest wait for a decision and for a bind."""
+        for activity in self._activities:
+            activity.finish()
         self.until_binding()
         self.until_shared()
         self.load.stop()
         assert not self.load.twice, f"granted twice: {sorted(self.load.twice)}"
+        self._check_activities()
         eventually(lambda: not self._unrest(), lambda: f"rest: {self._unrest()[:3]}", self.patience)
         assert not granted_twice(self.kube.pods().values()), "granted twice at the end"
         assert not any("Traceback" in each.log for each in self.stack.workers), "a worker printed a traceback"
@@ -91,6 +119,19 @@ class Rig:
         assert all(each.reserved.keys() <= living for each in checkers.values()), "a reserve was never undone"
         return len(self.load.created), max(waits.values()), self.load.longest_to_bind
 
+    def _check_activities(self):
+        """Each must finish its round, which a partial gang or a stuck rollout cannot, with just the evictions needed."""
+
+        def unfinished():
+            return [each.waits_for for each in self._activities if each.is_busy]
+
+        eventually(lambda: not unfinished(), lambda: "; ".join(unfinished()), self.patience)
+        assert not (broken := [each.broken for each in self._activities if each.broken]), "; ".join(broken)
+        needed = sum((each.victims for each in self._activities), Counter())
+        evicted = Counter(each["metadata"].get("labels", {}).get("app") for each in self._kubelet.evicted())
+        assert evicted == needed, f"evicted too often: {dict(evicted - needed)}; too seldom: {dict(needed - evicted)}"
+        self.remarks.append("rounds: " + ", ".join(f"{each.rounds} {each.NAME}" for each in self._activities))
+
     def _unrest(self):
         pods = self.kube.pods()
         latest = {(each.partition, each.key.decode()): each.value for each in self.stack.read(STATE)}
@@ -102,7 +143,9 @@ class Rig:
 
     def close(self):
         self.load.stop()
+        for activity in self._activities:
+            activity.abandon()
         for worker in self.stack.workers:
             worker.kill()
-        for kind in PATHS:
-            self.kube.delete(kind)
+        self._cluster.close()
+        self.kube.empty()

@@ -199,7 +199,7 @@ def nodes_change_pool(rig):
 
 def the_policy_changes(rig):
     rig.start()
-    rig.policy.write_text("poolLabel: pool\npacking: spread\n")
+    rig.set_policy(packing="spread")
     eventually(lambda: any(each.get("policy", {}).get("packing") == "spread" for each in rig.stack.values("journal")))
     rig.until_binding()
 
