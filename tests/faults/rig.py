@@ -120,7 +120,7 @@ class Rig:
         return len(self.load.created), max(waits.values()), self.load.longest_to_bind
 
     def _check_activities(self):
-        """Each must finish its round, which a partial gang or a stuck rollout cannot, with just the evictions needed."""
+        """A partial gang or a stuck rollout keeps a round from ending. Just the needed pods may have been evicted."""
 
         def unfinished():
             return [each.waits_for for each in self._activities if each.is_busy]
