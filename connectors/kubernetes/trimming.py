@@ -13,10 +13,18 @@ Trim = Callable[[Any], Any]
 _ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
 _OTHER_ANNOTATIONS = frozenset(
     (
+        "cluster-autoscaler.kubernetes.io/safe-to-evict",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+        "karpenter.sh/do-not-disrupt",
+        "karpenter.sh/do-not-evict",
+        "gpu-fraction",
+        "gpu-memory",
         "kubernetes.io/config.mirror",
         "kubernetes.io/config.source",
+        "pod-group.scheduling.sigs.k8s.io/match-policy",
         "pv.kubernetes.io/bind-completed",
         "storageclass.kubernetes.io/is-default-class",
+        "volcano.sh/preemptable",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     )
@@ -68,13 +76,23 @@ def keep_readiness(conditions: Any) -> Any:
 
 
 def _pod_conditions(conditions: Any) -> Any:
-    """DisruptionTarget changes no decision, but `compare` counts it."""
+    """Keeps a DisruptionTarget that is true. One without a status is from an older `record`, which kept no other."""
     listed = conditions if isinstance(conditions, list) else ()
     marks = [each for each in listed if isinstance(each, dict) and each.get("type") == "DisruptionTarget"]
     kept = [
-        {"type": "DisruptionTarget", "reason": each.get("reason")} for each in marks if each.get("status") == "True"
+        {"type": "DisruptionTarget", "status": "True", "reason": each.get("reason")}
+        for each in marks
+        if str(each.get("status", True)).lower() == "true"
     ]
     return keep_readiness(conditions) + kept if kept else keep_readiness(conditions)
+
+
+def _with_infeasible_resize(conditions: Any) -> Any:
+    kept = _pod_conditions(conditions)
+    for each in conditions if isinstance(conditions, list) else ():
+        if isinstance(each, dict) and each.get("reason") == "Infeasible" and each.get("type") == "PodResizePending":
+            kept.append({"type": "PodResizePending", "status": each.get("status"), "reason": "Infeasible"})
+    return kept
 
 
 _METADATA = keep(
@@ -89,7 +107,7 @@ _METADATA = keep(
     annotations=_annotations,
 )
 _CONTAINERS = keep_in_each(keep("name", "resources", "ports", "restartPolicy"))
-_CONTAINER_STATUSES = keep_in_each(keep("name", resources=keep("requests")))
+_CONTAINER_STATUSES = keep_in_each(keep("name", "allocatedResources", resources=keep("requests")))
 STORAGE_FIELDS = ("accessModes", "storageClassName", "volumeAttributesClassName", "volumeMode")
 CLAIM_SPEC = keep(*STORAGE_FIELDS, "resources", "selector", "volumeName")
 _EPHEMERAL = keep(volumeClaimTemplate=keep(spec=CLAIM_SPEC))
@@ -116,9 +134,14 @@ POD_SPEC = keep(
     ),
 )
 POD_STATUS = keep(
+    "allocatedResources",
     "phase",
+    "reason",
+    "resize",
     "startTime",
-    conditions=_pod_conditions,
+    conditions=_with_infeasible_resize,
+    extendedResourceClaimStatus=keep("resourceClaimName"),
+    resources=keep("requests"),
     containerStatuses=_CONTAINER_STATUSES,
     initContainerStatuses=_CONTAINER_STATUSES,
 )

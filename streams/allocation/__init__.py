@@ -30,17 +30,19 @@ from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.shape_placer import ShapePlacer
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.devices.candidates import Supply
-from streams.allocation.devices.causes import NO_PARTITION, NOT_SAME_PCIE
+from streams.allocation.devices.causes import DEVICE_SEARCH_GAVE_UP, NO_PARTITION, NOT_SAME_PCIE
 from streams.allocation.devices.search import DeviceSearch
+from streams.allocation.devices.suspects import Suspect, Suspects, after_end, cleared_by, last_place
 from streams.allocation.engine import DECISIONS_PER_TICK, Engine
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.registry import check_room
 from streams.allocation.filters.taint_toleration import untolerated
-from streams.allocation.gangs.tracker import REPLACEMENT_TIME
+from streams.allocation.gangs.causes import GANG_SEARCH_GAVE_UP
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
 from streams.allocation.holds.plan import Move, Plan
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
 from streams.allocation.preemption.shortfall import Shortfall, best_possible_alignment, could_relieve
+from streams.allocation.preemption.victim_policies import WaitForPods
 from streams.allocation.preemption.victim_search import VictimSet
 from streams.allocation.queue.order import queue_order
 
@@ -49,14 +51,17 @@ __all__ = [  # noqa: RUF022 - grouped by purpose
     # Running an engine, and saving its state
     "Engine", "Event", "DECISIONS_PER_TICK", "ENGINE_KEY", "is_row_key", "pods_among",
     # Reading its state
-    "State", "PodInfo", "NodeInfo", "Resident", "Room", "DeviceState", "WHOLE_NODE", "queue_order", "REPLACEMENT_TIME",
+    "State", "PodInfo", "NodeInfo", "Resident", "Room", "DeviceState", "WHOLE_NODE", "queue_order",
     # Asking it "what if?"
     "PodPlacer", "ShapePlacer", "Trial", "resident_of", "SchedulingUnit", "PendingGang", "VictimSet", "DeviceSearch",
     "Supply", "Integers", "Mask",
     # Understanding its answers
     "Diagnosis", "Cause", "Hint", "HELD_ROOM", "NO_PARTITION", "NOT_SAME_PCIE", "untolerated", "node_conditions",
+    "DEVICE_SEARCH_GAVE_UP", "GANG_SEARCH_GAVE_UP", "WaitForPods",
     # Planning moves
     "Move", "Plan", "Hold", "Purpose", "DisruptionBudgets", "Shortfall", "could_relieve", "best_possible_alignment",
+    # Following the devices on which pods fail
+    "Suspect", "Suspects", "after_end", "cleared_by", "last_place",
     # The binder's own check
     "Ledger", "check_room",
 ]

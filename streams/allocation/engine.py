@@ -19,6 +19,7 @@ from streams.allocation.cycle.event_handlers import EventHandlers
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.reserve import reserve, unreserve
 from streams.allocation.cycle.shape_placer import ShapePlacer
+from streams.allocation.cycle.suspicion import expiry_times, has_new_suspects, review_suspects
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.gangs.gang_placer import GangPlacer
@@ -70,6 +71,7 @@ class Engine:
     def busy(self) -> bool:
         state = self._state
         has_changes = state.unreserves or state.gangs.changed or state.plans_changed
+        has_changes = has_changes or (bool(state.suspects) and has_new_suspects(state))
         return bool(has_changes or state.queue.busy or state.learner.due)
 
     @property
@@ -77,11 +79,11 @@ class Engine:
         """When a tick next has something to do, even if no event comes."""
         state, soonest = self._state, self._starvation.next_timer
         has_timers = state.backing_off or state.victims or state.holds or state.protected_until or state.attempts
-        if not (has_timers or state.gangs.timers or state.survey.is_outdated):
+        if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
         timers += *(hold.until for hold in state.holds), *(victim.until for victim in state.victims.values())
-        timers += tuple(attempt.retry_at for attempt in state.attempts.values())
+        timers += *(attempt.retry_at for attempt in state.attempts.values()), *expiry_times(state)
         timers += self._survey.next_timer, self._lapses.next_timer
         return min((timer for timer in timers if timer is not None), default=None)
 
@@ -182,6 +184,8 @@ class Engine:
             end_pauses(state, now)
         if state.gangs.timers:
             state.gangs.changed.update(name for name, due in state.gangs.timers.items() if due <= now)
+        if state.suspects:
+            review_suspects(state, now)
         if state.learner.due:
             state.revise_mix(self.table.count(), self.table.gpu_percent // 100, self.table.free.commonest_gpu_memory())
 

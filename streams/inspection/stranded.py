@@ -11,13 +11,20 @@ from streams.inspection.explanation import Miss
 from streams.inspection.misses import miss_on
 from streams.inspection.words import counted, describe_demand, holders_of
 from streams.model import Pod
+from streams.model.device import GPU
 from streams.model.koordinator import names
 from streams.model.pod import read_pod
 
 MOST_SHAPES = 64
 
-_ONE_GPU = {"spec": {"containers": [{"resources": {"requests": {names.VENDOR_GPUS[0]: "1", "cpu": "1"}}}]}}
-_ANY_POD = read_pod(_ONE_GPU | {"metadata": {"name": "any", "namespace": "default"}})
+
+def _pod_asking(resource: str, amount: int) -> Pod:
+    spec = {"containers": [{"resources": {"requests": {resource: amount, "cpu": 1}}}]}
+    return read_pod({"metadata": {"name": "any", "namespace": "default"}, "spec": spec})
+
+
+# They stand in if the input has no GPU pod. Between them they can use any vendor's GPUs.
+_ONE_GPU_PODS = [*(_pod_asking(name, 1) for name in names.VENDOR_GPUS), _pod_asking(names.GPU_RATIO, 100)]
 
 
 def asks_for_gpus(pod: Pod) -> bool:
@@ -29,11 +36,10 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
     table = engine.table
     table.refresh()
     # Only the shape is kept, since the next pod of that shape may have other labels and affinities.
-    pods = [replace(_ANY_POD, shape=pod.shape) for pod in samples] or [_ANY_POD]
+    pods = [replace(_ONE_GPU_PODS[0], shape=pod.shape) for pod in samples] or _ONE_GPU_PODS
     idle = table.free.gpu_counts()[0] * table.in_use()
-    # A pod with no allocation uses some of the GPUs that look idle, so the total caps the count.
     for slot in idle.nonzero()[0].tolist():
-        idle[slot] = min(idle[slot], table.nodes[slot].room.gpu_percent_free // 100)
+        idle[slot] = min(idle[slot], _known_to_be_idle(table.nodes[slot]))
     usable, best = np.zeros_like(idle), np.zeros_like(idle)
     for index, pod in sorted(enumerate(pods), key=lambda pair: _size(pair[1])):
         is_open = usable < idle
@@ -49,6 +55,13 @@ def stranded_gpus(engine: Engine, samples: Sequence[Pod]) -> Iterator[tuple[str,
             yield node_info.name, _unusable(node_info, pod, int(idle[slot]), int(usable[slot]), engine)
         elif flaw := _too_few(node_info, waiting, int(idle[slot]), engine):
             yield node_info.name, flaw
+
+
+def _known_to_be_idle(node_info: NodeInfo) -> int:
+    """A pod with no allocation uses some of the GPUs that look idle. With MIG or a claim, it may be any number."""
+    room = node_info.room
+    uses = (use for _, pod in node_info.fencing_pods() for use in pod.shape.demand.foreign)
+    return 0 if any(GPU in room.offer.at_risk_from(use) for use in uses) else room.gpu_percent_free // 100
 
 
 def _size(pod: Pod) -> tuple[int, int]:

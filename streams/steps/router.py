@@ -11,7 +11,7 @@ from connectors.kubernetes.changes import Change, Known, Listed
 from streams.model import Json, Policy
 from streams.model.fields import dig, frozen
 from streams.model.objects import stub
-from streams.model.pod import bound_node, metadata_text
+from streams.model.pod import bound_node, metadata_text, scheduler_of
 from streams.model.pools import DEFAULT_POOL, pool_in
 
 Routed = dict[int, list[Outgoing]]  # by partition, in order
@@ -159,7 +159,7 @@ class Router:
         return pool if isinstance(pool, str) else None
 
     def _is_ours(self, item: Json) -> bool:
-        return item["kind"] == "Pod" and dig(item, "spec", "schedulerName") in self._scheduler_names
+        return item["kind"] == "Pod" and scheduler_of(item) in self._scheduler_names
 
     def _mark(self, partitions: Iterable[int], kinds: Iterable[str], synced: bool) -> None:
         for partition in partitions:

@@ -5,6 +5,7 @@ from typing import Any
 
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.cache.state import State
+from streams.allocation.devices.suspects import Suspects
 from streams.allocation.gangs.membership import GangProgress
 from streams.allocation.holds.budget import HoldBudget
 from streams.allocation.holds.history import HoldHistory
@@ -121,6 +122,9 @@ class MutableState(State):
     def set_success(self, uid: str, success: Success | None) -> None:
         self.gangs.set_success(uid, success)
         self.changed_keys.add(f"success/{uid}")
+
+    def set_suspects(self, node: str, suspects: Suspects) -> None:
+        self._set(self.suspects, "suspect", node, suspects or None)
 
     def set_object(self, uid: str, new: ClusterObject | None) -> None:
         """None deletes the object."""

@@ -6,6 +6,7 @@ from math import inf
 
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
+from streams.allocation.devices.suspects import Suspects
 from streams.allocation.gangs.membership import Gangs
 from streams.allocation.holds.budget import HoldBudget
 from streams.allocation.holds.history import HoldHistory
@@ -36,6 +37,7 @@ class State:
         self.attempts: dict[str, Attempt] = {}
         self.protected_until: dict[str, int] = {}  # the pod's eviction was refused, so it is not preempted until then
         self.last_evictions: dict[str, int] = {}  # when a pod of each workload was last moved, for the cooldown
+        self.suspects: dict[str, Suspects] = {}  # the devices on which pods have failed, by node
         self.rounds = Rounds()
         self.starvation = StarvationScan()
         self.survey = SurveyClock()

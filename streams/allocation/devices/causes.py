@@ -7,6 +7,7 @@ from streams.allocation.filters.cause import Cause, Hint
 NO_DEVICE_OBJECT = Cause("no Device object", Hint.NODE_CHANGE)
 NO_PARTITION = Cause("no free GPU partition", Hint.NODE_CHANGE)
 NOT_SAME_PCIE = Cause("free devices not in the same PCIe groups", Hint.NODE_CHANGE)
+DEVICE_SEARCH_GAVE_UP = Cause("device search gave up", Hint.NODE_CHANGE)
 
 
 @cache
