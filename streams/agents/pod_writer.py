@@ -20,6 +20,7 @@ from streams.model.pod import bound_node, has_finished
 
 _REQUESTS_AT_ONCE = 32
 _BIND_ATTEMPTS = 4
+_THROTTLED_RETRIES = 10  # as in client-go; the API client makes the wait before each
 _VIEW_POLL_SECONDS = 0.02
 _REPORTS_PER_SECOND = 50
 _REPORTS_PER_SECOND_WHILE_BINDING = 5
@@ -94,7 +95,8 @@ class PodWriter:
         if not isinstance(assumed, dict):
             return assumed or False
         pod, failure = assumed, Failure("api", "the pod kept changing")
-        for _ in range(_BIND_ATTEMPTS):
+        statuses: list[int] = []  # of the failed attempts
+        while len(statuses) < _BIND_ATTEMPTS + min(statuses.count(429), _THROTTLED_RETRIES):
             if is_superseded(decision, pods.condition_message(pod)):
                 return Failure("api", "an earlier binder had given up on it")
             try:
@@ -106,6 +108,7 @@ class PodWriter:
                 break
             except ApiError as error:
                 failure = Failure("api", str(error))
+                statuses.append(error.status)
                 if not error.is_transient and error.status != 409:
                     return failure
             # Either the bind took effect or the pod changed. Only the API server knows which.

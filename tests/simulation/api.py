@@ -27,6 +27,8 @@ def copied(item):
 
 
 class ApiServer:
+    renewal_seconds = 0
+
     def __init__(self, loop, weather, on_bind, on_evict):
         self.objects = defaultdict(dict)  # by plural, then name
         self.outage, self.is_down = Outage("the API server"), False

@@ -17,7 +17,7 @@ from streams.model import Pod, Policy
 from streams.model.instants import microseconds
 from streams.model.services import is_service
 
-_PERIODS_ALONE = 6  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
+_PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
 _MOST_AT_ONCE = 16
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from connectors.kafka.messages import STATE
+from connectors.kafka.messages import PODS, STATE
 from tests.support.jobs import fabric, gang, gang_settings, successor
 from tests.support.objects import GPU, changed, owned, pod, workload_object
 from tests.support.pipeline import Pipeline
@@ -124,3 +124,14 @@ def test_nothing_is_remembered_of_a_deleted_success():
 
     cluster.delete(done)
     assert "success/uid-job-0" not in cluster.engine.rows.all()
+
+
+def test_a_tombstone_alone_ends_that_memory_too():
+    pipeline, done = Pipeline(), ended(members(3)[0], "Succeeded")
+    pipeline.publish("ADDED", done)
+    pipeline.run()
+    assert "success/uid-job-0" in pipeline.latest(STATE)
+
+    pipeline.send([(PODS, "uid-job-0", None)])
+    pipeline.run()
+    assert "success/uid-job-0" not in pipeline.latest(STATE)

@@ -93,7 +93,7 @@ class TestADeniedDryRun:
 
         for pause in (10, 20, 40):
             assert not preempted(fail(pipeline, "urgent", latest(pipeline, "evict").plan, "no GPUs on Fridays"))
-            assert "default/urgent to a was denied" in latest(pipeline, "unschedulable").message
+            assert "to a was denied (no GPUs on Fridays)" in latest(pipeline, "unschedulable").message
             assert not pipeline.allocator.engine.state.holds
             assert (preempted(pipeline.run(pause - 1)), preempted(pipeline.run(1))) == ([], ["x"])
 
