@@ -92,9 +92,9 @@ def test_the_deployment_is_accepted_and_its_command_binds(stack, kube, kubeconfi
     manifest = ROOT / "config/manifests/deployment.yaml"
     kube.kubectl("label", "namespace", "topostream", "pod-security.kubernetes.io/warn=restricted")
     kube.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", manifest)
-    config_map, deployment = yaml.safe_load_all(manifest.read_text())
-    (stack.folder / "policy.yaml").write_text(config_map["data"]["policy.yaml"])
-    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    by_kind = {each["kind"]: each for each in yaml.safe_load_all(manifest.read_text())}
+    (stack.folder / "policy.yaml").write_text(by_kind["ConfigMap"]["data"]["policy.yaml"])
+    (container,) = by_kind["Deployment"]["spec"]["template"]["spec"]["containers"]
     kube.create(*server("a"), pod("x", {GPU: 1}))
 
     stack.spawn(
