@@ -78,7 +78,8 @@ class Engine:
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
         state, soonest = self._state, self._starvation.next_timer
-        has_timers = state.backing_off or state.victims or state.holds or state.protected_until or state.attempts
+        is_any_held = state.holds.queued or state.holds.planned
+        has_timers = state.backing_off or state.victims or is_any_held or state.protected_until or state.attempts
         if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
@@ -178,7 +179,8 @@ class Engine:
             info = state.pods[uid]
             state.set_pod(info._replace(failures=info.failures._replace(retry_at=None), tried=False))
             self._moves.note_change()
-        if (state.holds or state.victims or state.protected_until) and expire(state, now):
+        is_any_held = state.holds.queued or state.holds.planned
+        if (is_any_held or state.victims or state.protected_until) and expire(state, now):
             self._moves.note_change()
         if state.attempts:
             end_pauses(state, now)
@@ -209,7 +211,7 @@ class Engine:
                 if queue.sweep_is_stale or state.plans_changed:
                     break
             else:
-                if not queue.busy:
+                if (queue or state.hold_budgets or state.hold_histories or state.survey.due) and not queue.busy:
                     self._review_holds(now)
                 if not (queue.busy or state.gangs.changed):
                     return
@@ -219,9 +221,11 @@ class Engine:
         state = self._state
         if state.hold_budgets or state.hold_histories:
             self._lapses.step(now)
-        if not state.queue.busy:
-            self._starvation.step(now)
-        if (state.holds or state.hold_budgets or state.survey.due) and not state.queue.busy:
+            if state.queue.busy:
+                return
+        self._starvation.step(now)
+        has_work = state.holds.queued or state.holds.planned or state.hold_budgets or state.survey.due
+        if has_work and not state.queue.busy:
             self._survey.step(now)
 
     def _review_gangs(self, now: int) -> Iterator[list[Decision]]:

@@ -170,11 +170,11 @@ class MutableState(State):
 
     def _join_workload(self, pod: Pod) -> None:
         self._by_workload.setdefault(pod.workload, set()).add(pod.uid)
-        if revision := revision_of(pod):
+        if pod.labels and (revision := revision_of(pod)):
             self.revisions.setdefault(revision.service, Counter())[revision.hash] += 1
 
     def _leave_workload(self, pod: Pod) -> None:
-        if revision := revision_of(pod):
+        if pod.labels and (revision := revision_of(pod)):
             self.revisions[revision.service] -= Counter([revision.hash])
             if not self.revisions[revision.service]:
                 del self.revisions[revision.service]

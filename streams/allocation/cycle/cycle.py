@@ -30,7 +30,8 @@ class SchedulingCycle:
             return []
 
         # Filter and score.
-        result, evictions, blocked_by_plugin = units.place(unit), list[Decision](), False
+        result, blocked_by_plugin = units.place(unit), False
+        evictions: list[Decision] = []
         nomination: Json = {}
 
         # Preempt, if it fits nowhere and is not just waiting for its earlier victims to end.

@@ -26,6 +26,8 @@ class UnitPlacer:
 
     def place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
         """Where the unit would go now, or why it must wait."""
+        if not self.state.holds.queued:
+            return self._place(unit)
         result = self._place_with_its_holds(unit)
         if isinstance(result, Diagnosis) and (passable := passable_holds(unit.pods, self.state)):
             with Trial(self.state.ledger, without=[hold.key for hold in passable]):
@@ -45,7 +47,8 @@ class UnitPlacer:
     def with_context(self, pod: Pod, unit: SchedulingUnit, diagnosis: Diagnosis) -> Diagnosis:
         """Adds what the user should know besides the causes: held room, why it does not preempt, an overdue gang."""
         state = self.state
-        has_context = state.holds or state.ledger.reservations or state.attempts or state.hold_histories
+        is_any_held = state.holds.queued or state.holds.planned or state.ledger.reservations
+        has_context = is_any_held or state.attempts or state.hold_histories
         if has_context and HELD_ROOM not in diagnosis.rejections and not self.prefilter(unit):
             clauses, hold = about_own_hold(unit, state), ""
             if held := room_held_against(unit, state, self.pods.shapes):

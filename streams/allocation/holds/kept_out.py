@@ -16,7 +16,7 @@ from streams.allocation.queue.order import Position
 class KeptOut(NamedTuple):
     bucket: list[Position]
     nodes: Mask  # the held nodes that its pods could use
-    starting: int  # how many of them would start at once; 0 if they would have to preempt
+    can_start: bool  # or else they would have to preempt
 
 
 def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption | None, now: int) -> list[KeptOut]:
@@ -38,11 +38,11 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
             if units.prefilter(unit):
                 continue
             if _would_start(unit, held, units):
-                copies = units.gangs.copies.at_most(shape) * held
-                found.append(KeptOut(bucket, copies > 0, len(bucket) if info.starts_with else int(copies.sum())))
+                usable = held if len(names) == 1 else held & (units.gangs.copies.at_most(shape) > 0)
+                found.append(KeptOut(bucket, usable, can_start=True))
             elif preemption and _would_preempt(unit, held, units, preemption, now):
                 with_victims = table.named(preemption.nodes_with_lower(names, unit.priority))
-                found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, 0))
+                found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, can_start=False))
     return found
 
 

@@ -50,18 +50,19 @@ class Starvation:
         if self._hold_after is None or not self._state.queue:
             return None
         state, period, scan = self._state, self._hold_after, self._state.starvation
+        oldest = next(state.queue.oldest_after(scan.checked_up_to), None)
+        if not (state.holds.queued or state.hold_budgets):
+            return oldest and oldest[0] + period
         reviewed_at, holds = scan.reviewed_at or 0, state.holds.with_purpose(Purpose.STARVATION)
         # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
         if holds and scan.cluster_changed:
             return reviewed_at + period
-        changes = self._lapses.refills() if state.hold_budgets else []
+        changes = self._lapses.refills()
         if len(state.queue) > len(holds) > 0:
             changes.append(max(hold.since for hold in holds) + _PERIODS_ALONE * period)
             changes += (since + period for since, _ in islice(state.queue.oldest_after(reviewed_at - period), 1))
         timers = [max(time, reviewed_at + period) for time in changes if time > reviewed_at]
-        if not holds:
-            timers += (since + period for since, _ in islice(state.queue.oldest_after(scan.checked_up_to), 1))
-        return min(timers, default=None)
+        return min([*timers, oldest[0] + period] if oldest and not holds else timers, default=None)
 
     def step(self, now: int) -> None:
         """To be called once every waiting pod has been tried."""
@@ -81,7 +82,7 @@ class Starvation:
         if not state.starvation.cluster_changed and state.starvation.reviewed_at != now:
             state.starvation = state.starvation._replace(cluster_changed=True)
         latest = now - self._hold_after
-        if not (holds := state.holds.with_purpose(Purpose.STARVATION)):
+        if not (state.holds.queued and (holds := state.holds.with_purpose(Purpose.STARVATION))):
             state.starvation = state.starvation._replace(checked_up_to=self._hold_for_the_oldest(latest, now))
         elif is_due and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
             latest_hold = max(hold.since for hold in holds)

@@ -89,9 +89,9 @@ class Survey:
         state, table, hold_on = self._state, self._units.pods.table, _by_node(holds)
         pairs = (
             (position[-1], hold_on[node].key)
-            for bucket, nodes, starting in kept_out
-            for node in table.names_in(nodes)[:1]
-            for position in bucket[:starting]
+            for bucket, nodes, can_start in kept_out
+            for node in (table.names_in(nodes)[:1] if can_start else ())
+            for position in bucket
         )
         first = islice(pairs, _MOST_TOLD)
         return {uid: key for uid, key in first if state.pods[uid].told_of not in state.ledger.residents}
