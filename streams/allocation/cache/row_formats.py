@@ -206,12 +206,14 @@ def _save_budget(state: State, pool: str) -> Json | None:
     if not (budget := state.hold_budgets.get(pool)):
         return None
     row = {"spent": budget.spent, "at": budget.at, "cost": budget.cost, "income": budget.income}
-    return {**row, "size": budget.size, "most_debt": budget.most_debt}
+    return {**row, "size": budget.size, "most_debt": budget.most_debt, "payers": list(budget.payers)}
 
 
 def _load_budget(state: MutableState, pool: str, row: Json | None) -> None:
-    keys = "spent", "at", "cost", "income", "size", "most_debt"
-    state.set_hold_budget(pool, HoldBudget(*(integer(row[key], key) for key in keys)) if row else None)
+    if not row:
+        return state.set_hold_budget(pool, None)
+    amounts = row["spent"], row["at"], row["cost"], row["income"], row["size"], row["most_debt"]
+    return state.set_hold_budget(pool, HoldBudget(*amounts, tuple(row["payers"])))
 
 
 def _save_history(state: State, owner: str) -> Json | None:

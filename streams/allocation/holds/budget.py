@@ -3,6 +3,7 @@
 Rates count 100 for each GPU, and amounts are rates times microseconds.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,16 +24,18 @@ class HoldBudget(NamedTuple):
     income: int = 0
     size: int = 0
     most_debt: int = 0
+    payers: tuple[str, ...] = ()  # the owners of the holds that cost anything, from the costliest
 
     def spent_by(self, now: int) -> int:
         return min(_LARGEST, max(0, self.spent + (self.cost - self.income) * (now - self.at)))
 
-    def updated(self, now: int, cost: int, nodes: Sequence[int], percent: int, period: int) -> "HoldBudget":
-        """`nodes` has the GPUs of each node of the pool."""
+    def updated(self, now: int, costs: Counter[str], nodes: Sequence[int], percent: int, period: int) -> "HoldBudget":
+        """`costs` are by owner, and `nodes` has the GPUs of each node of the pool."""
         income = sum(nodes) * percent // 100
         size = period * max(income * _PERIODS_OF_INCOME, max(nodes, default=0) * _PERIODS_OF_ONE_NODE)
         most_debt = min(_LARGEST, sum(nodes) * _MOST_DEBT)
-        return HoldBudget(self.spent_by(now), now, cost, income, min(_LARGEST, size), most_debt)
+        payers = tuple(sorted(costs, key=lambda owner: (-costs[owner], owner)))
+        return HoldBudget(self.spent_by(now), now, costs.total(), income, min(_LARGEST, size), most_debt, payers)
 
     def affords_at(self, history: HoldHistory) -> int | None:
         """From when a hold with this history may begin. An overdraft leaves as much again for the holds of others."""

@@ -2,7 +2,7 @@
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.holds.history import HoldHistory
-from streams.allocation.holds.hold import Hold
+from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.survey import Survey
 
 
@@ -20,9 +20,9 @@ class Lapses:
         if not self._overdrawn(now):
             return
         # The costs may be out of date, and the lapse of one hold may leave enough for the others.
-        costs = self._survey.make(now)
+        self._survey.make(now)
         if owners := self._overdrawn(now):
-            self._lapse(max(owners, key=costs.__getitem__))
+            self._lapse(owners[0])
             self._survey.make(now)
 
     def affords(self, owner: str, pool: str, now: int) -> bool:
@@ -36,11 +36,13 @@ class Lapses:
         return [time for budget in budgets for time in map(budget.affords_at, histories) if time]
 
     def _deadlines(self) -> dict[str, int]:
+        """By owner, from each pool's costliest. A hold that costs nothing never lapses."""
         state, found = self._state, {}
-        for owner, holds in state.holds.against_starvation().items() if state.hold_budgets else ():
-            budget = state.hold_budgets.get(state.pool_of(holds[0].pod))
-            if budget and (time := budget.runs_out_at(state.history_of(owner))) is not None:
-                found[owner] = time
+        for _, budget in sorted(state.hold_budgets.items()):
+            holding = {hold.owner for hold in state.holds.with_purpose(Purpose.STARVATION)} if budget.payers else ()
+            for owner in budget.payers:
+                if owner in holding and (time := budget.runs_out_at(state.history_of(owner))) is not None:
+                    found[owner] = time
         return found
 
     def _overdrawn(self, now: int) -> list[str]:

@@ -1,6 +1,6 @@
 """Looks from time to time at who is kept out by held room. It tells them, and charges the holds against starvation."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import islice
 
 from streams.allocation.cache.mutable_state import MutableState
@@ -43,9 +43,8 @@ class Survey:
         else:
             self.make(now)
 
-    def make(self, now: int) -> Counter[str]:
-        """Returns what each hold against starvation costs now, by its owner."""
-        state, costs, by_pool = self._state, Counter[str](), Counter[str]()
+    def make(self, now: int) -> None:
+        state, costs = self._state, defaultdict[str, Counter[str]](Counter)  # by pool, and then by owner
         starving = state.holds.with_purpose(Purpose.STARVATION)
         others = [hold for hold in state.holds if hold.purpose is not Purpose.STARVATION]
         # Telling a pod moves it in the queue, so both groups are looked at first.
@@ -54,18 +53,16 @@ class Survey:
         news |= self._news(others, kept_out_by(others, self._units, None, now)) if others else {}
         rolling = self._rolling_out(kept_out)
         for hold, cost in self._charges(starving, kept_out):
-            costs[hold.owner] += cost
-            by_pool[state.pool_of(hold.pod)] += cost
+            costs[state.pool_of(hold.pod)][hold.owner] += cost
         for uid in rolling:
             state.activate(uid)
         for uid, key in news.items():
             state.set_pod(state.pods[uid]._replace(tried=False, causes=None, told_of=key))
-        for pool in by_pool.keys() | state.hold_budgets.keys():
+        for pool in costs.keys() | state.hold_budgets.keys():
             budget, percent = state.hold_budgets.get(pool, HoldBudget()), self._policy.hold_budget_percent
-            budget = budget.updated(now, by_pool[pool], self._nodes_of(pool), percent, self._period)
+            budget = budget.updated(now, costs[pool], self._nodes_of(pool), percent, self._period)
             state.set_hold_budget(pool, budget if budget.spent or budget.cost > budget.income else None)
         state.survey = SurveyClock(now, now + self._interval())
-        return costs
 
     def _interval(self) -> int:
         interval = self._period // _SURVEYS_PER_PERIOD

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from tests.support.jobs import fabric, gang
+from tests.support.jobs import HOST, fabric, gang
 from tests.support.objects import GPU, asking, pod, pooled, replica, running, server
 from tests.support.scenario import Cluster, held, placed, preempted, record_at
 
@@ -94,6 +94,16 @@ def test_one_pods_overdraft_does_not_deny_the_next_its_hold():
     cluster.add(pod("next", {GPU: 4}))
     cluster.wait(600)
     assert held(cluster) == {"next": "a"}
+
+
+def test_a_hold_that_costs_nothing_outlasts_the_lapse_of_another():
+    pods = SERVICE, running("other", "b", gpus=[0]), BIG, pod("next", {GPU: 4})
+    cluster = Cluster(*fabric("ab", "gggg"), *pods)
+    cluster.wait(4 * HOUR)
+    cluster.add(pod("picky", {GPU: 1}, nodeSelector={HOST: "a"}))
+    cluster.wait(12 * HOUR)
+
+    assert held(cluster) == {"next": "b"}
 
 
 def test_a_budget_of_the_whole_pool_is_never_spent():
