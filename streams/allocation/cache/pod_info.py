@@ -48,6 +48,7 @@ class PodInfo(NamedTuple):
     needs_more_than_room: bool = False  # so a change anywhere in the cluster may let it start
     mode: MemberMode = MemberMode.TOGETHER  # it has no meaning outside a gang
     told_of: str = ""  # the key of the hold that it was last told keeps it out
+    told_at: int = 0
 
     @property
     def started_at(self) -> int:

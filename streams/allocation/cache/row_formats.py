@@ -128,6 +128,7 @@ def _save_pod(state: State, uid: str) -> Json | None:
         "restless": info.needs_more_than_room,
         "role": info.mode.value,
         "told_of": info.told_of,
+        "told_at": info.told_at,
     }
 
 
@@ -139,7 +140,8 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     failures = BindFailures(failed["total"], tuple(failed["nodes"]), failed["retry_at"]) if failed else BindFailures()
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
     pod, decision = read_pod(row["object"]), row["decision"]
-    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, row.get("told_of", "")))
+    told = row.get("told_of", ""), row.get("told_at", 0)
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:

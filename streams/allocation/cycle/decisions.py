@@ -43,7 +43,8 @@ def report_unschedulable(
             info = info._replace(tried=True, waiting_since=since, needs_more_than_room=needs_more_than_room)
             # Without causes it is told again for a survey's sake, which must not then ask for the same once more.
             told_of = diagnosis.hold or (info.told_of if info.causes is None else "")
-            state.set_pod(info._replace(causes=causes, told_of=told_of) if is_news else info)
+            told = info._replace(causes=causes, told_of=told_of, told_at=now if told_of else 0) if is_news else info
+            state.set_pod(told)
         if is_news:
             words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
             decisions.append(Decision(type="unschedulable", **new_header(state, pod, now), **words))

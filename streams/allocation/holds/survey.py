@@ -17,6 +17,7 @@ from streams.model.pools import pool_in
 _SURVEYS_PER_PERIOD = 10
 _BRIEF_INTERVAL = 5 * SECOND  # for the holds of other purposes, which seldom last for a minute
 _MOST_TOLD = 16
+_BETWEEN_MESSAGES = 60 * SECOND  # for a pod that one hold after another keeps out
 
 
 class Survey:
@@ -56,13 +57,14 @@ class Survey:
             costs[state.pool_of(hold.pod)][hold.owner] += cost
         for uid in rolling:
             state.activate(uid)
-        for uid, key in news.items():
+        timely = {uid: key for uid, key in news.items() if now - state.pods[uid].told_at >= _BETWEEN_MESSAGES}
+        for uid, key in timely.items():
             state.set_pod(state.pods[uid]._replace(tried=False, causes=None, told_of=key))
         for pool in costs.keys() | state.hold_budgets.keys():
             budget, percent = state.hold_budgets.get(pool, HoldBudget()), self._policy.hold_budget_percent
             budget = budget.updated(now, costs[pool], self._nodes_of(pool), percent, self._period)
             state.set_hold_budget(pool, budget if budget.spent or budget.cost > budget.income else None)
-        state.survey = SurveyClock(now, now + self._interval())
+        state.survey = SurveyClock(now, now + self._interval(), is_outdated=timely != news)
 
     def _interval(self) -> int:
         interval = self._period // _SURVEYS_PER_PERIOD

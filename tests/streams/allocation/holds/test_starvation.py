@@ -38,6 +38,22 @@ def test_both_sides_are_told_why():
     assert "room is held for it on a, and is free after the end of default/x" in answer.message
 
 
+def test_a_pod_that_was_waiting_already_is_told_of_one_hold_a_minute():
+    pods = X, Y, running("z", "b", gpus=[0]), BIG, pod("next", {GPU: 2})
+    cluster = Cluster(*fabric("ab", "gg"), *pods, running("w", "b", gpus=[1]), hold_after=timedelta(seconds=5))
+    cluster.add(small("s"))
+    cluster.wait(5)
+
+    cluster.delete(X)
+    cluster.wait(1)
+    assert (cluster.last.pod, cluster.last.message[-21:]) == ("default/s", "held for default/big.")
+
+    cluster.delete(Y)
+    assert cluster.delete(pods[2]) + cluster.wait(50) == []
+    cluster.wait(10)
+    assert (cluster.last.pod, cluster.last.message[-22:]) == ("default/s", "held for default/next.")
+
+
 def test_the_room_that_is_closest_to_free_is_held_and_no_other():
     pods = running("x", "a", gpus=[0, 1]), running("y", "b", gpus=[0]), running("z", "c", gpus=[0], share=30)
     cluster = Cluster(*fabric("abc", "gg"), *pods, BIG, pod("bigger", {GPU: 2}))
