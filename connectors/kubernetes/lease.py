@@ -17,6 +17,7 @@ _TRUSTED_SECONDS = 6  # Shorter than the Lease's duration, so that we stop befor
 _RENEW_SECONDS = 1.5
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 2
+_DEPOSED = "topostream/deposed"  # an annotation
 
 
 class LeaseLost(Exception):
@@ -39,19 +40,25 @@ class Lease:
         if monotonic() >= self._trusted_until:
             raise LeaseLost(f"the Lease {self._namespace}/{self._name} could not be renewed in time")
 
+    def last_deposed(self) -> str:
+        """Changes when an earlier holder has stopped late. What it was writing may have landed after our own writes."""
+        return str(self._seen.get("metadata", {}).get("annotations", {}).get(_DEPOSED, ""))
+
     async def while_held(self, job: Callable[[], Awaitable[None]], on_taken: Callable[[], None]) -> None:
         """Waits for the Lease and runs the job. If the Lease is lost, it cancels the job and raises LeaseLost."""
+        has_worked = False
         try:
             while not await self._try_to_hold():
                 if self._seen.get("spec", {}).get("holderIdentity"):
                     on_taken()
                 await asyncio.sleep(_POLL_SECONDS)
+            has_worked = True
             async with asyncio.TaskGroup() as tasks:
                 renewal = tasks.create_task(self._keep_renewing())
                 await job()
                 renewal.cancel()
         finally:
-            await self._release()
+            await self._release(has_worked)
 
     async def _keep_renewing(self) -> None:
         renewed = True
@@ -116,11 +123,24 @@ class Lease:
                 raise ApiError(409, "try again") from None
             raise
 
-    async def _release(self) -> None:
-        """Gives the Lease up, so that a standby need not wait for it to expire."""
+    async def _release(self, has_worked: bool) -> None:
+        """Gives the Lease up, so that a standby need not wait for it to expire. If one has it already, it is told."""
         self._trusted_until = 0
         with suppress(ApiError, TimeoutError), needed_within(_RELEASE_SECONDS):
             async with asyncio.timeout(_RELEASE_SECONDS):
                 await self._read()
-                if self._seen.get("spec", {}).get("holderIdentity") == self._identity:
+                if (holder := self._seen.get("spec", {}).get("holderIdentity")) == self._identity:
                     await self._write(self._seen["spec"] | {"holderIdentity": ""})
+                elif holder and has_worked:
+                    await self._tell_successor()
+
+    async def _tell_successor(self) -> None:
+        while self._seen:
+            self._seen["metadata"].setdefault("annotations", {})[_DEPOSED] = self._identity
+            try:
+                await self._write(self._seen["spec"])
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            await self._read()

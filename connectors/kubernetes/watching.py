@@ -20,8 +20,12 @@ _CRD_POLL_SECONDS = 2
 
 
 class Watcher:
-    def __init__(self, api: Api, kind: Kind, trim: Callable[[Json], Json | None] = trimmed) -> None:
-        self._api, self._kind, self._trim = api, kind, trim
+    def __init__(
+        self, api: Api, kind: Kind, trim: Callable[[Json], Json | None] = trimmed, epoch: Callable[[], str] = str
+    ) -> None:
+        """It also lists again when `epoch` gives a new value: at the next event, or else within a minute."""
+        self._api, self._kind, self._trim, self._epoch = api, kind, trim, epoch
+        self._listed_in = ""
         self._version = ""  # the resourceVersion from which the watch resumes
         self._relist_at = 0.0
         self._undefined = False
@@ -32,12 +36,14 @@ class Watcher:
         backoff = Backoff()
         while True:
             try:
-                if monotonic() >= self._relist_at:
+                if monotonic() >= self._relist_at or self._epoch() != self._listed_in:
                     yield await self._list()
                 started = monotonic()
                 async with aclosing(self._watch()) as watch:
                     async for changes in watch:
                         yield changes
+                        if self._epoch() != self._listed_in:
+                            break
                 if monotonic() - started > 1:
                     backoff = Backoff()
                     continue
@@ -57,7 +63,7 @@ class Watcher:
             await backoff.pause()
 
     async def _list(self) -> Listed:
-        items, query = [], {"limit": str(PAGE_SIZE)}
+        items, query, epoch = [], {"limit": str(PAGE_SIZE)}, self._epoch()
         while True:
             page = await self._api.call("GET", self._kind.path, query=query, read_timeout=_WATCH_SECONDS)
             items += [self._kept(item) for item in page.get("items") or ()]
@@ -67,7 +73,7 @@ class Watcher:
         if self._undefined:
             log.info("the %s CRD has appeared", self._kind.name)
         self._version, self._undefined = page["metadata"]["resourceVersion"], False
-        self._relist_at = monotonic() + RELIST_SECONDS
+        self._relist_at, self._listed_in = monotonic() + RELIST_SECONDS, epoch
         return Listed(items)
 
     async def _watch(self) -> AsyncGenerator[list[Change], None]:

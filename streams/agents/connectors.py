@@ -45,7 +45,9 @@ class Connectors:
             tasks.create_task(self._tell_refused())
             for kind in WATCHED:
                 await self._send(writer, self._router.opening(kind.name, now_text()))
-                tasks.create_task(self._mirror(writer, Watcher(self._api, kind), kind.name))
+                # A list overwrites whatever a deposed leader has published late.
+                watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed)
+                tasks.create_task(self._mirror(writer, watcher, kind.name))
 
     async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:
         async with aclosing(watcher.updates()) as updates:

@@ -41,7 +41,7 @@ class Rig:
             self.stack.program = sys.executable, "-m", "tests.support.sabotage", sabotage
         self.policy, self.workers = folder / "policy.yaml", []
         self.set_policy()
-        self._kubelet, self._cluster = Kubelet(kube), ExitStack()
+        self._kubelet, self._cluster, self._controllers = Kubelet(kube), ExitStack(), ExitStack()
         # A sabotaged run must fail the check that is aimed at it, and not first hold up a gang.
         self._activities = [] if sabotage else [each(kube, self._kubelet) for each in ACTIVITIES]
         self.patience, self.state_lost_at, self.remarks = 90, 0, []
@@ -52,7 +52,8 @@ class Rig:
     def start(self):
         """Returns under load."""
         self._cluster.enter_context(self._kubelet)
-        self._cluster.enter_context(self.kube.controllers())
+        self._cluster.enter_context(self._controllers)
+        self.restart_controllers()
         for activity in self._activities:
             activity.create_nodes()
         for labels in POOLS:
@@ -64,6 +65,10 @@ class Rig:
             each.start()
         time.sleep(4)
         self.load.longest_to_bind, self._since = 0, time.time()
+
+    def restart_controllers(self):
+        self._controllers.close()
+        self._controllers.enter_context(self.kube.controllers())
 
     def add_worker(self):
         arguments = "--kubeconfig", self.kubeconfig, "--policy", self.policy, f"--partitions={PARTITIONS}"

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from contextlib import contextmanager
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -12,16 +11,7 @@ from tests.support.objects import pod, running
 from tests.support.promises import shares_taken
 from tests.support.servers.control_plane import PATHS
 from tests.support.servers.faulty_proxy import FaultyProxy
-from tests.support.servers.processes import eventually
-
-
-@contextmanager
-def frozen(process):
-    process.popen.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.popen.send_signal(signal.SIGCONT)
+from tests.support.servers.processes import eventually, frozen
 
 
 def nothing(rig):
@@ -95,6 +85,8 @@ def the_api_server_restarts(rig):
     rig.start()
     rig.kube.stop_api_server()
     rig.kube.start_api_server()
+    # Their watches return late. A ReplicaSet that has missed one of its pods would not replace it for five minutes.
+    rig.restart_controllers()
 
 
 def a_watch_expires(rig):

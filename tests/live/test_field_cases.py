@@ -6,6 +6,7 @@ import ssl
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
 import pytest
 
@@ -16,9 +17,9 @@ from tests.support.cluster_state import (
     placement,
     scheduled_condition,
 )
-from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, pod, running, server
+from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, VF, event, pod, running, server
 from tests.support.servers.control_plane import Refused
-from tests.support.servers.processes import LOOPBACK, eventually, make_certificate
+from tests.support.servers.processes import LOOPBACK, eventually, frozen, make_certificate
 
 FULL = "too few free gpu devices"
 ROLES = "connectors", "topology", "allocation", "binder"
@@ -50,6 +51,25 @@ def test_a_standby_that_takes_over_keeps_a_bound_pods_gpu_taken(stack, kube, kub
     stack.decides(f"third waits: {FULL}")
     assert active_roles(standby) == list(ROLES)
     stack.assert_journal_replays()
+
+
+def test_what_a_paused_leader_publishes_late_is_put_right(stack, kube, kubeconfig):
+    """The test writes the late event itself, since a pause seldom falls between a check of the Lease and the write."""
+    leader = stack.run(kubeconfig, "connectors").ready()
+    eventually(lambda: any(each["type"] == "SYNCED" for each in stack.values("pods")), "the leader's list")
+    standby = stack.run(kubeconfig, "connectors").ready()
+    with frozen(leader):
+        eventually(lambda: len({each["term"] for each in stack.values("pods") if each["type"] == "SYNCED"}) == 2)
+        stack.publish("pods", b"uid-ghost", json.dumps(event(pod("ghost"), second=1)).encode())
+    leader.says("could not be renewed in time")
+    names = (f"p{number}" for number in count())
+
+    def is_deleted():
+        kube.create(pod(next(names)))  # On a quiet cluster the list would wait for the end of the watch.
+        return ("uid-ghost", None) in stack.records("pods")
+
+    eventually(is_deleted, "the deletion of the pod that does not exist", 30)
+    assert active_roles(standby) == ["connectors"]
 
 
 def test_grants_in_flight_count_while_the_echoes_of_binds_lag(stack, kube, proxy):

@@ -39,17 +39,17 @@ def test_both_sides_are_told_why():
 
 
 def test_a_pod_that_was_waiting_already_is_told_of_one_hold_a_minute():
-    pods = X, Y, running("z", "b", gpus=[0]), BIG, pod("next", {GPU: 2})
-    cluster = Cluster(*fabric("ab", "gg"), *pods, running("w", "b", gpus=[1]), hold_after=timedelta(seconds=5))
+    z, w = running("z", "b", gpus=[0]), running("w", "b", gpus=[1])
+    cluster = Cluster(*fabric("ab", "gg"), X, Y, z, w, BIG, pod("next", {GPU: 2}), hold_after=timedelta(seconds=10))
+    cluster.wait(200)
     cluster.add(small("s"))
-    cluster.wait(5)
 
     cluster.delete(X)
     cluster.wait(1)
     assert (cluster.last.pod, cluster.last.message[-21:]) == ("default/s", "held for default/big.")
 
     cluster.delete(Y)
-    assert cluster.delete(pods[2]) + cluster.wait(50) == []
+    assert cluster.delete(z) + cluster.wait(50) == []
     cluster.wait(10)
     assert (cluster.last.pod, cluster.last.message[-22:]) == ("default/s", "held for default/next.")
 
