@@ -12,7 +12,8 @@ def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decis
         state.before_reserve(info, next_id(state, pod))
     if hold := state.holds.own(pod.uid):
         state.release_hold(hold)
-        held_until = hold.until or held_until
+        if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
+            held_until = hold.until
     where: Json = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
     decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
     state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until))

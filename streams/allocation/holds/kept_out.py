@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
-from streams.allocation.cache.arrays import Mask
+from streams.allocation.cache.arrays import Mask, slots_in
+from streams.allocation.cache.room import Room
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
@@ -25,15 +26,15 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
     Without `preemption`, only the pods that would start at once are found.
     """
     state, table, names, found = units.state, units.pods.table, {hold.grant.node for hold in holds}, []
-    nodes = (state.ledger.nodes[name] for name in names)
-    most_idle = max(node.room.gpu_percent - node.gpu_percent_allocated() for node in nodes)
     lowest = min(state.ledger.priorities, default=inf) if preemption else inf
-    heads = ((bucket, state.pods[bucket[0][-1]]) for bucket in state.queue.buckets())
-    likely = [(b, i) for b, i in heads if i.pod.shape.demand.gpu_percent <= most_idle or i.pod.priority > lowest]
-    with Trial(state.ledger, without=[hold.key for hold in holds] if likely else ()):
+    with Trial(state.ledger, without=[hold.key for hold in holds]):
         table.refresh()
         held = table.named(names)
-        for bucket, info in likely:
+        most_idle = max((_idle(table.free.rooms[slot]) for slot in slots_in(held)), default=0)
+        for bucket in state.queue.buckets():
+            info = state.pods[bucket[0][-1]]
+            if info.pod.shape.demand.gpu_percent > most_idle and info.pod.priority <= lowest:
+                continue
             unit, shape = unit_of(info, state), info.pod.shape
             if units.prefilter(unit):
                 continue
@@ -44,6 +45,13 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
                 with_victims = table.named(preemption.nodes_with_lower(names, unit.priority))
                 found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, can_start=False))
     return found
+
+
+def _idle(room: Room) -> int:
+    """It goes by the single GPUs where it can, since one that is overcommitted would hide another that is free."""
+    if not (state := room.devices):
+        return room.gpu_percent_free
+    return sum(max(0, state.free[position].share) for position in state.layout.healthy_gpus)
 
 
 def _would_start(unit: SchedulingUnit, held: Mask, units: UnitPlacer) -> bool:

@@ -106,6 +106,13 @@ def test_a_hold_that_costs_nothing_outlasts_the_lapse_of_another():
     assert held(cluster) == {"next": "b"}
 
 
+def test_an_overcommitted_gpu_does_not_hide_one_that_is_held_idle():
+    cluster = Cluster(*server("a", "gg"), SERVICE, running("twice", gpus=[0]), pod("big", {GPU: 2}))
+    cluster.wait(600)
+
+    assert placed(cluster.add(*small(1)) + cluster.wait(6 * HOUR))
+
+
 def test_a_budget_of_the_whole_pool_is_never_spent():
     assert not placed(stuck(hold_budget_percent=100).wait(20 * HOUR))
 

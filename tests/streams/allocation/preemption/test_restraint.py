@@ -6,7 +6,7 @@ import pytest
 
 from connectors.kafka.messages import OUTCOMES
 from tests.support.jobs import fabric, gang
-from tests.support.objects import GPU, changed, pod, replica, running
+from tests.support.objects import GPU, changed, pod, replica, running, server
 from tests.support.pipeline import Pipeline
 from tests.support.scenario import placed, preempted
 
@@ -150,3 +150,12 @@ class TestBindsThatKeepFailing:
         after(pipeline, ("MODIFIED", changed(URGENT, "spec.nodeName", "a")))
 
         assert "attempt/uid-urgent" not in pipeline.allocator.engine.rows.all()
+
+
+def test_room_that_was_only_taken_from_another_hold_is_not_kept_after_a_failed_bind():
+    pipeline = started(*server("a", "gg"), running("x", gpus=[0], priority=9), pod("big", {GPU: 2}))
+    pipeline.run(600)
+    assert placed(after(pipeline, ("ADDED", URGENT))) == {"urgent": "a"}
+
+    fail(pipeline, "urgent", latest(pipeline, "reserve").id)
+    assert not pipeline.allocator.engine.state.holds.planned
