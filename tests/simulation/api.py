@@ -31,6 +31,7 @@ class ApiServer:
 
     def __init__(self, loop, weather, on_bind, on_evict):
         self.objects = defaultdict(dict)  # by plural, then name
+        self.late_bindings = {}  # when each lands, by the pod's UID
         self.outage, self.is_down = Outage("the API server"), False
         self._loop, self._weather, self._on_bind, self._on_evict = loop, weather, on_bind, on_evict
         self._version, self._history, self._bells = 0, defaultdict(list), defaultdict(Bell)
@@ -61,6 +62,7 @@ class ApiServer:
             raise ApiError(weather.rng.choice((0, 503)), "the request was not taken")
         if path.endswith("/binding") and not query and weather.strikes("lands late"):
             delay = weather.rng.uniform(0, LATEST_LANDING)
+            self.late_bindings[body["metadata"]["uid"]] = self._loop.now + delay
             self._loop.call_later(delay, self._land_late, method, path, body, known, context=Context())
             await asyncio.sleep(weather.rng.uniform(0, 1))
             raise ApiError(0, "no answer yet")

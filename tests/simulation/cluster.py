@@ -33,6 +33,7 @@ class Cluster:
         self.faults, self.counts, self.evictions = [], Counter(), {}  # the last by UID: the decisions that allow each
         self.sizes = {}  # of gangs
         self.plans_at_rest = None  # once faults and users have stopped: the plans that evicted for each pod
+        self._orphans = set()  # UIDs
         self._rival_heeds_taints = weather.rng.random() < 0.5
         self._loop, self._rng, self._pools, self._numbers, self._away = loop, weather.rng, pools, count(), {}
         for name in "abcd"[: self._rng.randint(2, 4)]:
@@ -136,6 +137,10 @@ class Cluster:
                 item["spec"]["nodeName"] = name
                 self.api.put("pods", item)
 
+    def lose_decisions(self):
+        """No binder can know of the Bindings that are under way now. docs/failures.md lists that as not covered."""
+        self._orphans |= {uid for uid, lands_at in self.api.late_bindings.items() if lands_at > self._loop.now}
+
     def _create(self, item):
         item["metadata"] |= {"creationTimestamp": self._time(), "uid": f"uid-{name_of(item)}-{next(self._numbers)}"}
         self.api.put("pods", item)
@@ -145,7 +150,11 @@ class Cluster:
         log.info("bound %s to %s", name_of(item), list(shares_of(item)))
         self.counts["binds"] += 1
         counted = [each for each in self.pods.values() if is_ours(each) or each["metadata"]["uid"] in known]
-        if twice := shares_of(item).keys() & set(granted_twice(counted)):
+        if not (twice := shares_of(item).keys() & set(granted_twice(counted))):
+            return
+        if twice.isdisjoint(granted_twice([each for each in counted if each["metadata"]["uid"] not in self._orphans])):
+            self.counts["uncovered double grants"] += 1
+        else:
             self.faults.append(f"{name_of(item)} was bound to {sorted(twice)}, which is taken")
 
     def _evict(self, item, is_preempted):

@@ -210,6 +210,8 @@ class World:
         topics = self._rng.choice((messages.TOPICS, [self._rng.choice(messages.TOPICS)]))
         log.info("%s", topics)
         self.kafka.delete(topics)
+        if messages.DECISIONS in topics:
+            self.cluster.lose_decisions()
         if {messages.JOURNAL, messages.DECISIONS, messages.STATE} & set(topics):
             self._journal_is_whole &= topics == messages.TOPICS or topics == [messages.STATE]
             for partition in self.kafka.partitions:
