@@ -31,7 +31,8 @@ class Tainter:
     def __init__(self, api: Api, lease: Lease, view: View) -> None:
         self._api, self._lease, self._view = api, lease, view
         self._holds: dict[str, tuple[str, int]] = {}  # by the pod's UID: its node, and when the hold ends
-        self._tainted: dict[str, list[str]] = {}  # by node: the UIDs that its taints name, as the watch shows them
+        # By the Node's UID, since a namesake's deletion may be seen late: its name, and the pods that its taints name.
+        self._tainted: dict[str, tuple[str, list[str]]] = {}
         self._has_work = asyncio.Event()
         self._requests = asyncio.Semaphore(_NODES_AT_ONCE)
         self._has_warned = False
@@ -39,10 +40,11 @@ class Tainter:
     def note_node(self, item: Json, deleted: bool) -> None:
         """A taint that an earlier binder left stays for as long as it would have."""
         name, taints = item["metadata"]["name"], {} if deleted else item.get(OUR_TAINTS, {})
-        self._tainted.pop(name, None)
+        self._tainted.pop(item["metadata"]["uid"], None)
         for uid, until in taints.items():
             self._holds.setdefault(uid, (name, until * SECOND))
-            self._tainted.setdefault(name, []).append(uid)
+        if taints:
+            self._tainted[item["metadata"]["uid"]] = name, list(taints)
             self._has_work.set()
 
     def note_wait(self, decision: Decision) -> None:
@@ -56,7 +58,7 @@ class Tainter:
         if not nominees:
             return []
         names = set(map(scheduler_of, pending.values()))
-        takes_over = any(each.node in self._tainted for each in nominees)
+        takes_over = not {name for name, _ in self._tainted.values()}.isdisjoint(each.node for each in nominees)
         if len(names) < 2 and not takes_over and not any(order.decision.scheduler for order in plan):
             return []
         chosen = list({each.node: each for each in nominees}.values())
@@ -77,7 +79,7 @@ class Tainter:
     async def keep_clearing(self) -> None:
         """Takes each taint off once its pod is bound or gone, or its hold has ended."""
         while await self._has_work.wait():
-            stale = [node for node, uids in self._tainted.items() if not all(self._stands(uid, node) for uid in uids)]
+            stale = [node for node, uids in self._tainted.values() if not all(self._stands(uid, node) for uid in uids)]
             cleared = await asyncio.gather(*(self._update(node, [], now() + _PATIENCE) for node in stale))
             await asyncio.sleep(_CHECK_SECONDS if all(cleared) else _PATIENCE / SECOND)
             self._holds = {uid: hold for uid, hold in self._holds.items() if uid in self._view.pending}

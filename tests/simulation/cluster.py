@@ -149,6 +149,9 @@ class Cluster:
         """Another scheduler's pod counts once the binder has been shown it. No scheduler can avoid the others."""
         log.info("bound %s to %s", name_of(item), list(shares_of(item)))
         self.counts["binds"] += 1
+        if self.plans_at_rest and (gang := annotation(item, GANG + "name")):  # Its plans so far were not in vain.
+            for rank in range(self.sizes[f"default/{gang}"]):
+                self.plans_at_rest.pop(f"{gang}-{rank}", None)
         counted = [each for each in self.pods.values() if is_ours(each) or each["metadata"]["uid"] in known]
         if not (twice := shares_of(item).keys() & set(granted_twice(counted))):
             return
@@ -171,7 +174,7 @@ class Cluster:
 
     def _check_gain(self, victim, decision):
         gainer = decision["for"].partition("/")[2]
-        if gainer in self.pods and is_denied(self.pods[gainer]):
+        if gainer != name_of(victim) and gainer in self.pods and is_denied(self.pods[gainer]):
             self.faults.append(f"{name_of(victim)} was evicted in vain, since {gainer} may never be bound")
         if self.plans_at_rest is not None and decision["reason"] == "preempt":
             self.plans_at_rest.setdefault(gainer, set()).add(decision["plan"])

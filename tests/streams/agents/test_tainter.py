@@ -23,7 +23,7 @@ class Rig:
 
     def __init__(self, *taints, errors=()):
         self.node, self.errors, self.patches = node("a", taints=[THEIRS, *taints]), list(errors), 0
-        self.node["metadata"]["resourceVersion"] = "1"
+        self.node["metadata"] |= {"uid": "uid-a", "resourceVersion": "1"}
         self.view = SimpleNamespace(pending={"uid-big": pod("big")})
         self.tainter = Tainter(self, SimpleNamespace(check=lambda: None), self.view)
         self._watch()
@@ -124,3 +124,10 @@ def test_the_engine_is_not_shown_them(others):
 
 def test_a_pod_that_takes_over_tainted_room_gets_a_taint_of_its_own():
     assert len(Rig(taint_for("uid-earlier", 0)).nominate(scheduler=None)) == 1
+
+
+def test_the_late_deletion_of_an_earlier_node_of_that_name_hides_no_taint():
+    rig = Rig(taint_for("uid-gone", 0))
+    rig.tainter.note_node({"metadata": {"name": "a", "uid": "uid-of-the-old-a"}}, deleted=True)
+
+    assert rig.holders() == (["uid-gone"], [])
