@@ -10,6 +10,8 @@ from tests.simulation.api import DENIED, ApiServer, copied, is_denied
 from tests.support.jobs import gang_settings
 from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, device, node, owned, pod, running
 from tests.support.promises import (
+    GANG,
+    annotation,
     granted_twice,
     hold_taints,
     is_alive,
