@@ -6,10 +6,11 @@ from collections import defaultdict
 import pytest
 
 from streams.allocation import State
+from streams.model import Policy
 from tests.support.servers.processes import ROOT
 
 MUTATORS = {"add", "append", "clear", "discard", "extend", "pop", "remove", "setdefault", "update"}
-STATE_FIELDS = vars(State((), None)).keys()
+STATE_FIELDS = vars(State(Policy())).keys()
 
 
 def trees(*folders):

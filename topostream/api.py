@@ -58,7 +58,7 @@ def replay(
         nullcontext() if out is None else open_lines(os.fspath(out)) as write,
     ):
         camera = page and Camera(run.engine)
-        for instant in chain(instants, run.finish_moves()) if isinstance(run, Replay) else instants:
+        for instant in chain(instants, run.finish()) if isinstance(run, Replay) else instants:
             tally.add_instant(instant, run.engine)
             if camera:
                 camera.add(run.engine, instant)

@@ -110,10 +110,14 @@ async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None
     """Records until it is cancelled or the time is up. Each event is on disk as soon as it is seen."""
     async with open_api(kubeconfig) as api:
         await rights.require(api, rights.to_watch(kind for kind in WATCHED if kind.per_pool))
-        closed = {right.resource for right in await rights.lacking(api, rights.to_watch(WATCHED))}
+        closed = {(right.resource, right.group) for right in await rights.lacking(api, rights.to_watch(WATCHED))}
         if closed:
-            log.warning("we may not watch %s, so the log will lack them", ", ".join(sorted(closed)))
-        streams = [(Watcher(api, kind).updates(), Known()) for kind in WATCHED if kind.plural not in closed]
+            log.warning(
+                "we may not watch %s, so the log will lack them", ", ".join(sorted({name for name, _ in closed}))
+            )
+        streams = [
+            (Watcher(api, kind).updates(), Known()) for kind in WATCHED if (kind.plural, kind.group) not in closed
+        ]
         # The first lists share one time, so that no pod is replayed against a part of the cluster.
         present = [change for updates, known in streams for change in known.changes(await anext(updates))]
         with open_lines(out, as_it_goes=True) as write, suppress(TimeoutError):

@@ -21,8 +21,11 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [devices, clusternetworktopologies, reservations]
     verbs: [list, watch]
-  - apiGroups: [scheduling.sigs.k8s.io]
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
     resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
@@ -62,6 +65,19 @@ rules:
     resources: [nodes]
     verbs: [get, patch]
 ---
+# Optional. Jobs with a Volcano PodGroup get no pods until we have admitted it; see docs/operators.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-enqueuer
+rules:
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
+  - apiGroups: [batch.volcano.sh, kubeflow.org]
+    resources: [jobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -93,6 +109,14 @@ kind: ClusterRoleBinding
 metadata:
   name: topostream-tainter
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-tainter}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-enqueuer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-enqueuer}
 subjects:
   - {kind: ServiceAccount, name: topostream, namespace: topostream}
 ---

@@ -5,6 +5,9 @@ packing: fragmentation
 holdAfter: 10m
 holdBudgetPercent: 4
 preemption: true
+gangs:
+  gather: true
+  networkLayers: []
 descheduler:
   strategies: []
   dryRun: true

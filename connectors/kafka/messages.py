@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from connectors.kubernetes.kinds import WATCHED
+from connectors.kubernetes.kinds import WATCHED, qualified_kind
 from connectors.logs.problems import MAX_DEPTH, Problem, is_deeper
 from connectors.logs.records import WITH_OBJECT, Record, as_record
 
@@ -90,7 +90,7 @@ def watch_event(message: Incoming) -> Record:
         raise BadMessage(record.cause)
     if not isinstance(record, Record) or record.type not in WITH_OBJECT:
         raise BadMessage("not a watch event about a kind that we use")
-    if TOPIC_OF_KIND.get(record.item["kind"]) != message.topic:
+    if TOPIC_OF_KIND.get(qualified_kind(record.item)) != message.topic:
         raise BadMessage(f"a {record.item['kind']} does not belong on this topic")
     metadata = record.item.get("metadata")
     if not isinstance(metadata, dict) or not message.key or metadata.get("uid") != message.key:

@@ -49,7 +49,8 @@ class Known:
             content = item if self._versions_matter else item | {"metadata": metadata | {"resourceVersion": ""}}
             digest = hash(orjson.dumps(content, option=orjson.OPT_SORT_KEYS))
             identity = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
-            self._objects[metadata["uid"]] = digest, {"kind": item["kind"], "metadata": identity}
+            kind = {key: item[key] for key in ("apiVersion", "kind") if key in item}
+            self._objects[metadata["uid"]] = digest, kind | {"metadata": identity}
             if not before or before[0] != digest:
                 changes.append(("MODIFIED" if before else "ADDED", item))
         return changes

@@ -13,14 +13,20 @@ from connectors.kubernetes.trimming import Json, Trim, keep, keep_in_each, keep_
 
 
 class Kind(NamedTuple):
-    name: str
+    name: str  # followed by its API group, if several projects have a kind of this name
     api_version: str
     plural: str
     trim: Trim
-    is_custom: bool = False  # its CRD may be missing, and we then go on without it
+    is_custom: bool = False  # its CRD or feature gate may be missing, and we then go on without it
     per_pool: bool = False  # it has a topic of its own, split by pool; other kinds share the `cluster` topic
     binder_reads: bool = False  # the binder watches it too, for its last check before a Binding
     watched: bool = True  # False if it is only read from files
+    older_versions: tuple[str, ...] = ()  # tried in turn if the server does not have `api_version`
+
+    @property
+    def bare_name(self) -> str:
+        """As in an object's `kind` field."""
+        return self.name.partition(".")[0]
 
     @property
     def group(self) -> str:
@@ -29,6 +35,9 @@ class Kind(NamedTuple):
     @property
     def path(self) -> str:
         return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+
+    def in_each_version(self) -> list["Kind"]:
+        return [self, *(self._replace(api_version=f"{self.group}/{each}") for each in self.older_versions)]
 
 
 _KOORDINATOR = "scheduling.koordinator.sh/v1alpha1"
@@ -44,13 +53,22 @@ _VOLUME = keep_object(spec=_VOLUME_SPEC, status=_PHASE)
 _STORAGE_CLASS = keep_object("provisioner", "volumeBindingMode", "allowedTopologies")
 _NAMESPACE = keep_object(metadata=keep("name", "uid", "resourceVersion", "labels"))
 _POD_GROUP = keep_object(spec=keep("minMember", "scheduleTimeoutSeconds"))
+_VOLCANO_SPEC = keep("minMember", "minTaskMember", "networkTopology", "subGroupPolicy")
+_VOLCANO_GROUP = keep_object(spec=_VOLCANO_SPEC, status=_PHASE)
+_KAI_GROUP = keep_object(spec=keep("minMember", "minSubGroup", "preemptibility", "subGroups", "topologyConstraint"))
+_NATIVE_FIELDS = "disruptionMode", "parentCompositePodGroupName", "preemptionPolicy"
+_NATIVE_GROUP = keep_object(spec=keep(*_NATIVE_FIELDS, "schedulingConstraints", "schedulingPolicy"))
+_WORKLOAD = keep_object(spec=keep("podGroups"))
 _NETWORK = keep_object(spec=keep("networkTopologySpec"))
 _BUDGET_SPEC = keep("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
 _BUDGET = keep_object(metadata=_NAME, spec=_BUDGET_SPEC, status=keep("disruptionsAllowed"))
 _REPLICAS = keep_object(metadata=_NAME, spec=keep("replicas", template=_TEMPLATE))
+_OWNED = keep("name", "namespace", "uid", "resourceVersion", "ownerReferences", annotations=trimming.keep_annotations)
+_STATEFUL_SET = keep_object(metadata=_OWNED, spec=keep("replicas", template=_TEMPLATE))
+_JOB_TEMPLATE = keep(metadata=keep(annotations=trimming.keep_annotations), spec=keep("nodeName"))
 _JOB_FAILURES = "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy"
-_JOB_SPEC = keep("parallelism", "completions", *_JOB_FAILURES, template=_TEMPLATE)
-_JOB = keep_object(metadata=_NAME, spec=_JOB_SPEC, status=keep("failed", "failedIndexes", "succeeded"))
+_JOB_SPEC = keep("parallelism", "completions", "suspend", *_JOB_FAILURES, template=_JOB_TEMPLATE)
+_JOB = keep_object(metadata=_OWNED, spec=_JOB_SPEC, status=keep("failed", "failedIndexes", "succeeded"))
 _NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
 _NODE_SPEC = keep("taints", "unschedulable")
 _NODE = keep_object(spec=lambda spec: without_our_taints(_NODE_SPEC(spec)), status=_NODE_STATUS)
@@ -67,10 +85,25 @@ KINDS = (
     Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", _STORAGE_CLASS),
     Kind("Namespace", "v1", "namespaces", _NAMESPACE),
     Kind("PodGroup", "scheduling.sigs.k8s.io/v1alpha1", "podgroups", _POD_GROUP, is_custom=True),
+    Kind("PodGroup.scheduling.x-k8s.io", "scheduling.x-k8s.io/v1alpha1", "podgroups", _POD_GROUP, is_custom=True),
+    Kind(
+        "PodGroup.scheduling.volcano.sh", "scheduling.volcano.sh/v1beta1", "podgroups", _VOLCANO_GROUP, is_custom=True
+    ),
+    Kind("PodGroup.scheduling.run.ai", "scheduling.run.ai/v2alpha2", "podgroups", _KAI_GROUP, is_custom=True),
+    Kind(
+        "PodGroup.scheduling.k8s.io",
+        "scheduling.k8s.io/v1beta1",
+        "podgroups",
+        _NATIVE_GROUP,
+        is_custom=True,
+        older_versions=("v1alpha3", "v1alpha2"),
+    ),
+    # Only Kubernetes 1.35 has pods name a Workload. Later ones keep just templates in it.
+    Kind("Workload.scheduling.k8s.io", "scheduling.k8s.io/v1alpha1", "workloads", _WORKLOAD, is_custom=True),
     Kind("ClusterNetworkTopology", _KOORDINATOR, "clusternetworktopologies", _NETWORK, is_custom=True),
     Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", _BUDGET),
     Kind("ReplicaSet", "apps/v1", "replicasets", _REPLICAS),
-    Kind("StatefulSet", "apps/v1", "statefulsets", _REPLICAS),
+    Kind("StatefulSet", "apps/v1", "statefulsets", _STATEFUL_SET),
     Kind("Job", "batch/v1", "jobs", _JOB),
     # A live API server has already written each pod's priority into its spec.
     Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", _PRIORITY_CLASS, watched=False),
@@ -89,7 +122,7 @@ def intended_kind(name: str) -> str:
 
 
 def qualified_kind(item: Json) -> str:
-    """The object's kind, followed by its API group unless that is ours. Other projects have a Node or Device too."""
+    """The name of the object's `Kind`. If it has none, the API group tells it from ours: others have a Node too."""
     name, version = str(item["kind"]), item.get("apiVersion")
     group, ours = version.rpartition("/")[0] if isinstance(version, str) else None, KIND_NAMED.get(name)
     return name if group in (None, ours.group if ours else "") else f"{name}.{group or 'core'}"

@@ -29,6 +29,8 @@ _STORAGE = _leaves("storageClassName", "accessModes", "volumeMode")
 _POD_SPEC = {
     **_leaves("nodeName", "nodeSelector", "tolerations", "preemptionPolicy", "priorityClassName"),
     **_RESOURCES,
+    "schedulingGroup": _leaves("podGroupName"),
+    "workloadRef": _leaves("podGroupReplicaKey"),
     "containers": _RESOURCES,
     "initContainers": _RESOURCES,
     "affinity": {
@@ -41,7 +43,14 @@ _POD_SPEC = {
 }
 _KINDS = {
     "Pod": _object(spec=_POD_SPEC),
-    "PodGroup": _object(spec=_leaves("minMember", "scheduleTimeoutSeconds")),
+    "PodGroup": _object(
+        spec={
+            **_leaves("minMember", "scheduleTimeoutSeconds", "minTaskMember", "networkTopology", "subGroupPolicy"),
+            **_leaves("minSubGroup", "subGroups", "disruptionMode", "schedulingConstraints"),
+            "topologyConstraint": _leaves("requiredTopologyLevel", "preferredTopologyLevel"),
+            "schedulingPolicy": {"gang": _leaves("minCount")},
+        }
+    ),
     "ClusterNetworkTopology": _object(
         spec={"networkTopologySpec": _leaves("topologyLayer", "parentTopologyLayer", "labelKey")}
     ),

@@ -10,23 +10,41 @@ from typing import Any
 Json = dict[str, Any]
 Trim = Callable[[Any], Any]
 
-_ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io")
+_ANNOTATION_DOMAINS = ("koordinator.sh", "descheduler.alpha.kubernetes.io", "topostream")
 _OTHER_ANNOTATIONS = frozenset(
     (
+        "alpha.jobset.sigs.k8s.io/exclusive-topology",
         "cluster-autoscaler.kubernetes.io/safe-to-evict",
         "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-        "karpenter.sh/do-not-disrupt",
-        "karpenter.sh/do-not-evict",
         "gpu-fraction",
         "gpu-memory",
+        "kai.scheduler/topology-preferred-placement",
+        "kai.scheduler/topology-required-placement",
+        "karpenter.sh/do-not-disrupt",
+        "karpenter.sh/do-not-evict",
         "kubernetes.io/config.mirror",
         "kubernetes.io/config.source",
+        "kueue.x-k8s.io/pod-group-fast-admission",
+        "kueue.x-k8s.io/pod-group-name",
+        "kueue.x-k8s.io/pod-group-total-count",
+        "kueue.x-k8s.io/podset-preferred-topology",
+        "kueue.x-k8s.io/podset-required-topology",
+        "kueue.x-k8s.io/podset-slice-required-topology",
+        "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+        "kueue.x-k8s.io/podset-slice-size",
+        "kueue.x-k8s.io/podset-unconstrained-topology",
+        "leaderworkerset.sigs.k8s.io/exclusive-topology",
+        "leaderworkerset.sigs.k8s.io/size",
+        "pod-group-name",
         "pod-group.scheduling.sigs.k8s.io/match-policy",
         "pv.kubernetes.io/bind-completed",
+        "scheduling.k8s.io/group-name",
         "storageclass.kubernetes.io/is-default-class",
         "volcano.sh/preemptable",
+        "volcano.sh/task-spec",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
+        "yunikorn.apache.org/task-groups",
     )
 )
 
@@ -57,7 +75,7 @@ def keep_in_each(trim: Trim) -> Trim:
     return lambda value: [trim(item) for item in value] if isinstance(value, list) else _emptied(value)
 
 
-def _annotations(value: Any) -> Any:
+def keep_annotations(value: Any) -> Any:
     if not value or not isinstance(value, dict):
         return _emptied(value)
     return {
@@ -104,7 +122,7 @@ _METADATA = keep(
     "deletionTimestamp",
     "labels",
     "ownerReferences",
-    annotations=_annotations,
+    annotations=keep_annotations,
 )
 _CONTAINERS = keep_in_each(keep("name", "resources", "ports", "restartPolicy"))
 _CONTAINER_STATUSES = keep_in_each(keep("name", "allocatedResources", resources=keep("requests")))
@@ -124,9 +142,11 @@ POD_SPEC = keep(
     "resources",
     "schedulerName",
     "schedulingGates",
+    "schedulingGroup",
     "terminationGracePeriodSeconds",
     "tolerations",
     "topologySpreadConstraints",
+    "workloadRef",
     containers=_CONTAINERS,
     initContainers=_CONTAINERS,
     volumes=keep_in_each(

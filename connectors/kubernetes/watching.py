@@ -16,7 +16,8 @@ from connectors.trouble import Backoff, Outage, log
 PAGE_SIZE = 500
 RELIST_SECONDS = 600
 _WATCH_SECONDS = 60  # The server ends each watch after this, so a longer silence means a dead connection.
-_CRD_POLL_SECONDS = 2
+_CRD_POLL_SECONDS = 15
+_DEVICE_CRD_POLL_SECONDS = 2  # for the kinds that say which devices are in use
 
 
 class Watcher:
@@ -25,6 +26,7 @@ class Watcher:
     ) -> None:
         """It also lists again when `epoch` gives a new value: at the next event, or else within a minute."""
         self._api, self._kind, self._trim, self._epoch = api, kind, trim, epoch
+        self._in_each_version, self._misses = kind.in_each_version(), 0
         self._listed_in = ""
         self._version = ""  # the resourceVersion from which the watch resumes
         self._relist_at = 0.0
@@ -49,11 +51,13 @@ class Watcher:
                     continue
             except ApiError as error:
                 if error.status == 404 and self._kind.is_custom:
+                    if self._try_next_version():
+                        continue
                     if not self._undefined:
-                        log.info("there is no %s CRD; going without it until there is", self._kind.name)
-                        self._undefined, self._relist_at = True, 0
+                        log.info("there is no %s API; going without it until there is", self._kind.name)
+                        self._undefined = True
                         yield Listed([])
-                    await asyncio.sleep(_CRD_POLL_SECONDS)
+                    await asyncio.sleep(_DEVICE_CRD_POLL_SECONDS if self._kind.binder_reads else _CRD_POLL_SECONDS)
                     continue
                 if error.status in (410, 504):  # Our version is too old for the server, or too new.
                     log.info("the watch of %s has expired; listing them again", self._kind.plural)
@@ -61,6 +65,13 @@ class Watcher:
                 elif error.status not in (0, 401):  # The API client reports these itself.
                     self._outage.failed(str(error))
             await backoff.pause()
+
+    def _try_next_version(self) -> bool:
+        """False once each version has been found missing in turn."""
+        versions = self._in_each_version
+        self._kind = versions[(versions.index(self._kind) + 1) % len(versions)]
+        self._misses, self._relist_at = (self._misses + 1) % len(versions), 0
+        return self._misses > 0
 
     async def _list(self) -> Listed:
         items, query, epoch = [], {"limit": str(PAGE_SIZE)}, self._epoch()
@@ -71,8 +82,8 @@ class Watcher:
                 break
             query["continue"] = rest
         if self._undefined:
-            log.info("the %s CRD has appeared", self._kind.name)
-        self._version, self._undefined = page["metadata"]["resourceVersion"], False
+            log.info("the %s API has appeared", self._kind.name)
+        self._version, self._undefined, self._misses = page["metadata"]["resourceVersion"], False, 0
         self._relist_at, self._listed_in = monotonic() + RELIST_SECONDS, epoch
         return Listed(items)
 
@@ -105,6 +116,6 @@ class Watcher:
         return changes
 
     def _kept(self, item: Json) -> Json:
-        kept = self._trim({"apiVersion": self._kind.api_version, "kind": self._kind.name} | item)
+        kept = self._trim({"apiVersion": self._kind.api_version, "kind": self._kind.bare_name} | item)
         assert kept, "each watched kind has its fields listed"
         return kept

@@ -10,6 +10,7 @@ from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kafka.reading import Reader, latest_by_key, open_reader, spans_in
 from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes.changes import Change
+from connectors.kubernetes.kinds import qualified_kind
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
@@ -58,7 +59,9 @@ class Simulator:
     async def _bind(self, writer: Writer, batch: list[Incoming]) -> None:
         changes = self._cluster.carry_out(Decision.from_json(message.value or b"") for message in batch)
         time = now_text()
-        await writer.send([record for change in changes for record in topic_records(change[1]["kind"], [change], time)])
+        await writer.send(
+            [each for change in changes for each in topic_records(qualified_kind(change[1]), [change], time)]
+        )
 
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""
@@ -85,7 +88,7 @@ class Simulator:
         time, records = now_text(), []
         for kind, topic in TOPIC_OF_KIND.items() if new else [("Pod", PODS)]:
             records.append(Mark(kind, self._term, synced=False).to(topic, time))
-            records += topic_records(kind, (change for change in changes if change[1]["kind"] == kind), time)
+            records += topic_records(kind, (change for change in changes if qualified_kind(change[1]) == kind), time)
             records.append(Mark(kind, self._term, synced=True).to(topic, time))
         end = (await writer.send(records))[PODS]
         while True:

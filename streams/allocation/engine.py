@@ -43,7 +43,7 @@ DECISIONS_PER_TICK = 500
 class Engine:
     def __init__(self, policy: Policy, rows: Mapping[str, Json] | None = None, decisions_made: int = 0) -> None:
         """Given the `rows` of an earlier engine, it decides as that one would. If not, ids follow `decisions_made`."""
-        self._state = state = MutableState(policy.scheduler_names, policy.pool_label)
+        self._state = state = MutableState(policy)
         state.decisions_made = decisions_made
         self.policy, self.rows = policy, Rows(state)
         self.rows.load(rows or {})

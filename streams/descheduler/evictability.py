@@ -8,6 +8,7 @@ from streams.descheduler.budgets import workload_limit
 from streams.descheduler.census import Census
 from streams.descheduler.match import Candidate
 from streams.model import Pod
+from streams.model.ecosystem.ranks import distributed_job_of
 from streams.model.instants import format_time, microseconds
 from streams.model.koordinator import names
 from streams.model.lifecycle import NEVER_EVICT
@@ -43,6 +44,8 @@ class Evictability:
             yield f"its scheduler, {pod.scheduler or 'default-scheduler'}, is not in schedulerNames"
         if pod.gang:
             yield "it is a member of a gang"
+        if job := distributed_job_of(pod.labels, pod.lifecycle.controller_kind, pod.lifecycle.controller_name):
+            yield f"it is one rank of the job {job}"
         if any(mount.ephemeral for mount in pod.mounts):
             yield "its ephemeral volume would end with it, and no other can be held for it"
         if pod.reservation:

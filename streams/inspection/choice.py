@@ -61,7 +61,11 @@ def _reason(engine: Engine, info: PodInfo, reserved: PodInfo, other: Grant | Non
     pod, grant, pod_placer = info.pod, reserved.grant, engine.pod_placer
     assert grant
     if pod.gang and info.mode.together:
-        gathered = any(each.settings.gather_rules is not None for each in engine.state.gangs.group_of(pod.gang.name))
+        group = engine.state.gangs.group_of(pod.gang.name)
+        gathered = any(each.settings.gather_rules is not None for each in group)
+        if not gathered and engine.state.gangs.gathers_by_default(group, [pod]):
+            how = "as closely as their alignment and node preferences allowed"
+            return "gang", f"The members of its gang, {pod.gang.name}, were seated together, {how}."
         where = ", in the tightest part of the network in which the search found room" if gathered else ""
         return "gang", f"The members of its gang, {pod.gang.name}, were seated together{where}."
     if not other:

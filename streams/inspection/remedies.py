@@ -187,8 +187,8 @@ class Remedies:
         yield from self._that_work(fewer_demands(pod, pod_placer))
         gang = unit if isinstance(unit, PendingGang) else None
         if gang and gang.rules and not gang.joins and (assignments := self._place(replace(gang, rules=None))):
-            remedy = _remedy("change", "Drop the gang's network-topology-spec", assignments)
-            yield replace(remedy, change={"drop": "network-topology-spec"})
+            what = "required topology" if any(rule.is_label for rule in gang.rules) else "network-topology-spec"
+            yield replace(_remedy("change", f"Drop the gang's {what}", assignments), change={"drop": what})
         if pod_placer.prefilter(pod):
             return
         for smaller in (less_of_the_host, less_of_the_gpus):

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from streams.model import evictors
 from streams.model.accelerators import KAI_FRACTIONS
+from streams.model.ecosystem import jobs, kai, kubeflow, kueue, lws, scheduler_plugins, volcano
+from streams.model.ecosystem.ranks import RANK_LABELS
 from streams.model.fields import Json, sequence
 from streams.model.koordinator import names
 from streams.model.resources import Totals
@@ -61,6 +63,8 @@ CONSTRAINTS = (
         *(evictors.VOLCANO_PREEMPTABLE, evictors.KAI_PREEMPTIBILITY),
         *names.GANG_LABELS,
         names.GANG_MINIMUM_LABEL,
+        *(scheduler_plugins.GROUP_LABEL, kai.SUBGROUP_LABEL, lws.GROUP_INDEX, jobs.JOBS_IN_ALL, kubeflow.ROLE),
+        *RANK_LABELS,
     ),
     Constraint(Where.POD_LABEL, Support.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
     *_rows(
@@ -78,7 +82,6 @@ CONSTRAINTS = (
         "koordinator.sh/qosClass",
         "koordinator.sh/priority",
         "quota.scheduling.koordinator.sh/name",
-        "scheduling.x-k8s.io/pod-group",
     ),
     *_rows(
         Where.POD_ANNOTATION,
@@ -88,6 +91,16 @@ CONSTRAINTS = (
         *(names.EVICTION_COST, *evictors.POD_ANNOTATIONS, names.MIRROR, names.CONFIG_SOURCE),
         *(names.GANG_NAME, names.GANG_RANK, names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
         *(names.GANG_MATCH_POLICY, names.GANG_MATCH_POLICY_ALIAS, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
+        *(volcano.GROUP_ANNOTATION, volcano.TASK, kai.GROUP_ANNOTATION, kai.REQUIRED_LEVEL, kai.PREFERRED_LEVEL),
+        *(jobs.GANG, jobs.EXCLUSIVE, lws.SIZE, lws.EXCLUSIVE, kueue.GROUP_NAME, kueue.GROUP_SIZE, kueue.FAST_ADMISSION),
+        *(
+            kueue.REQUIRED,
+            kueue.PREFERRED,
+            kueue.UNCONSTRAINED,
+            kueue.SLICE_LEVEL,
+            kueue.SLICE_SIZE,
+            kueue.SLICE_LEVELS,
+        ),
     ),
     *_rows(
         Where.POD_ANNOTATION,
@@ -97,11 +110,14 @@ CONSTRAINTS = (
         "internal.scheduling.koordinator.sh/scheduling-hint",
         "scheduling.koordinator.sh/scheduling-hint",
         "pod.koordinator.sh/replace-resources",
+        "yunikorn.apache.org/task-groups",
         *KAI_FRACTIONS,
     ),
     *_rows(
         Where.POD_ANNOTATION,
         Support.HARMLESS,
+        "kueue.x-k8s.io/podset-group-name",
+        "kai.scheduler/topology",
         "gang.scheduling.koordinator.sh/mode",
         "gang.scheduling.koordinator.sh/total-number",
         "internal.scheduling.koordinator.sh/original-scheduler-name",
@@ -118,9 +134,7 @@ CONSTRAINTS = (
         "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled",
         "scheduling.koordinator.sh/load-estimated-seconds-after-initialized",
     ),
-    *_rows(
-        Where.POD_ANNOTATION, Support.IGNORED, "scheduling.koordinator.sh/resource-spec", "scheduling.k8s.io/group-name"
-    ),
+    *_rows(Where.POD_ANNOTATION, Support.IGNORED, "scheduling.koordinator.sh/resource-spec"),
     *_rows(Where.NODE_LABEL, Support.HONOURED, names.GPU_VENDOR, names.GPU_MODEL, names.PARTITION_POLICY),
     Constraint(
         Where.NODE_LABEL, Support.REFUSED, "node.koordinator.sh/numa-topology-policy", ("Restricted", "SingleNUMANode")

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from streams.model.cluster_object import ClusterObject
 
 CLUSTER_LAYER, NODE_LAYER = "ClusterTopologyLayer", "NodeTopologyLayer"
+HOSTNAME = "kubernetes.io/hostname"
+LARGEST_MULTIPLE = 10_000
 
 
 class Layer(NamedTuple):
@@ -21,4 +23,5 @@ class NetworkTopology(ClusterObject):
 class GatherRule(NamedTuple):
     layer: str
     must: bool
-    multiple: int
+    multiple: int = 1
+    is_label: bool = False  # `layer` is the key of a node label, and not the name of a layer

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from streams.model import relations, volumes, workloads
 from streams.model.cluster_object import ClusterObject
+from streams.model.ecosystem.membership import GROUP_READERS
 from streams.model.fields import Invalid, Json, frozen
 from streams.model.gang import PodGroup
-from streams.model.koordinator.gang import pod_group_fields
 from streams.model.koordinator.network import topology_fields
 from streams.model.koordinator.reservation import Reservation, reservation_fields
 from streams.model.network import NetworkTopology
@@ -26,14 +26,21 @@ _PARSERS = {
     **dict.fromkeys(workloads.CONTROLLER_KINDS, _Parser(workloads.Controller, workloads.controller_fields, _UNMOVED)),
     workloads.BUDGET_KIND: _Parser(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
     "Namespace": _Parser(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
-    "PodGroup": _Parser(PodGroup, pod_group_fields, "its gang waits"),
+    **{kind: _Parser(PodGroup, read, "its gang waits") for kind, read in GROUP_READERS.items()},
     "ClusterNetworkTopology": _Parser(NetworkTopology, topology_fields, _UNUSABLE),
     "Reservation": _Parser(Reservation, reservation_fields, "any node that it names takes no more pods"),
     volumes.CLAIM_KIND: _Parser(volumes.Claim, volumes.claim_fields, _UNUSABLE),
     volumes.VOLUME_KIND: _Parser(volumes.Volume, volumes.volume_fields, _UNUSABLE),
     "StorageClass": _Parser(volumes.StorageClass, volumes.class_fields, _UNUSABLE),
 }
-OBJECT_KINDS = tuple(_PARSERS)
+PARSED_KINDS = tuple(_PARSERS)  # with the API group, where several projects have a kind of that name
+OBJECT_KINDS = tuple(dict.fromkeys(kind.partition(".")[0] for kind in _PARSERS))  # as in an object's `kind` field
+
+
+def kind_of(item: Json) -> str:
+    """The object's name in PARSED_KINDS."""
+    qualified = f"{item['kind']}.{str(item.get('apiVersion')).partition('/')[0]}"
+    return qualified if qualified in _PARSERS else str(item["kind"])
 
 
 def uid_of(item: Json) -> str:
@@ -42,19 +49,19 @@ def uid_of(item: Json) -> str:
 
 
 def workload_of(item: Json) -> str:
-    return workload_name(_namespace(item), item["kind"], metadata_text(item, "name"))
+    return workload_name(_namespace(item), kind_of(item), metadata_text(item, "name"))
 
 
 def read_object(item: Json) -> ClusterObject:
     """Never raises. An unreadable object is kept with its `error`, so that it still protects or blocks its pods."""
-    kind = _PARSERS[item["kind"]]
+    kind = _PARSERS[kind_of(item)]
     try:
         own = kind.read(item)
     except Invalid as error:
         own = {"error": str(error)}
     name = metadata_text(item, "name")
     return kind.type(
-        uid=uid_of(item), kind=item["kind"], namespace=_namespace(item), name=name, source=frozen(item), **own
+        uid=uid_of(item), kind=kind_of(item), namespace=_namespace(item), name=name, source=frozen(item), **own
     )
 
 

@@ -11,6 +11,7 @@ from streams.model.accelerators import KAI_FRACTIONS, ForeignUse, foreign_uses
 from streams.model.constraints import REFUSED_POD_ANNOTATIONS, REFUSED_POD_LABELS, unsupported_constraints
 from streams.model.device import DeviceAllocation
 from streams.model.device_request import DeviceAsk, DeviceRequest
+from streams.model.ecosystem.membership import read_membership
 from streams.model.fields import (
     Invalid,
     Json,
@@ -30,7 +31,6 @@ from streams.model.instants import read_time
 from streams.model.koordinator import names
 from streams.model.koordinator.allocation import read_allocations
 from streams.model.koordinator.device_request import REQUEST_ANNOTATIONS, read_device_request
-from streams.model.koordinator.gang import read_membership
 from streams.model.lifecycle import Lifecycle, read_lifecycle
 from streams.model.node_rules import NodeRules, read_node_rules
 from streams.model.relations import Relations, SpreadConstraint, read_relations
@@ -44,7 +44,7 @@ PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
 _SHAPE_LABELS = frozenset((names.ISOLATION_PROVIDER, names.PREEMPTION_POLICY, *REFUSED_POD_LABELS))
 _SHAPE_ANNOTATIONS = frozenset((*REQUEST_ANNOTATIONS, *REFUSED_POD_ANNOTATIONS, *KAI_FRACTIONS))
 _EXTENDED_CLAIM = "extendedResourceClaimStatus"  # set if a claim serves one of the pod's ordinary resources
-_NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes"))
+_NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes", "schedulingGroup", "workloadRef"))
 
 _Value = TypeVar("_Value", bound=Hashable)
 
@@ -193,7 +193,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         allocations=_recorded_allocations(annotations) if node else (),
         relations=_shared(read_relations(spec, namespace, labels)) if related else None,
         mounts=read_mounts(spec, name) if "volumes" in spec else (),
-        gang=read_membership(namespace, name, labels, annotations),
+        gang=read_membership(namespace, name, labels, annotations, spec),
         reservation=_reservation_name(annotations) if node else "",
         lifecycle=read_lifecycle(metadata, spec, status, annotations),
     )

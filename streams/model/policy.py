@@ -113,6 +113,13 @@ class DeschedulerPolicy(_PolicySection):
     max_unavailable_per_workload: WorkloadLimit = None
 
 
+class GangPolicy(_PolicySection):
+    gather: bool = True
+    network_layers: tuple[Annotated[str, Field(min_length=1), AfterValidator(_checked_label)], ...] = Field(
+        default=(), max_length=16
+    )
+
+
 class Policy(_PolicySection):
     """How to schedule. Every field is optional; in a file their names are in camelCase."""
 
@@ -122,6 +129,7 @@ class Policy(_PolicySection):
     hold_after: Duration | None = timedelta(minutes=10)
     hold_budget_percent: int = Field(default=4, ge=1, le=100)
     preemption: bool = True
+    gangs: GangPolicy = GangPolicy()
     descheduler: DeschedulerPolicy = DeschedulerPolicy()
 
 

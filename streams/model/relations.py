@@ -50,6 +50,10 @@ class Relations(NamedTuple):
     preferred: tuple[AffinityTerm, ...]
     spread: tuple[SpreadConstraint, ...]
 
+    @property
+    def has_preferences(self) -> bool:
+        return bool(self.preferred) or not all(each.required for each in self.spread)
+
 
 def namespace_fields(item: Json) -> Json:
     return {"labels": texts(dig(item, "metadata", "labels"), "metadata.labels")}

@@ -22,9 +22,11 @@ _DISPENSABLE: dict[tuple[str, ...], object] = {
     ("spec", "priority"): _NEVER_PREEMPTED,
     ("spec", "schedulerName"): None,
     ("spec", "schedulingGates"): None,
+    ("spec", "schedulingGroup"): None,
     ("spec", "tolerations"): None,
     ("spec", "topologySpreadConstraints"): None,
     ("spec", "volumes"): None,
+    ("spec", "workloadRef"): None,
 }
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
-from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, mappings, sequence, shown, text
+from streams.model.ecosystem import jobs
+from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mapping, mappings, sequence, shown, text
 from streams.model.instants import SECOND
 from streams.model.pod import workload_name
 from streams.model.selectors import Selector, read_label_selector
@@ -38,6 +39,18 @@ class Controller(ClusterObject):
     succeeded: int = 0  # a Job's pods, like the next
     failed: int = 0
     completions_left: int | None = None
+    owner: str = ""  # the UID of its own controller
+    suspended: bool = False
+    is_a_gang: bool = False  # its pod template says so
+    has_stray_gang_annotation: bool = False  # on itself, where its pods do not get it
+    index_0_goes_first: bool = False  # its other pods are created only once that one is bound
+
+    @property
+    def pods_at_once(self) -> int:
+        """How many pods it wants now."""
+        if self.suspended or (self.completions_left is None and self.succeeded):
+            return 0
+        return self.replicas if self.completions_left is None else max(0, min(self.replicas, self.completions_left))
 
     @property
     def key(self) -> str:
@@ -59,7 +72,9 @@ class DisruptionBudget(ClusterObject):
 
 def controller_fields(item: Json) -> Json:
     spec, status = mapping(item.get("spec"), "spec"), mapping(item.get("status"), "status")
-    is_job = item["kind"] == "Job"
+    is_job, annotations = item["kind"] == "Job", mapping(dig(item, "metadata", "annotations"), "metadata.annotations")
+    owners = mappings(dig(item, "metadata", "ownerReferences"), "metadata.ownerReferences")
+    is_a_gang = jobs.asks_for_a_gang(dig(spec, "template", "metadata", "annotations", jobs.GANG))
     return {
         "replicas": _number(spec, "parallelism" if is_job else "replicas", 1),
         "names_a_node": bool(dig(spec, "template", "spec", "nodeName")),
@@ -67,6 +82,11 @@ def controller_fields(item: Json) -> Json:
         "succeeded": _number(status, "succeeded", 0),
         "failed": _number(status, "failed", 0),
         "completions_left": None if spec.get("completions") is None else _completions_left(spec, status),
+        "owner": next((text(each.get("uid"), "an owner's uid") for each in owners if each.get("controller")), ""),
+        "suspended": flag(spec.get("suspend"), "spec.suspend"),
+        "is_a_gang": is_a_gang,
+        "has_stray_gang_annotation": is_job and not is_a_gang and jobs.asks_for_a_gang(annotations.get(jobs.GANG)),
+        "index_0_goes_first": jobs.EXCLUSIVE in annotations,
     }
 
 

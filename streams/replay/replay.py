@@ -56,9 +56,16 @@ class Replay:
             while step.following is not None and (due := self._next_timer()) is not None and due < step.following:
                 yield self._finish_instant(due)
 
-    def finish_moves(self) -> Iterator[Instant]:
-        """Runs on after the log's end until every evicted pod has gone. No more descheduler rounds are run."""
+    def finish(self) -> Iterator[Instant]:
+        """Runs on after the log's end, until no gang waits to see if more members come and no evicted pod is left.
+
+        No more descheduler rounds are run.
+        """
         self._round_clock.stop()
+        sizes = (progress.size for progress in self.engine.state.gangs.progress.values())
+        last_settling = max((size.settles_at for size in sizes if size.settles_at is not None), default=None)
+        while last_settling is not None and (due := self._next_timer()) is not None and due <= last_settling:
+            yield self._finish_instant(due)
         for _ in range(_MOST_CASCADES):
             last = max(self._evicted, default=None)
             while last and self._evicted and self._evicted[0][0] <= last[0]:

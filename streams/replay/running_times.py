@@ -167,13 +167,13 @@ class Runners:
 def _needs_of(item: Json) -> set[_Need]:
     pod = read_pod(item)
     claims = {("claim", f"{_name(item)[0]}/{mount.claim}") for mount in pod.mounts}
-    return claims | ({("gang", pod.gang.name)} if pod.gang else set())
+    return claims | ({("gang", pod.gang.group.name)} if pod.gang and pod.gang.group else set())
 
 
 def _need_met_by(item: Json) -> _Need | None:
     if item["kind"] == "PersistentVolume":
         return "claim", "/".join(_name({"metadata": dig(item, "spec", "claimRef")}))
-    kind = {"PersistentVolumeClaim": "claim", "PodGroup": "gang"}.get(item["kind"])
+    kind = {"PersistentVolumeClaim": "claim", "PodGroup": "gang", "Workload": "gang"}.get(item["kind"])
     return (kind, "/".join(_name(item))) if kind else None
 
 

@@ -9,6 +9,15 @@ from streams.model import Invalid, Json
 
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # Like the checkpoint, this row belongs to the agent and not to the engine.
+# The connectors of an earlier release know no other kinds, and an upgrade must not stop while they still lead.
+_MARKED_BY_EVERY_RELEASE = frozenset(
+    (
+        *("Node", "Device", "Pod", "Namespace", "Reservation", "PodGroup", "ClusterNetworkTopology"),
+        *("PersistentVolumeClaim", "PersistentVolume", "StorageClass"),
+        *("PodDisruptionBudget", "ReplicaSet", "StatefulSet", "Job"),
+    )
+)
+
 # These are the keys of the stored row, so the fields cannot be renamed.
 _STORED_FIELDS = (
     *("offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"),
@@ -31,7 +40,8 @@ class Checkpoint:
     @property
     def all_synced(self) -> bool:
         """Whether all kinds were synced in the same term, so that none is left over from an earlier connector."""
-        leaders = {(self.synced.get(kind) or "").partition(".")[0] for kind in TOPIC_OF_KIND}
+        kinds = (kind for kind in TOPIC_OF_KIND if kind in _MARKED_BY_EVERY_RELEASE or kind in self.synced)
+        leaders = {(self.synced.get(kind) or "").partition(".")[0] for kind in kinds}
         saw_the_same_moves = len({self.synced.get(kind) for kind in POOLED_KINDS}) == 1
         return len(leaders) == 1 and "" not in leaders and saw_the_same_moves
 

@@ -8,6 +8,7 @@ import orjson
 from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Mark, Outgoing, is_mark
 from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
+from connectors.kubernetes.kinds import qualified_kind
 from streams.model import Json, Policy
 from streams.model.fields import dig, frozen
 from streams.model.objects import stub
@@ -103,7 +104,7 @@ class Router:
             self._followed[uid], self._followers[node][uid] = node, frozen(item)
 
     def _publish(self, event_type: str, item: Json) -> None:
-        kind, homes = item["kind"], self._homes(item)
+        kind, homes = qualified_kind(item), self._homes(item)
         targets = homes if event_type == "DELETED" else self._targets(item, homes)
         for partition in homes | targets:
             known, stays = self._known[kind, partition], partition in targets
@@ -113,7 +114,7 @@ class Router:
             self._out[partition] += topic_records(kind, changes, self._time) if stays else left
 
     def _homes(self, item: Json) -> set[int]:
-        kind, uid = item["kind"], metadata_text(item, "uid")
+        kind, uid = qualified_kind(item), metadata_text(item, "uid")
         return {each for each in self._partitions if uid in self._known[kind, each]}
 
     def _targets(self, item: Json, homes: set[int]) -> set[int]:

@@ -132,9 +132,9 @@ class MutableState(State):
         self.objects.add(new) if new else self.objects.discard(uid)
         self.changed_keys.add(f"object/{uid}")
         if isinstance(item, PodGroup):
-            self.gangs.changed.add(item.key)
+            self.gangs.note_group(item)
         elif isinstance(item, Controller):
-            self.gangs.note_controller(uid)
+            self.gangs.note_controller(item)
         elif isinstance(item, Reservation):
             self.ledger.update_reservation(item.key, self.objects)
 

@@ -84,6 +84,9 @@ class NodeTable:
     def has_label(self, key: str) -> bool:
         return bool(self._by_label.get(key))
 
+    def count_with_label(self, key: str) -> int:
+        return sum(map(len, self._by_label.get(key, {}).values()))
+
     def labels_of(self, slot: int) -> dict[str, str]:
         return self._indexed[slot].labels
 

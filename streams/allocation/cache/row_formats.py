@@ -15,7 +15,7 @@ from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingU
 from streams.allocation.cache.state import State
 from streams.allocation.devices.suspects import DeviceName, Suspect
 from streams.allocation.filters.cause import Cause
-from streams.allocation.gangs.membership import GangProgress
+from streams.allocation.gangs.membership import GangProgress, GangSize
 from streams.allocation.holds.budget import HoldBudget
 from streams.allocation.holds.history import HoldHistory
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan, SurveyClock
@@ -256,6 +256,8 @@ def _save_gang(state: State, name: str) -> Json | None:
         return None
     row: Json = {"started": gang.started, "succeeded": gang.succeeded, "short_since": gang.half_bound_since}
     row |= {"failures": gang.failures, "retried": list(gang.retried)}
+    if gang.size != GangSize():
+        row |= {"size": gang.size.whole, "size_for_now": gang.size.for_now, "settles_at": gang.size.settles_at}
     return {**row, "overdue": gang.overdue, "due": gang.review_at, "owner": gang.job, "partners": list(gang.partners)}
 
 
@@ -264,7 +266,8 @@ def _load_gang(state: MutableState, name: str, row: Json | None) -> None:
         return state.set_progress(name, GangProgress())
     values = row["started"], row["succeeded"], row["short_since"], row["overdue"], row["due"], row["owner"]
     failures = row.get("failures", 0), tuple(row.get("retried", ()))
-    return state.set_progress(name, GangProgress(*values, tuple(row["partners"]), *failures))
+    size = GangSize(row.get("size"), row.get("size_for_now"), row.get("settles_at"))
+    return state.set_progress(name, GangProgress(*values, tuple(row["partners"]), *failures, size))
 
 
 def _save_success(state: State, uid: str) -> Json | None:

@@ -16,18 +16,18 @@ from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
 from streams.allocation.scoring.mix import MixLearner
-from streams.model import ObjectStore, Pod
+from streams.model import ObjectStore, Pod, Policy
 from streams.model.pools import pool_asked, pool_in
 
 
 class State:
     """This class only reads. Changes go through `MutableState`, which stays inside the engine."""
 
-    def __init__(self, scheduler_names: tuple[str, ...], pool_label: str | None) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.ledger = Ledger()
         self.queue = Queue()
         self.objects = ObjectStore()
-        self.gangs = Gangs(self.objects)
+        self.gangs = Gangs(self.objects, policy.gangs)
         self.holds = Holds()
         self.learner = MixLearner()
         self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
@@ -50,7 +50,7 @@ class State:
         self.before_reserve: Callable[[PodInfo, str], None] | None = None  # see `Engine.watch_reserves`
         self._by_workload: dict[str, set[str]] = {}  # UIDs
         self._recipients: set[str] = set()  # pods that wait for a planned hold, outside the queue
-        self._scheduler_names, self._pool_label = scheduler_names, pool_label
+        self._scheduler_names, self._pool_label = policy.scheduler_names, policy.pool_label
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.scheduler in self._scheduler_names

@@ -64,8 +64,9 @@ class EventHandlers:
         if isinstance(old, Reservation) and old.reserve_pod:
             state.queue.note_room(old.reserve_pod.node, retry_everything=True)
         state.set_object(uid, item)
-        # No prefilter or pod plugin reads these three kinds.
-        if not isinstance(item or old, Controller | DisruptionBudget | Reservation):
+        # These three kinds change often, and keep no pod from starting but by that annotation.
+        was_in_the_way = isinstance(old, Controller) and old.has_stray_gang_annotation
+        if was_in_the_way or not isinstance(item or old, Controller | DisruptionBudget | Reservation):
             state.queue.note_object_change()
 
     def _pod_changed(self, pod: Pod) -> None:

@@ -25,7 +25,7 @@ class PodPlacer:
     def __init__(self, state: State, shapes: ShapePlacer) -> None:
         self.state, self.table, self.shapes = state, shapes.table, shapes
         self.counts = PodCounts(state.ledger, self.table, state.objects)
-        self.networks = NetworkCache(self.table, state.objects)
+        self.networks = NetworkCache(self.table, state.objects, state.gangs.policy.network_layers)
         self.avoidance = Avoidance(state, shapes)
         handle = Handle(state, self.table, self.counts, self.networks, shapes.match)
         self._plugins = [plugin(handle) for plugin in POD_PLUGINS]

@@ -1,12 +1,14 @@
 """A scheduling unit is what one cycle decides about: a single pod, or the waiting members of a gang."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.cache.state import State
 from streams.allocation.cache.trial import Trial
 from streams.allocation.gangs.membership import Gang, gather_rules_of
 from streams.allocation.gangs.network import step_of
+from streams.allocation.gangs.vacancies import Task, Vacancies
 from streams.allocation.holds.hold import Hold
 from streams.model import Pod
 from streams.model.gang import ONLY_WAITING
@@ -51,9 +53,13 @@ class PendingGang(SchedulingUnit):
 
     name: str  # of the gang whose member came up in the queue
     needs: dict[str, int]  # how many members of each gang must start
-    rules: tuple[GatherRule, ...] | None  # None if the members may be anywhere in the network
+    rules: tuple[GatherRule, ...] | None  # None if it has asked for no part of the network
     peers: str  # it would rather be near the gangs that have the same value
     joins: tuple[Gang, ...]  # the gangs whose placed members it must be near
+    task_needs: dict[Task, int] = field(default_factory=dict)  # how many of `needs` must be of one task
+
+    def vacancies(self) -> Vacancies:
+        return Vacancies(self.needs, self.task_needs)
 
     @property
     def owner(self) -> str:
@@ -76,7 +82,13 @@ def unit_of(info: PodInfo, state: State) -> SchedulingUnit:
             needs[gang.name] = _members_needed(gang)
     joins = () if in_batches else tuple(gang for gang in group if gang.placed)
     peers = next(filter(None, (gang.settings.peers for gang in group)), "")
-    return PendingGang(pods, info.mode.repairs, name, needs, gather_rules_of(group), peers, joins)
+    tasks = {
+        (gang.name, task): count
+        for gang in group
+        if gang.name in needs
+        for task, count in gang.tasks_lack(counted_members(gang)).items()
+    }
+    return PendingGang(pods, info.mode.repairs, name, needs, gather_rules_of(group), peers, joins, tasks)
 
 
 def _has_yet_to_start(gang: Gang, waiting: list[Pod], state: State) -> bool:
@@ -85,8 +97,10 @@ def _has_yet_to_start(gang: Gang, waiting: list[Pod], state: State) -> bool:
     return not state.gangs.progress_of(gang.name).started
 
 
+def counted_members(gang: Gang) -> Collection[str]:
+    """The placed members that count towards the minimum of those that wait."""
+    return () if gang.settings.match_policy == ONLY_WAITING else gang.placed
+
+
 def _members_needed(gang: Gang) -> int:
-    settings = gang.settings
-    if settings.match_policy == ONLY_WAITING:
-        return settings.minimum
-    return max(0, settings.minimum - len(gang.placed)) or step_of(settings.gather_rules)
+    return gang.lacks(counted_members(gang)) or step_of(gang.settings.gather_rules)

@@ -25,7 +25,9 @@ class GangTopology(PodPlugin):
         if not pod.gang:
             return None
         group = self.state.gangs.group_of(pod.gang.name)
-        if not any(gang.placed for gang in group) or gather_rules_of(group) is None:
+        if not any(gang.placed for gang in group):
+            return None
+        if gather_rules_of(group) is None and not self.state.gangs.gathers_by_default(group, [pod]):
             return None
         # Under `only-waiting`, each new batch of members is gathered as a gang of its own.
         is_new_batch = self._is_together(pod) and self.state.gangs[pod.gang.name].settings.match_policy == ONLY_WAITING

@@ -13,6 +13,7 @@ from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.cache.room import Room
 from streams.allocation.filters import (
     fences,
+    gang_annotation,
     gpu_isolation,
     gpu_names,
     node_affinity,
@@ -35,7 +36,7 @@ from streams.allocation.filters.volume_binding import VolumeBinding
 from streams.allocation.scoring.packing import PREFERENCE_BITS
 from streams.model import Demand, NodeRules
 
-PREFILTERS: tuple[PreFilter, ...] = pod_spec.prefilter, volume_binding.prefilter
+PREFILTERS: tuple[PreFilter, ...] = pod_spec.prefilter, gang_annotation.prefilter, volume_binding.prefilter
 NODE_FILTERS: tuple[NodeFilter, ...] = (
     unreadable_node.filter_nodes,
     node_affinity.filter_nodes,

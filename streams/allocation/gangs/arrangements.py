@@ -18,6 +18,7 @@ from streams.allocation.cache.free_resources import GPU_FREE, IDLE_GPUS
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.resident import resident_of
 from streams.allocation.cycle.pod_placer import PodPlacer
+from streams.allocation.cycle.unit import PendingGang
 from streams.allocation.filters.registry import check_room
 from streams.model import Demand, Pod
 from streams.model.quantity import LARGEST
@@ -63,9 +64,10 @@ class _Bin(NamedTuple):
 
 
 class Arrangements:
-    def __init__(self, kinds: Sequence[MemberKind], needs: dict[str, int], pods: PodPlacer, effort: Effort) -> None:
-        self._kinds, self._needs, self._pods, self._table, self._effort = kinds, needs, pods, pods.table, effort
+    def __init__(self, kinds: Sequence[MemberKind], gang: PendingGang, pods: PodPlacer, effort: Effort) -> None:
+        self._kinds, self._gang, self._pods, self._table, self._effort = kinds, gang, pods, pods.table, effort
         self._all = tuple(len(kind.pods) for kind in kinds)
+        self._spare = Counter(kind.gang for kind in kinds for _ in kind.pods) - Counter(gang.needs)
         self._demands = demands = [kind.pods[0].shape.demand for kind in kinds]
         self._resources = sorted({name for demand in demands for name, _ in demand.totals})
         self._sizes = [self._size_of(demand) for demand in demands]
@@ -82,7 +84,7 @@ class Arrangements:
         path: list[tuple[Counts, Iterator[Counts]]] = []  # the members that were left for each node, and its choices
         left: Counts | None = self._all
         while left is not None and self._effort.spend():
-            if not +self._short(left):
+            if self._suffices(left):
                 lefts = [*(before for before, _ in path), left]
                 taken = (tuple(map(sub, before, after)) for before, after in pairwise(lefts))
                 return [(self._table.nodes[slot].name, counts) for slot, counts in zip(slots, taken, strict=False)]
@@ -124,19 +126,18 @@ class Arrangements:
             if self._pods.counts.is_in(term.pods, target)
         ]
 
-    def _short(self, left: Counts) -> Counter[str]:
-        """How many more members each gang needs."""
-        short = Counter(self._needs)
+    def _suffices(self, left: Counts) -> bool:
+        """Whether the gang can start without these members."""
+        vacancies = self._gang.vacancies()
         for kind, count in zip(self._kinds, left, strict=True):
-            short[kind.gang] -= len(kind.pods) - count
-        return short
+            vacancies.fill(kind.pods[0], len(kind.pods) - count)
+        return vacancies.are_filled
 
     def _may_fit(self, left: Counts, free: list[int], copies: list[int]) -> bool:
-        if +self._short(tuple(max(0, count - most) for count, most in zip(left, copies, strict=True))):
+        if not self._suffices(tuple(max(0, count - most) for count, most in zip(left, copies, strict=True))):
             return False
         # A gang's spare members might all be of any one kind, so each kind is counted without them.
-        spare = self._short((0,) * len(left))
-        needed = [max(0, count + spare[kind.gang]) for kind, count in zip(self._kinds, left, strict=True)]
+        needed = [max(0, count - self._spare[kind.gang]) for kind, count in zip(self._kinds, left, strict=True)]
         return all(map(le, (sum(map(mul, needed, sizes)) for sizes in zip(*self._sizes, strict=True)), free))
 
     def _leavings(self, left: Counts, slot: int, free: Integers, copies: Integers) -> Iterator[Counts]:

@@ -4,6 +4,7 @@ from streams.allocation.filters.cause import Cause, Hint, Unresolvable
 
 INVALID_GANG = Cause("invalid gang", Hint.OBJECT_CHANGE)
 GANG_INCOMPLETE = Cause("gang incomplete")
+GANG_IN_TURN = Cause("gang waits for the workers of another")
 GANG_MULTIPLE = Cause("gang size is no multiple")
 GANG_OVERDUE = Cause("gang half bound past its waiting time")
 GANG_ROOM = Cause("room for only part of the gang")
@@ -19,5 +20,5 @@ def not_gathered(layer: str) -> Cause:
 
 
 def invalid_gang(title: str, why: str) -> Unresolvable:
-    advice = "Correct the gang's settings, as the message says. In a dump, include podgroups."
+    advice = "Correct the gang's settings, as the message says. In a dump, include its PodGroup or Job."
     return Unresolvable(INVALID_GANG, f"{title} cannot start, since {why}.", advice)

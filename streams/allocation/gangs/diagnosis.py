@@ -8,14 +8,14 @@ from streams.allocation.cache.state import State
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.diagnosis import Diagnosis
 from streams.allocation.cycle.pod_placer import PodPlacer
-from streams.allocation.cycle.unit import PendingGang
+from streams.allocation.cycle.unit import PendingGang, counted_members
 from streams.allocation.filters.cause import Cause, Rejection, Unresolvable
 from streams.allocation.gangs import causes
 from streams.allocation.gangs.gang_placer import GangPlacer, most_in_one_domain
 from streams.allocation.gangs.in_order import largest_first, place_in_order
-from streams.allocation.gangs.membership import Gang, workers_of
+from streams.allocation.gangs.membership import workers_of
 from streams.model import Pod
-from streams.model.gang import ONLY_WAITING
+from streams.model.gang import Startup
 from streams.model.instants import format_time
 from streams.model.wording import lowered, some_of
 
@@ -27,8 +27,10 @@ def prefilter_gang(gang: PendingGang, gangs: GangPlacer) -> Unresolvable | None:
     state, pods = gangs.pods.state, gangs.pods
     for name, need in gang.needs.items():
         subject = f"The gang {name}" + ("" if name == gang.name else f", which starts with {gang.name},")
-        if found := _check_members(state.gangs[name], need, subject, has_pools=bool(pods.table.pool_label)):
+        if found := _check_members(state, name, need, subject, has_pools=bool(pods.table.pool_label)):
             return found
+    if found := _check_rivals(gang, gangs):
+        return found
     if gang.rules and (why := pods.networks.missing_layer(gang.rules)):
         return causes.invalid_gang(gang.title, why)
     if pods.table.pool_label and len(pools := sorted(set(map(state.pool_of, gang.pods)))) > 1:
@@ -46,20 +48,52 @@ def prefilter_gang(gang: PendingGang, gangs: GangPlacer) -> Unresolvable | None:
     return Unresolvable(causes.GANG_MULTIPLE, f"{gang.title} cannot start, since {why}.", advice)
 
 
-def _check_members(gang: Gang, need: int, subject: str, has_pools: bool) -> Unresolvable | None:
+def _check_members(state: State, name: str, need: int, subject: str, has_pools: bool) -> Unresolvable | None:
+    gang = state.gangs[name]
     note = " All members must name the same pool." if has_pools else ""
     if not gang.members:
         return Unresolvable(causes.GANG_INCOMPLETE, f"{subject} has no members yet.{note}", _MORE_MEMBERS)
     if gang.settings.error:
         return causes.invalid_gang(subject, gang.settings.error)
-    if (waiting := sum(len(uids) for mode, uids in gang.waiting.items() if mode.together)) >= need:
+    waiting, counted = (
+        [uid for mode, uids in gang.waiting.items() if mode.together for uid in uids],
+        counted_members(gang),
+    )
+    has, needs, of_task = len(counted) + len(waiting), len(counted) + need, ""
+    if lacking := gang.tasks_lack([*counted, *waiting]):
+        needs = dict(gang.settings.task_minimums)[task := min(lacking)]
+        has, of_task = needs - lacking[task], f" of the task {task}"
+    if has >= needs:
         return None
-    counted = 0 if gang.settings.match_policy == ONLY_WAITING else len(gang.placed)
-    has, needs = counted + waiting, counted + need
+    if (due := state.gangs.progress_of(name).size.settles_at) is not None and (startup := gang.settings.startup):
+        note += f" Since {startup.value} may create some only once others run,"
+        note += f" it goes on without them at {format_time(due)}."
     absent = len(gang.members) - len(gang.placed) - gang.count_waiting()
     aside = f" ({absent} more are gated, ending, backing off or for another scheduler)" if absent else ""
-    message = f"{subject} has {has} of {needs} members{aside}, and waits for the rest.{note}"
+    message = f"{subject} has {has} of {needs} members{of_task}{aside}, and waits for the rest.{note}"
     return Unresolvable(causes.incomplete(has, needs), message, _MORE_MEMBERS)
+
+
+def _check_rivals(gang: PendingGang, gangs: GangPlacer) -> Unresolvable | None:
+    """Two leaders that start ahead of their workers could each take the room that the other's workers need."""
+    state, own = gangs.pods.state, gangs.pods.state.gangs[gang.name]
+    if own.placed or own.declared.startup is not Startup.LEADER_FIRST or own.settings.minimum == own.declared.minimum:
+        return None
+    shape, owed = gang.pods[0].shape, {}
+    for name, other in state.gangs.by_name.items():
+        if (
+            other.placed
+            and other.declared.startup is Startup.LEADER_FIRST
+            and not state.gangs.progress_of(name).started
+        ):
+            nodes = (each.node for uid in other.placed if (each := state.ledger.residents.get(uid)))
+            if any(gangs.pods.shapes.matches(shape, node) for node in nodes):
+                owed[name] = other.declared.minimum - len(other.placed)
+    # The workers do not exist yet, so they are taken to be like this leader.
+    if not owed or gangs.copies.at_most(shape).sum() >= own.declared.minimum + sum(owed.values()):
+        return None
+    message = f"{gang.title} waits for the workers of {some_of(sorted(owed))}, since there may not be room for all."
+    return Unresolvable(causes.GANG_IN_TURN, message, "See why those workers have not started.")
 
 
 def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from itertools import islice
 
@@ -10,6 +12,7 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask, both
 from streams.allocation.cache.domains import Domains
 from streams.allocation.cache.free_resources import GPU_FREE
+from streams.allocation.cache.resident import resident_of
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.unit import PendingGang
@@ -22,7 +25,7 @@ from streams.allocation.gangs.member_sets import member_sets
 from streams.allocation.gangs.membership import placed_members, workers_of
 from streams.allocation.gangs.network import NetworkConstraint
 from streams.allocation.gangs.tight_fit import TightFit
-from streams.model import Assignment, Pod, Shape
+from streams.model import Alignment, Assignment, Pod, Shape
 
 # Counting rules out nearly every domain that would fail, so these limits matter only with affinity or mixed shapes.
 _MOST_DOMAINS = 32  # at each level
@@ -47,8 +50,8 @@ class GangPlacer:
 
     def place(self, gang: PendingGang) -> list[Assignment] | None:
         """The gang must have passed its prefilter."""
-        if (found := self._search(gang)) and self._state.suspects:
-            return self.pods.avoidance.for_pods(found, partial(self._search, gang))
+        if (found := self._best(gang)) and self._state.suspects:
+            return self.pods.avoidance.for_pods(found, partial(self._best, gang))
         return found
 
     def place_greedily(self, gang: PendingGang) -> list[Assignment] | None:
@@ -70,8 +73,10 @@ class GangPlacer:
 
     def allows(self, gang: PendingGang, assignments: Sequence[Assignment]) -> bool:
         """Whether assignments that were chosen earlier still make up the gang's minimum, within one domain."""
-        counts, constraint = Counter(pod.gang.name for pod, _ in assignments if pod.gang), self.constraint(gang)
-        if any(counts[name] < need for name, need in gang.needs.items()):
+        vacancies, constraint = gang.vacancies(), self.constraint(gang)
+        for pod, _ in assignments:
+            vacancies.fill(pod)
+        if not vacancies.are_filled:
             return False
         nodes = self._table.named(grant.node for _, grant in assignments)
         return not constraint or int(np.count_nonzero(constraint.levels[constraint.ceiling].totals(nodes))) <= 1
@@ -93,6 +98,46 @@ class GangPlacer:
             return None
         workers = workers_of([*placed_members(gang.joins), *members])
         return Multiples(constraint, workers, copies.copy() if region is None else copies * region, self._table)
+
+    def gathers_by_default(self, gang: PendingGang) -> bool:
+        gangs = self._state.gangs
+        return gang.rules is None and gangs.gathers_by_default(gangs.group_of(gang.name), gang.pods)
+
+    def _best(self, gang: PendingGang) -> list[Assignment] | None:
+        """A gang that has not asked to be gathered gives up neither alignment nor a node preference for it."""
+        if gang.joins or not self.gathers_by_default(gang) or not (gathered := self._with_close_workers(gang)):
+            return self._search(gang)
+        if not any(cost := self._concessions(gathered)):
+            return gathered
+        loose = self._search(gang)
+        return loose if loose and self._concessions(loose) < cost else gathered
+
+    def _with_close_workers(self, gang: PendingGang) -> list[Assignment] | None:
+        """A launcher and the like go where they would by themselves, and so keep off the GPU nodes if they can."""
+        gang = replace(gang, rules=())
+        for members in self.member_sets(gang, self.copies.at_most, largest_too=True):
+            if found := self._gathered(gang, workers_of(members)):
+                placed = {pod.uid for pod, _ in found}
+                others = largest_first(pod for pod in members if pod.uid not in placed)
+                with Trial(self._state.ledger) as trial:
+                    for pod, grant in found if others else ():
+                        trial.add(resident_of(pod, grant))
+                    found += place_in_order(others, self.pods.place, trial)
+                if len(found) == len(members):
+                    return found
+        return None
+
+    def _concessions(self, assignments: list[Assignment]) -> tuple[Fraction, Fraction]:
+        """How far the workers are, on average, from the best alignment and from their best node score."""
+        grants, misaligned, points = {pod.uid: grant for pod, grant in assignments}, 0, 0
+        workers = workers_of(pod for pod, _ in assignments)
+        for pod in workers:
+            grant, match = grants[pod.uid], self.pods.shapes.match(pod.shape)
+            misaligned += grant.level - Alignment.PCIE if grant.alignment else 0
+            if match.preferences is not None:
+                own = match.preferences[match.slots == self._table.slots[grant.node]]
+                points += int(match.preferences.max() - own[0])
+        return Fraction(misaligned, len(workers)), Fraction(points, len(workers))
 
     def _search(self, gang: PendingGang, packs: bool = True) -> list[Assignment] | None:
         constraint, is_short_by_count, self._effort = self.constraint(gang), True, Effort()

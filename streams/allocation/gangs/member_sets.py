@@ -1,6 +1,5 @@
 """Chooses which members to start, when a gang has more than its minimum."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from streams.allocation.cycle.unit import PendingGang
@@ -29,29 +28,22 @@ def member_sets(
 
 
 def _within_room(gang: PendingGang, order: list[Pod], most: Callable[[Shape], int]) -> list[Pod]:
-    """The members that there may be room for. Each gang of a group gets its minimum before any gets spare members."""
+    """The members that there may be room for. Each task and gang gets its minimum before any gets spare members."""
     room = {shape: most(shape) for shape in dict.fromkeys(pod.shape for pod in order)}
-    short, kept = Counter(gang.needs), set()
-    for spares_too in False, True:
+    vacancies, kept = gang.vacancies(), set()
+    for is_wanted in vacancies.fill_its_task, vacancies.fill, bool:
         for pod in order:
-            assert pod.gang
-            if pod.uid not in kept and (spares_too or short[pod.gang.name] > 0) and room[pod.shape] > 0:
+            if pod.uid not in kept and room[pod.shape] > 0 and is_wanted(pod):
                 room[pod.shape] -= 1
-                short[pod.gang.name] -= 1
                 kept.add(pod.uid)
     return [pod for pod in order if pod.uid in kept]
 
 
 def _choose(gang: PendingGang, order: list[Pod], step: int, everyone: bool) -> set[str] | None:
-    short, chosen, spare = Counter(gang.needs), set(), []
-    for pod in order:
-        assert pod.gang
-        if short[pod.gang.name] > 0:
-            short[pod.gang.name] -= 1
-            chosen.add(pod.uid)
-        else:
-            spare.append(pod.uid)
-    if +short:
+    vacancies = gang.vacancies()
+    chosen = {pod.uid for pod in order if vacancies.fill(pod)}
+    spare = [pod.uid for pod in order if pod.uid not in chosen]
+    if not vacancies.are_filled:
         return None
     workers = {pod.uid for pod in workers_of([*placed_members(gang.joins), *order])}
     more = [uid for uid in spare if uid in workers]

@@ -1,15 +1,25 @@
 """Who is in each gang, and how far the gang has got."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.model import ObjectStore, Pod
-from streams.model.gang import GangAnnotations, GangSettings, PodGroup, Success
-from streams.model.koordinator.gang import read_settings
+from streams.model.ecosystem import kubernetes
+from streams.model.ecosystem.membership import koordinators_group
+from streams.model.gang import GangSettings, GangSpec, GroupRef, PodGroup, Success, read_settings
 from streams.model.network import GatherRule
+from streams.model.policy import GangPolicy
 from streams.model.workloads import Controller
+
+
+class GangSize(NamedTuple):
+    """A gang's minimum, where its settings alone do not give it. gangs/size.py works it out."""
+
+    whole: int | None = None  # how many pods its Jobs run at once
+    for_now: int | None = None  # fewer than that, since the other members are created only once these run
+    settles_at: int | None = None  # `for_now` is set at this time, unless more members come
 
 
 class GangProgress(NamedTuple):
@@ -22,28 +32,63 @@ class GangProgress(NamedTuple):
     partners: tuple[str, ...] = ()  # the gangs that it started with
     failures: int = 0  # of its Jobs' pods, by which their controller backs off
     retried: tuple[str, ...] = ()  # the UIDs of some of those Jobs
+    size: GangSize = GangSize()
+
+
+_NEW = GangProgress()
 
 
 class Gang:
-    def __init__(self, name: str, objects: ObjectStore) -> None:
+    def __init__(self, name: str, objects: ObjectStore, progress: Mapping[str, GangProgress]) -> None:
         self.name = name
         self.members: dict[str, Pod] = {}  # by UID
         self.placed: set[str] = set()  # bound or reserved, and not leaving
         self.failing: set[str] = set()  # not bound, after a bind that failed
         self.waiting: dict[MemberMode, set[str]] = defaultdict(set)  # in the queue
         self.controllers: Counter[str] = Counter()  # how many members each has, by UID
-        self._objects = objects
-        self._annotations: Counter[GangAnnotations] = Counter()
+        self._objects, self._progress = objects, progress
+        self._said: Counter[tuple[GangSpec, GroupRef | None]] = Counter()  # by how many members
+        self._merger: tuple[GangSpec, GroupRef | None] | None = None  # cached until a member changes
+
+    @property
+    def declared(self) -> GangSettings:
+        """What its pods and its PodGroup say. Where members disagree, the oldest that has the setting wins."""
+        spec, ref = next(iter(self._said), None) or (GangSpec(), koordinators_group(self.name))
+        if len(self._said) > 1:
+            spec, ref = self._merger = self._merger or self._merged()
+        groups = (each for each in self._objects.find_all(PodGroup, ref.name) if each.kind == ref.kind) if ref else ()
+        return read_settings(spec, ref, min(groups, key=lambda each: each.uid, default=None))
 
     @property
     def settings(self) -> GangSettings:
-        """Where members disagree about a setting, the oldest member that has it wins."""
-        annotations = next(iter(self._annotations), ())
-        if len(self._annotations) > 1:
-            order = sorted(self.members.values(), key=lambda pod: (pod.terminating, pod.created, pod.name, pod.uid))
-            merged = {key: value for pod in reversed(order) if pod.gang for key, value in pod.gang.annotations}
-            annotations = tuple(sorted(merged.items()))
-        return read_settings(self.name, annotations, self._objects.find(PodGroup, self.name))
+        """The declared settings, with the minimum that applies now."""
+        declared, size = self.declared, self._progress.get(self.name, _NEW).size
+        if declared.sized_by_jobs and not declared.error and not self.controller_objects():
+            return declared._replace(error="it has the size of its Job, and no such Job has been seen")
+        if size.for_now is not None:
+            present = {pod.gang.task for pod in self.members.values() if pod.gang}
+            tasks = tuple(each for each in declared.task_minimums if each[0] in present)
+            return declared._replace(minimum=size.for_now, task_minimums=tasks)
+        return declared if size.whole is None else declared._replace(minimum=size.whole)
+
+    def lacks(self, uids: Collection[str]) -> int:
+        """How many more than these members it takes to make its minimum, and that of each task."""
+        return max(0, self.settings.minimum - len(uids), sum(self.tasks_lack(uids).values()))
+
+    def can_run_with(self, uids: Collection[str]) -> bool:
+        """Whether these placed members may stay if the others are evicted."""
+        return len(uids) == len(self.placed) if self.settings.goes_whole else not self.lacks(uids)
+
+    def tasks_lack(self, uids: Iterable[str]) -> Counter[str]:
+        lacking = Counter(dict(self.settings.task_minimums))
+        if lacking:
+            lacking.subtract(member.task for uid in uids if (member := self.members[uid].gang))
+        return +lacking
+
+    def _merged(self) -> tuple[GangSpec, GroupRef | None]:
+        order = sorted(self.members.values(), key=lambda pod: (pod.terminating, pod.created, pod.name, pod.uid))
+        said = list(dict.fromkeys((pod.gang.spec, pod.gang.group) for pod in order if pod.gang))
+        return GangSpec.merged(spec for spec, _ in reversed(said)), next((ref for _, ref in said if ref), None)
 
     def controller_objects(self) -> list[Controller]:
         return [item for uid in self.controllers if isinstance(item := self._objects.by_uid.get(uid), Controller)]
@@ -55,7 +100,8 @@ class Gang:
         pod = info.pod
         assert pod.gang
         self.members[pod.uid] = pod
-        self._annotations[pod.gang.annotations] += 1
+        self._said[pod.gang.spec, pod.gang.group] += 1
+        self._merger = None
         self.controllers[pod.lifecycle.controller_uid] += 1
         if placed:
             self.placed.add(pod.uid)
@@ -67,7 +113,8 @@ class Gang:
     def remove(self, uid: str) -> None:
         pod = self.members.pop(uid)
         assert pod.gang
-        self._annotations -= Counter([pod.gang.annotations])
+        self._said -= Counter([(pod.gang.spec, pod.gang.group)])
+        self._merger = None
         self.controllers[controller := pod.lifecycle.controller_uid] -= 1
         if not self.controllers[controller]:
             del self.controllers[controller]
@@ -76,10 +123,11 @@ class Gang:
 
 
 class Gangs:
-    def __init__(self, objects: ObjectStore) -> None:
+    def __init__(self, objects: ObjectStore, policy: GangPolicy) -> None:
+        self.policy = policy
         self.by_name: dict[str, Gang] = {}  # those that have members
         self.progress: dict[str, GangProgress] = {}
-        self.timers: dict[str, int] = {}  # each gang's `review_at`, if it has one
+        self.timers: dict[str, int] = {}  # the earlier of each gang's `review_at` and `settles_at`
         self.changed: set[str] = set()  # the names of the gangs that the next tick must review
         self.successes: dict[str, Success] = {}  # by the pod's UID
         self._succeeded: dict[str, Counter[str]] = {}  # by gang: how many successes each controller has
@@ -87,7 +135,7 @@ class Gangs:
 
     def __getitem__(self, name: str) -> Gang:
         """A gang without members is returned as an empty one."""
-        return self.by_name.get(name) or Gang(name, self._objects)
+        return self.by_name.get(name) or Gang(name, self._objects, self.progress)
 
     def progress_of(self, name: str) -> GangProgress:
         return self.progress.get(name, GangProgress())
@@ -97,8 +145,8 @@ class Gangs:
         self.timers.pop(name, None)
         if progress != GangProgress():
             self.progress[name] = progress
-        if progress.review_at is not None:
-            self.timers[name] = progress.review_at
+        if timers := [each for each in (progress.review_at, progress.size.settles_at) if each is not None]:
+            self.timers[name] = min(timers)
         self.changed.add(name)
 
     def set_success(self, uid: str, success: Success | None) -> None:
@@ -111,8 +159,17 @@ class Gangs:
             self._succeeded.setdefault(success.gang, Counter())[success.controller] += 1
             self.changed.add(success.gang)
 
-    def note_controller(self, uid: str) -> None:
-        self.changed.update(name for name, gang in self.by_name.items() if uid in gang.controllers)
+    def note_controller(self, item: Controller) -> None:
+        """One that has no member yet may still belong to a gang's operator, and show that more members will come."""
+        for name, gang in self.by_name.items():
+            is_related = item.owner and name.startswith(f"{item.namespace}/") and gang.declared.startup
+            if item.uid in gang.controllers or is_related:
+                self.changed.add(name)
+
+    def note_group(self, item: PodGroup) -> None:
+        self.changed.add(item.key)
+        if item.kind == kubernetes.WORKLOAD:  # It lists several gangs.
+            self.changed.update(name for name in self.by_name if name.startswith(f"{item.key}/"))
 
     def controller_of_a_run(self, gang: Gang) -> str:
         """The UID of a controller whose members, as the cluster shows, belong to a run that has had a success.
@@ -143,9 +200,20 @@ class Gangs:
                 unread += found[each].settings.groups
         return [found[each] for each in sorted(found)]
 
+    def gathers_by_default(self, group: list[Gang], members: Iterable[Pod]) -> bool:
+        """Whether these members are to be kept close, although their gangs have no gather rule."""
+        settings, listed = [gang.settings for gang in group], list(members)
+        # With a minimum of one it may be the replicas of a service, which are better apart.
+        is_a_job = len(group) > 1 or settings[0].minimum > 1 or bool(settings[0].startup)
+        if not self.policy.gather or not is_a_job or any(each.anywhere for each in settings):
+            return False
+        return any(map(is_a_worker, listed)) and not any(
+            pod.relations and pod.relations.has_preferences for pod in listed
+        )
+
 
 def gather_rules_of(group: Iterable[Gang]) -> tuple[GatherRule, ...] | None:
-    """The gangs of a group are gathered as one, under all of their rules. None if they may be anywhere."""
+    """The gangs of a group are gathered as one, under all of their rules. None if none has a rule."""
     given = [rules for gang in group if (rules := gang.settings.gather_rules) is not None]
     return tuple(rule for rules in given for rule in rules) if given else None
 
@@ -157,4 +225,8 @@ def placed_members(group: Iterable[Gang]) -> list[Pod]:
 def workers_of(members: Iterable[Pod]) -> list[Pod]:
     """The members that exchange data over the network: those with GPUs, or all of them if none has any."""
     listed = list(members)
-    return [pod for pod in listed if pod.shape.demand.gpu] or listed
+    return list(filter(is_a_worker, listed)) or listed
+
+
+def is_a_worker(pod: Pod) -> bool:
+    return pod.shape.demand.gpu is not None

@@ -9,10 +9,12 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.domains import Domains
 from streams.allocation.cache.node_table import NodeTable
+from streams.allocation.gangs.layers import cluster_layers, domain_in, with_label
 from streams.model import ObjectStore
 from streams.model.koordinator.network import TOPOLOGY_NAME
-from streams.model.network import CLUSTER_LAYER, NODE_LAYER, GatherRule, Layer, NetworkTopology
+from streams.model.network import CLUSTER_LAYER, HOSTNAME, NODE_LAYER, GatherRule, Layer, NetworkTopology
 
+_MOST_NETWORKS = 16
 _LARGEST_STEP = 2**31  # no gang is as large, and the arithmetic stays within 64 bits
 
 
@@ -33,7 +35,7 @@ def _path(node: str, labels: dict[str, str], layers: tuple[Layer, ...]) -> tuple
     """Where a node lacks a layer's label, the domain below stands in for it. So we never guess that nodes are near."""
     path = [node]
     for layer in reversed(layers):
-        path.insert(0, next((labels[key] for key in layer.label_keys if labels.get(key)), f"({path[0]})"))
+        path.insert(0, domain_in(layer, labels) or f"({path[0]})")
     return tuple(path)
 
 
@@ -42,7 +44,9 @@ class NetworkConstraint:
 
     def __init__(self, network: Network, rules: Sequence[GatherRule]) -> None:
         self.network, self.levels = network, network.levels
-        by_level = [[rule for rule in rules if rule.layer == layer] for layer in network.layers]
+        by_level = [[rule for rule in rules if _layer_of(rule) == layer] for layer in network.layers]
+        # Koordinator's rules mean its order, in which the last few members may break into a large free domain.
+        self._saves_room = all(rule.is_label for rule in rules)
         # The whole gang must be within one domain of this level.
         self.ceiling = max((level for level, own in enumerate(by_level) if any(rule.must for rule in own)), default=0)
         self._multiples = [step_of(own) for own in by_level]
@@ -67,8 +71,13 @@ class NetworkConstraint:
             return
         (parts,) = (self.network.parents[level + 1] == domain).nonzero()
         keys = (-ranks[parts],) if level + 2 == len(self.levels) else ()
-        for part in parts[np.lexsort((*keys, -capacity[level + 1][parts]))].tolist():
-            if not (share := min(count, int(capacity[level + 1][part]))):
+        room, parts = capacity[level + 1], parts[np.lexsort((*keys, -capacity[level + 1][parts]))]
+        for index, part in enumerate(parts.tolist()):
+            if not (share := min(count, int(room[part]))):
+                break
+            if share == count and self._saves_room:
+                enough = parts[index:][room[parts[index:]] >= count]
+                yield from self.fill(level + 1, int(enough[room[enough].argmin()]), share, capacity, ranks)
                 break
             yield from self.fill(level + 1, part, share, capacity, ranks)
             count -= share
@@ -95,28 +104,53 @@ def step_of(rules: Iterable[GatherRule] | None) -> int:
     return min(_LARGEST_STEP, lcm(*(rule.multiple for rule in rules or ())))
 
 
-class NetworkCache:
-    """Keeps the network until a Node or the ClusterNetworkTopology changes."""
+def _layer_of(rule: GatherRule) -> str:
+    return NODE_LAYER if rule.is_label and rule.layer == HOSTNAME else rule.layer
 
-    def __init__(self, table: NodeTable, objects: ObjectStore) -> None:
-        self._table, self._objects = table, objects
-        self._cached: tuple[object, Network] | None = None
+
+class NetworkCache:
+    """Keeps each network until a Node or the ClusterNetworkTopology changes. Rules that name labels add layers."""
+
+    def __init__(self, table: NodeTable, objects: ObjectStore, configured: Sequence[str]) -> None:
+        self._table, self._objects, self._configured = table, objects, configured
+        self._key: object = None
+        self._layers: tuple[Layer, ...] = ()
+        self._networks: dict[tuple[str, ...], Network] = {}
 
     def constraint(self, rules: Sequence[GatherRule]) -> NetworkConstraint:
-        self._table.refresh()
-        topology = self._objects.find(NetworkTopology, TOPOLOGY_NAME)
-        key = self._table.generation, topology.layers if topology else ()
-        if not self._cached or self._cached[0] != key:
-            self._cached = key, Network(self._table, key[1])
-        return NetworkConstraint(self._cached[1], rules)
+        layers = self._current_layers()
+        # A later label splits the domains of an earlier one that it cuts across, so the required ones come last.
+        by_label = sorted((rule for rule in rules if rule.is_label), key=lambda rule: (rule.must, rule.multiple))
+        labels = tuple(rule.layer for rule in by_label if rule.layer != HOSTNAME and self._table.has_label(rule.layer))
+        if labels not in self._networks:
+            if len(self._networks) >= _MOST_NETWORKS:
+                self._networks.clear()
+            for label in labels:
+                layers = with_label(layers, label, self._table)
+            self._networks[labels] = Network(self._table, layers)
+        return NetworkConstraint(self._networks[labels], rules)
 
     def missing_layer(self, rules: Sequence[GatherRule]) -> str | None:
         """Says which layer the rules require that the network does not have."""
-        topology = self._objects.find(NetworkTopology, TOPOLOGY_NAME)
-        known = CLUSTER_LAYER, NODE_LAYER, *(layer.name for layer in (topology.layers if topology else ()))
-        for rule in rules:
-            if rule.layer not in known and (rule.must or rule.multiple > 1):
-                lack = f"cannot be read: {topology.error}" if topology and topology.error else "does not define it"
-                needs = f"it needs the network layer {rule.layer}, and the ClusterNetworkTopology {TOPOLOGY_NAME}"
-                return f"{needs} {lack if topology else 'does not exist'}"
+        known = CLUSTER_LAYER, NODE_LAYER, *(layer.name for layer in self._current_layers())
+        for rule in (each for each in rules if each.must or each.multiple > 1):
+            if rule.is_label and rule.layer != HOSTNAME and not self._table.has_label(rule.layer):
+                return f"it must be gathered by the node label {rule.layer}, which no node has"
+            if not rule.is_label and rule.layer not in known:
+                return f"it needs the network layer {rule.layer}, and {self._why_undefined()}"
         return None
+
+    def _why_undefined(self) -> str:
+        if self._configured:
+            return "the policy's gangs.networkLayers does not list it"
+        topology = self._objects.find(NetworkTopology, TOPOLOGY_NAME)
+        lack = f"cannot be read: {topology.error}" if topology and topology.error else "does not define it"
+        return f"the ClusterNetworkTopology {TOPOLOGY_NAME} {lack if topology else 'does not exist'}"
+
+    def _current_layers(self) -> tuple[Layer, ...]:
+        self._table.refresh()
+        topology = self._objects.find(NetworkTopology, TOPOLOGY_NAME)
+        if (key := (self._table.generation, topology)) != self._key:
+            self._key, self._networks = key, {}
+            self._layers = cluster_layers(self._configured, topology, self._table)
+        return self._layers

@@ -1,6 +1,5 @@
 """Places a gang whose members fit only in certain combinations, by an arrangement that arrangements.py finds."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
@@ -22,17 +21,17 @@ _STEPS_FOR_A_MEMBER = 20
 
 class TightFit:
     def __init__(self, gang: PendingGang, able: list[Pod], pods: PodPlacer, copies: Copies, effort: Effort) -> None:
-        self._needs, self._pods, self._effort = gang.needs, pods, effort
+        self._gang, self._pods, self._effort = gang, pods, effort
         self._by_rank = sorted(able, key=lambda pod: -pod.priority)
-        self._kinds = _kinds_of(largest_first(self._by_rank), pods, copies)
+        self._kinds = _kinds_of(gang, largest_first(self._by_rank), pods, copies)
         can_search = len(self._kinds) <= MOST_KINDS
-        self._search = Arrangements(self._kinds, gang.needs, pods, effort) if can_search else None
+        self._search = Arrangements(self._kinds, gang, pods, effort) if can_search else None
         effort.is_exhaustive &= can_search
 
     def regions(self, domains: Domains) -> Iterator[Mask]:
         """The domains that counting does not rule out, from the one with the least room."""
         room = np.add.reduce([np.minimum(domains.totals(kind.copies), len(kind.pods)) for kind in self._kinds])
-        (found,) = np.nonzero(room >= sum(self._needs.values()))
+        (found,) = np.nonzero(room >= sum(self._gang.needs.values()))
         for domain in found[np.argsort(domains.totals(self._kinds[0].copies)[found], kind="stable")]:
             if not self._effort.spend(_STEPS_FOR_A_REGION):
                 return
@@ -59,13 +58,8 @@ class TightFit:
         for index, kind in enumerate(self._kinds):
             places = (node for node, counts in arrangement for _ in range(counts[index]))
             nodes.update(zip((pod.uid for pod in kind.pods), places, strict=False))
-        short = Counter(self._needs)
-        for pod in self._by_rank:
-            if pod.gang and pod.uid in nodes:
-                short[pod.gang.name] -= 1
-                if short[pod.gang.name] < 0:
-                    del nodes[pod.uid]
-        return nodes
+        vacancies = self._gang.vacancies()
+        return {pod.uid: nodes[pod.uid] for pod in self._by_rank if pod.uid in nodes and vacancies.fill(pod)}
 
     def _on_their_nodes(self, members: list[Pod], nodes: dict[str, str]) -> list[Assignment] | None:
         """A member that is refused is tried again after the others, whom its affinity or spread may need."""
@@ -83,7 +77,7 @@ class TightFit:
         return found
 
 
-def _kinds_of(members: list[Pod], pods: PodPlacer, copies: Copies) -> list[MemberKind]:
+def _kinds_of(gang: PendingGang, members: list[Pod], pods: PodPlacer, copies: Copies) -> list[MemberKind]:
     terms = list(dict.fromkeys(term for pod in members if pod.relations for term in pod.relations.anti_affinity))
     kinds: dict[Hashable, MemberKind] = {}
     for pod in members:
@@ -91,7 +85,8 @@ def _kinds_of(members: list[Pod], pods: PodPlacer, copies: Copies) -> list[Membe
         result, own = pods.filter(pod), pod.relations.anti_affinity if pod.relations else ()
         allowed = result.allowed(but_for=Hint.POD_ARRIVES) if result else None  # since the others are about to arrive
         repelled_by = tuple(term for term in terms if pods.counts.is_in(term.pods, pod))
-        key = pod.gang.name, pod.shape, own, repelled_by, None if allowed is None else allowed.tobytes()
+        task = pod.gang.task if (pod.gang.name, pod.gang.task) in gang.task_needs else ""
+        key = pod.gang.name, task, pod.shape, own, repelled_by, None if allowed is None else allowed.tobytes()
         if key not in kinds:
             most = copies.at_most(pod.shape) * (True if allowed is None else allowed)
             for term in filter(own.__contains__, repelled_by):

@@ -14,6 +14,7 @@ from streams.allocation.cache.resident import resident_of
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.gangs.membership import Gang, GangProgress, placed_members, workers_of
 from streams.allocation.gangs.network import step_of
+from streams.allocation.gangs.size import size_of
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.model import Assignment, Grant, Pod
 from streams.model.fields import dig
@@ -67,7 +68,9 @@ class GangTracker:
 
     def review(self, name: str, now: int) -> None:
         state, gang, before = self._state, self._state.gangs[name], self._state.gangs.progress_of(name)
-        if (progress := self._progress(gang, before, now)) != before:
+        if (size := size_of(gang, state.objects, now)) != before.size:
+            state.set_progress(name, before._replace(size=size))  # The gang's settings depend on it.
+        if (progress := self._progress(gang, before, now)._replace(size=size)) != before:
             state.set_progress(name, progress)
             state.gangs.changed.update(before.partners)
             state.queue.note_object_change()
@@ -98,11 +101,12 @@ class GangTracker:
             known = known._replace(started=True, succeeded=True, job=job)
         if not gang.placed and not (_is_same_job(gang, known) if known.succeeded else runs):
             known, runs = GangProgress(half_bound_since=known.half_bound_since), False
-        started = known.started or len(gang.placed) >= settings.minimum
+        has_more_to_come = self._state.gangs.progress_of(gang.name).size.for_now is not None
+        started = known.started or not (has_more_to_come or gang.lacks(gang.placed))
         partners = tuple(sorted(set(settings.groups) - {gang.name})) if started and gang.members else known.partners
         progress = known._replace(started=started, partners=partners)
         progress = progress._replace(half_bound_since=None, overdue=False, review_at=None)
-        is_whole = len(gang.placed) - len(gang.placed & gang.failing) >= settings.minimum
+        is_whole = not gang.lacks(gang.placed - gang.failing if gang.failing else gang.placed)
         if is_whole or known.succeeded or (gang.members and settings.error) or not (runs or gang.failing):
             return progress
         since = now if known.half_bound_since is None else known.half_bound_since
@@ -113,7 +117,7 @@ class GangTracker:
         """After a failed bind the room is held for the gang's waiting time. A lost member's, until it is replaced."""
         state, lost = self._state, []
         holds = sorted(state.holds.repairs_of({gang.name}), key=lambda h: (h.pod.uid not in gang.members, h.pod.uid))
-        missing = gang.settings.minimum - len(gang.placed) if gang.members else len(holds)
+        missing = gang.lacks(gang.placed) if gang.members else len(holds)
         for index, hold in enumerate(holds):
             is_lost = hold.pod.uid not in gang.members
             is_in_time = not progress.overdue or (is_lost and _backs_off(hold.pod))
@@ -144,7 +148,7 @@ def _mode_for(gang: Gang, progress: GangProgress) -> MemberMode:
     settings, policy = gang.settings, gang.settings.match_policy
     step = step_of(settings.gather_rules) if gang.count_waiting() else 1
     begins_a_multiple = step > 1 and not len(workers_of(placed_members([gang]))) % step
-    if len(gang.placed) >= settings.minimum and not settings.error:
+    if not gang.lacks(gang.placed) and not settings.error:
         return MemberMode.TOGETHER if begins_a_multiple else MemberMode.ALONE
     if _is_finishing(gang, progress):
         return MemberMode.ALONE

@@ -61,6 +61,7 @@ class Preemption:
         state, own = self._state, {hold.key for hold in unit.holds(self._state)}
         restraint = restraint_on(unit, state)
         evicts = (self._enabled or force) and all(pod.shape.preempts for pod in unit.pods)
+        evicts &= all(self._state.gangs[name].settings.preempts for name in {p.gang.name for p in unit.pods if p.gang})
         evicts = evicts and (not restraint or restraint.may_evict_ours)
         passed = {hold.pod.uid for hold in passable_holds(unit.pods, state)}
         others = (hold for hold in state.holds if hold.key not in own)

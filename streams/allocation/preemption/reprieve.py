@@ -9,7 +9,8 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.gangs.gang_placer import GangPlacer, most_in_one_domain
 from streams.allocation.gangs.in_order import place_again
-from streams.model import Assignment, Pod
+from streams.allocation.gangs.membership import Gang
+from streams.model import Assignment
 
 
 class Reprieve:
@@ -37,15 +38,16 @@ class Reprieve:
 
             for group in groups:
                 # A gang that was to go whole may still be able to keep its minimum.
-                if not spare(group) and len(group) > (minimum := self._minimum_of(group[0].pod)):
-                    staying = [each for each in sorted(group, key=Resident.gpu_percent) if spare([each])]
-                    trial.remove(each.pod.uid for each in (staying if len(staying) < minimum else ()))
+                if not spare(group) and (gang := self._gang_with_spares(group)):
+                    staying = [each.pod.uid for each in sorted(group, key=Resident.gpu_percent) if spare([each])]
+                    trial.remove(() if gang.can_run_with(staying) else staying)
             assignments = place_again(self._assignments, pods)
             needed = {each.pod.uid for each in victims} - ledger.residents.keys()
         return (assignments, needed) if assignments else None
 
-    def _minimum_of(self, pod: Pod) -> int:
-        return self._state.gangs[pod.gang.name].settings.minimum if pod.gang else 1
+    def _gang_with_spares(self, group: Sequence[Resident]) -> Gang | None:
+        gang = self._state.gangs[member.name] if len(group) > 1 and (member := group[0].pod.gang) else None
+        return gang if gang and len(group) > gang.settings.minimum else None
 
     def _use(self, assignments: list[Assignment]) -> None:
         self._assignments, self._by_node = assignments, defaultdict(list)

@@ -168,6 +168,8 @@ class EvictLowerPriority(VictimPolicy):
         state, uid = self.state, resident.pod.uid
         if not self.could_go(resident) or uid in state.protected_until or uid in state.victims:
             return False
+        if resident.pod.gang and not state.gangs[resident.pod.gang.name].settings.preemptible:
+            return False
         controller = state.objects.find(Controller, resident.pod.workload)
         return not (controller and controller.names_a_node)  # Its replacement would be created in the cleared room.
 
@@ -179,7 +181,7 @@ class EvictLowerPriority(VictimPolicy):
             members = {each.pod.uid: each for each in chosen if each.pod.uid in gang.members}
             # Members that were chosen as victims for an earlier pod of the unit are already out of the ledger.
             others = [residents[uid] for uid in sorted(gang.placed - members.keys()) if uid in residents]
-            if len(others) >= gang.settings.minimum:
+            if gang.can_run_with([each.pod.uid for each in others]):
                 found += ([each] for each in members.values())
             elif all(map(self.may_go, others)):
                 found.append([*members.values(), *others])

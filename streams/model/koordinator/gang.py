@@ -1,95 +1,72 @@
-"""Pods that start together: a pod's membership, a PodGroup, and the settings that the two give."""
+"""Koordinator's gangs. Its annotations also work on the pods and PodGroups of any other form of gang."""
 
-import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 import orjson
 
 from streams.model.durations import read_duration
-from streams.model.fields import Invalid, Json, as_integer, dig, integer, mapping, one_of, shown, text_list, texts
-from streams.model.gang import (
-    DEFAULT_WAITING_TIME,
-    ONCE_SATISFIED,
-    ONLY_WAITING,
-    WAITING_AND_RUNNING,
-    GangAnnotations,
-    GangSettings,
-    Membership,
-    PodGroup,
-)
+from streams.model.fields import Invalid, integer, one_of, shown, text_list
+from streams.model.gang import DEFAULT_WAITING_TIME, ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING, GangSpec
 from streams.model.instants import SECOND, microseconds
 from streams.model.koordinator import names
 from streams.model.koordinator.network import read_gather_rules
 
+POD_GROUP = "PodGroup"
+LONGEST_WAITING_TIME = 365 * 86_400 * SECOND
+
 _SETTINGS = (
     *(names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
-    *(names.GANG_MATCH_POLICY, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
+    *(names.GANG_MATCH_POLICY_ALIAS, names.GANG_MATCH_POLICY, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
 )
-_LONGEST_WAITING_TIME = 365 * 86_400 * SECOND
-_DIGITS = re.compile(r"[0-9]+")
 
 
-def read_membership(
-    namespace: str, name: str, labels: Mapping[str, str], annotations: Mapping[str, str]
-) -> Membership | None:
+def gang_name(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
     first, second = names.GANG_LABELS
-    if not (gang := labels.get(first) or labels.get(second) or annotations.get(names.GANG_NAME)):
-        return None
+    return labels.get(first) or labels.get(second) or annotations.get(names.GANG_NAME)
+
+
+def spec_in(namespace: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> GangSpec:
     if names.GANG_MINIMUM_LABEL in labels:
         annotations = {**annotations, names.GANG_MINIMUM: labels[names.GANG_MINIMUM_LABEL]}
-    index = as_integer(annotations.get(names.GANG_RANK))
-    # Numbers are zero-padded, so that worker-10 sorts after worker-9.
-    rank = float("inf") if index is None else index, _DIGITS.sub(lambda digits: digits[0].zfill(12), name)
-    return Membership(f"{namespace}/{gang}", _settings_in(annotations), rank)
+    return _spec(namespace, tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key)))
 
 
-def pod_group_fields(item: Json) -> Json:
-    spec = mapping(item.get("spec"), "spec")
-    annotations = texts(dig(item, "metadata", "annotations"), "metadata.annotations")
-    if spec.get("minMember") is not None:
-        annotations[names.GANG_MINIMUM] = str(integer(spec["minMember"], "spec.minMember"))
-    if (seconds := integer(spec.get("scheduleTimeoutSeconds"), "spec.scheduleTimeoutSeconds")) > 0:
-        annotations[names.GANG_WAITING_TIME] = f"{min(seconds, _LONGEST_WAITING_TIME // SECOND)}s"
-    return {"annotations": _settings_in(annotations)}
+def read_minimum(value: object, field: str) -> int:
+    if (minimum := integer(value, field)) < 0:
+        raise Invalid(f"its minimum must not be negative, but is {minimum}")
+    return minimum
 
 
 @lru_cache(maxsize=4096)
-def read_settings(gang: str, of_pod: GangAnnotations, group: PodGroup | None) -> GangSettings:
-    """Merges a pod's gang settings with its PodGroup's. The PodGroup wins where both give one."""
-    if group and group.error:
-        return GangSettings(error=f"its PodGroup cannot be read: {group.error}")
-    annotations = dict(of_pod + (group.annotations if group else ()))
-    if not group and names.GANG_MINIMUM not in annotations:
-        return GangSettings(error=f"it has no PodGroup, and its pods have no {names.GANG_MINIMUM}")
+def _spec(namespace: str, given: tuple[tuple[str, str], ...]) -> GangSpec:
+    readers: dict[str, tuple[str, Callable[[str], object]]] = {
+        names.GANG_MINIMUM: ("minimum", partial(read_minimum, field=names.GANG_MINIMUM)),
+        names.GANG_WAITING_TIME: ("waiting_time", _waiting_time),
+        names.GANG_GROUPS: ("groups", partial(_groups, namespace=namespace)),
+        names.GANG_MATCH_POLICY_ALIAS: ("match_policy", _match_policy),
+        names.GANG_MATCH_POLICY: ("match_policy", _match_policy),
+        names.GANG_TOPOLOGY: (
+            "gather_rules",
+            lambda text: read_gather_rules(text, names.GANG_TOPOLOGY) if text else None,
+        ),
+        names.NETWORK_SELECTOR: ("peers", str),
+    }
+    return GangSpec.merged(
+        GangSpec.reading(readers[key][0], partial(readers[key][1], text.strip())) for key, text in given
+    )
+
+
+def _waiting_time(annotation: str) -> int:
     try:
-        return _settings(gang, {key: value.strip() for key, value in annotations.items()})
-    except Invalid as error:
-        return GangSettings(error=str(error))
-
-
-def _settings_in(annotations: Mapping[str, str]) -> GangAnnotations:
-    if (alias := annotations.get(names.GANG_MATCH_POLICY_ALIAS)) and not annotations.get(names.GANG_MATCH_POLICY):
-        annotations = {**annotations, names.GANG_MATCH_POLICY: alias}
-    return tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key))
-
-
-def _settings(gang: str, annotations: dict[str, str]) -> GangSettings:
-    if (minimum := integer(annotations.get(names.GANG_MINIMUM), names.GANG_MINIMUM)) < 0:
-        raise Invalid(f"its minimum must not be negative, but is {minimum}")
-    try:
-        waiting_time = microseconds(read_duration(annotations.get(names.GANG_WAITING_TIME, 0)))
+        return min(microseconds(read_duration(annotation)), LONGEST_WAITING_TIME) or DEFAULT_WAITING_TIME
     except Invalid as error:
         raise Invalid(f"{names.GANG_WAITING_TIME} {error}") from None
-    policies, topology = (ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING), annotations.get(names.GANG_TOPOLOGY)
-    return GangSettings(
-        max(1, minimum),
-        min(waiting_time, _LONGEST_WAITING_TIME) or DEFAULT_WAITING_TIME,
-        one_of(annotations.get(names.GANG_MATCH_POLICY), names.GANG_MATCH_POLICY, policies) or ONCE_SATISFIED,
-        _groups(annotations.get(names.GANG_GROUPS, "[]"), gang.partition("/")[0]),
-        read_gather_rules(topology, names.GANG_TOPOLOGY) if topology else None,
-        annotations.get(names.NETWORK_SELECTOR, ""),
-    )
+
+
+def _match_policy(annotation: str) -> str:
+    policies = ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING
+    return one_of(annotation, names.GANG_MATCH_POLICY, policies) or ONCE_SATISFIED
 
 
 def _groups(annotation: str, namespace: str) -> tuple[str, ...]:

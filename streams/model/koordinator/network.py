@@ -13,11 +13,9 @@ from streams.model.fields import (
     text,
     text_list,
 )
-from streams.model.network import CLUSTER_LAYER, NODE_LAYER, GatherRule, Layer
+from streams.model.network import CLUSTER_LAYER, LARGEST_MULTIPLE, NODE_LAYER, GatherRule, Layer
 
 TOPOLOGY_NAME = "default"  # Koordinator reads only the object of this name
-
-_LARGEST_MULTIPLE = 10_000
 
 
 def topology_fields(item: Json) -> Json:
@@ -46,6 +44,6 @@ def _gather(entry: Json, field: str) -> GatherRule:
     if not (layer := text(entry.get("layer"), f"{field}: layer")):
         raise Invalid(f"{field}: a gather strategy needs a layer")
     strategy = one_of(entry.get("strategy"), f"{field}: strategy", ("MustGather", "PreferGather"))
-    if not 0 <= (multiple := integer(entry.get("podCountMultiple"), f"{field}: podCountMultiple")) <= _LARGEST_MULTIPLE:
-        raise Invalid(f"{field}: podCountMultiple must be from 1 to {_LARGEST_MULTIPLE}, not {multiple}")
+    if not 0 <= (multiple := integer(entry.get("podCountMultiple"), f"{field}: podCountMultiple")) <= LARGEST_MULTIPLE:
+        raise Invalid(f"{field}: podCountMultiple must be from 1 to {LARGEST_MULTIPLE}, not {multiple}")
     return GatherRule(layer, strategy == "MustGather", multiple or 1)

@@ -8,7 +8,7 @@ from connectors.kafka.messages import CLUSTER, TOPIC_OF_KIND
 from connectors.kafka.topics import SETTINGS
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.rights import Right, to_watch
-from streams.model.objects import OBJECT_KINDS
+from streams.model.objects import PARSED_KINDS
 from tests.support.servers.processes import ROOT
 
 
@@ -27,7 +27,7 @@ def test_the_shipped_role_may_watch_exactly_the_watched_kinds():
 
 
 def test_each_kind_of_the_cluster_topic_has_a_parser_in_the_model():
-    assert {name for name, topic in TOPIC_OF_KIND.items() if topic == CLUSTER} == set(OBJECT_KINDS)
+    assert {name for name, topic in TOPIC_OF_KIND.items() if topic == CLUSTER} == set(PARSED_KINDS)
 
 
 def test_each_kind_has_a_topic_that_is_created():

@@ -77,7 +77,7 @@ BY_CHOICE = [
         "hostPath",
         {"skip_eviction_gates": ["LocalStorage"]},
     ),
-    (in_the_way(kind="PyTorchJob"), {}, "only replica", {"skip_check_expected_replicas": True}),
+    (in_the_way(kind="CloneSet"), {}, "only replica", {"skip_check_expected_replicas": True}),
 ]
 
 

@@ -63,3 +63,23 @@ def test_a_protected_node_keeps_its_pods_until_the_mark_is_removed(key):
 
     assert (moves(cluster), reasons(cluster)["x"]) == ([], f"its node is protected by {key}")
     assert "x moves from a to b: device-failed" in cluster.modify(node("a")) + cluster.wait(60)
+
+
+@pytest.mark.parametrize(
+    ("marks", "job"),
+    [
+        ({"kind": "PyTorchJob", "of": "ddp"}, "ddp"),
+        ({"labels": {"training.kubeflow.org/job-name": "mpi"}}, "mpi"),
+        ({"labels": {"ray.io/cluster": "ray"}}, "ray"),
+        ({"labels": {"jobset.sigs.k8s.io/jobset-name": "set"}}, "set"),
+        ({"labels": {"batch.kubernetes.io/job-name": "job", "batch.kubernetes.io/job-completion-index": "0"}}, "job"),
+    ],
+)
+def test_one_rank_of_a_job_stays_even_without_a_gang(marks, job):
+    cluster = descheduled(*blocked_by(in_the_way(annotations={EVICT: "true"}, **marks)))
+
+    assert (moves(cluster), reasons(cluster)["x"]) == ([], f"it is one rank of the job {job}")
+
+
+def test_a_pod_of_a_job_without_indexes_is_no_rank():
+    assert moves(descheduled(*blocked_by(in_the_way(labels={"batch.kubernetes.io/job-name": "job"}))))

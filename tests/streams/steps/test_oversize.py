@@ -10,7 +10,7 @@ from connectors.kafka.sizes import LEAST_RECORD_BYTES, USUAL_LIMITS, Limits
 from connectors.kubernetes.kinds import WATCHED, trimmed
 from connectors.kubernetes.oversize import stand_in, why_too_large
 from streams.model import Policy
-from streams.model.objects import OBJECT_KINDS, read_object
+from streams.model.objects import PARSED_KINDS, read_object
 from streams.steps import topology_fold
 from streams.steps.allocator import Allocator
 from streams.steps.restoring import TOPICS, Topics
@@ -45,9 +45,14 @@ def large(item, size=20_000):
     return changed(item, "metadata.labels", {f"label-{number:05}": "x" * 23 for number in range(size // 40)})
 
 
-@pytest.mark.parametrize("kind", [kind for kind in WATCHED if kind.name in OBJECT_KINDS], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [kind for kind in WATCHED if kind.name in PARSED_KINDS], ids=lambda kind: kind.name)
 def test_the_stand_in_of_every_other_kind_is_unreadable(kind):
-    item = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "x"}, "status": {"nodeName": "a"}}
+    item = {
+        "apiVersion": kind.api_version,
+        "kind": kind.bare_name,
+        "metadata": {"name": "x"},
+        "status": {"nodeName": "a"},
+    }
 
     kept = trimmed(stand_in(item, 9, 8))
 

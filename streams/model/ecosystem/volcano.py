@@ -1,0 +1,58 @@
+"""Volcano's PodGroup, and the controllers that create no pods until a scheduler has admitted it."""
+
+import re
+
+from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
+from streams.model.fields import Json, dig, mapping, mappings, one_of
+from streams.model.gang import GangSpec
+from streams.model.koordinator.gang import read_minimum
+
+POD_GROUP = "PodGroup.scheduling.volcano.sh"
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+TASK = "volcano.sh/task-spec"  # an annotation or a label
+TASK_INDEX = "volcano.sh/task-index"
+ADMITTED = "Inqueue"
+
+_WAITING_CREATORS = re.compile(r"batch\.volcano\.sh/\w+ Job|kubeflow\.org/v1 [A-Za-z]+Job")
+_USUAL_SCHEDULER = "volcano"
+
+
+def declaration(pod: PodFields) -> Declaration | None:
+    task = pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+    return by_pod_group(pod, POD_GROUP, pod.annotations.get(GROUP_ANNOTATION), task)
+
+
+def group_spec(spec: Json) -> GangSpec:
+    minimum = read_minimum(spec.get("minMember"), "spec.minMember")
+    listed = mapping(spec.get("minTaskMember"), "spec.minTaskMember")
+    tasks = {task: read_minimum(count, f"spec.minTaskMember[{task}]") for task, count in listed.items()}
+    # Its controller lists every task in full, even for an elastic job. So Volcano lets a lower total overrule them.
+    kept = tuple(sorted(tasks.items())) if sum(tasks.values()) <= minimum else ()
+    refused = ["spec.subGroupPolicy"] if mappings(spec.get("subGroupPolicy"), "spec.subGroupPolicy") else []
+    found = GangSpec.of(minimum=minimum, task_minimums=kept)
+    if network := mapping(spec.get("networkTopology"), "spec.networkTopology"):
+        if one_of(network.get("mode"), "spec.networkTopology.mode", ("hard", "soft")) == "soft":
+            found = GangSpec.merged((found, GangSpec.of(gather_rules=())))
+        else:  # Its tiers are those of HyperNode objects, and need not be our layers.
+            refused.append("a hard spec.networkTopology")
+    return found._replace(refused=tuple(f"{each} of its PodGroup" for each in refused))
+
+
+def waiting_creator(group: Json) -> Json | None:
+    """The reference to the group's controller, if that waits for the group to be admitted."""
+    if dig(group, "status", "phase") not in (None, "", "Pending") or dig(group, "metadata", "deletionTimestamp"):
+        return None
+    owners = (each for each in dig(group, "metadata", "ownerReferences") or () if each.get("controller"))
+    return next((each for each in owners if _WAITING_CREATORS.fullmatch(f"{each['apiVersion']} {each['kind']}")), None)
+
+
+def schedulers_of(job: Json) -> set[str]:
+    """Those that the pods of a Volcano Job or a Kubeflow job will ask for."""
+    spec = mapping(job.get("spec"), "spec")
+    # Each Kubeflow kind has its own field, such as pytorchReplicaSpecs.
+    replicas = [each for key in spec if key.endswith("ReplicaSpecs") for each in mapping(spec[key], key).values()]
+    named = (
+        dig(each, "template", "spec", "schedulerName")
+        for each in (*mappings(spec.get("tasks"), "spec.tasks"), *replicas)
+    )
+    return {str(name or spec.get("schedulerName") or _USUAL_SCHEDULER) for name in named}
