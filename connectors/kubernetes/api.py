@@ -146,7 +146,8 @@ class Api:
     async def _send(
         self, access: Access, method: str, path: str, body: Json | None, query: dict[str, str] | None, seconds: float
     ) -> aiohttp.ClientResponse:
-        content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "strategic-merge" if path.startswith("/api/") else "merge"  # A custom resource has no merge strategy.
+        content_type = f"application/{patch}-patch+json" if method == "PATCH" else "application/json"
         headers = {"Content-Type": content_type, "Accept": "application/json", "User-Agent": "topostream"}
         return await self._session.request(
             method,

@@ -19,7 +19,9 @@ from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.oversize import why_too_large
 from connectors.kubernetes.watching import Watcher
 from streams.agents.clock import now_text
+from streams.agents.enqueuer import Enqueuer
 from streams.model import Json, Policy
+from streams.model.ecosystem import volcano
 from streams.model.pod import bound_node
 from streams.steps.router import Routed, Router
 
@@ -36,6 +38,7 @@ class Connectors:
         self._router = Router(policy, broker.partitions, new_term())
         self._scheduler_names = policy.scheduler_names
         self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
+        self._enqueuer = Enqueuer(api, lease, policy.scheduler_names)
         self._nodes_listed = asyncio.Event()
         # Locks by topic, since a node that changes pool also writes to the topics of its Device and pods.
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
@@ -43,8 +46,10 @@ class Connectors:
     async def run(self) -> None:
         async with open_writer(self._broker) as writer, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._tell_refused())
+            tasks.create_task(self._enqueuer.run())
             for kind in WATCHED:
                 await self._send(writer, self._router.opening(kind.name, now_text()))
+            for kind in WATCHED:
                 # A list overwrites whatever a deposed leader has published late.
                 watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed)
                 tasks.create_task(self._mirror(writer, watcher, kind.name))
@@ -63,6 +68,8 @@ class Connectors:
                         await self._send(writer, self._router.changed(update, now_text()))
                 if kind == "Node":
                     self._nodes_listed.set()
+                elif kind == volcano.POD_GROUP:
+                    self._enqueuer.note(update)
 
     async def _send(self, writer: Writer, routed: Routed) -> None:
         for first in range(0, max(map(len, routed.values()), default=0), _SENT_AT_ONCE):

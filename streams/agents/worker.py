@@ -120,7 +120,7 @@ class Worker:
                 self._status.set_role(role, ACTIVE)
                 await self._policy.rerun(
                     lambda policy: Connectors(self._broker, api, lease, policy).run(),
-                    lambda policy: policy.pool_label and (policy.pool_label, policy.scheduler_names),
+                    lambda policy: (policy.pool_label, policy.scheduler_names),
                 )
 
         await lease.while_held(job, on_taken=partial(self._status.set_role, role, STANDBY))

@@ -13,6 +13,14 @@ from contextlib import closing, contextmanager, suppress
 from tests.support.servers.processes import BIN, LOOPBACK, ROOT, Process, eventually, free_ports, make_certificate
 
 DEVICE_CRD = ROOT / "config/crds/device.yaml"
+# Other projects' kinds. Our definitions of them have no schema.
+OTHERS_KINDS = (
+    ("PodGroup", "scheduling.x-k8s.io/v1alpha1"),
+    ("PodGroup", "scheduling.volcano.sh/v1beta1"),
+    ("PodGroup", "scheduling.run.ai/v2alpha2"),
+    ("Job", "batch.volcano.sh/v1alpha1"),
+    ("PyTorchJob", "kubeflow.org/v1"),
+)
 PATHS = {
     "Node": "/api/v1/nodes",
     "Device": "/apis/scheduling.koordinator.sh/v1alpha1/devices",
@@ -24,6 +32,10 @@ PATHS = {
     "Job": "/apis/batch/v1/namespaces/default/jobs",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "PodGroup": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/podgroups",
+    **{
+        f"{kind}.{version.partition('/')[0]}": f"/apis/{version}/namespaces/default/{kind.lower()}s"
+        for kind, version in OTHERS_KINDS
+    },
     "ClusterNetworkTopology": "/apis/scheduling.koordinator.sh/v1alpha1/clusternetworktopologies",
     "PersistentVolumeClaim": "/api/v1/namespaces/default/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
@@ -34,6 +46,25 @@ CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "daemonset", "job", "disruption"),
     *("garbage-collector", "pod-garbage-collector", "node-lifecycle", "taint-eviction"),
 )
+
+
+def definition_of(kind, api_version):
+    (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+    spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": spec,
+    }
+
+
+def kind_of(item):
+    """Its key in PATHS."""
+    qualified = f"{item['kind']}.{item['apiVersion'].partition('/')[0]}"
+    return qualified if qualified in PATHS else item["kind"]
 
 
 class Refused(Exception):
@@ -132,6 +163,10 @@ class ControlPlane:
 
     def define_kinds(self):
         self.kubectl("apply", "-f", DEVICE_CRD.parent)
+        (path := self.folder / "crds.json").write_text(
+            "".join(json.dumps(definition_of(*each)) for each in OTHERS_KINDS)
+        )
+        self.kubectl("apply", "-f", path)
         eventually(lambda: all(map(self.answers, PATHS.values())), "the CRDs")
 
     @contextmanager
@@ -193,7 +228,7 @@ class ControlPlane:
         """The server gives each its own UID."""
 
         def post(item):
-            path = PATHS[item["kind"]].replace("/default/", f"/{item['metadata'].get('namespace')}/")
+            path = PATHS[kind_of(item)].replace("/default/", f"/{item['metadata'].get('namespace')}/")
             return self.call("POST", path, item | {"metadata": item["metadata"] | {"uid": None}})
 
         with ThreadPoolExecutor(8) as pool:
