@@ -19,12 +19,13 @@ class Outage:
     def __init__(self, subject: str) -> None:
         self.cause = ""
         self.subject = subject
+        self.is_quiet = False
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.cause}"
 
     def failed(self, cause: str) -> None:
-        if not self.cause:
+        if not (self.cause or self.is_quiet):
             log.warning("%s: %s; retrying", self.subject, cause)
         self.cause = cause
 

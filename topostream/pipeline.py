@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from connectors.kafka.broker import Broker
 from connectors.kafka.messages import JOURNAL, STATE
 from connectors.kafka.topics import require_topic
+from connectors.logs.cursor import Fetched
 from connectors.logs.problems import InputError
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now
@@ -34,7 +35,7 @@ def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
     with TemporaryDirectory() as folder:
         path = os.path.join(folder, broker.name(JOURNAL))
         _fetched(broker, recording.record_journal(broker, path, since))
-        yield [path]
+        yield [Fetched(path, broker.name(JOURNAL))]
 
 
 def explain_live(broker: Broker, pod: str) -> Explanation:

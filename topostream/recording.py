@@ -1,7 +1,6 @@
-"""Fetches what the commands that read logs work on: the journal or the state from Kafka, or a cluster's events."""
+"""Fetches the journal or the state from Kafka, for the commands that read logs."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing, suppress
 
 import orjson
@@ -10,15 +9,9 @@ from connectors.kafka.broker import Broker
 from connectors.kafka.messages import JOURNAL, STATE, BadMessage, json_object
 from connectors.kafka.reading import Reader, open_reader, spans_of
 from connectors.kafka.topics import require_topic
-from connectors.kubernetes import rights
-from connectors.kubernetes.api import open_api
-from connectors.kubernetes.changes import Change, Known
-from connectors.kubernetes.kinds import WATCHED
-from connectors.kubernetes.watching import Watcher
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
-from streams.agents.clock import now_text
 from streams.allocation import Engine
 from streams.journal.entries import SNAPSHOT
 from streams.model import Invalid, Json
@@ -104,38 +97,3 @@ async def read_state(broker: Broker) -> Engine:
     except Invalid as error:
         raise Misconfigured(f"the topic {broker.name(STATE)} cannot be used: {error}") from None
     return view.engine
-
-
-async def record_cluster(kubeconfig: str | None, out: str, seconds: float | None) -> None:
-    """Records until it is cancelled or the time is up. Each event is on disk as soon as it is seen."""
-    async with open_api(kubeconfig) as api:
-        await rights.require(api, rights.to_watch(kind for kind in WATCHED if kind.per_pool))
-        closed = {(right.resource, right.group) for right in await rights.lacking(api, rights.to_watch(WATCHED))}
-        if closed:
-            log.warning(
-                "we may not watch %s, so the log will lack them", ", ".join(sorted({name for name, _ in closed}))
-            )
-        streams = [
-            (Watcher(api, kind).updates(), Known()) for kind in WATCHED if (kind.plural, kind.group) not in closed
-        ]
-        # The first lists share one time, so that no pod is replayed against a part of the cluster.
-        present = [change for updates, known in streams for change in known.changes(await anext(updates))]
-        with open_lines(out, as_it_goes=True) as write, suppress(TimeoutError):
-            _write_events(write, present)
-            log.info("recorded %d objects to %s; following changes until interrupted", len(present), out)
-
-            async def follow(stream: int) -> None:
-                updates, known = streams[stream]
-                async with aclosing(updates):
-                    async for update in updates:
-                        _write_events(write, known.changes(update))
-
-            async with asyncio.timeout(seconds), asyncio.TaskGroup() as tasks:
-                for stream in range(len(streams)):
-                    tasks.create_task(follow(stream))
-
-
-def _write_events(write: Callable[[bytes], object], changes: list[Change]) -> None:
-    time = now_text()
-    if changes:
-        write(b"\n".join(orjson.dumps({"type": kind, "time": time, "object": item}) for kind, item in changes))

@@ -17,6 +17,7 @@ class Kind(NamedTuple):
     api_version: str
     plural: str
     trim: Trim
+    without: str = ""  # what is lost if we may not read it; if empty, we cannot schedule safely without it
     is_custom: bool = False  # its CRD or feature gate may be missing, and we then go on without it
     per_pool: bool = False  # it has a topic of its own, split by pool; other kinds share the `cluster` topic
     binder_reads: bool = False  # the binder watches it too, for its last check before a Binding
@@ -33,8 +34,17 @@ class Kind(NamedTuple):
         return self.api_version.rpartition("/")[0]
 
     @property
+    def resource(self) -> str:
+        """As kubectl spells it."""
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    @property
+    def discovery_path(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}"
+
+    @property
     def path(self) -> str:
-        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+        return f"{self.discovery_path}/{self.plural}"
 
     def in_each_version(self) -> list["Kind"]:
         return [self, *(self._replace(api_version=f"{self.group}/{each}") for each in self.older_versions)]
@@ -77,38 +87,64 @@ _DEVICE = keep_object(spec=keep(devices=keep_in_each(_DEVICE_INFO)))
 _POD = keep_object(spec=trimming.POD_SPEC, status=trimming.POD_STATUS)
 _PRIORITY_CLASS = keep_object("value", "globalDefault", "preemptionPolicy")
 
+_NO_CLAIMS = "pods with volume claims wait"
+_NO_GROUPS = "pods that name one of these groups wait"
+_NO_REPLICAS = "the descheduler counts a workload's replicas from its pods"
+
+
+def _pod_group(group: str, version: str, trim: Trim, *older_versions: str) -> Kind:
+    name, api_version = f"PodGroup.{group}", f"{group}/{version}"
+    return Kind(name, api_version, "podgroups", trim, _NO_GROUPS, is_custom=True, older_versions=older_versions)
+
+
 # Kinds are listed in this order. Pods come last, so that a recording has what they refer to before it has them.
 KINDS = (
+    # A Reservation holds devices, so without these we could grant one twice.
     Kind("Reservation", _KOORDINATOR, "reservations", _RESERVATION, is_custom=True, binder_reads=True),
-    Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", _CLAIM, binder_reads=True),
-    Kind("PersistentVolume", "v1", "persistentvolumes", _VOLUME, binder_reads=True),
-    Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", _STORAGE_CLASS),
-    Kind("Namespace", "v1", "namespaces", _NAMESPACE),
-    Kind("PodGroup", "scheduling.sigs.k8s.io/v1alpha1", "podgroups", _POD_GROUP, is_custom=True),
-    Kind("PodGroup.scheduling.x-k8s.io", "scheduling.x-k8s.io/v1alpha1", "podgroups", _POD_GROUP, is_custom=True),
-    Kind(
-        "PodGroup.scheduling.volcano.sh", "scheduling.volcano.sh/v1beta1", "podgroups", _VOLCANO_GROUP, is_custom=True
-    ),
-    Kind("PodGroup.scheduling.run.ai", "scheduling.run.ai/v2alpha2", "podgroups", _KAI_GROUP, is_custom=True),
-    Kind(
-        "PodGroup.scheduling.k8s.io",
-        "scheduling.k8s.io/v1beta1",
-        "podgroups",
-        _NATIVE_GROUP,
-        is_custom=True,
-        older_versions=("v1alpha3", "v1alpha2"),
-    ),
+    Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", _CLAIM, _NO_CLAIMS, binder_reads=True),
+    Kind("PersistentVolume", "v1", "persistentvolumes", _VOLUME, _NO_CLAIMS, binder_reads=True),
+    Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", _STORAGE_CLASS, "pods with unbound claims wait"),
+    Kind("Namespace", "v1", "namespaces", _NAMESPACE, "a namespaceSelector sees only the name of a namespace"),
+    Kind("PodGroup", "scheduling.sigs.k8s.io/v1alpha1", "podgroups", _POD_GROUP, _NO_GROUPS, is_custom=True),
+    _pod_group("scheduling.x-k8s.io", "v1alpha1", _POD_GROUP),
+    _pod_group("scheduling.volcano.sh", "v1beta1", _VOLCANO_GROUP),
+    _pod_group("scheduling.run.ai", "v2alpha2", _KAI_GROUP),
+    _pod_group("scheduling.k8s.io", "v1beta1", _NATIVE_GROUP, "v1alpha3", "v1alpha2"),
     # Only Kubernetes 1.35 has pods name a Workload. Later ones keep just templates in it.
-    Kind("Workload.scheduling.k8s.io", "scheduling.k8s.io/v1alpha1", "workloads", _WORKLOAD, is_custom=True),
-    Kind("ClusterNetworkTopology", _KOORDINATOR, "clusternetworktopologies", _NETWORK, is_custom=True),
-    Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", _BUDGET),
-    Kind("ReplicaSet", "apps/v1", "replicasets", _REPLICAS),
-    Kind("StatefulSet", "apps/v1", "statefulsets", _STATEFUL_SET),
-    Kind("Job", "batch/v1", "jobs", _JOB),
+    Kind(
+        "Workload.scheduling.k8s.io", "scheduling.k8s.io/v1alpha1", "workloads", _WORKLOAD, _NO_GROUPS, is_custom=True
+    ),
+    Kind(
+        "ClusterNetworkTopology",
+        _KOORDINATOR,
+        "clusternetworktopologies",
+        _NETWORK,
+        "network layers come from the policy or from node labels",
+        is_custom=True,
+    ),
+    Kind(
+        "PodDisruptionBudget",
+        "policy/v1",
+        "poddisruptionbudgets",
+        _BUDGET,
+        "preemption ignores disruption budgets, and the descheduler learns of them only when an eviction is refused",
+    ),
+    Kind("ReplicaSet", "apps/v1", "replicasets", _REPLICAS, _NO_REPLICAS),
+    Kind("StatefulSet", "apps/v1", "statefulsets", _STATEFUL_SET, _NO_REPLICAS),
+    Kind("Job", "batch/v1", "jobs", _JOB, "a Job's gang annotation, progress and failure limits are not seen"),
     # A live API server has already written each pod's priority into its spec.
     Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", _PRIORITY_CLASS, watched=False),
     Kind("Node", "v1", "nodes", _NODE, per_pool=True, binder_reads=True),
-    Kind("Device", _KOORDINATOR, "devices", _DEVICE, is_custom=True, per_pool=True, binder_reads=True),
+    Kind(
+        "Device",
+        _KOORDINATOR,
+        "devices",
+        _DEVICE,
+        "devices are only counted, and pods that ask for Koordinator's resources wait",
+        is_custom=True,
+        per_pool=True,
+        binder_reads=True,
+    ),
     Kind("Pod", "v1", "pods", _POD, per_pool=True, binder_reads=True),
 )
 WATCHED = tuple(kind for kind in KINDS if kind.watched)

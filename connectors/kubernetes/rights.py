@@ -8,6 +8,8 @@ from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.kinds import Kind
 from connectors.trouble import Backoff, Misconfigured
 
+WHERE = "config/manifests/rbac.yaml has the roles"
+
 
 class Right(NamedTuple):
     verb: str
@@ -42,9 +44,9 @@ def to_lead(namespace: str) -> list[Right]:
     return [Right(verb, "leases", "coordination.k8s.io", namespace=namespace) for verb in ("get", "create", "update")]
 
 
-async def require(api: Api, rights: Iterable[Right]) -> None:
-    if missing := ", ".join(map(str, await lacking(api, rights))):
-        raise Misconfigured(f"our Kubernetes user may not {missing}; config/manifests/rbac.yaml has the roles")
+def refuse_without(lacking: Iterable[Right]) -> None:
+    if missing := ", ".join(map(str, lacking)):
+        raise Misconfigured(f"our Kubernetes user may not {missing}; {WHERE}")
 
 
 async def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:

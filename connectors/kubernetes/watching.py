@@ -9,11 +9,11 @@ import orjson
 
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.changes import Change, Listed
+from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import Kind, trimmed
-from connectors.kubernetes.trimming import Json
+from connectors.kubernetes.listing import Trimmer, kept, list_all
 from connectors.trouble import Backoff, Outage, log
 
-PAGE_SIZE = 500
 RELIST_SECONDS = 600
 _WATCH_SECONDS = 60  # The server ends each watch after this, so a longer silence means a dead connection.
 _CRD_POLL_SECONDS = 15
@@ -22,10 +22,15 @@ _DEVICE_CRD_POLL_SECONDS = 2  # for the kinds that say which devices are in use
 
 class Watcher:
     def __init__(
-        self, api: Api, kind: Kind, trim: Callable[[Json], Json | None] = trimmed, epoch: Callable[[], str] = str
+        self,
+        api: Api,
+        kind: Kind,
+        trim: Trimmer = trimmed,
+        epoch: Callable[[], str] = str,
+        forbidden: ForbiddenKinds | None = None,
     ) -> None:
         """It also lists again when `epoch` gives a new value: at the next event, or else within a minute."""
-        self._api, self._kind, self._trim, self._epoch = api, kind, trim, epoch
+        self._api, self._kind, self._trim, self._epoch, self._forbidden = api, kind, trim, epoch, forbidden
         self._in_each_version, self._misses = kind.in_each_version(), 0
         self._listed_in = ""
         self._version = ""  # the resourceVersion from which the watch resumes
@@ -35,6 +40,9 @@ class Watcher:
 
     async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
         """Yields a list and then changes. It lists again periodically, and whenever the watch cannot resume."""
+        if self._forbidden and await self._forbidden.has(self._kind):
+            yield Listed([])
+            await self._forbidden.wait_for(self._kind)
         backoff = Backoff()
         while True:
             try:
@@ -74,16 +82,11 @@ class Watcher:
         return self._misses > 0
 
     async def _list(self) -> Listed:
-        items, query, epoch = [], {"limit": str(PAGE_SIZE)}, self._epoch()
-        while True:
-            page = await self._api.call("GET", self._kind.path, query=query, read_timeout=_WATCH_SECONDS)
-            items += [self._kept(item) for item in page.get("items") or ()]
-            if not (rest := page["metadata"].get("continue")):
-                break
-            query["continue"] = rest
+        epoch = self._epoch()
+        items, version = await list_all(self._api, self._kind, self._trim)
         if self._undefined:
             log.info("the %s API has appeared", self._kind.name)
-        self._version, self._undefined, self._misses = page["metadata"]["resourceVersion"], False, 0
+        self._version, self._undefined, self._misses = version, False, 0
         self._relist_at, self._listed_in = monotonic() + RELIST_SECONDS, epoch
         return Listed(items)
 
@@ -111,11 +114,6 @@ class Watcher:
                 raise ApiError(item.get("code", 410), item.get("message", "the watch failed"))
             version = item["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
-                changes.append((event["type"], self._kept(item)))
+                changes.append((event["type"], kept(item, self._kind, self._trim)))
         self._version = version
         return changes
-
-    def _kept(self, item: Json) -> Json:
-        kept = self._trim({"apiVersion": self._kind.api_version, "kind": self._kind.bare_name} | item)
-        assert kept, "each watched kind has its fields listed"
-        return kept

@@ -99,7 +99,20 @@ class _Counting(io.RawIOBase):
         return count
 
 
+class Fetched(str):
+    """The path of a temporary file. Messages give its `name`, which says where its content came from."""
+
+    name: str
+
+    def __new__(cls, path: str, name: str) -> "Fetched":
+        fetched = super().__new__(cls, path)
+        fetched.name = name
+        return fetched
+
+
 def name_of(path: str) -> str:
+    if isinstance(path, Fetched):
+        return path.name
     return "<stdin>" if path == STANDARD_INPUT else path
 
 

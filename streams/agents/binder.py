@@ -16,6 +16,7 @@ from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
+from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED, Kind
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.taints import our_taints
@@ -40,8 +41,8 @@ Report = Callable[[Outgoing], Awaitable[None]]  # sends an outcome to the partit
 
 
 class Binder:
-    def __init__(self, broker: Broker, api: Api, lease: Lease, metrics: Metrics) -> None:
-        self._broker, self._api, self._metrics = broker, api, metrics
+    def __init__(self, broker: Broker, api: Api, forbidden: ForbiddenKinds, lease: Lease, metrics: Metrics) -> None:
+        self._broker, self._api, self._forbidden, self._metrics = broker, api, forbidden, metrics
         self._view = View()
         self._pods = PodWriter(api, lease, self._view)
         self._evictor = Evictor(api, lease)
@@ -87,7 +88,7 @@ class Binder:
 
     async def _follow(self, kind: Kind, listed: asyncio.Event) -> None:
         known = Known(versions_matter=True)
-        async with aclosing(Watcher(self._api, kind, _as_watched).updates()) as updates:
+        async with aclosing(Watcher(self._api, kind, _as_watched, forbidden=self._forbidden).updates()) as updates:
             async for update in updates:
                 for count, (event_type, item) in enumerate(known.changes(update), 1):
                     self._view.apply(item, deleted=event_type == "DELETED")

@@ -14,6 +14,7 @@ from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.changes import Listed
+from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.oversize import why_too_large
@@ -33,8 +34,8 @@ def new_term() -> str:
 
 
 class Connectors:
-    def __init__(self, broker: Broker, api: Api, lease: Lease, policy: Policy) -> None:
-        self._broker, self._api, self._lease = broker, api, lease
+    def __init__(self, broker: Broker, api: Api, forbidden: ForbiddenKinds, lease: Lease, policy: Policy) -> None:
+        self._broker, self._api, self._forbidden, self._lease = broker, api, forbidden, lease
         self._router = Router(policy, broker.partitions, new_term())
         self._scheduler_names = policy.scheduler_names
         self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
@@ -51,7 +52,7 @@ class Connectors:
                 await self._send(writer, self._router.opening(kind.name, now_text()))
             for kind in WATCHED:
                 # A list overwrites whatever a deposed leader has published late.
-                watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed)
+                watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed, forbidden=self._forbidden)
                 tasks.create_task(self._mirror(writer, watcher, kind.name))
 
     async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:

@@ -10,6 +10,7 @@ from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
 from connectors.kafka.topics import WATCH_SECONDS, LimitChanged, TopicsGone, ensure_topics, watch_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
+from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease, LeaseLost
 from connectors.trouble import described, first_cause, log
@@ -100,8 +101,9 @@ class Worker:
             api = await stack.enter_async_context(open_api(settings.kubeconfig))
             self._outages.append(api.outage)
             to_bind = rights.TO_BIND if "binder" in settings.roles else []
-            await rights.require(api, [*rights.to_watch(WATCHED), *to_bind, *rights.to_lead(settings.lease_namespace)])
-            jobs |= {role: partial(self._lead, api, role) for role in ("connectors", "binder")}
+            forbidden = ForbiddenKinds(api)
+            await forbidden.find(WATCHED, [*to_bind, *rights.to_lead(settings.lease_namespace)])
+            jobs |= {role: partial(self._lead, api, forbidden, role) for role in ("connectors", "binder")}
         return {role: jobs[role] for role in settings.roles}
 
     async def _simulate(self) -> None:
@@ -109,17 +111,17 @@ class Worker:
         self._status.set_role("simulator", ACTIVE)
         await Simulator(self._broker, settings.simulate, settings.policy.scheduler_names[0], settings.speed).run()
 
-    async def _lead(self, api: Api, role: str) -> None:
+    async def _lead(self, api: Api, forbidden: ForbiddenKinds, role: str) -> None:
         lease = Lease(api, self._settings.lease_namespace, f"{self._broker.prefix}-{role}")
 
         async def job() -> None:
             if role == "binder":
                 self._status.set_role(role, STARTING)
-                await Binder(self._broker, api, lease, self._metrics).run()
+                await Binder(self._broker, api, forbidden, lease, self._metrics).run()
             else:
                 self._status.set_role(role, ACTIVE)
                 await self._policy.rerun(
-                    lambda policy: Connectors(self._broker, api, lease, policy).run(),
+                    lambda policy: Connectors(self._broker, api, forbidden, lease, policy).run(),
                     lambda policy: (policy.pool_label, policy.scheduler_names),
                 )
 

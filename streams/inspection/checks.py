@@ -126,7 +126,7 @@ def _unreadable(node: NodeInfo) -> Iterator[Flaw]:
         if fence == WHOLE_NODE:
             message = f"It cannot be read ({pod.error}), so topostream gives the node no more pods."
         elif node.row.device and fence in node.residents[pod.uid].unrecorded():
-            noun, scheduler = NOUNS[fence], pod.scheduler or "not named"
+            noun, scheduler = NOUNS[fence], pod.recorded_scheduler or "not named"
             lack = f"It asks for {noun}s, but its device-allocated annotation is missing, unreadable or lists none"
             message = f"{lack}, so any {noun} there may be in use. Its scheduler is {scheduler}."
         else:

@@ -38,7 +38,7 @@ def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
     if info.grant:
         why = f"topostream chose it in decision {info.decision}; `topostream explain` replays that moment."
     else:
-        why = f"It was bound by {pod.scheduler or 'another scheduler'}, whose reasons the input does not hold."
+        why = f"It was bound by {pod.recorded_scheduler or 'another scheduler'}, whose reasons the input does not hold."
     if best:
         verb = "stay on" if best.node == resident.node else "go to"
         why += f" Placed afresh now, it would {verb} {describe_grant(best)}."

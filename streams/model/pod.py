@@ -40,11 +40,12 @@ from streams.model.unreadable import readable_part
 from streams.model.volumes import Mount, read_mounts
 
 PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
+RECORDED_SCHEDULER = "recordedSchedulerName"  # a replay makes every pod ours, and keeps the input's name here
 
 _SHAPE_LABELS = frozenset((names.ISOLATION_PROVIDER, names.PREEMPTION_POLICY, *REFUSED_POD_LABELS))
 _SHAPE_ANNOTATIONS = frozenset((*REQUEST_ANNOTATIONS, *REFUSED_POD_ANNOTATIONS, *KAI_FRACTIONS))
 _EXTENDED_CLAIM = "extendedResourceClaimStatus"  # set if a claim serves one of the pod's ordinary resources
-_NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes", "schedulingGroup", "workloadRef"))
+_NOT_OF_THE_SHAPE = dict.fromkeys(("nodeName", "volumes", "schedulingGroup", "workloadRef", RECORDED_SCHEDULER))
 
 _Value = TypeVar("_Value", bound=Hashable)
 
@@ -108,6 +109,11 @@ class Pod:
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def recorded_scheduler(self) -> str:
+        name = dig(orjson.loads(self.source), "spec", RECORDED_SCHEDULER)
+        return name if isinstance(name, str) else self.scheduler
 
     @property
     def required_spreads(self) -> list[SpreadConstraint]:

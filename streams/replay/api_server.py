@@ -15,7 +15,7 @@ from streams.model.fields import as_integer, dig, mapping, object_name
 from streams.model.instants import format_time
 from streams.model.koordinator import names
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object, workload_of
-from streams.model.pod import bound_node, metadata_text, read_pod
+from streams.model.pod import RECORDED_SCHEDULER, bound_node, metadata_text, read_pod, scheduler_of
 from streams.replay.identities import Identities
 from streams.replay.priorities import Priorities
 from streams.replay.timeline import Report
@@ -28,7 +28,7 @@ _SAME_NAME = "an earlier manifest has the same name; this one replaces it"
 
 class _SeenPod(NamedTuple):
     name: tuple[str, str]
-    ours: bool  # it was first seen pending, so our choice replaces the recorded binding
+    is_replayed: bool  # it was first seen pending, so our choice replaces the recorded binding
     priority: Json  # the spec fields that its PriorityClass gives
     created: object
     replacement: str | None = None  # the UID of the pod that replaced it after we evicted it; "" if none did
@@ -88,7 +88,7 @@ class ApiServer:
         comes_back = (pod.lifecycle.controller_kind or even_if_bare) and not pod.terminating
         uid = stable_uid(pod.namespace, f"{pod.name} after {pod.uid}") if comes_back else ""
         known = self._pods[recorded] = self._pods[recorded]._replace(
-            ours=True, created=format_time(now), replacement=uid
+            is_replayed=True, created=format_time(now), replacement=uid
         )
         yield PodEnded(pod.uid, "deleted")
         yield from self._volumes.end_claims(pod.uid)
@@ -164,7 +164,7 @@ class ApiServer:
 
         known = earlier or _SeenPod(
             name,
-            ours=not bound_node(item),
+            is_replayed=not bound_node(item),
             priority=self._priority(record),
             created=dig(item, "metadata", "creationTimestamp") or format_time(now),
         )
@@ -183,11 +183,14 @@ class ApiServer:
         metadata: Json = {"namespace": known.name[0], "uid": uid}
         if known.replacement or not dig(item, "metadata", "creationTimestamp"):
             metadata["creationTimestamp"] = known.created
-        spec = known.priority
-        if known.ours and not (self._keeps_bindings and bound_node(item)):
-            spec = spec | {"schedulerName": self._scheduler_name, "nodeName": None}
-            if dig(item, "metadata", "labels", names.SCHEDULER_NAME) is not None:  # It would override the spec.
-                metadata["labels"] = item["metadata"]["labels"] | {names.SCHEDULER_NAME: self._scheduler_name}
+        # Every pod is ours, so that a preview shows the cluster as it would be after moving to us.
+        spec = known.priority | {"schedulerName": self._scheduler_name}
+        if dig(item, "metadata", "labels", names.SCHEDULER_NAME) is not None:  # It would override the spec.
+            metadata["labels"] = item["metadata"]["labels"] | {names.SCHEDULER_NAME: self._scheduler_name}
+        if known.is_replayed and not (self._keeps_bindings and bound_node(item)):
+            spec["nodeName"] = None
+        else:
+            spec[RECORDED_SCHEDULER] = scheduler_of(item)
         return item | {"metadata": _with(item.get("metadata"), metadata), "spec": _with(item.get("spec"), spec)}
 
     def _priority(self, record: Record) -> Json:

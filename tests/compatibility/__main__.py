@@ -47,5 +47,6 @@ def write_surface(folder):
 
 if __name__ == "__main__":
     (target := Path(__file__).parent / "releases" / sys.argv[1]).mkdir(parents=True)
+    shutil.copy(ROOT / "config/manifests/rbac.yaml", target)
     for write in write_topics, write_policies, write_surface:
         write(target)

@@ -11,7 +11,7 @@ from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from kubernetes_asyncio.config import incluster_config
 
-from connectors.kubernetes import watching
+from connectors.kubernetes import listing, watching
 from connectors.kubernetes.api import ApiError, open_api
 from connectors.kubernetes.changes import Listed
 from connectors.kubernetes.kinds import KIND_NAMED
@@ -206,7 +206,7 @@ class TestApiServer:
         assert worker.log.count("too many requests; waiting as long as it asks") == 1
 
     async def test_lists_are_paged_and_a_watch_that_has_really_expired_lists_again(self, kube, monkeypatch):
-        monkeypatch.setattr(watching, "PAGE_SIZE", 2)
+        monkeypatch.setattr(listing, "PAGE_SIZE", 2)
         kube.create(*(pod(name) for name in "abcde"))
 
         async with (

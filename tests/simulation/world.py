@@ -252,8 +252,8 @@ def _seams(world, loop):
             await Bell.any_of([world.kafka.deleted])
         raise TopicsGone("topics have been deleted")
 
-    async def allowed(*_):
-        """Every right is there."""
+    async def none_lacking(*_):
+        return []
 
     async def run_binder(binder):
         token = SHOWN.set({})
@@ -266,7 +266,7 @@ def _seams(world, loop):
     yield from {
         agents + "worker.serve_probes": lambda *_: nullcontext(),
         agents + "worker.open_api": lambda _: nullcontext(world.cluster.api),
-        agents + "worker.rights.require": allowed,
+        "connectors.kubernetes.rights.lacking": none_lacking,
         agents + "worker.ensure_topics": ensure_topics,
         agents + "worker.watch_topics": watch_topics,
         agents + "binder.Binder.run": run_binder,

@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -10,8 +9,7 @@ import typer
 
 from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
-from streams.model import Invalid, Policy
-from streams.model.durations import read_duration
+from streams.model import Policy
 from streams.model.policy import Packing
 from topostream import api
 from topostream.commands.options import (
@@ -23,13 +21,12 @@ from topostream.commands.options import (
     ReportFile,
     Rows,
     Strict,
-    broker_at,
     clear_errors,
     moment,
     present,
     reading,
-    was_typed,
 )
+from topostream.commands.sources import Kubeconfig, Source
 from topostream.comparing import RECORDED
 from topostream.inputs import Inputs
 from topostream.text.audit import audit_sections
@@ -38,7 +35,7 @@ from topostream.text.explanation import explanation_sections
 
 FOUND_SOMETHING = 1
 
-Logs = Annotated[list[str] | None, typer.Argument(metavar="LOG...", help="As for replay; - is stdin. Or give --kafka.")]
+Logs = Annotated[list[str] | None, typer.Argument(metavar="LOG...", help="As for replay; - is stdin.")]
 Kafka = Annotated[str | None, KAFKA]
 AsRecorded = Annotated[bool, typer.Option("--recorded", help="Follow the log's own bindings, not a replay's.")]
 Since = Annotated[
@@ -49,6 +46,7 @@ Since = Annotated[
 def explain(
     pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
     logs: Logs = None,
+    kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     prefix: Prefix = "topostream",
     at: At = None,
@@ -59,22 +57,23 @@ def explain(
 ) -> None:
     """Say why a pod waits and what would let it start, or why it is where it is.
 
-    For example:  kubectl get nodes,devices,pods -A -o json | topostream explain ml/train -
+    For example:  topostream explain ml/train --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time = moment(at)
-        if _is_live(logs, kafka) and kafka and not (time or policy or recorded):
+        time, source = moment(at), Source(logs, kubeconfig, kafka, prefix)
+        if (broker := source.broker()) and not (time or policy or recorded):
             from topostream.pipeline import explain_live
 
-            result = explain_live(broker_at(kafka, prefix), pod)
+            result = explain_live(broker, pod)
         else:
-            with _paths(logs, kafka, prefix, None) as paths, reading(paths) as callbacks:
+            with source.paths() as paths, reading(paths) as callbacks:
                 result = api.explain(pod, paths, policy=policy, at=time, recorded=recorded, strict=strict, **callbacks)
     present(result, explanation_sections(result), as_json, rows=0)
 
 
 def audit(
     logs: Logs = None,
+    kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     prefix: Prefix = "topostream",
     since: Since = None,
@@ -87,11 +86,11 @@ def audit(
     """Check the recorded bindings, whoever made them. Exits 1 if a device is granted twice, has failed under a pod, or
     is held with no readable allocation.
 
-    For example:  kubectl get nodes,devices,pods -A -o json | topostream audit -
+    For example:  topostream audit --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time = moment(at)
-        with _paths(logs, kafka, prefix, since) as paths, reading(paths) as callbacks:
+        time, source = moment(at), Source(logs, kubeconfig, kafka, prefix)
+        with source.paths(report, since=since) as paths, reading(paths) as callbacks:
             result = api.audit(paths, at=time, report=report, strict=strict, **callbacks)
     present(result, audit_sections(result), as_json, rows, report == STANDARD_OUTPUT)
     raise typer.Exit(FOUND_SOMETHING if result.faults else 0)
@@ -106,6 +105,7 @@ def compare(
     afresh: Annotated[
         bool, typer.Option("--afresh", help="Also place the device pods that are first seen bound.")
     ] = False,
+    kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     prefix: Prefix = "topostream",
     since: Since = None,
@@ -118,14 +118,15 @@ def compare(
     For example:  topostream compare day.jsonl --policy default --policy binpack
     """
     with clear_errors():
-        policies = _named(policy or ["default"])
-        with _paths(logs, kafka, prefix, since) as paths, reading(paths * (1 + len(policies))) as callbacks:
+        policies, source = _named(policy or ["default"]), Source(logs, kubeconfig, kafka, prefix)
+        with source.paths(report, since=since) as paths, reading(paths * (1 + len(policies))) as callbacks:
             result = api.compare(paths, policies, afresh=afresh, report=report, strict=strict, **callbacks)
     present(result, comparison_sections(result), as_json, 0, report == STANDARD_OUTPUT)
 
 
 def serve(
     logs: Logs = None,
+    kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     prefix: Prefix = "topostream",
     policy: PolicyFile = None,
@@ -145,40 +146,17 @@ def serve(
         typer.echo(json.dumps({"url": url}) if as_json else f"The page is at {url} (Ctrl-C stops it)")
 
     with clear_errors():
-        if _is_live(logs, kafka) and kafka:
+        source = Source(logs, kubeconfig, kafka, prefix)
+        if broker := source.broker():
             if policy or recorded:
                 raise Misconfigured("--policy and --recorded go with a log; `topostream record` saves one from Kafka")
             from topostream.pipeline import serve_live
 
-            service.serve(serve_live(broker_at(kafka, prefix), listen, announce))
+            service.serve(serve_live(broker, listen, announce))
             return
-        with reading(logs or ()) as callbacks:
-            source = LogSource(Inputs(logs or (), policy, (), strict, **callbacks), recorded)
-        service.serve(serve_until_cancelled(source, listen, announce))
-
-
-def _is_live(logs: list[str] | None, kafka: str | None) -> bool:
-    if not logs and not kafka:
-        raise Misconfigured("give a log or dump (- is standard input), or --kafka for a running pipeline")
-    if logs and was_typed(kafka):
-        raise Misconfigured("give logs or --kafka, not both")
-    return not logs
-
-
-def _paths(
-    logs: list[str] | None, kafka: str | None, prefix: str, since: str | None
-) -> AbstractContextManager[list[str]]:
-    if not (_is_live(logs, kafka) and kafka):
-        if since:
-            raise Misconfigured("--since goes with --kafka")
-        return nullcontext(logs or [])
-    from topostream.pipeline import journal_of, time_ago
-
-    try:
-        start = None if since is None else time_ago(read_duration(since))
-    except Invalid as error:
-        raise Misconfigured(f"--since {error}") from None
-    return journal_of(broker_at(kafka, prefix), start)
+        with source.paths() as paths, reading(paths) as callbacks:
+            shown = LogSource(Inputs(paths, policy, (), strict, **callbacks), recorded)
+        service.serve(serve_until_cancelled(shown, listen, announce))
 
 
 def _named(given: list[str]) -> dict[str, Policy | str]:

@@ -132,11 +132,11 @@ def record(
             raise Misconfigured("give --kafka or --kubeconfig, not both")
         check_paths([kubeconfig] if kubeconfig else [], out)
 
-        from topostream import recording
+        from topostream import cluster, recording
         from topostream.service import serve
 
         if kubeconfig or not kafka:
-            serve(recording.record_cluster(kubeconfig, out, seconds))
+            serve(cluster.record_cluster(kubeconfig, out, seconds))
         elif saved := serve(recording.record_journal(broker_at(kafka, prefix), out)):
             log.info("saved %d journal entries to %s", saved, out)
 

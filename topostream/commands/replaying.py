@@ -19,15 +19,17 @@ from topostream.commands.options import (
     present,
     reading,
 )
+from topostream.commands.sources import Kubeconfig, Source
 from topostream.text.descheduling import descheduling_sections
 from topostream.text.summary import summary_sections
 
 
 def replay(
     logs: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="LOG...", help="Event logs, kubectl dumps or manifests, gzipped or not; - is stdin."),
-    ],
+    ] = None,
+    kubeconfig: Kubeconfig = None,
     policy: PolicyFile = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the decisions here; - is stdout.")] = None,
     report: ReportFile = None,
@@ -37,7 +39,7 @@ def replay(
 ) -> None:
     """Place the pending pods of a dump or log, and say why the rest wait.
 
-    For example:  kubectl get nodes,devices,pods -A -o json | topostream replay -
+    For example:  topostream replay --kubeconfig ~/.kube/config
     """
     placements: list[Decision] = []
 
@@ -45,13 +47,14 @@ def replay(
         if decision.type == "reserve" and len(placements) < rows:
             placements.append(decision)
 
-    with clear_errors(), reading(logs) as callbacks:
-        summary = api.replay(logs, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks)
+    with clear_errors(), Source(logs, kubeconfig).paths(out, report) as paths, reading(paths) as callbacks:
+        summary = api.replay(paths, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks)
     present(summary, summary_sections(summary, placements), as_json, rows, STANDARD_OUTPUT in (out, report))
 
 
 def deschedule(
-    dumps: Annotated[list[str], typer.Argument(metavar="DUMP...", help="As for replay; - is stdin.")],
+    dumps: Annotated[list[str] | None, typer.Argument(metavar="DUMP...", help="As for replay; - is stdin.")] = None,
+    kubeconfig: Kubeconfig = None,
     policy: PolicyFile = None,
     at: At = None,
     as_json: AsJson = False,
@@ -60,8 +63,8 @@ def deschedule(
 ) -> None:
     """Plan the moves that would start waiting pods or mend placements. Nothing is evicted.
 
-    For example:  kubectl get nodes,devices,pods,pdb,rs,sts,jobs -A -o json | topostream deschedule - --at now
+    For example:  topostream deschedule --kubeconfig ~/.kube/config
     """
-    with clear_errors(), reading(dumps) as callbacks:
-        result = api.deschedule(dumps, policy=policy, at=moment(at), strict=strict, on_problem=callbacks["on_problem"])
+    with clear_errors(), Source(dumps, kubeconfig).paths() as paths, reading(paths) as callbacks:
+        result = api.deschedule(paths, policy=policy, at=moment(at), strict=strict, on_problem=callbacks["on_problem"])
     present(result, descheduling_sections(result), as_json, rows)

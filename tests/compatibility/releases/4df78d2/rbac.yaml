@@ -1,0 +1,88 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: topostream
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: topostream
+  namespace: topostream
+---
+# All that `topostream record --kubeconfig` needs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-reader
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [devices, clusternetworktopologies, reservations]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.sigs.k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-binder
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, delete]  # Preemption deletes its victims, as kube-scheduler does.
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: topostream-leases
+  namespace: topostream
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-reader}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-binder
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-binder}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: topostream-leases
+  namespace: topostream
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: topostream-leases}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
