@@ -127,7 +127,7 @@ def test_each_command_reads_a_cluster_by_its_kubeconfig(kube, stack, kubeconfig)
 
     assert answer(stack, "replay", *cluster)["waiting"] == 1
     assert answer(stack, "explain", "default/big", *cluster)["status"] == "waiting"
-    assert "bound by other" in answer(stack, "explain", "web-a", *cluster)["message"]
+    assert "bound by other" in answer(stack, "explain", "web-a", *cluster)["placement"]["why"]
     assert answer(stack, "audit", *cluster)["faults"] == 0
     assert "default" in json.dumps(answer(stack, "compare", *cluster))
     (plan,) = answer(stack, "deschedule", *cluster, "--policy", policy)["plans"]
