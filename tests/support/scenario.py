@@ -4,7 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from connectors.kubernetes.kinds import trimmed
 from connectors.logs.records import Record
+from streams.model.pod import bound_node
 from streams.model.policy import Policy
+from streams.replay.api_server import ApiServer
 from streams.replay.replay import Replay
 from tests.support.objects import event
 
@@ -36,12 +38,24 @@ def record(watch_event):
     return Record("scenario", 1, watch_event["type"], watch_event.get("time"), item)
 
 
+class SharedApiServer(ApiServer):
+    """Leaves a pod that is first seen bound with its own scheduler, as a live cluster does. A replay makes it ours."""
+
+    def _as_seen(self, item, uid, known):
+        seen = super()._as_seen(item, uid, known)
+        if bound_node(item) and not known.is_replayed:
+            seen["spec"]["schedulerName"] = item["spec"].get("schedulerName")
+            seen["metadata"]["labels"] = item["metadata"].get("labels")
+        return seen
+
+
 class Cluster:
     def __init__(self, *items, **policy):
         self.problems = []
         self.decisions = []
         self.overlaps = []
         self.replay = Replay(Policy(**policy), self.problems.append)
+        self.replay._api_server = SharedApiServer(self.replay.engine.policy.scheduler_names[0], self.problems.append)
         self.engine = self.replay.engine
         self._second = 0
         self.opening = self.add(*items)

@@ -26,7 +26,7 @@ from topostream.commands.options import (
     present,
     reading,
 )
-from topostream.commands.sources import Kubeconfig, Source
+from topostream.commands.sources import Input, Kubeconfig
 from topostream.comparing import RECORDED
 from topostream.inputs import Inputs
 from topostream.text.audit import audit_sections
@@ -60,7 +60,7 @@ def explain(
     For example:  topostream explain ml/train --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time, source = moment(at), Source(logs, kubeconfig, kafka, prefix)
+        time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
         if (broker := source.broker()) and not (time or policy or recorded):
             from topostream.pipeline import explain_live
 
@@ -89,7 +89,7 @@ def audit(
     For example:  topostream audit --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time, source = moment(at), Source(logs, kubeconfig, kafka, prefix)
+        time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
         with source.paths(report, since=since) as paths, reading(paths) as callbacks:
             result = api.audit(paths, at=time, report=report, strict=strict, **callbacks)
     present(result, audit_sections(result), as_json, rows, report == STANDARD_OUTPUT)
@@ -118,7 +118,7 @@ def compare(
     For example:  topostream compare day.jsonl --policy default --policy binpack
     """
     with clear_errors():
-        policies, source = _named(policy or ["default"]), Source(logs, kubeconfig, kafka, prefix)
+        policies, source = _named(policy or ["default"]), Input(logs, kubeconfig, kafka, prefix)
         with source.paths(report, since=since) as paths, reading(paths * (1 + len(policies))) as callbacks:
             result = api.compare(paths, policies, afresh=afresh, report=report, strict=strict, **callbacks)
     present(result, comparison_sections(result), as_json, 0, report == STANDARD_OUTPUT)
@@ -146,7 +146,7 @@ def serve(
         typer.echo(json.dumps({"url": url}) if as_json else f"The page is at {url} (Ctrl-C stops it)")
 
     with clear_errors():
-        source = Source(logs, kubeconfig, kafka, prefix)
+        source = Input(logs, kubeconfig, kafka, prefix)
         if broker := source.broker():
             if policy or recorded:
                 raise Misconfigured("--policy and --recorded go with a log; `topostream record` saves one from Kafka")

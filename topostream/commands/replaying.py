@@ -19,7 +19,7 @@ from topostream.commands.options import (
     present,
     reading,
 )
-from topostream.commands.sources import Kubeconfig, Source
+from topostream.commands.sources import Input, Kubeconfig
 from topostream.text.descheduling import descheduling_sections
 from topostream.text.summary import summary_sections
 
@@ -47,7 +47,7 @@ def replay(
         if decision.type == "reserve" and len(placements) < rows:
             placements.append(decision)
 
-    with clear_errors(), Source(logs, kubeconfig).paths(out, report) as paths, reading(paths) as callbacks:
+    with clear_errors(), Input(logs, kubeconfig).paths(out, report) as paths, reading(paths) as callbacks:
         summary = api.replay(paths, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks)
     present(summary, summary_sections(summary, placements), as_json, rows, STANDARD_OUTPUT in (out, report))
 
@@ -65,6 +65,6 @@ def deschedule(
 
     For example:  topostream deschedule --kubeconfig ~/.kube/config
     """
-    with clear_errors(), Source(dumps, kubeconfig).paths() as paths, reading(paths) as callbacks:
+    with clear_errors(), Input(dumps, kubeconfig).paths() as paths, reading(paths) as callbacks:
         result = api.deschedule(paths, policy=policy, at=moment(at), strict=strict, on_problem=callbacks["on_problem"])
     present(result, descheduling_sections(result), as_json, rows)

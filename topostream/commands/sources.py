@@ -21,7 +21,7 @@ Kubeconfig = Annotated[
 
 
 @dataclass(frozen=True)
-class Source:
+class Input:
     logs: list[str] | None
     kubeconfig: str | None
     kafka: str | None = None

@@ -115,10 +115,20 @@ class TestDeschedule:
         assert (plan.reason, plan.starts.pod, plan.starts.to) == ("defragment", "default/big", "a")
         assert {each.pod: each.why for each in result.stays} == {
             "default/idle": "it could move, but no plan needs it to",
-            "default/theirs": "its scheduler, other, is not in schedulerNames",
+            "default/theirs": "no controller would make it again (evictAllBarePods)",
         }
         assert [each.pod for each in result.still_waiting] == ["default/huge"]
         assert len(result.missing_controllers) == 1
+
+    @pytest.mark.parametrize("scheduler", ["default-scheduler", "volcano", None])
+    def test_a_preview_moves_the_pods_of_any_scheduler(self, write, scheduler):
+        items = blocked_by(changed(X, "spec.schedulerName", scheduler))
+        items = [changed(item, "metadata.creationTimestamp", STARTED) for item in items]
+        dump = write(json.dumps({"kind": "List", "items": items}))
+
+        (plan,) = topostream.deschedule(dump, at=datetime(2026, 1, 2, tzinfo=UTC)).plans
+
+        assert [(move.pod, move.to) for move in plan.moves] == [("default/x", "b")]
 
     def test_the_command_gives_the_same(self, dump):
         printed = command("deschedule", dump, "--at", "2026-01-02T00:00:00Z", "--json")

@@ -139,7 +139,7 @@ def test_a_pod_that_may_not_be_moved_is_named(explained):
     found = explained(*blocked_by(running("x", gpus=[0])), name="big")
 
     assert "default/x may not be moved: " in found.notes[1]
-    assert "schedulerNames" in found.notes[1]
+    assert "evictAllBarePods" in found.notes[1]
 
 
 def test_several_obstacles_are_one_remedy(explained):
@@ -290,6 +290,10 @@ def test_json_and_standard_input():
     [
         (["explain", "p"], "give a log or dump"),
         (["explain", "p", *HELLO, "--kafka", "127.0.0.1:1"], "not both"),
+        (["replay"], "or --kubeconfig for a cluster"),
+        (["replay", *HELLO, "--kubeconfig", "config"], "give logs or --kubeconfig, not both"),
+        (["audit", "--kubeconfig", "config", "--kafka", "127.0.0.1:1"], "give --kubeconfig or --kafka, not both"),
+        (["deschedule", "--kubeconfig", "no-such-config"], "no-such-config"),
         (["explain", "p", *HELLO, "--at", "noon"], "--at"),
         (["audit", *HELLO, "--since", "1h"], "--since goes with --kafka"),
         (["audit", *HELLO, "--report", HELLO[0]], "input"),
