@@ -45,7 +45,7 @@ async def _save(kubeconfig: str, out: str) -> bool:
             cause = api.outage.cause or str(error)
             raise Misconfigured(f"{api.outage.subject}: {cause}") from None
     with open_lines(out) as write:
-        _write_events(write, [change for each in lists for change in Known().changes(each)])
+        _write_events(write, [change for each in lists for change in Known().as_events(each)])
     return True
 
 

@@ -50,7 +50,10 @@ class Enqueuer:
                     continue
             if self._waiting.get(uid) is group:
                 del self._waiting[uid]
-        self._outage.failed(failure) if failure else self._outage.ended()
+        if failure:
+            self._outage.failed(failure)
+        else:
+            self._outage.ended()
         return not failure
 
     async def _admit(self, group: Json) -> None:

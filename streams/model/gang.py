@@ -7,13 +7,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from streams.model.cluster_object import ClusterObject
-from streams.model.fields import Invalid
+from streams.model.fields import Invalid, integer
 from streams.model.instants import SECOND
 from streams.model.network import GatherRule
 
 ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING = "once-satisfied", "only-waiting", "waiting-and-running"
 
 DEFAULT_WAITING_TIME = 600 * SECOND
+LONGEST_WAITING_TIME = 365 * 86_400 * SECOND
 
 Rank = tuple[tuple[float | str, ...], str]
 
@@ -110,6 +111,12 @@ class PodGroup(ClusterObject):
     @property
     def key(self) -> str:
         return self.full_name
+
+
+def read_minimum(value: object, field: str) -> int:
+    if (minimum := integer(value, field)) < 0:
+        raise Invalid(f"its minimum must not be negative, but is {minimum}")
+    return minimum
 
 
 @lru_cache(maxsize=4096)

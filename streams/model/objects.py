@@ -54,15 +54,13 @@ def workload_of(item: Json) -> str:
 
 def read_object(item: Json) -> ClusterObject:
     """Never raises. An unreadable object is kept with its `error`, so that it still protects or blocks its pods."""
-    kind = _PARSERS[kind_of(item)]
+    parser = _PARSERS[kind := kind_of(item)]
     try:
-        own = kind.read(item)
+        own = parser.read(item)
     except Invalid as error:
         own = {"error": str(error)}
     name = metadata_text(item, "name")
-    return kind.type(
-        uid=uid_of(item), kind=kind_of(item), namespace=_namespace(item), name=name, source=frozen(item), **own
-    )
+    return parser.type(uid=uid_of(item), kind=kind, namespace=_namespace(item), name=name, source=frozen(item), **own)
 
 
 def complaint_about(item: ClusterObject) -> str:

@@ -61,7 +61,7 @@ def explain(
     """
     with clear_errors():
         time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
-        if (broker := source.broker()) and not (time or policy or recorded):
+        if not (time or policy or recorded) and (broker := source.broker()):
             from topostream.pipeline import explain_live
 
             result = explain_live(broker, pod)

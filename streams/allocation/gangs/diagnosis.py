@@ -55,10 +55,8 @@ def _check_members(state: State, name: str, need: int, subject: str, has_pools: 
         return Unresolvable(causes.GANG_INCOMPLETE, f"{subject} has no members yet.{note}", _MORE_MEMBERS)
     if gang.settings.error:
         return causes.invalid_gang(subject, gang.settings.error)
-    waiting, counted = (
-        [uid for mode, uids in gang.waiting.items() if mode.together for uid in uids],
-        counted_members(gang),
-    )
+    waiting = [uid for mode, uids in gang.waiting.items() if mode.together for uid in uids]
+    counted = counted_members(gang)
     has, needs, of_task = len(counted) + len(waiting), len(counted) + need, ""
     if lacking := gang.tasks_lack([*counted, *waiting]):
         needs = dict(gang.settings.task_minimums)[task := min(lacking)]

@@ -138,12 +138,12 @@ class Gangs:
         return self.by_name.get(name) or Gang(name, self._objects, self.progress)
 
     def progress_of(self, name: str) -> GangProgress:
-        return self.progress.get(name, GangProgress())
+        return self.progress.get(name, _NEW)
 
     def set_progress(self, name: str, progress: GangProgress) -> None:
         self.progress.pop(name, None)
         self.timers.pop(name, None)
-        if progress != GangProgress():
+        if progress != _NEW:
             self.progress[name] = progress
         if timers := [each for each in (progress.review_at, progress.size.settles_at) if each is not None]:
             self.timers[name] = min(timers)

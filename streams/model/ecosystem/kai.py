@@ -2,8 +2,7 @@
 
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
 from streams.model.fields import Json, integer, mapping, mappings, text
-from streams.model.gang import GangSpec
-from streams.model.koordinator.gang import read_minimum
+from streams.model.gang import GangSpec, read_minimum
 from streams.model.network import GatherRule
 
 POD_GROUP = "PodGroup.scheduling.run.ai"

@@ -2,8 +2,7 @@
 
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
 from streams.model.fields import Invalid, Json, dig, mapping, mappings, text
-from streams.model.gang import GangSpec, GroupRef
-from streams.model.koordinator.gang import read_minimum
+from streams.model.gang import GangSpec, GroupRef, read_minimum
 from streams.model.network import GatherRule
 
 POD_GROUP, WORKLOAD = "PodGroup.scheduling.k8s.io", "Workload.scheduling.k8s.io"

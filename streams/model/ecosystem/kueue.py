@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from streams.model.ecosystem.declaration import Declaration, PodFields
 from streams.model.fields import Invalid, as_integer, dig, shown
-from streams.model.gang import GangSpec
-from streams.model.koordinator.gang import read_minimum
+from streams.model.gang import GangSpec, read_minimum
 from streams.model.network import HOSTNAME, LARGEST_MULTIPLE, GatherRule
 
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"  # a label or an annotation

@@ -2,8 +2,7 @@
 
 from streams.model.ecosystem.declaration import Declaration, PodFields
 from streams.model.fields import as_integer
-from streams.model.gang import GangSpec, Startup
-from streams.model.koordinator.gang import read_minimum
+from streams.model.gang import GangSpec, Startup, read_minimum
 
 NAME = "leaderworkerset.sigs.k8s.io/name"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"

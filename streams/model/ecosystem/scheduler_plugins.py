@@ -2,9 +2,8 @@
 
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
 from streams.model.fields import Json, integer
-from streams.model.gang import GangSpec
+from streams.model.gang import LONGEST_WAITING_TIME, GangSpec, read_minimum
 from streams.model.instants import SECOND
-from streams.model.koordinator.gang import LONGEST_WAITING_TIME, read_minimum
 
 POD_GROUP = "PodGroup.scheduling.x-k8s.io"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"

@@ -4,8 +4,7 @@ import re
 
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
 from streams.model.fields import Json, dig, mapping, mappings, one_of
-from streams.model.gang import GangSpec
-from streams.model.koordinator.gang import read_minimum
+from streams.model.gang import GangSpec, read_minimum
 
 POD_GROUP = "PodGroup.scheduling.volcano.sh"
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"

@@ -6,14 +6,21 @@ from functools import lru_cache, partial
 import orjson
 
 from streams.model.durations import read_duration
-from streams.model.fields import Invalid, integer, one_of, shown, text_list
-from streams.model.gang import DEFAULT_WAITING_TIME, ONCE_SATISFIED, ONLY_WAITING, WAITING_AND_RUNNING, GangSpec
-from streams.model.instants import SECOND, microseconds
+from streams.model.fields import Invalid, one_of, shown, text_list
+from streams.model.gang import (
+    DEFAULT_WAITING_TIME,
+    LONGEST_WAITING_TIME,
+    ONCE_SATISFIED,
+    ONLY_WAITING,
+    WAITING_AND_RUNNING,
+    GangSpec,
+    read_minimum,
+)
+from streams.model.instants import microseconds
 from streams.model.koordinator import names
 from streams.model.koordinator.network import read_gather_rules
 
 POD_GROUP = "PodGroup"
-LONGEST_WAITING_TIME = 365 * 86_400 * SECOND
 
 _SETTINGS = (
     *(names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
@@ -30,12 +37,6 @@ def spec_in(namespace: str, labels: Mapping[str, str], annotations: Mapping[str,
     if names.GANG_MINIMUM_LABEL in labels:
         annotations = {**annotations, names.GANG_MINIMUM: labels[names.GANG_MINIMUM_LABEL]}
     return _spec(namespace, tuple((key, annotations[key]) for key in _SETTINGS if annotations.get(key)))
-
-
-def read_minimum(value: object, field: str) -> int:
-    if (minimum := integer(value, field)) < 0:
-        raise Invalid(f"its minimum must not be negative, but is {minimum}")
-    return minimum
 
 
 @lru_cache(maxsize=4096)
