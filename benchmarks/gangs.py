@@ -23,7 +23,7 @@ SHAPES = {
     "1 GPU": ({GPU: 1}, {}),
 }
 GANGS = {
-    "anywhere": ({}, {}),
+    "by default": ({}, {}),
     "one spine": (gathered(SPINE), {}),
     "multiples of 8": (gathered(BLOCK, "PreferGather", podCountMultiple=8), {}),
     "one to a node": (gathered(SPINE), {"labels": {"app": "job"}, "affinity": away_from(term("job"))}),
