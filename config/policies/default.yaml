@@ -10,6 +10,14 @@ gangs:
   gather: true
   evictHalfBound: false
   networkLayers: []
+teams:
+  fairShare: false
+  halfLife: 1d
+  reclaim: guarantee
+  minRuntime: 0s
+  readQuotas: true
+  writeStatus: true
+  quotas: []
 descheduler:
   strategies: []
   dryRun: true

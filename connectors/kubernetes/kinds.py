@@ -79,9 +79,10 @@ _STORAGE_CLASS = keep_object("provisioner", "volumeBindingMode", "allowedTopolog
 _CSI_NODE = keep_object(metadata=_NAME, spec=keep(drivers=keep_in_each(keep("name", "allocatable"))))
 _NAMESPACE = keep_object(metadata=keep("name", "uid", "resourceVersion", "labels"))
 _POD_GROUP = keep_object(spec=keep("minMember", "scheduleTimeoutSeconds"))
-_VOLCANO_SPEC = keep("minMember", "minTaskMember", "networkTopology", "subGroupPolicy")
+_VOLCANO_SPEC = keep("minMember", "minTaskMember", "networkTopology", "queue", "subGroupPolicy")
 _VOLCANO_GROUP = keep_object(spec=_VOLCANO_SPEC, status=_PHASE)
-_KAI_GROUP = keep_object(spec=keep("minMember", "minSubGroup", "preemptibility", "subGroups", "topologyConstraint"))
+_KAI_SPEC = keep("minMember", "minSubGroup", "preemptibility", "queue", "subGroups", "topologyConstraint")
+_KAI_GROUP = keep_object(spec=_KAI_SPEC)
 _NATIVE_FIELDS = "disruptionMode", "parentCompositePodGroupName", "preemptionPolicy"
 _NATIVE_GROUP = keep_object(spec=keep(*_NATIVE_FIELDS, "schedulingConstraints", "schedulingPolicy"))
 _WORKLOAD = keep_object(spec=keep("podGroups"))
@@ -114,6 +115,17 @@ _CLAIM_METADATA = keep(
 )
 _RESOURCE_CLAIM = keep_object("spec", metadata=_CLAIM_METADATA, status=_CLAIM_STATUS)
 
+# Koordinator rewrites a quota's other annotations every second.
+_QUOTA_ANNOTATIONS = keep("quota.scheduling.koordinator.sh/namespaces", "quota.scheduling.koordinator.sh/shared-weight")
+_QUOTA_METADATA = keep(
+    "name", "namespace", "uid", "resourceVersion", "creationTimestamp", "labels", annotations=_QUOTA_ANNOTATIONS
+)
+_ELASTIC_QUOTA = keep_object(metadata=_QUOTA_METADATA, spec=keep("min", "max"))
+_VOLCANO_QUEUE_SPEC = keep("capability", "deserved", "guarantee", "parent", "reclaimable", "weight")
+_VOLCANO_QUEUE = keep_object(metadata=_QUOTA_METADATA, spec=_VOLCANO_QUEUE_SPEC)
+_KAI_QUEUE = keep_object(metadata=_QUOTA_METADATA, spec=keep("parentQueue", "reclaimMinRuntime", "resources"))
+
+_NO_QUOTAS = "those quotas do not apply"
 _NO_DRA = "pods with resource claims wait"
 _NO_CLAIMS = "pods with volume claims wait"
 _NO_GROUPS = "pods that name one of these groups wait"
@@ -123,6 +135,10 @@ _NO_REPLICAS = "the descheduler counts a workload's replicas from its pods"
 def _pod_group(group: str, version: str, trim: Trim, *older_versions: str) -> Kind:
     name, api_version = f"PodGroup.{group}", f"{group}/{version}"
     return Kind(name, api_version, "podgroups", trim, _NO_GROUPS, is_custom=True, older_versions=older_versions)
+
+
+def _quota(name: str, api_version: str, trim: Trim) -> Kind:
+    return Kind(name, api_version, f"{name.partition('.')[0].lower()}s", trim, _NO_QUOTAS, is_custom=True)
 
 
 # Kinds are listed in this order. Pods come last, so that a recording has what they refer to before it has them.
@@ -143,6 +159,10 @@ KINDS = (
     Kind(
         "Workload.scheduling.k8s.io", "scheduling.k8s.io/v1alpha1", "workloads", _WORKLOAD, _NO_GROUPS, is_custom=True
     ),
+    _quota("ElasticQuota", "scheduling.sigs.k8s.io/v1alpha1", _ELASTIC_QUOTA),
+    _quota("ElasticQuota.scheduling.x-k8s.io", "scheduling.x-k8s.io/v1alpha1", _ELASTIC_QUOTA),
+    _quota("Queue.scheduling.volcano.sh", "scheduling.volcano.sh/v1beta1", _VOLCANO_QUEUE),
+    _quota("Queue.scheduling.run.ai", "scheduling.run.ai/v2", _KAI_QUEUE),
     Kind(
         "ClusterNetworkTopology",
         _KOORDINATOR,

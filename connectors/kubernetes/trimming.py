@@ -39,6 +39,7 @@ _OTHER_ANNOTATIONS = frozenset(
         "pod-group.scheduling.sigs.k8s.io/match-policy",
         "pv.kubernetes.io/bind-completed",
         "scheduling.k8s.io/group-name",
+        "scheduling.volcano.sh/queue-name",
         "storageclass.kubernetes.io/is-default-class",
         "volcano.sh/preemptable",
         "volcano.sh/task-spec",

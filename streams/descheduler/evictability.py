@@ -12,10 +12,9 @@ from streams.model.ecosystem.ranks import distributed_job_of
 from streams.model.instants import format_time, microseconds
 from streams.model.koordinator import names
 from streams.model.lifecycle import NEVER_EVICT
+from streams.model.pod import SYSTEM_CRITICAL
 from streams.model.policy import DeschedulerPolicy, EvictionGate
 from streams.model.workloads import CONTROLLER_KINDS, Controller
-
-_SYSTEM_CRITICAL = 2_000_000_000
 
 
 class Evictability:
@@ -91,7 +90,7 @@ class Evictability:
         if not lifecycle.controller_kind and not policy.evict_all_bare_pods and applies("BarePods"):
             yield "no controller would make it again (evictAllBarePods)"
         if not policy.evict_system_critical_pods:
-            if pod.priority >= _SYSTEM_CRITICAL and applies("SystemCritical"):
+            if pod.priority >= SYSTEM_CRITICAL and applies("SystemCritical"):
                 yield "it is system-critical (evictSystemCriticalPods)"
             threshold = policy.priority_threshold.value
             if threshold is not None and pod.priority >= threshold and applies("PriorityThreshold"):

@@ -66,6 +66,7 @@ CONSTRAINTS = (
         names.GANG_MINIMUM_LABEL,
         *(scheduler_plugins.GROUP_LABEL, kai.SUBGROUP_LABEL, lws.GROUP_INDEX, jobs.JOBS_IN_ALL, kubeflow.ROLE),
         *RANK_LABELS,
+        *(names.QUOTA_NAME, kai.QUEUE_LABEL),
     ),
     Constraint(Where.POD_LABEL, Support.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
     *_rows(
@@ -82,7 +83,6 @@ CONSTRAINTS = (
         Support.IGNORED,
         "koordinator.sh/qosClass",
         "koordinator.sh/priority",
-        "quota.scheduling.koordinator.sh/name",
     ),
     *_rows(
         Where.POD_ANNOTATION,
@@ -93,6 +93,7 @@ CONSTRAINTS = (
         *(names.GANG_NAME, names.GANG_RANK, names.GANG_MINIMUM, names.GANG_WAITING_TIME, names.GANG_GROUPS),
         *(names.GANG_MATCH_POLICY, names.GANG_MATCH_POLICY_ALIAS, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
         *(volcano.GROUP_ANNOTATION, volcano.TASK, kai.GROUP_ANNOTATION, kai.REQUIRED_LEVEL, kai.PREFERRED_LEVEL),
+        volcano.QUEUE_ANNOTATION,
         *(jobs.GANG, jobs.EXCLUSIVE, lws.SIZE, lws.EXCLUSIVE, kueue.GROUP_NAME, kueue.GROUP_SIZE, kueue.FAST_ADMISSION),
         *(
             kueue.REQUIRED,

@@ -112,6 +112,15 @@ class DevicePlugins:
         """What it asks of accelerators through device plugins and claims, at 100 for each."""
         return self.percent_asked(demand.totals) + (likely_amounts(demand.claims)[0] if demand.claims else 0)
 
+    def usual_part(self, resource: str) -> Fraction:
+        """How much of an accelerator one unit is, as far as the name tells."""
+        if not (entry := self.find(resource)) or entry.type != ACCELERATOR:
+            return Fraction(0)
+        return Fraction(1, entry.units_per_device) if entry.units_per_device else nvidia.usual_part(resource)
+
+    def is_whole_accelerator(self, resource: str) -> bool:
+        return self.usual_part(resource) == 1 and not resource.endswith(nvidia.SHARED)
+
     def asks_for_devices(self, demand: Demand) -> bool:
         """Likewise, but a NIC or an FPGA that a Device grants counts too, and so does any claim."""
         return demand.devices is not None or bool(demand.claims) or self.asks_for_accelerators(demand)
@@ -141,12 +150,7 @@ class DevicePlugins:
 
     def _percent_asked(self, totals: Totals) -> int:
         """What a pod asks of accelerators before its node is known, so a time slice counts as a whole device."""
-        units = (
-            amount * (Fraction(1, entry.units_per_device) if entry.units_per_device else nvidia.usual_part(name))
-            for name, amount in totals
-            if (entry := self.find(name)) and entry.type == ACCELERATOR
-        )
-        return -(-100 * sum(units) // 1)
+        return -(-100 * sum(amount * self.usual_part(name) for name, amount in totals if self.find(name)) // 1)
 
     def _part(self, name: str, entry: PluginResource, listed: Mapping[str, int], labels: Mapping[str, str]) -> Fraction:
         if whole := next(filter(None, map(listed.get, entry.alias_of)), 0):

@@ -107,6 +107,7 @@ class Success(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PodGroup(ClusterObject):
     specs: tuple[tuple[str, GangSpec], ...] = ()  # by `GroupRef.entry`
+    quota: str = ""  # the name of the one that its pods count against
 
     @property
     def key(self) -> str:

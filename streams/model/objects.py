@@ -7,12 +7,14 @@ from streams.model import csi, relations, volumes, workloads
 from streams.model.cluster_object import ClusterObject
 from streams.model.dra import claims, slices
 from streams.model.ecosystem.membership import GROUP_READERS
+from streams.model.ecosystem.quotas import QUOTA_READERS
 from streams.model.fields import Invalid, Json, frozen
 from streams.model.gang import PodGroup
 from streams.model.koordinator.network import topology_fields
 from streams.model.koordinator.reservation import Reservation, reservation_fields
 from streams.model.network import NetworkTopology
 from streams.model.pod import metadata_text, workload_name
+from streams.model.quota import Quota
 
 
 class _Parser(NamedTuple):
@@ -28,6 +30,7 @@ _PARSERS = {
     workloads.BUDGET_KIND: _Parser(workloads.DisruptionBudget, workloads.budget_fields, _UNMOVED),
     "Namespace": _Parser(relations.Namespace, relations.namespace_fields, "it counts as having no labels"),
     **{kind: _Parser(PodGroup, read, "its gang waits") for kind, read in GROUP_READERS.items()},
+    **{kind: _Parser(Quota, read, "its team's new pods wait") for kind, read in QUOTA_READERS.items()},
     "ClusterNetworkTopology": _Parser(NetworkTopology, topology_fields, _UNUSABLE),
     "Reservation": _Parser(Reservation, reservation_fields, "any node that it names takes no more pods"),
     volumes.CLAIM_KIND: _Parser(volumes.Claim, volumes.claim_fields, _UNUSABLE),

@@ -16,6 +16,7 @@ from streams.model.dra.claims import ClaimRef, ResourceClaim, read_claim_refs
 from streams.model.dra.extended import EXTENDED_STATUS
 from streams.model.dra.requests import ClaimAsk
 from streams.model.ecosystem.membership import read_membership
+from streams.model.ecosystem.quotas import quota_named_by
 from streams.model.fields import (
     Invalid,
     Json,
@@ -43,6 +44,7 @@ from streams.model.selectors import equal_to
 from streams.model.unreadable import readable_part
 from streams.model.volumes import Mount, read_mounts
 
+SYSTEM_CRITICAL = 2_000_000_000  # the priority of the class system-cluster-critical
 PREEMPTION_POLICIES = ("PreemptLowerPriority", "Never")
 RECORDED_SCHEDULER = "recordedSchedulerName"  # a replay makes every pod ours, and keeps the input's name here
 
@@ -131,6 +133,7 @@ class Pod:
     claim_refs: tuple[ClaimRef, ...] = ()
     resolution: Resolution | None = None
     gang: Membership | None = None
+    quota: str = ""  # the name that it gives, which need not be that of any quota
     reservation: str = ""  # the name of the Reservation that Koordinator gave it room from
     lifecycle: Lifecycle = field(default_factory=Lifecycle)
     error: str = ""  # why it could not be read
@@ -247,6 +250,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         mounts=read_mounts(spec, name) if "volumes" in spec else (),
         claim_refs=read_claim_refs(spec, status) if "resourceClaims" in spec else (),
         gang=read_membership(namespace, name, labels, annotations, spec),
+        quota=quota_named_by(labels, annotations),
         reservation=_reservation_name(annotations) if node else "",
         lifecycle=read_lifecycle(metadata, spec, status, annotations),
     )

@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 from streams.model.durations import read_duration
 from streams.model.fields import Invalid, shown
 from streams.model.koordinator import names
-from streams.model.quantity import LARGEST
+from streams.model.quantity import LARGEST, exact_quantity
+from streams.model.quota import IN_THE_POLICY, Quota, read_quantities
 from streams.model.selectors import read_label_selector
 from streams.model.workloads import read_portion
 
@@ -54,6 +55,13 @@ def _checked_portion(value: object) -> object:
     return value
 
 
+def _checked_quantities(given: dict[str, Any]) -> dict[str, Any]:
+    for name, amount in given.items():
+        if not 0 <= exact_quantity(amount, name) <= LARGEST:
+            raise Invalid(f"{name} must be from 0 to {LARGEST}")
+    return given
+
+
 LabelSelector = Annotated[dict[str, Any], AfterValidator(_checked_selector)]
 Count = Annotated[int, Field(ge=0, le=LARGEST)]
 Limit = Annotated[int | None, Field(ge=0, le=LARGEST)]
@@ -74,6 +82,8 @@ EvictionGate = Literal[
 ]
 Duration = Annotated[timedelta, BeforeValidator(_checked_duration), PlainSerializer(_spelled, when_used="json")]
 Packing = Literal["fragmentation", "binpack", "spread"]
+ResourceList = Annotated[dict[str, Any], AfterValidator(_checked_quantities)]
+TeamName = Annotated[str, Field(min_length=1, max_length=253)]
 PluginType = Literal["accelerator", "nic", "other"]
 
 
@@ -145,6 +155,44 @@ class DevicePluginPolicy(_PolicySection):
         return self
 
 
+class QuotaPolicy(_PolicySection):
+    name: TeamName
+    parent: TeamName | None = None
+    pool: str | None = None
+    namespaces: tuple[str, ...] | None = None  # by default, the one with its name
+    min: ResourceList = {}
+    max: ResourceList = {}
+    weight: float = Field(default=1, ge=0, le=1e9)
+    lends: bool = True
+
+    def as_quota(self, pool_label: str | None) -> Quota:
+        guarantee = read_quantities(self.min, "min")
+        return Quota(
+            uid=f"{IN_THE_POLICY}/{self.pool}/{self.name}",
+            kind=IN_THE_POLICY,
+            namespace="",
+            name=self.name,
+            source=b"{}",
+            parent=self.parent or "",
+            guarantee=guarantee,
+            limit=read_quantities(self.max, "max"),
+            unlent=() if self.lends else guarantee,
+            weight=exact_quantity(self.weight, "weight"),
+            namespaces=(self.name,) if self.namespaces is None else self.namespaces,
+            labels=((pool_label, self.pool),) if pool_label and self.pool else (),
+        )
+
+
+class TeamsPolicy(_PolicySection):
+    fair_share: bool = False
+    half_life: Duration = timedelta(days=1)
+    reclaim: Literal["guarantee", "fairShare", "never"] = "guarantee"
+    min_runtime: Duration = timedelta()
+    read_quotas: bool = True
+    write_status: bool = True
+    quotas: tuple[QuotaPolicy, ...] = Field(default=(), max_length=2000)
+
+
 class Policy(_PolicySection):
     """How to schedule. Every field is optional; in a file their names are in camelCase."""
 
@@ -156,7 +204,14 @@ class Policy(_PolicySection):
     preemption: bool = True
     device_plugins: tuple[DevicePluginPolicy, ...] = Field(default=(), max_length=256)
     gangs: GangPolicy = GangPolicy()
+    teams: TeamsPolicy = TeamsPolicy()
     descheduler: DeschedulerPolicy = DeschedulerPolicy()
+
+    @model_validator(mode="after")
+    def _has_pools_for_its_quotas(self) -> Self:
+        if not self.pool_label and (pooled := [each for each in self.teams.quotas if each.pool]):
+            raise Invalid(f"the quota {shown(pooled[0].name)} names a pool, so the policy needs a poolLabel")
+        return self
 
 
 def without_moves(policy: Policy) -> Policy:

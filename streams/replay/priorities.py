@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from streams.model import Invalid, Json
 from streams.model.fields import dig, flag, integer, one_of, shown
-from streams.model.pod import PREEMPTION_POLICIES
+from streams.model.pod import PREEMPTION_POLICIES, SYSTEM_CRITICAL
 
 
 class _Class(NamedTuple):
@@ -13,7 +13,7 @@ class _Class(NamedTuple):
     preemption_policy: str = ""
 
 
-_BUILT_IN = {"system-cluster-critical": _Class(2_000_000_000), "system-node-critical": _Class(2_000_001_000)}
+_BUILT_IN = {"system-cluster-critical": _Class(SYSTEM_CRITICAL), "system-node-critical": _Class(SYSTEM_CRITICAL + 1000)}
 
 
 class Priorities:

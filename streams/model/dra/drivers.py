@@ -57,10 +57,14 @@ def parent_of(device: DeviceFacts) -> object:
 def likely_demand(class_name: str, selectors: Iterable[str], is_share: bool) -> tuple[str, int]:
     """The type of the devices that a request is for, and the per cent of a physical one that each will be.
 
-    It is read from the words of the request, since it is needed before a node is chosen. Only packing goes by it.
+    It is read from the words of the request, since it is needed before a node is chosen. Packing and quotas go by it.
     """
     words = " ".join(selectors)
     type_ = next(filter(None, map(type_named, (*_DRIVER_TEST.findall(words), class_name))), "")
     if type_ == GPU and _MIG.search(f"{class_name} {words}"):
         return GPU, 100 * int(profile[1] if (profile := _MIG_PROFILE.search(words)) else 1) // _MIG_SLICES
     return type_, _USUAL_SHARE if is_share else 100
+
+
+def is_of_whole_gpus(class_name: str) -> bool:
+    return type_named(class_name) == GPU and not _MIG.search(class_name)

@@ -1,15 +1,27 @@
-"""The PodGroup and the topology annotations of the KAI scheduler."""
+"""The PodGroup, the Queue and the topology annotations of the KAI scheduler."""
 
+from fractions import Fraction
+
+from streams.model.durations import read_duration
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
-from streams.model.fields import Json, integer, mapping, mappings, text
+from streams.model.fields import Invalid, Json, dig, integer, mapping, mappings, text
 from streams.model.gang import GangSpec, read_minimum
+from streams.model.instants import microseconds
 from streams.model.network import GatherRule
+from streams.model.quantity import Quantity, exact_quantity
+from streams.model.quota import UNLIMITED, read_quota_weight
 
 POD_GROUP = "PodGroup.scheduling.run.ai"
+QUEUE = "Queue.scheduling.run.ai"
+QUEUE_LABEL = "kai.scheduler/queue"
 GROUP_ANNOTATION = "pod-group-name"
 SUBGROUP_LABEL = "kai.scheduler/subgroup-name"
 REQUIRED_LEVEL = "kai.scheduler/topology-required-placement"
 PREFERRED_LEVEL = "kai.scheduler/topology-preferred-placement"
+
+_UNITS: dict[str, Quantity] = {"cpu": Fraction(1, 1000), "gpu": 1, "memory": 10**6}
+_NO_LIMIT = -1
+_DEFAULT_QUEUES = "default-queue", "default-parent-queue"
 
 
 def declaration(pod: PodFields) -> Declaration | None:
@@ -44,6 +56,42 @@ def group_spec(spec: Json) -> GangSpec:
         preemptible=spec.get("preemptibility") != "non-preemptible",
     )
     return found._replace(rules=_rules(*_levels(spec)), refused=tuple(refused))
+
+
+def queue_fields(item: Json) -> Json:
+    """A resource that it leaves out altogether is not checked. Within one that it has, a missing limit is 0."""
+    spec = mapping(item.get("spec"), "spec")
+    resources, guarantee, limit, weights = mapping(spec.get("resources"), "spec.resources"), [], [], []
+    for name, unit in _UNITS.items():
+        if given := mapping(resources.get(name), field := f"spec.resources.{name}"):
+            quota, most = (_amount(given.get(key), f"{field}.{key}") for key in ("quota", "limit"))
+            # It is usual to write -1 for CPU and memory. That does not mean that other teams' pods may be evicted.
+            if quota != _NO_LIMIT or name == "gpu":
+                guarantee.append((name, UNLIMITED if quota == _NO_LIMIT else quota * unit))
+            limit += [] if most == _NO_LIMIT else [(name, most * unit)]
+            weights.append((name, read_quota_weight(given.get("overQuotaWeight"), f"{field}.overQuotaWeight", 0)))
+    promises_nothing = not (limit or any(dict(guarantee).values()))
+    return {
+        "parent": text(spec.get("parentQueue"), "spec.parentQueue"),
+        "guarantee": tuple(guarantee),
+        "limit": tuple(limit),
+        "weights": tuple(weights),
+        "min_runtime": _min_runtime(spec.get("reclaimMinRuntime")),
+        "is_built_in": promises_nothing and dig(item, "metadata", "name") in _DEFAULT_QUEUES,
+    }
+
+
+def _amount(value: object, field: str) -> Quantity:
+    if (amount := 0 if value is None else exact_quantity(value, field)) < 0 and amount != _NO_LIMIT:
+        raise Invalid(f"{field} must be -1, or else not negative")
+    return amount
+
+
+def _min_runtime(value: object) -> int | None:
+    try:
+        return None if value is None else microseconds(read_duration(value))
+    except Invalid as error:
+        raise Invalid(f"spec.reclaimMinRuntime {error}") from None
 
 
 def _levels(spec: Json) -> tuple[str, str]:

@@ -83,7 +83,8 @@ def _group_fields(read: Callable[[Json], GangSpec], item: Json) -> Json:
     metadata = mapping(item.get("metadata"), "metadata")
     namespace = text(metadata.get("namespace"), "metadata.namespace") or "default"
     annotated = koordinator.spec_in(namespace, {}, texts(metadata.get("annotations"), "metadata.annotations"))
-    return {"specs": (("", GangSpec.merged((annotated, read(mapping(item.get("spec"), "spec"))))),)}
+    spec = mapping(item.get("spec"), "spec")
+    return {"specs": (("", GangSpec.merged((annotated, read(spec)))),), "quota": text(spec.get("queue"), "spec.queue")}
 
 
 def _workload_fields(item: Json) -> Json:

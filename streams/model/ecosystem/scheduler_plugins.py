@@ -6,6 +6,7 @@ from streams.model.gang import LONGEST_WAITING_TIME, GangSpec, read_minimum
 from streams.model.instants import SECOND
 
 POD_GROUP = "PodGroup.scheduling.x-k8s.io"
+ELASTIC_QUOTA = "ElasticQuota.scheduling.x-k8s.io"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 

@@ -1,12 +1,15 @@
-"""Volcano's PodGroup, and the controllers that create no pods until a scheduler has admitted it."""
+"""Volcano's PodGroup and Queue, and the controllers that create no pods until a scheduler has admitted it."""
 
 import re
 
 from streams.model.ecosystem.declaration import Declaration, PodFields, by_pod_group
-from streams.model.fields import Json, dig, mapping, mappings, one_of
+from streams.model.fields import Json, dig, flag, mapping, mappings, one_of, text
 from streams.model.gang import GangSpec, read_minimum
+from streams.model.quota import read_quantities, read_quota_weight
 
 POD_GROUP = "PodGroup.scheduling.volcano.sh"
+QUEUE = "Queue.scheduling.volcano.sh"
+QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"  # an annotation or a label
 TASK_INDEX = "volcano.sh/task-index"
@@ -14,6 +17,7 @@ ADMITTED = "Inqueue"
 
 _WAITING_CREATORS = re.compile(r"batch\.volcano\.sh/\w+ Job|kubeflow\.org/v1 [A-Za-z]+Job")
 _USUAL_SCHEDULER = "volcano"
+_ROOT_QUEUE, _DEFAULT_QUEUE = "root", "default"
 
 
 def declaration(pod: PodFields) -> Declaration | None:
@@ -35,6 +39,26 @@ def group_spec(spec: Json) -> GangSpec:
         else:  # Its tiers are those of HyperNode objects, and need not be our layers.
             refused.append("a hard spec.networkTopology")
     return found._replace(refused=tuple(f"{each} of its PodGroup" for each in refused))
+
+
+def queue_fields(item: Json) -> Json:
+    """Its `guarantee` is never lent, and its `deserved` is."""
+    spec, name = mapping(item.get("spec"), "spec"), dig(item, "metadata", "name")
+    unlent = read_quantities(
+        mapping(spec.get("guarantee"), "spec.guarantee").get("resource"), "spec.guarantee.resource"
+    )
+    deserved, limit = (read_quantities(spec.get(key), f"spec.{key}") for key in ("deserved", "capability"))
+    guarantee = dict(sorted((*deserved, *unlent)))  # The larger amount of a resource comes last.
+    parent = text(spec.get("parent"), "spec.parent")
+    return {
+        "parent": "" if parent == _ROOT_QUEUE else parent,
+        "guarantee": tuple(guarantee.items()),
+        "limit": limit,
+        "unlent": unlent,
+        "weight": read_quota_weight(spec.get("weight"), "spec.weight", 1),
+        "reclaimable": spec.get("reclaimable") is None or flag(spec["reclaimable"], "spec.reclaimable"),
+        "is_built_in": name == _ROOT_QUEUE or (name == _DEFAULT_QUEUE and not (guarantee or limit)),
+    }
 
 
 def waiting_creator(group: Json) -> Json | None:

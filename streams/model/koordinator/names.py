@@ -34,10 +34,16 @@ EVICT = "descheduler.alpha.kubernetes.io/evict"
 MIRROR = "kubernetes.io/config.mirror"
 CONFIG_SOURCE = "kubernetes.io/config.source"
 RESERVATION_ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
-NOT_PREEMPTIBLE = (
-    ("scheduling.koordinator.sh/disable-preemptible", "true"),
-    ("quota.scheduling.koordinator.sh/preemptible", "false"),
-)
+QUOTA_NAME = "quota.scheduling.koordinator.sh/name"
+QUOTA_PREEMPTIBLE = "quota.scheduling.koordinator.sh/preemptible"
+NOT_PREEMPTIBLE = ("scheduling.koordinator.sh/disable-preemptible", "true"), (QUOTA_PREEMPTIBLE, "false")
+
+# On an ElasticQuota
+QUOTA_PARENT = "quota.scheduling.koordinator.sh/parent"
+QUOTA_LENDS = "quota.scheduling.koordinator.sh/allow-lent-resource"
+QUOTA_WEIGHT = "quota.scheduling.koordinator.sh/shared-weight"
+QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
+SYSTEM_QUOTA = "koordinator-system-quota"  # the name of one
 
 # On the members of a gang, and on its PodGroup
 GANG_NAME = "gang.scheduling.koordinator.sh/name"
