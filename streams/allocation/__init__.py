@@ -13,6 +13,7 @@ What this module exports is all that other packages may import. docs/internals.m
 | preemption | The choice of victims                                        | PostFilter                |
 | holds      | Room that is held for a pod                                  | Nominated pods            |
 | gangs      | Pods that start together                                     | PodGroups                 |
+| teams      | Quotas, what each team uses, and who goes first              | Capacity scheduling       |
 | cache      | What is known of the cluster, and its stored rows            | The cache and snapshot    |
 """
 
@@ -55,6 +56,15 @@ from streams.allocation.preemption.shortfall import Shortfall, best_possible_ali
 from streams.allocation.preemption.victim_policies import BudgetUse, LeastPrice, Price, VictimPolicy, WaitForPods
 from streams.allocation.preemption.victim_search import VictimSet
 from streams.allocation.queue.order import queue_order
+from streams.allocation.teams.causes import quota_cause
+from streams.allocation.teams.status import (
+    TeamStatus,
+    fair_shares_by_team,
+    in_fair_order,
+    quota_problems,
+    team_statuses,
+)
+from streams.allocation.teams.tree import QuotaProblem
 
 # fmt: off
 __all__ = [  # noqa: RUF022 - grouped by purpose
@@ -71,6 +81,9 @@ __all__ = [  # noqa: RUF022 - grouped by purpose
     # Asking about resource claims
     "ClaimRoom", "stock_of", "problem_of", "Need", "choose_for_claims", "without_allocated", "CONSTRAINTS_NOT_MET",
     "TOO_FEW_FREE", "TOO_MANY_DEVICES", "POOL_UNUSABLE", "ALLOCATED_ELSEWHERE", "failed_devices",
+    # Asking about teams
+    "TeamStatus", "team_statuses", "fair_shares_by_team", "in_fair_order", "QuotaProblem", "quota_problems",
+    "quota_cause",
     # Planning moves
     "Move", "Plan", "Hold", "Purpose", "DisruptionBudgets", "Shortfall", "could_relieve", "best_possible_alignment",
     "VictimPolicy", "Price", "LeastPrice", "BudgetUse",

@@ -33,9 +33,11 @@ from streams.allocation.holds.plan import Plan, Rounds
 from streams.allocation.holds.starvation import Starvation
 from streams.allocation.holds.survey import Survey
 from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.preemption.reclaim import Reclaim, Reclaimed
 from streams.allocation.preemption.restraint import end_pauses
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.allocation.queue.hints import RoomHints
+from streams.allocation.teams.upkeep import TeamUpkeep
 from streams.model import Decision, Grant, Json, Pod, Policy
 from streams.model.instants import microseconds
 
@@ -49,6 +51,7 @@ class Engine:
         state.decisions_made = decisions_made
         self.policy, self.rows = policy, Rows(state)
         self.rows.load(rows or {})
+        state.choose_queue()
 
         # These only answer questions, so code outside the engine may use them.
         self.state: State = state
@@ -61,12 +64,16 @@ class Engine:
 
         # These change the state.
         self._moves, self._tracker = Moves(state, self.pod_placer), GangTracker(state)
-        self._preemption = Preemption(state, self.victim_search, policy)
+        self._preemption = Preemption(state, self.victim_search, self.pod_placer, policy)
+        self._reclaim = Reclaim(self._preemption, self.victim_search, self.pod_placer, policy)
+        self._upkeep = TeamUpkeep(state, self.unit_placer, self.victim_search, policy)
         self._survey = Survey(state, self.unit_placer, self._preemption, policy)
         self._lapses = Lapses(state, self._survey)
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
         self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
-        self._cycle = SchedulingCycle(state, self.unit_placer, self._preemption, self._tracker)
+        self._cycle = SchedulingCycle(
+            state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep
+        )
         self.apply = EventHandlers(state, self.shape_placer.devices, self._moves, self._preemption, self._tracker).apply
 
     @property
@@ -74,12 +81,14 @@ class Engine:
         state = self._state
         has_changes = state.unreserves or state.gangs.changed or state.plans_changed
         has_changes = has_changes or (bool(state.suspects) and has_new_suspects(state))
-        return bool(has_changes or state.queue.busy or state.learner.due)
+        return bool(has_changes or state.queue.busy or state.learner.due or (state.teams.active and self._upkeep.busy))
 
     @property
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
         state, soonest = self._state, self._starvation.next_timer
+        if state.teams.active and (timer := self._upkeep.next_timer) is not None:
+            soonest = timer if soonest is None else min(timer, soonest)
         is_any_held = state.holds.queued or state.holds.planned
         has_timers = state.backing_off or state.victims or is_any_held or state.protected_until or state.attempts
         if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
@@ -106,6 +115,7 @@ class Engine:
         self._run_timers(now)
         for hold in list(state.holds):
             state.drop_hold(hold)
+        state.queue.retry.teams.clear()
         while state.gangs.changed:
             for name in sorted(state.gangs.changed):
                 self._tracker.review(name, now)
@@ -133,6 +143,7 @@ class Engine:
             state.activate(info.pod.uid)
         state.starvation, state.survey = StarvationScan(), SurveyClock()
         state.gangs.review_overdue()
+        state.queue.note_quota_change()
         self._moves.note_change()
 
     def move_reserves(self, made_at: int, to: int) -> None:
@@ -156,6 +167,10 @@ class Engine:
     def try_preempting(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
         """What the unit would evict if the policy allowed preemption. It changes nothing."""
         return self._preemption.find(unit, now, force=True)[0]
+
+    def try_reclaiming(self, unit: SchedulingUnit, now: int) -> Reclaimed | None:
+        """What the unit would evict for its team's guarantee. None if it has no right to. It changes nothing."""
+        return self._reclaim.find(unit, now) if self._state.teams.active and self._reclaim.is_entitled(unit) else None
 
     def unit_of(self, uid: str) -> SchedulingUnit:
         return unit_of(self._state.pods[uid], self._state)
@@ -182,6 +197,8 @@ class Engine:
 
     def _run_timers(self, now: int) -> None:
         state = self._state
+        if state.teams.active or state.queue.retry.quotas_changed:
+            self._upkeep.run_timers(now)
         for uid in [uid for uid, until in state.backing_off.items() if until <= now]:
             info = state.pods[uid]
             state.set_pod(info._replace(failures=info.failures._replace(retry_at=None), tried=False))
@@ -213,13 +230,19 @@ class Engine:
                     yield [reserve(state, info, result, now)]
                 else:
                     yield report_unschedulable(state, [info.pod], result, now)
+            if state.teams.active:
+                self._upkeep.step(now)
             for info in queue.sweep(self._hints_for):
                 yield self._cycle.run(info, now)
+                if state.teams.active:
+                    self._upkeep.step(now)
                 if state.gangs.changed:
                     yield from self._review_gangs(now)
                 if queue.sweep_is_stale or state.plans_changed:
                     break
             else:
+                if state.teams.active and not queue.busy:
+                    self._upkeep.review_holds(now)
                 if (queue or state.hold_budgets or state.hold_histories or state.survey.due) and not queue.busy:
                     self._review_holds(now)
                 if not (queue.busy or state.gangs.changed):

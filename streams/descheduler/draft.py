@@ -74,6 +74,9 @@ class Draft:
         """Why no moves may be made to start this pod or gang."""
         if self.unit_placer.prefilter(unit):
             return "it does not wait for room"
+        with unit.without_its_holds(self.state):
+            if self.unit_placer.over_quota(unit):
+                return "it waits for quota"
         planned = {claim.key for plan in self.plans for start in plan.starts for claim in start.pod.claims}
         if planned and any(claim.key in planned and not claim.allocation for pod in unit.pods for claim in pod.claims):
             return "room is being made for another pod that shares its resource claim"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from streams.allocation import PendingGang, Plan, SchedulingUnit, could_relieve, queue_order
+from streams.allocation import Plan, SchedulingUnit, could_relieve, queue_order
 from streams.descheduler.draft import Draft
 from streams.descheduler.gang_search import GangSearch
 from streams.descheduler.held_room import next_moves
@@ -77,8 +77,7 @@ class Defragment:
     def _for_gang(self, unit: SchedulingUnit) -> FoundPlan | str:
         draft, shapes = self._draft, {pod.shape: pod for pod in unit.pods}
         with draft.on_behalf_of(unit):
-            needed = sum(unit.needs.values()) if isinstance(unit, PendingGang) else 1
-            smallest = sorted(pod.shape.demand.gpu_percent for pod in unit.pods)[:needed]
+            smallest = sorted(pod.shape.demand.gpu_percent for pod in unit.pods)[: unit.needed]
             leaving = self._ending | draft.moved
             if short := self._lack_of_gpus(sum(smallest), leaving):
                 return short

@@ -18,8 +18,8 @@ def transcript(decision):
         return f"{name} waits: {', '.join(decision.rejections)}"
     if decision.type == "unreserve":
         return f"{name} leaves {decision.node}: {decision.reason}"
-    if decision.reason == "preempt":
-        return f"{name} is preempted on {decision.node} for {decision.for_pod.removeprefix('default/')}"
+    if decision.reason in ("preempt", "reclaim"):
+        return f"{name} is {decision.reason}ed on {decision.node} for {decision.for_pod.removeprefix('default/')}"
     if decision.type == "evict":
         gain = "" if decision.for_pod == decision.pod else f" for {decision.for_pod.removeprefix('default/')}"
         verb = "would move" if decision.dry_run else "moves"

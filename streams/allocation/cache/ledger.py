@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from streams.allocation.cache.claim_ledger import ClaimLedger
 from streams.allocation.cache.node_info import NodeInfo
@@ -11,6 +12,18 @@ from streams.model import ClusterObject, ObjectStore, Pod
 from streams.model.device_plugins import DevicePlugins
 from streams.model.koordinator.reservation import Reservation
 from streams.topology.row import NodeRow
+
+
+@dataclass(slots=True)
+class LedgerChanges:
+    """What has changed since the teams' totals were last brought up to date."""
+
+    nodes: set[str]  # those whose Node, Device or slices changed
+    residents: dict[str, bool]  # by UID: whether it was there before
+
+    def note(self, uid: str, has_left: bool) -> None:
+        if not self.residents.setdefault(uid, has_left) and has_left:
+            del self.residents[uid]
 
 
 class Ledger:
@@ -24,6 +37,7 @@ class Ledger:
         self.claims = ClaimLedger()
         self.changed: set[str] = set()  # names of nodes
         self.on_change: Callable[[Resident, int], None] | None = None  # given 1 for an arrival, -1 for a departure
+        self.changes: LedgerChanges | None = None  # None unless teams are counted
         self.reservations: dict[str, Pod] = {}  # each Koordinator Reservation's reserve pod, by name
         self._owners: dict[str, dict[str, Resident]] = {}  # the pods that use each Reservation, by UID
 
@@ -31,6 +45,8 @@ class Ledger:
         self.claims.pools.set_node(row.name, row.node.labels if row.node else None)
         self._node_to_change(row.name).set_row(row)
         self._forget_if_empty(row.name)
+        if self.changes:
+            self.changes.nodes.add(row.name)
 
     def row_of(self, name: str) -> NodeRow:
         return self.nodes[name].row if name in self.nodes else NodeRow(name)
@@ -59,6 +75,8 @@ class Ledger:
         self.claims.pools.update(old, new)
         for name in self.nodes.keys() & self.claims.pools.nodes_concerned(old, new):
             self._node_to_change(name).forget_published()
+            if self.changes:
+                self.changes.nodes.add(name)
 
     def existing_nodes(self) -> list[NodeInfo]:
         """The nodes that have a Node object."""
@@ -94,6 +112,8 @@ class Ledger:
         if pod.reservation and not resident.held:
             _update_index(self._owners, pod.reservation, resident, sign)
             self._set_reservation(pod.reservation, self.reservations.get(pod.reservation))
+        if self.changes:
+            self.changes.note(pod.uid, sign < 0)
         if self.on_change:
             self.on_change(resident, sign)
 

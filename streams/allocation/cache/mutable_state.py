@@ -14,10 +14,14 @@ from streams.allocation.holds.history import HoldHistory
 from streams.allocation.holds.hold import Hold
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
+from streams.allocation.queue.fair_queue import FairQueue
+from streams.allocation.queue.queue import Queue
+from streams.allocation.teams.records import PastUse, QuotaHold
 from streams.model import ClusterObject, Pod
 from streams.model.dra.allocation import Allocation
 from streams.model.gang import PodGroup, Success
 from streams.model.koordinator.reservation import Reservation
+from streams.model.quota import Quota
 from streams.model.services import revision_of
 from streams.model.workloads import Controller, DisruptionBudget
 from streams.topology.row import NodeRow
@@ -92,6 +96,7 @@ class MutableState(State):
     def release_hold(self, hold: Hold) -> None:
         """Drops the hold, and offers its room to the waiting pods."""
         self.offer_room(hold.grant.node, (hold.grant.claims or {}).values())
+        self.offer_quota(hold.pod, hold.grant.node)
         self.drop_hold(hold)
 
     def offer_room(self, node: str, claimed: Iterable[Allocation], retry_everything: bool = False) -> None:
@@ -101,9 +106,43 @@ class MutableState(State):
             for name in self.ledger.claims.pools.nodes_of(pools):
                 self.queue.note_room(name)
 
+    def offer_quota(self, pod: Pod, node: str) -> None:
+        """Tells the queue that the pod no longer counts against its team."""
+        if self.teams.active and not self.queue.retry.quotas_changed:
+            self.teams.refresh()
+            self.queue.note_quota(self.teams.of(pod, node).key)
+
+    def choose_queue(self) -> None:
+        """A queue is sorted by one tree of teams, or by none. So after a change of quotas it is made anew."""
+        if self.teams.active:
+            self.teams.refresh()
+        if (old := self.queue).tree is not (self.teams.tree if self.teams.active else None):
+            self.queue = FairQueue(self.teams, self.ledger) if self.teams.active else Queue()
+            self.queue.retry = old.retry
+            for uid in old:
+                self.queue.add(self.pods[uid], has_hold=uid in self.holds.queued)
+
+    def set_past_use(self, team: str, past: PastUse | None) -> None:
+        self._set(self.teams.past, "team", team, past)
+        if known := self.teams.tree.teams.get(team):
+            self.teams.order.note_change([known])
+
+    def set_quota_hold(self, uid: str, hold: QuotaHold | None) -> None:
+        if (old := self.teams.quota_holds.get(uid)) and self.teams.quota_holders.get(old.team) == uid:
+            del self.teams.quota_holders[old.team]
+        if hold:
+            self.teams.quota_holders[hold.team] = uid
+        self._set(self.teams.quota_holds, "quota", uid, hold)
+
+    def release_quota_hold(self, uid: str) -> None:
+        if hold := self.teams.quota_holds.get(uid):
+            self.set_quota_hold(uid, None)
+            self.queue.note_quota(hold.team)
+
     def set_victim(self, victim: Victim) -> None:
         self.drop_from_plan(victim.pod.uid)
         self.victims[victim.pod.uid] = victim
+        self.teams.recount(victim.pod.uid)
         if victim.preempted:
             self._sort_again(victim.pod.uid)
 
@@ -111,6 +150,7 @@ class MutableState(State):
         """Forgets that the pod is a victim, and drops the planned hold that is in its name. The two share a row."""
         self.drop_hold(self.holds.planned.get(uid))
         self.changed_keys.add(f"hold/{uid}")
+        self.teams.recount(uid)
         if (victim := self.victims.pop(uid, None)) and victim.preempted:
             self._sort_again(uid)
 
@@ -157,6 +197,10 @@ class MutableState(State):
         self.changed_keys.add(f"object/{uid}")
         if isinstance(item, PodGroup):
             self.gangs.note_group(item)
+            if self.ledger.changes and any(isinstance(each, PodGroup) and each.quota for each in (old, new)):
+                self._count_again(item.key)
+        elif isinstance(item, Quota):
+            self.teams.note_quota_change()
         elif isinstance(item, Controller):
             self.gangs.note_controller(item)
         elif isinstance(item, DisruptionBudget):
@@ -219,6 +263,13 @@ class MutableState(State):
         self._by_workload[workload].remove(pod.uid)
         if not self._by_workload[workload]:
             del self._by_workload[workload]
+
+    def _count_again(self, gang: str) -> None:
+        """Its members may now be another team's."""
+        for uid in list(self.gangs[gang].members):
+            self._sort_again(uid)
+        for hold in [hold for hold in self.holds if hold.pod.gang and hold.pod.gang.name == gang]:
+            self.teams.recount(hold.key)
 
     def _sort_again(self, uid: str) -> None:
         """A hold changes the pod's place in the queue, and being a victim changes how its gang counts it."""

@@ -23,6 +23,7 @@ from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.queue import Retry
 from streams.allocation.scoring.mix import Mix, PodProfile
+from streams.allocation.teams.records import PastUse, QuotaHold, TeamClock
 from streams.model import Grant, Json
 from streams.model.dra.allocation import read_allocation
 from streams.model.fields import integer
@@ -61,7 +62,8 @@ def _save_engine(state: State, _: str) -> Json:
     scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
     changed = {"stirred": state.plans_changed, "gangs_changed": bool(state.gangs.changed)}
     survey = {"made_at": state.survey.made_at, "due": state.survey.due, "outdated": state.survey.is_outdated}
-    return {**row, "retry": retried, **changed, "patience": scanned, "survey": survey}
+    teams = {"teams": _save_teams(state.teams.clock, retry)} if state.teams.active or retry.quotas_changed else {}
+    return {**row, "retry": retried, **changed, "patience": scanned, "survey": survey, **teams}
 
 
 def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
@@ -75,6 +77,40 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
         survey = row.get("survey")
         state.survey = SurveyClock(survey["made_at"], survey["due"], survey["outdated"]) if survey else SurveyClock()
+        state.teams.clock = _load_teams(row["teams"], state.queue.retry) if "teams" in row else TeamClock()
+
+
+def _save_teams(clock: TeamClock, retry: Retry) -> Json:
+    row: Json = {"decayed_at": clock.decayed_at, "wants_reclaim": clock.wants_reclaim}
+    row |= {"reclaim_at": clock.reclaim_at, "review_at": clock.review_at}
+    row |= {"freed": sorted(retry.teams), "quotas_changed": retry.quotas_changed}
+    return row | {"reclaims": retry.reclaims, "passed": list(retry.passed), "neighbours": retry.neighbours}
+
+
+def _load_teams(row: Json, retry: Retry) -> TeamClock:
+    retry.teams, retry.quotas_changed = set(row["freed"]), row["quotas_changed"]
+    retry.reclaims, retry.passed, retry.neighbours = row["reclaims"], list(row["passed"]), row["neighbours"]
+    return TeamClock(row["decayed_at"], row["wants_reclaim"], row["reclaim_at"], row["review_at"])
+
+
+def _save_past_use(state: State, team: str) -> Json | None:
+    past = state.teams.past.get(team)
+    return past and {"average": past.average, "since": past.since, "borrowed": past.borrowed}
+
+
+def _load_past_use(state: MutableState, team: str, row: Json | None) -> None:
+    state.set_past_use(
+        team, PastUse(*(integer(row[key], key) for key in ("average", "since", "borrowed"))) if row else None
+    )
+
+
+def _save_quota_hold(state: State, uid: str) -> Json | None:
+    hold = state.teams.quota_holds.get(uid)
+    return hold and {"team": hold.team, "resource": hold.resource, "amount": hold.amount, "needed_at": hold.needed_at}
+
+
+def _load_quota_hold(state: MutableState, uid: str, row: Json | None) -> None:
+    state.set_quota_hold(uid, QuotaHold(row["team"], row["resource"], row["amount"], row["needed_at"]) if row else None)
 
 
 def _save_rounds(state: State, _: str) -> Json | None:
@@ -200,7 +236,7 @@ def _save_queued_hold(state: State, uid: str) -> Json | None:
     if not (hold := state.holds.queued.get(uid)):
         return None
     row = {"pod": orjson.loads(hold.pod.source), "grant": _save_grant(hold.grant), "purpose": hold.purpose.value}
-    row["owner"] = hold.owner
+    row |= {"owner": hold.owner} | ({"reclaimed": True} if hold.is_reclaimed else {})
     return row | {"until": hold.until, "blockers": list(hold.blockers), "order": hold.order, "since": hold.since}
 
 
@@ -208,7 +244,8 @@ def _load_queued_hold(state: MutableState, uid: str, row: Json | None) -> None:
     if not row:
         return state.drop_hold(state.holds.queued.get(uid))
     terms = Purpose(row["purpose"]), row["until"], tuple(row["blockers"]), row["order"], row["since"]
-    return state.set_hold(Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms, owner=row.get("owner", "")))
+    hold = Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms)
+    return state.set_hold(hold._replace(owner=row.get("owner", ""), is_reclaimed=row.get("reclaimed", False)))
 
 
 def _save_budget(state: State, pool: str) -> Json | None:
@@ -336,6 +373,8 @@ FORMATS = {
     "success": RowFormat(lambda state: state.gangs.successes, _save_success, _load_success),
     "object": RowFormat(lambda state: state.objects.by_uid, _save_object, _load_object),
     "suspect": RowFormat(lambda state: state.suspects, _save_suspects, _load_suspects),
+    "team": RowFormat(lambda state: state.teams.past, _save_past_use, _load_past_use),
+    "quota": RowFormat(lambda state: state.teams.quota_holds, _save_quota_hold, _load_quota_hold),
     "release": _numbers("since", lambda state: state.releasing_since),
     "eviction": _numbers("time", lambda state: state.last_evictions),
     "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),

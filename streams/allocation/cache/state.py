@@ -1,7 +1,7 @@
 """Everything that the engine's decisions depend on, and the questions that can be asked of it."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from math import inf
 
 from streams.allocation.cache.claim_room import ClaimRoom
@@ -13,12 +13,14 @@ from streams.allocation.devices.suspects import Suspects
 from streams.allocation.gangs.membership import Gangs
 from streams.allocation.holds.budget import HoldBudget
 from streams.allocation.holds.history import HoldHistory
-from streams.allocation.holds.hold import Holds, Purpose, StarvationScan, SurveyClock
+from streams.allocation.holds.hold import Holds, Purpose, StarvationScan, SurveyClock, held_for
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
 from streams.allocation.scoring.mix import MixLearner
+from streams.allocation.teams.accounts import Teams
+from streams.allocation.teams.team import Tenure
 from streams.model import Grant, ObjectStore, Pod, Policy
 from streams.model.device_plugins import device_plugins
 from streams.model.pools import pool_asked, pool_in
@@ -35,6 +37,7 @@ class State:
         self.claims = ClaimTracker(self.ledger, self.objects, self._keeps_claims)
         self.gangs = Gangs(self.objects, policy.gangs, plugins)
         self.holds = Holds()
+        self.teams = Teams(self.ledger, self.objects, policy, self._tenure_of)
         self.learner = MixLearner(plugins)
         self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
         self.unreserves: dict[str, PendingUnreserve] = {}
@@ -99,8 +102,11 @@ class State:
 
     def waiting(self) -> list[PodInfo]:
         """The pending pods in queue order, including those that wait for a planned hold."""
-        infos = (self.pods[uid] for uid in (*self.queue, *self._recipients) if uid in self.pods)
-        return sorted(filter(self.is_pending, infos), key=lambda info: queue_order(info.pod))
+        return sorted(self.pending(), key=lambda info: queue_order(info.pod))
+
+    def pending(self) -> Iterator[PodInfo]:
+        """Likewise, in no particular order."""
+        return filter(self.is_pending, (self.pods[uid] for uid in (*self.queue, *self._recipients) if uid in self.pods))
 
     def count_waiting(self) -> int:
         return len(self.queue) + len(self._recipients | self.backing_off.keys())
@@ -148,6 +154,16 @@ class State:
             if -timeout < left and (left <= timeout or pod.priority < below_priority):
                 found.add(pod.uid)
         return found
+
+    def _tenure_of(self, resident: Resident) -> tuple[Pod, Tenure] | None:
+        """Of all that is held, only the room for a pod counts against a team."""
+        if not resident.held:
+            return resident.pod, Tenure.LEAVING if self.is_leaving(resident.pod) else Tenure.RUNNING
+        if not (uid := held_for(resident)):
+            return None
+        is_starving = (hold := self.holds.find(uid, Purpose.STARVATION)) and hold.key == resident.pod.uid
+        info = self.pods.get(uid) if resident.claims else None
+        return info.pod if info else resident.pod, Tenure.STARVING if is_starving else Tenure.PROMISED
 
     def _keeps_claims(self, uid: str) -> bool:
         """The binder undoes a pod's claims before it reports a failed bind, but we may hear of the failure first."""

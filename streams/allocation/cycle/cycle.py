@@ -15,19 +15,33 @@ from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.hold import HELD_ROOM
 from streams.allocation.holds.rollouts import note_passes
 from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.preemption.reclaim import Reclaim
+from streams.allocation.preemption.victim_search import VictimSet
 from streams.allocation.queue.hints import is_as_before
+from streams.allocation.teams.causes import quota_cause
+from streams.allocation.teams.upkeep import TeamUpkeep
 from streams.model import Assignment, Decision, Json, Pod
+from streams.model.decision import PREEMPT, RECLAIM
 
 
 class SchedulingCycle:
-    def __init__(self, state: MutableState, units: UnitPlacer, preemption: Preemption, tracker: GangTracker) -> None:
-        self._state, self._units, self._preemption, self._tracker = state, units, preemption, tracker
+    def __init__(
+        self,
+        state: MutableState,
+        units: UnitPlacer,
+        preemption: Preemption,
+        reclaim: Reclaim,
+        tracker: GangTracker,
+        upkeep: TeamUpkeep,
+    ) -> None:
+        self._state, self._units, self._preemption, self._reclaim = state, units, preemption, reclaim
+        self._tracker, self._upkeep = tracker, upkeep
 
     def run(self, info: PodInfo, now: int) -> list[Decision]:
         """`info` is the pod that came up in the queue. It stands for its whole gang, if they start together."""
         state, units, preemption = self._state, self._units, self._preemption
         unit = unit_of(info, state)
-        if info.tried and not state.queue.retry.everything and is_as_before(unit, info, units, preemption, now):
+        if info.tried and not state.queue.needs_a_full_cycle(info) and is_as_before(unit, info, units, preemption, now):
             return []
 
         # Filter and score.
@@ -35,12 +49,11 @@ class SchedulingCycle:
         evictions: list[Decision] = []
         nomination: Json = {}
 
-        # Preempt, if it fits nowhere and is not just waiting for its earlier victims to end.
-        is_stuck = isinstance(result, Diagnosis) and HELD_ROOM not in result.rejections
-        if is_stuck and preemption.may_preempt(unit, units.prefilter, now):
-            victims, blocked_by_plugin = preemption.find(unit, now)
+        # Reclaim or preempt, if it fits nowhere and is not just waiting for its earlier victims to end.
+        if isinstance(result, Diagnosis) and HELD_ROOM not in result.rejections:
+            victims, reason, blocked_by_plugin = self._find_victims(unit, now)
             if victims:
-                evictions, nomination = preemption.carry_out(unit, victims, now)
+                evictions, nomination = preemption.carry_out(unit, victims, now, reason)
                 result = units.place(unit)
 
         if isinstance(result, Diagnosis):
@@ -48,6 +61,21 @@ class SchedulingCycle:
             # The binder needs the nomination even if the pods in the way are leaving already.
             return [replace(decisions[0], **nomination), *decisions[1:]] if nomination and decisions else decisions
         return evictions + self._reserve(unit, result, now)
+
+    def _find_victims(self, unit: SchedulingUnit, now: int) -> tuple[VictimSet | None, str, bool]:
+        """Also gives the reason for their evictions, and whether there are none only because of a pod plugin."""
+        reclaims = self._state.teams.active and self._reclaim.is_entitled(unit)
+        if not self._preemption.may_preempt(unit, self._units.prefilter, now, reclaims):
+            return None, PREEMPT, False
+        if reclaims:
+            found, matures_at = self._reclaim.find(unit, now)
+            if found:
+                return found, RECLAIM, False
+            self._upkeep.note_no_victims(now, matures_at)
+            if not self._preemption.outranks_any(unit):
+                return None, PREEMPT, False
+        found, blocked_by_plugin = self._preemption.find(unit, now)
+        return found, PREEMPT, blocked_by_plugin
 
     def _reserve(self, unit: SchedulingUnit, assignments: list[Assignment], now: int) -> list[Decision]:
         state, grants = self._state, {pod.uid: grant for pod, grant in assignments}
@@ -71,6 +99,8 @@ class SchedulingCycle:
         if isinstance(unit, PendingGang) or HELD_ROOM in diagnosis.rejections:
             # These diagnoses do not show every cause, so an affinity or a spread may be hidden behind them.
             needs_more |= any(each.relations for each in unit.pods)
+        if self._state.teams.active and quota_cause(diagnosis.rejections):
+            self._upkeep.note_over_quota(now)
         return report_unschedulable(self._state, pods, self._units.with_context(pod, unit, diagnosis), now, needs_more)
 
     def report_failing_members(self, name: str, now: int) -> list[Decision]:

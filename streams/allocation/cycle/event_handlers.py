@@ -17,8 +17,10 @@ from streams.allocation.preemption.preemption import Preemption
 from streams.model import ClusterObject, Pod
 from streams.model.dra.claims import ResourceClaim
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
+from streams.model.gang import PodGroup
 from streams.model.instants import SECOND
 from streams.model.koordinator.reservation import Reservation
+from streams.model.quota import Quota
 from streams.model.workloads import Controller, DisruptionBudget
 from streams.topology.row import NodeRow
 
@@ -70,9 +72,14 @@ class EventHandlers:
         if isinstance(item or old, DRA_TYPES):
             self._claim_object_changed(uid, old, item)
             return
+        was_active = state.teams.active
         if isinstance(old, Reservation) and old.reserve_pod:
             state.queue.note_room(old.reserve_pod.node, retry_everything=True)
         state.set_object(uid, item)
+        if isinstance(group := item or old, PodGroup):
+            self._note_gang_change(group.key)
+        if any(isinstance(each, Quota) for each in (old, item)) and (was_active or state.teams.active):
+            state.queue.note_quota_change()
         # These three kinds change often, and keep no pod from starting but by that annotation.
         was_in_the_way = isinstance(old, Controller) and old.has_stray_gang_annotation
         if was_in_the_way or not isinstance(item or old, Controller | DisruptionBudget | Reservation):
@@ -104,7 +111,8 @@ class EventHandlers:
             state.learn_from(pod)
         else:
             self._update_pod(old, pod)
-        if pod.gang or (old and old.pod.gang):
+        if member := pod.gang or (old and old.pod.gang):
+            self._note_gang_change(member.name)
             state.queue.note_object_change()
         elif pod.node or (old and old.grant):
             state.queue.note_arrival()
@@ -129,6 +137,8 @@ class EventHandlers:
         after = state.ledger.residents.get(pod.uid)
         if before and (after is None or _footprint(after) != _footprint(before)):
             self._note_departure(before)
+        elif before and (pod.quota, pod.labels) != (before.pod.quota, before.pod.labels):
+            state.offer_quota(before.pod, before.node)  # It may be another team's now, or have become preemptible.
 
     def _pod_ended(self, event: PodEnded) -> None:
         state = self.state
@@ -145,6 +155,7 @@ class EventHandlers:
             state.set_attempt(event.uid, None)
         if info.pod.gang:
             self.tracker.member_ended(info, event.succeeded)
+            self._note_gang_change(info.pod.gang.name)
             state.queue.note_object_change()
         state.drop_pod(event.uid)
 
@@ -161,7 +172,12 @@ class EventHandlers:
             elif event.time < info.held_until:  # Pods were evicted for this room, and that must not be in vain.
                 self.moves.hold_for(info.pod, info.grant, info.held_until)
 
+    def _note_gang_change(self, name: str) -> None:
+        for gang in self.state.gangs.group_of(name) if self.state.teams.active else ():
+            self.state.queue.note_gang_change(gang)
+
     def _give_up_hold(self, uid: str) -> None:
+        self.state.release_quota_hold(uid)
         if hold := self.state.holds.own(uid):
             give_up(self.state, hold)
 
@@ -169,6 +185,7 @@ class EventHandlers:
         node = self.state.ledger.nodes.get(resident.node)
         ends_a_fence = resident.pod.error or (node and node.fences_of(resident))
         self.state.offer_room(resident.node, [use.allocation for use in resident.claims], bool(ends_a_fence))
+        self.state.offer_quota(resident.pod, resident.node)
 
 
 def _is_bound_as_reserved(pod: Pod, reserved: Resident) -> bool:

@@ -15,6 +15,7 @@ from streams.allocation.filters.cause import Cause, Hint, Rejection, Unresolvabl
 from streams.allocation.filters.plugin import FilterResult, Handle, PodPlugin
 from streams.allocation.filters.registry import POD_PLUGINS, PREFILTERS
 from streams.allocation.filters.resource_claims import without_allocated
+from streams.allocation.filters.team_limits import TeamLimits
 from streams.allocation.gangs.network import NetworkCache
 from streams.model import Grant, Pod, Shape
 
@@ -31,6 +32,7 @@ class PodPlacer:
         self.avoidance = Avoidance(state, shapes)
         handle = Handle(state, self.table, self.counts, self.networks, shapes.match)
         self._plugins = [plugin(handle) for plugin in POD_PLUGINS]
+        (self.limits,) = (plugin for plugin in self._plugins if isinstance(plugin, TeamLimits))
         self._diagnoses: dict[Hashable, Diagnosis] = {}  # cached until any node or object changes
         self._diagnosed_at = 0, 0
 

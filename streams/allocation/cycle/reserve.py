@@ -17,6 +17,8 @@ def reserve(state: MutableState, info: PodInfo, grant: Grant, now: int) -> Decis
     pod, held_until = info.pod, info.held_until
     if state.before_reserve:
         state.before_reserve(info, next_id(state, pod))
+    if state.teams.quota_holds:
+        state.release_quota_hold(pod.uid)
     if hold := state.holds.own(pod.uid):
         state.release_hold(hold)
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.

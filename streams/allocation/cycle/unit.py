@@ -31,6 +31,15 @@ class SchedulingUnit:
         """A name for the unit that stays the same while it waits."""
         return self.pods[0].uid
 
+    @property
+    def needed(self) -> int:
+        """How many of its pods must start together."""
+        return 1
+
+    @property
+    def title(self) -> str:
+        return "The pod"
+
     def holds(self, state: State) -> list[Hold]:
         """The room that is held for its pods, and for the repair of their gangs."""
         if not state.holds.queued:
@@ -72,6 +81,10 @@ class PendingGang(SchedulingUnit):
     @property
     def owner(self) -> str:
         return min(self.needs)
+
+    @property
+    def needed(self) -> int:
+        return sum(self.needs.values())
 
     @property
     def title(self) -> str:

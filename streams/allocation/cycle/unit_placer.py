@@ -14,6 +14,7 @@ from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
 from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.holds.wording import about_own_hold, blockers_of, nodes_of, room_held_against
 from streams.allocation.preemption.restraint import restraint_on
+from streams.allocation.teams.causes import quota_cause
 from streams.model import Assignment, Grant, Pod
 
 
@@ -24,6 +25,10 @@ class UnitPlacer:
     def prefilter(self, unit: SchedulingUnit) -> Unresolvable | None:
         """Why the unit could not start, however much room were free."""
         return prefilter_gang(unit, self.gangs) if isinstance(unit, PendingGang) else self.pods.prefilter(unit.pods[0])
+
+    def over_quota(self, unit: SchedulingUnit) -> Unresolvable | None:
+        """Why its team may not have it now. Call it in `without_its_holds`."""
+        return self.pods.limits.over_quota(unit.pods, unit.needed, unit.title) if self.state.teams.active else None
 
     def place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
         """Where the unit would go now, or why it must wait."""
@@ -51,7 +56,8 @@ class UnitPlacer:
         state = self.state
         is_any_held = state.holds.queued or state.holds.planned or state.ledger.reservations
         has_context = is_any_held or state.attempts or state.hold_histories
-        if has_context and HELD_ROOM not in diagnosis.rejections and not self.prefilter(unit):
+        waits_for_room = has_context and HELD_ROOM not in diagnosis.rejections and not quota_cause(diagnosis.rejections)
+        if waits_for_room and not self.prefilter(unit):
             clauses, hold = about_own_hold(unit, state), ""
             if held := room_held_against(unit, state, self.pods.shapes):
                 clauses, hold = f"{clauses}; free room on {held.node} is held for {held.pod.full_name}", held.pod.uid
@@ -85,6 +91,8 @@ class UnitPlacer:
         return waits_for_held_room(blockers, nodes_of(holds), self.pods.table) if is_kept else None
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
+        if self.state.teams.active and (over := self.over_quota(unit)):
+            return everywhere(self.prefilter(unit) or over, self.pods.table)
         if not isinstance(unit, PendingGang):
             result = self.pods.schedule(unit.pods[0])
             return [Assignment(unit.pods[0], result)] if isinstance(result, Grant) else result

@@ -33,6 +33,7 @@ from streams.allocation.filters.gang_topology import GangTopology
 from streams.allocation.filters.inter_pod_affinity import InterPodAffinity
 from streams.allocation.filters.plugin import NodeFilter, NodeMatch, NodeScore, PodPlugin, PreFilter
 from streams.allocation.filters.room_check import RoomCheck, RoomFilter
+from streams.allocation.filters.team_limits import TeamLimits
 from streams.allocation.filters.topology_spread import TopologySpread
 from streams.allocation.filters.volume_binding import VolumeBinding
 from streams.allocation.filters.volume_limits import VolumeLimits
@@ -71,6 +72,7 @@ POD_PLUGINS: tuple[type[PodPlugin], ...] = (
     GangTopology,
     TopologySpread,
     InterPodAffinity,
+    TeamLimits,
 )
 
 

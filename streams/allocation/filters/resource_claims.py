@@ -1,6 +1,6 @@
 """The parts of kube-scheduler's DynamicResources that need no search. The devices are chosen in claims/."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import replace
 
 from streams.allocation.cache.resident import shared_claim_keys
@@ -52,10 +52,12 @@ def without_allocated(pod: Pod, state: State) -> Pod:
 
     A scheduling unit has its pods in this form. `PodPlacer` asks again, since a trial may have placed a gang mate.
     """
+    return without_claims(pod, allocated_claims(pod, state)) if pod.shape.demand.claims else pod
+
+
+def without_claims(pod: Pod, names: Container[str]) -> Pod:
     demand = pod.shape.demand
-    if not (demand.claims and (allocated := allocated_claims(pod, state))):
-        return pod
-    rest = tuple(each for each in demand.claims if each.name not in allocated)
+    rest = tuple(each for each in demand.claims if each.name not in names)
     return pod if rest == demand.claims else replace(pod, shape=pod.shape._replace(demand=demand._replace(claims=rest)))
 
 

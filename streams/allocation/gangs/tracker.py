@@ -75,6 +75,7 @@ class GangTracker:
             state.set_progress(name, progress)
             state.gangs.changed.update(before.partners)
             state.queue.note_object_change()
+            state.queue.note_gang_change(gang)
         self._review_repairs(gang, progress, now)
         mode = _mode_for(gang, progress, state.gangs)
         in_batches = gang.settings.match_policy == ONLY_WAITING and not _is_finishing(gang, progress)

@@ -5,7 +5,7 @@ pods leave stays free.
 
 | Purpose         | Held for                           | Made in          | Lasts until                              |
 |-----------------|------------------------------------|------------------|------------------------------------------|
-| PREEMPTION      | a preemptor (its nomination)       | preemption/      | it starts, or a victim stays too long    |
+| PREEMPTION      | a pod that preempts or reclaims    | preemption/      | it starts, or a victim stays too long    |
 | STARVATION      | the longest-waiting pod or gang    | starvation.py    | it starts, or the hold lapses            |
 | REPAIR          | a gang's lost or unbound member    | gangs/tracker.py | a member uses it, or the gang gives up   |
 | REPLACEMENT     | the successor of a moved pod       | moves.py         | the successor starts, or `moveTimeout`   |
@@ -55,6 +55,7 @@ class Hold(NamedTuple):
     plan: str = ""  # the id of the descheduler's plan
     recipient: str = ""  # a UID, for a planned hold; empty until the pod is known
     owner: str = ""  # of the unit, for a hold against starvation
+    is_reclaimed: bool = False  # it was cleared for a team's guarantee, so no priority takes it over
 
     @property
     def key(self) -> str:
@@ -71,6 +72,12 @@ class Hold(NamedTuple):
 
     def resident(self) -> Resident:
         return resident_of(stand_in_for(self.pod, self.key), self.grant, held=True)
+
+
+def held_for(resident: Resident) -> str:
+    """The UID of the pod whose hold this resident is, or ""."""
+    table, _, uid = resident.pod.uid.partition("/")
+    return uid if resident.held and table in ("hold", "earmark") else ""
 
 
 def holds_behind(

@@ -42,7 +42,7 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
                 usable = held if len(names) == 1 else held & (units.gangs.copies.at_most(shape) > 0)
                 found.append(KeptOut(bucket, usable, can_start=True))
             elif preemption and _would_preempt(unit, held, units, preemption, now):
-                with_victims = table.named(preemption.nodes_with_lower(names, unit.priority))
+                with_victims = table.named(preemption.nodes_with_lower(names, unit))
                 found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, can_start=False))
     return found
 

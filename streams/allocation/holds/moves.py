@@ -151,8 +151,8 @@ class Moves:
         if unresolvable := pods.prefilter(pod):  # such as a volume claim that has yet to be made
             return everywhere(unresolvable, pods.table)
         leaving = state.leaving(node) + [state.ledger.residents[uid].pod for uid in state.releasing_on(())]
-        # The victim itself may keep its successor out, from another node, by anti-affinity or by a claim.
-        victim = state.ledger.residents.get(hold.pod.uid) if pod.relations or pod.mounts else None
+        # The victim itself may keep its successor out, from another node, by anti-affinity, a claim or a quota.
+        victim = state.ledger.residents.get(hold.pod.uid) if pod.relations or pod.mounts or state.teams.active else None
         leaving += [victim.pod] if victim and victim.node != node else []
         with Trial(state.ledger, without=[hold.key]) as trial:
             if not leaving:  # Until then, the free room under a hold against starvation may be that hold's own.

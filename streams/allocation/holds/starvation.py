@@ -92,29 +92,27 @@ class Starvation:
             state.starvation = state.starvation._replace(cluster_changed=True)
         latest = now - self._hold_after
         if not (state.holds.queued and (holds := state.holds.with_purpose(Purpose.STARVATION))):
-            state.starvation = state.starvation._replace(checked_up_to=self._hold_for_the_oldest(latest, now))
+            state.starvation = state.starvation._replace(checked_up_to=self._hold_for_the_first(latest, now))
         elif is_due and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
             latest_hold = max(hold.since for hold in holds)
             if now - latest_hold >= max(1, _PERIODS_ALONE * self._hold_after):
-                self._hold_for_the_oldest(latest, now)
+                self._hold_for_the_first(latest, now)
 
-    def _hold_for_the_oldest(self, latest: int, now: int) -> int:
-        """Of the pods that have waited since `latest` or longer, takes the oldest for which room can be held.
+    def _hold_for_the_first(self, latest: int, now: int) -> int | None:
+        """Of the pods that have waited since `latest` or longer, takes the first for which room can be held.
 
         Returns the time up to which they have been checked.
         """
         state = self._state
         seen: set[Hashable] = set()
-        for since, info in state.queue.oldest_after(state.starvation.checked_up_to):
-            if since > latest:
-                break
+        for checked_up_to, info in state.queue.starving(state.starvation.checked_up_to, latest):
             is_unlike_others = info.pod.uid in state.hold_histories
             key = info.starts_with or (info.pod.uid if is_unlike_others else self._units.pods.equivalence_key(info.pod))
             if key not in seen:
                 seen.add(key)
                 if found := self._room_to_hold(unit := unit_of(info, state), now):
                     self._hold(unit, found, now)
-                    return since - 1  # Other pods that have waited exactly as long have yet to be checked.
+                    return checked_up_to
         return latest
 
     def _room_to_hold(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
@@ -128,6 +126,8 @@ class Starvation:
         if self._units.prefilter(unit) or any(hold.purpose is Purpose.PREEMPTION for hold in unit.holds(self._state)):
             return None
         with unit.without_its_holds(self._state):
+            if self._units.over_quota(unit):
+                return None
             return self._search.run(unit, HoldBehind(self._state, unit, self._moves))
 
     def _review(self, holds: list[Hold], now: int, may_move: bool) -> None:

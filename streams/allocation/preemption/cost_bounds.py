@@ -1,7 +1,8 @@
 """For every node, a lower bound on what it would cost to clear room for a pod. It only counts, so it is quick."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class _CachedBounds:
         self.rows: Integers = np.zeros((size, _STARTED + 1), np.int64)
         self.version = 0
         self.free: dict[str, frozenset[str]] = {}
+        self.terms: Mapping[Any, int] = {}
 
 
 class CostBounds:
@@ -41,11 +43,14 @@ class CostBounds:
         table.refresh()
         cached = self._cached(table.size, demand, policy.key)
         others_are_free = table.named(name for name, _ in cached.free.items() ^ policy.free.items())
-        for slot in slots_in(table.changed_since(cached.version) | others_are_free):
+        stale = table.changed_since(cached.version) | others_are_free
+        if cached.version and cached.terms is not policy.terms:
+            stale |= table.named(policy.nodes_unlike(cached.terms))
+        for slot in slots_in(stale):
             node = table.nodes[slot]
             free = policy.free.get(node.name)
             cached.rows[slot] = _bound(node.without(free) if free else node, demand, policy)
-        cached.version, cached.free = table.version, policy.free
+        cached.version, cached.free, cached.terms = table.version, policy.free, policy.terms
         rows = cached.rows[:, :_STARTED].copy()
         rows[:, WORK] = policy.least_work(rows[:, WORK], cached.rows[:, _STARTED])
         return rows

@@ -3,7 +3,9 @@
 The room is held for the preemptor until its victims have gone. kube-scheduler calls that a nomination.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from streams.allocation.cache.arrays import Mask, both
 from streams.allocation.cache.mutable_state import MutableState
@@ -11,15 +13,20 @@ from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.room import Room
 from streams.allocation.cycle.decisions import evict, held_room, next_id
+from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.holds.expiry import give_up
-from streams.allocation.holds.hold import Hold, Purpose
+from streams.allocation.holds.hold import Purpose
 from streams.allocation.holds.plan import Victim
 from streams.allocation.holds.rollouts import passable_holds
+from streams.allocation.preemption.quota_search import QuotaSearch
 from streams.allocation.preemption.restraint import denied_nodes, excuse, note_attempt, note_denial, restraint_on
+from streams.allocation.preemption.takeover import TeamTakeover, can_be_taken, gives_way
+from streams.allocation.preemption.team_policies import PreemptAboveGuarantees, TeamVictims
 from streams.allocation.preemption.victim_policies import EvictLowerPriority, Reach
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.model import Decision, Json, Pod, Policy
+from streams.model.decision import PREEMPT, RECLAIM
 from streams.model.events import BindFailed, EvictFailed
 from streams.model.instants import SECOND, microseconds
 
@@ -28,21 +35,30 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Preemption:
-    def __init__(self, state: MutableState, search: VictimSearch, policy: Policy) -> None:
+    def __init__(self, state: MutableState, search: VictimSearch, pods: PodPlacer, policy: Policy) -> None:
         self._state, self._search, self._enabled = state, search, policy.preemption
+        self._limits, self._quota_search = pods.limits, QuotaSearch(search, pods)
         self._timeout = microseconds(policy.descheduler.move_timeout)
 
     def outranks_any(self, unit: SchedulingUnit) -> bool:
         """A cheap test of whether there is any pod or hold that the unit could displace."""
         if unit.repairs and self._state.holds.with_purpose(Purpose.STARVATION):
             return True
-        return self._has_any_below(unit.priority)
+        return self._has_any_below(unit.priority) or (self._state.teams.active and bool(self._held_out_of_turn(unit)))
 
-    def nodes_with_lower(self, names: Iterable[str], priority: int) -> list[str]:
-        nodes = self._state.ledger.nodes
-        if not self._has_any_below(priority):
-            return []
-        return [name for name in names if name in nodes and self._below(nodes[name], priority)]
+    def nodes_with_lower(self, names: Collection[str], unit: SchedulingUnit) -> list[str]:
+        """Those of the nodes that have a pod or hold which the unit could displace."""
+        nodes, found = self._state.ledger.nodes, self._held_out_of_turn(unit) if self._state.teams.active else set()
+        if self._has_any_below(unit.priority):
+            found.update(name for name in names if name in nodes and self._below(nodes[name], unit.priority))
+        return [name for name in names if name in found] if found else []
+
+    def room_if_taken_over(self, node: NodeInfo) -> tuple[Room, int] | None:
+        """The node's room without its holds against starvation, and the least that one of those has of GPUs."""
+        state = self._state
+        if not (state.teams.active and state.holds.queued and (keys := state.starving_on([node.name]))):
+            return None
+        return node.without(keys).room, min(state.accelerators_of(node.residents[key]) for key in keys)
 
     def room_if_cleared(self, node: NodeInfo, priority: int) -> tuple[Room, int] | None:
         """The most room that a pod of this priority could make on the node, and the lowest priority that would go."""
@@ -58,31 +74,53 @@ class Preemption:
 
         The second result is True if there are none, but would be if a pod plugin did not reject some node.
         """
+        state, search = self._state, self._search
+        with self.clearing(unit, now, force) as (free, reach):
+            if state.teams.active:
+                found = self.search(
+                    unit, PreemptAboveGuarantees(state, unit, free, reach, search.lost_work(now)), within
+                )
+            else:
+                found = self.search(unit, EvictLowerPriority(state, unit, free, reach, search.lost_work(now)), within)
+        return found, not found and search.blocked_by_plugin
+
+    @contextmanager
+    def clearing(self, unit: SchedulingUnit, now: int, force: bool = False) -> Iterator[tuple[list[Resident], Reach]]:
+        """Frees the unit's own holds for a search. Gives what else costs nothing to clear, and whom it may evict."""
         state, own = self._state, {hold.key for hold in unit.holds(self._state)}
         restraint = restraint_on(unit, state)
         evicts = (self._enabled or force) and all(pod.shape.preempts for pod in unit.pods)
         evicts &= all(self._state.gangs[name].settings.preempts for name in {p.gang.name for p in unit.pods if p.gang})
         evicts = evicts and (not restraint or restraint.may_evict_ours)
         passed = {hold.pod.uid for hold in passable_holds(unit.pods, state)}
-        others = (hold for hold in state.holds if hold.key not in own)
-        free = [hold.resident() for hold in others if hold.pod.uid in passed or _gives_way(hold, unit, evicts)]
+        others = [hold for hold in state.holds if hold.key not in own]
+        has_teams = others and state.teams.active
+        may_take = TeamTakeover(state, self._limits, unit).gives_way if has_teams else partial(gives_way, unit=unit)
+        free = [hold.resident() for hold in others if hold.pod.uid in passed or may_take(hold, evicts=evicts)]
         with unit.without_its_holds(state):
             if evicts:
                 free += (state.ledger.residents[uid] for uid in state.ending_soon(now, self._timeout, unit.priority))
-            reach, found = Reach(unit.priority, of_other_schedulers=not restraint) if evicts else Reach(), None
-            policy = EvictLowerPriority(state, unit, free, reach, self._search.lost_work(now))
-            if denied := denied_nodes(unit, state):  # They are the last resort.
-                found = self._search.run(unit, policy, both(within, ~self._search.table.named(denied)))
-            found = found or self._search.run(unit, policy, within)
-        return found, not found and self._search.blocked_by_plugin
+            self._search.blocked_by_plugin = False
+            yield free, Reach(unit.priority, of_other_schedulers=not restraint) if evicts else Reach()
 
-    def carry_out(self, unit: SchedulingUnit, found: VictimSet, now: int) -> tuple[list[Decision], Json]:
+    def search(self, unit: SchedulingUnit, policy: EvictLowerPriority, within: Mask | None) -> VictimSet | None:
+        def run(among: Mask | None) -> VictimSet | None:
+            if isinstance(policy, TeamVictims):
+                return self._quota_search.run(unit, policy, among)
+            return self._search.run(unit, policy, among)
+
+        denied = denied_nodes(unit, self._state)  # They are the last resort.
+        return (run(both(within, ~self._search.table.named(denied))) if denied else None) or run(within)
+
+    def carry_out(
+        self, unit: SchedulingUnit, found: VictimSet, now: int, reason: str = PREEMPT
+    ) -> tuple[list[Decision], Json]:
         """Nominates the unit to the room that was found. Returns each victim's `evict`, and the nomination's fields."""
         state, displaced = self._state, {each.pod.uid for each in found.leaving}
         gainers = {grant.node: pod for pod, grant in reversed(found.assignments)}
         evictions = [
             (each.pod, self._about(each, gainers.get(each.node, found.assignments[0].pod)))
-            for each in sorted(found.victims, key=lambda each: (each.pod.full_name, each.pod.uid))
+            for each in (found.victims if reason == RECLAIM else sorted(found.victims, key=_by_name))
         ]
         for hold in [hold for hold in state.holds if hold.key in displaced]:
             give_up(state, hold)
@@ -97,9 +135,9 @@ class Preemption:
         for victim in found.victims:
             state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
         for hold in found.holds(Purpose.PREEMPTION, now, until):
-            state.set_hold(hold)
+            state.set_hold(hold._replace(is_reclaimed=reason == RECLAIM))
         state.queue.note_object_change()
-        return evict(state, evictions, "preempt", now, self._timeout), held_room(found.assignments, until)
+        return evict(state, evictions, reason, now, self._timeout), held_room(found.assignments, until)
 
     def eviction_failed(self, event: EvictFailed) -> None:
         """The victim stays, so its preemptor must look again."""
@@ -122,10 +160,12 @@ class Preemption:
             if hold := state.holds.find(event.uid, Purpose.PREEMPTION):
                 give_up(state, hold)
 
-    def may_preempt(self, unit: SchedulingUnit, prefilter: Callable[[SchedulingUnit], object], now: int) -> bool:
+    def may_preempt(
+        self, unit: SchedulingUnit, prefilter: Callable[[SchedulingUnit], object], now: int, reclaims: bool
+    ) -> bool:
         """For a unit that fits nowhere, not even in its held room. It gives up holds that are of no more use."""
         holds = [hold for hold in unit.holds(self._state) if not hold.belongs_to_gang]
-        if not holds and not self.outranks_any(unit):
+        if not (holds or reclaims or self.outranks_any(unit)):
             return False
         unresolvable = prefilter(unit)
         for hold in holds:
@@ -134,30 +174,37 @@ class Preemption:
                 give_up(self._state, hold)
             elif is_nomination:
                 return False  # A unit preempts at most once in a tick, so that the tick comes to an end.
-        return not unresolvable and self.outranks_any(unit)
+        return not unresolvable and (reclaims or self.outranks_any(unit))
 
     def _about(self, victim: Resident, gainer: Pod) -> Json:
         scheduler = None if self._state.is_ours(victim.pod) else victim.pod.scheduler or _DEFAULT_SCHEDULER
         return {"node": victim.node, "for_pod": gainer.full_name, "scheduler": scheduler}
 
+    def _held_out_of_turn(self, unit: SchedulingUnit) -> set[str]:
+        """The nodes with idle room that is held for another team, and that the unit may take."""
+        state = self._state
+        holds = [hold for hold in state.holds if _has_idle_room(state.ledger.nodes[hold.grant.node])]
+        if not holds:
+            return set()
+        takeover, own = TeamTakeover(state, self._limits, unit), {pod.uid for pod in unit.pods}
+        return {
+            hold.grant.node for hold in holds if hold.pod.uid not in own and takeover.gives_way(hold, self._enabled)
+        }
+
     def _has_any_below(self, priority: int) -> bool:
         priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled
         if enabled and priorities and min(priorities) < priority:
             return True
-        return bool(holds) and any(hold.pod.priority < priority and _can_be_taken(hold, enabled) for hold in holds)
+        return bool(holds) and any(hold.pod.priority < priority and can_be_taken(hold, enabled) for hold in holds)
 
     def _below(self, node: NodeInfo, priority: int) -> list[Pod]:
         residents = node.residents.values()
         return [each.pod for each in residents if each.pod.priority < priority and (self._enabled or each.held)]
 
 
-def _can_be_taken(hold: Hold, evicts: bool) -> bool:
-    """A moved pod always keeps its new room. A pod that the descheduler made room for would only be preempted next."""
-    return not hold.purpose.is_planned or (evicts and hold.purpose is Purpose.DEFRAGMENTATION)
+def _has_idle_room(node: NodeInfo) -> bool:
+    return not node.room.physical_percent or node.physical_percent_allocated() < node.room.physical_percent
 
 
-def _gives_way(hold: Hold, unit: SchedulingUnit, evicts: bool) -> bool:
-    """Whether the unit may take the room that is held for another pod."""
-    if unit.repairs and hold.purpose is Purpose.STARVATION:
-        return True  # The starving pod may be waiting for the very gang that needs repair to finish.
-    return hold.pod.priority < unit.priority and _can_be_taken(hold, evicts) and (evicts or not hold.belongs_to_gang)
+def _by_name(resident: Resident) -> tuple[str, str]:
+    return resident.pod.full_name, resident.pod.uid

@@ -21,10 +21,10 @@ class Reprieve:
         self._shapes = Counter(pod.shape for pod, _ in assignments)
         self._use(assignments)
 
-    def run(self, groups: Sequence[Sequence[Resident]]) -> tuple[list[Assignment], set[str]] | None:
+    def run(self, groups: Sequence[Sequence[Resident]], runs_plugins: bool) -> tuple[list[Assignment], set[str]] | None:
         """Tries to spare each group of victims in turn. Returns the final assignments, and the UIDs that must go."""
         pods, ledger, victims = self._pods, self._state.ledger, [each for group in groups for each in group]
-        runs_plugins = any(pods.plugins_for(pod) for pod in self._unit.pods) or any(v.pod.relations for v in victims)
+        runs_plugins |= any(pods.plugins_for(pod) for pod in self._unit.pods) or any(v.pod.relations for v in victims)
         with Trial(ledger, without=(each.pod.uid for each in victims)) as trial:
 
             def spare(some: Sequence[Resident]) -> bool:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.pod_info import PodInfo
@@ -65,6 +65,7 @@ class VictimPolicy(ABC):
         gangs = {pod.gang.name for pod in unit.pods if pod.gang}
         self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
         self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `least_price`
+        self.terms: Mapping[Any, int] = {}  # what else those depend on, if that changes too often to be in the key
 
     @abstractmethod
     def least_price(self, resident: Resident) -> LeastPrice: ...
@@ -75,6 +76,10 @@ class VictimPolicy(ABC):
     def least_work(self, weighted_gpu_percent: Integers, started: Integers) -> Integers:
         """A lower bound on the victims' work for each node, from the sum and the mean of their `least_price`."""
         return weighted_gpu_percent
+
+    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
+        """The nodes on which it may disagree with an earlier policy that had the same key, and these `terms`."""
+        return ()
 
     def exempts(self, pod: Pod) -> bool:
         return False

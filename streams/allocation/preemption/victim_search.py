@@ -70,6 +70,27 @@ class VictimSearch:
             filter(None, (self._for_gang(each, policy) for each in chain([unit], with_later_choices(unit)))), None
         )
 
+    def with_fewest(
+        self,
+        unit: SchedulingUnit,
+        assignments: list[Assignment],
+        victims: list[Resident],
+        leaving: list[Resident],
+        policy: VictimPolicy,
+        runs_plugins: bool = False,
+    ) -> VictimSet | None:
+        """Spares all that it can. `runs_plugins` says that some are in the way of a plugin, and not of the room."""
+        if (groups := policy.in_groups(victims)) is None:
+            return None
+        victims = [each for group in groups for each in group]
+        groups.sort(key=lambda group: policy.cost(group, violations=policy.violations(group)), reverse=True)
+        groups += ([each] for each in sorted(leaving, key=lambda each: not each.held))
+        if not (result := Reprieve(self._gangs, unit, assignments).run(groups, runs_plugins)):
+            return None
+        assignments, needed = result
+        victims, leaving = ([each for each in listed if each.pod.uid in needed] for listed in (victims, leaving))
+        return VictimSet(policy.cost(victims, violations=policy.violations(victims)), assignments, victims, leaving)
+
     def _for_gang(self, unit: PendingGang, policy: VictimPolicy) -> VictimSet | None:
         may_fit_tightly = False
         for members in self._gangs.member_sets(unit, partial(self._copies_if_cleared, policy=policy)):
@@ -138,7 +159,7 @@ class VictimSearch:
             assignments = place_in_order(order, place, trial, region, multiples)
         if len(assignments) < len(members) or (multiples and not multiples.are_whole()):
             return None
-        return self._with_fewest(unit, assignments, victims, leaving, policy)
+        return self.with_fewest(unit, assignments, victims, leaving, policy)
 
     def _clear_everything(self, gang: PendingGang, policy: VictimPolicy) -> VictimSet | None:
         """Members of different shapes may fit only in certain combinations, which the gang placer can find."""
@@ -153,26 +174,7 @@ class VictimSearch:
         victims = [each for each in victims if policy.in_groups([each]) is not None]
         with Trial(ledger, without=[each.pod.uid for each in (*leaving, *victims)]):
             assignments = self._gangs.place(gang)
-        return self._with_fewest(gang, assignments, victims, leaving, policy) if assignments else None
-
-    def _with_fewest(
-        self,
-        unit: SchedulingUnit,
-        assignments: list[Assignment],
-        victims: list[Resident],
-        leaving: list[Resident],
-        policy: VictimPolicy,
-    ) -> VictimSet | None:
-        if (groups := policy.in_groups(victims)) is None:
-            return None
-        victims = [each for group in groups for each in group]
-        groups.sort(key=lambda group: policy.cost(group, violations=policy.violations(group)), reverse=True)
-        groups += ([each] for each in sorted(leaving, key=lambda each: not each.held))
-        if not (result := Reprieve(self._gangs, unit, assignments).run(groups)):
-            return None
-        assignments, needed = result
-        victims, leaving = ([each for each in listed if each.pod.uid in needed] for listed in (victims, leaving))
-        return VictimSet(policy.cost(victims, violations=policy.violations(victims)), assignments, victims, leaving)
+        return self.with_fewest(gang, assignments, victims, leaving, policy) if assignments else None
 
     def _cheapest(
         self, pod: Pod, policy: VictimPolicy, earlier: BudgetUse, among: Mask | None, most_nodes: int

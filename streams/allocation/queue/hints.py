@@ -50,6 +50,8 @@ class RoomHints:
             affected = buckets.affected_by(node.room, matches, partial(self._has_new_result, node))
             if cleared := self._preemption.room_if_cleared(node, buckets.top_priority):
                 affected |= buckets.could_preempt(*cleared, matches)
+            if held := self._preemption.room_if_taken_over(node):
+                affected |= buckets.could_take_over(*held, matches)
             self._counts -= self._affected.get(slot, 0)
             self._affected[slot] = affected[: len(self._counts)]
             self._counts += self._affected[slot]
@@ -76,7 +78,7 @@ def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preempt
     found = shapes.causes_on(info.pod.shape, state.queue.retry.nodes)
     if found is None or not found <= told:
         return False
-    if not (nodes := preemption.nodes_with_lower(state.queue.retry.nodes, unit.priority)):
+    if not (nodes := preemption.nodes_with_lower(state.queue.retry.nodes, unit)):
         return True
     return not units.prefilter(unit) and not any(preemption.find(unit, now, shapes.table.named(nodes)))
 

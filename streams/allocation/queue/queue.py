@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.filters.cause import Cause
+from streams.allocation.gangs.membership import Gang
 from streams.allocation.queue.order import Position, position_of, queue_order
 from streams.allocation.queue.unschedulable import BucketKey, NextBucket, UnschedulableBuckets
+from streams.allocation.teams.tree import TeamTree
 from streams.model import Pod
 
 _NO_CAUSES: frozenset[Cause] = frozenset()
-_Buckets = dict[Any, list[Position]]
+Buckets = dict[Any, list[Position]]
 
 
 @dataclass(slots=True)
@@ -27,11 +29,19 @@ class Retry:
     object_changed: bool = False  # a gang, a volume or the like
     pod_arrived: bool = False  # on a node
     pod_reserved: bool = False  # during this sweep, so it counts as an arrival in the next
+    # These are for fair_queue.py.
+    teams: set[str] = field(default_factory=set)  # the keys of those that may have gained quota
+    quotas_changed: bool = False
+    reclaims: bool = False  # the pods that are within their guarantee look for victims again
+    neighbours: dict[str, int] | None = None  # the lowest priority of each team on `nodes`, as the sweep began
+    passed: list[str] = field(
+        default_factory=list
+    )  # the UIDs that the sweep has tried; it takes the place of `reached`
 
 
-class _Place(NamedTuple):
+class QueuePlace(NamedTuple):
     info: PodInfo
-    buckets: _Buckets
+    buckets: Buckets
     key: Any
     position: Position
 
@@ -50,13 +60,14 @@ class Queue:
     """
 
     def __init__(self) -> None:
+        self.tree: TeamTree | None = None  # the teams that it is sorted by
         self.retry = Retry()
         self.sweep_is_stale = False  # the sweep under way must be abandoned
-        self._places: dict[str, _Place] = {}  # by UID
-        self._active: _Buckets = {}
-        self._lacking_room: _Buckets = {}
-        self._gangs_and_holds: _Buckets = {}
-        self._needing_more: _Buckets = {}
+        self._places: dict[str, QueuePlace] = {}  # by UID
+        self._active: Buckets = {}
+        self._lacking_room: Buckets = {}
+        self._gangs_and_holds: Buckets = {}
+        self._needing_more: Buckets = {}
         self._unschedulable = UnschedulableBuckets()  # an index of `_lacking_room`
         self._ages: list[tuple[int, Position]] = []  # since when each pod has waited, from the oldest
 
@@ -64,7 +75,7 @@ class Queue:
     def busy(self) -> bool:
         retry = self.retry
         has_events = retry.nodes or retry.object_changed or retry.pod_arrived or retry.pod_reserved
-        return bool(self._active or retry.reached or has_events)
+        return bool(self._active or retry.reached or has_events or retry.quotas_changed)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -85,6 +96,24 @@ class Queue:
     def lacks_only_room(self, uid: str) -> bool:
         return self._places[uid].buckets is self._lacking_room
 
+    def needs_a_full_cycle(self, info: PodInfo) -> bool:
+        """Whether more than the nodes that gained room could change the result of a pod that has been tried."""
+        return self.retry.everything or self.retry.quotas_changed
+
+    def starving(self, after: int | None, latest: int) -> Iterator[tuple[int | None, PodInfo]]:
+        """The pods that began to wait between these times, in the order in which they may have room held.
+
+        Each comes with the time up to which all pods have been looked at, if the search ends with it.
+        """
+        for since, info in self.oldest_after(after):
+            if since > latest:
+                return
+            yield since - 1, info  # Other pods that have waited exactly as long have yet to be looked at.
+
+    def over_quota(self) -> Iterator[PodInfo]:
+        """The first of each set of alike pods that a quota keeps waiting. A queue without teams has none."""
+        return iter(())
+
     def oldest_after(self, time: int | None) -> Iterator[tuple[int, PodInfo]]:
         """The pods that began to wait after this time, and when they did. The queue must not change meanwhile."""
         for index in range(0 if time is None else bisect_left(self._ages, (time, (inf,))), len(self._ages)):
@@ -93,15 +122,11 @@ class Queue:
 
     def add(self, info: PodInfo, has_hold: bool) -> None:
         position, (buckets, key) = position_of(info), self._bucket_for(info, has_hold)
-        self._places[info.pod.uid] = _Place(info, buckets, key, position)
+        place = self._places[info.pod.uid] = QueuePlace(info, buckets, key, position)
         bucket = buckets.setdefault(key, [])
         head = bucket[0] if bucket else None
         insort(bucket, position)
-        if buckets is not self._lacking_room:
-            is_new_head_ahead = bucket[0] is position and position > (self.retry.reached or ())
-            self.sweep_is_stale |= not info.tried or is_new_head_ahead
-        elif bucket[0] is not head:
-            self._unschedulable.move_head(key, head, bucket[0])
+        self._note_added(place, head)
         if info.waiting_since is not None:
             insort(self._ages, (info.waiting_since, position))
 
@@ -111,8 +136,7 @@ class Queue:
         info, buckets, key, position = place
         bucket = buckets[key]
         del bucket[index := bisect_left(bucket, position)]
-        if buckets is self._lacking_room and not index:
-            self._unschedulable.move_head(key, position, bucket[0] if bucket else None)
+        self._note_removed(place, was_head=not index)
         if not bucket:
             del buckets[key]
         if info.waiting_since is not None:
@@ -140,6 +164,22 @@ class Queue:
         """An arrival of our own making. Starting over at each would make a burst quadratic, so the sweep ends first."""
         self.retry.pod_reserved |= bool(self._needing_more)
 
+    def note_quota(self, team: str) -> None:
+        """The team with this key uses less."""
+        self.retry.teams.add(team)
+        self._start_over()
+
+    def note_gang_change(self, gang: Gang) -> None:
+        """For a change in its members or settings. Without teams, `note_object_change` covers that."""
+
+    def note_quota_change(self) -> None:
+        self.retry.quotas_changed = True
+        self._start_over()
+
+    def note_reclaim(self) -> None:
+        self.retry.reclaims = True
+        self._start_over()
+
     def sweep(self, hints_for: Callable[[UnschedulableBuckets, set[str]], "NextBucket"]) -> Iterator[PodInfo]:
         """Yields the pods to try. The caller places or updates each one, or leaves it as it is to skip its bucket.
 
@@ -147,13 +187,14 @@ class Queue:
         """
         retry, unschedulable, self.sweep_is_stale = self.retry, self._unschedulable, False
         due = [(bucket[0], False, bucket) for bucket in self._active.values()]
-        if retry.nodes or retry.object_changed or retry.pod_arrived:
-            gangs_and_holds = self._gangs_and_holds.values() if retry.nodes or retry.object_changed else ()
-            due += ((bucket[0], True, bucket) for bucket in (*self._needing_more.values(), *gangs_and_holds))
+        for buckets in self._woken():
+            due += ((bucket[0], True, bucket) for bucket in buckets.values())
         heapq.heapify(due)
         next_head: NextBucket | None = None
-        if retry.nodes and unschedulable:
-            next_head = unschedulable.first_after if retry.everything else hints_for(unschedulable, retry.nodes)
+        if retry.everything or retry.quotas_changed:
+            next_head = unschedulable.first_after
+        elif retry.nodes and unschedulable:
+            next_head = hints_for(unschedulable, retry.nodes)
         while True:
             # Merges the buckets that lack only room with those in `due`. A head up to `reached` has been tried.
             head, bucket, tried = next_head(retry.reached) if next_head else None, None, True
@@ -170,8 +211,29 @@ class Queue:
 
     def _start_over(self) -> None:
         self.retry.reached, self.sweep_is_stale = None, True
+        self.retry.neighbours, self.retry.passed = None, []
 
-    def _bucket_for(self, info: PodInfo, has_hold: bool) -> tuple[_Buckets, Any]:
+    def _woken(self) -> tuple[Buckets, ...]:
+        """The sets of which every bucket is to be tried again."""
+        retry = self.retry
+        if retry.nodes or retry.object_changed or retry.quotas_changed:
+            return self._needing_more, self._gangs_and_holds
+        return (self._needing_more,) if retry.pod_arrived else ()
+
+    def _note_added(self, place: QueuePlace, old_head: Position | None) -> None:
+        info, buckets, key, position = place
+        if buckets is not self._lacking_room:
+            is_new_head_ahead = buckets[key][0] is position and position > (self.retry.reached or ())
+            self.sweep_is_stale |= not info.tried or is_new_head_ahead
+        elif buckets[key][0] is position:
+            self._unschedulable.move_head(key, old_head, position)
+
+    def _note_removed(self, place: QueuePlace, was_head: bool) -> None:
+        _, buckets, key, position = place
+        if was_head and buckets is self._lacking_room:
+            self._unschedulable.move_head(key, position, buckets[key][0] if buckets[key] else None)
+
+    def _bucket_for(self, info: PodInfo, has_hold: bool) -> tuple[Buckets, Any]:
         pod, gang = info.pod, info.starts_with
         if not info.tried:
             return self._active, gang or pod.shape

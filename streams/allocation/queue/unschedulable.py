@@ -7,8 +7,8 @@ there, so a long queue costs little.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,13 +29,14 @@ NextBucket = Callable[[Position | None], Position | None]
 class BucketKey(NamedTuple):
     shape: Shape
     causes: frozenset[Cause]  # those that its pods were last told
+    standing: Hashable = None  # with teams: what else its pods have in common
 
     def without_totals(self) -> "BucketKey":
         """Buckets that differ only in their resource totals form a family, which shares all the other checks."""
         return BucketKey(self.shape._replace(demand=self.shape.demand._replace(totals=())), self.causes)
 
 
-_Test = Callable[[BucketKey], bool]
+BucketTest = Callable[[BucketKey], bool]
 
 
 class _Requests(NamedTuple):
@@ -49,7 +50,7 @@ class UnschedulableBuckets:
     """Here an array has one element for each bucket, and not for each node."""
 
     def __init__(self) -> None:
-        self._heads: list[Position] = []  # the first pod of each bucket, in queue order
+        self._heads: list[Any] = []  # the first pod of each bucket, in queue order
         self._order = array("q")  # the index of each of those buckets in the arrays
         self._indices: dict[BucketKey, int] = {}
         self._vacant: list[int] = []
@@ -70,9 +71,10 @@ class UnschedulableBuckets:
 
     @property
     def top_priority(self) -> int:
-        return -self._heads[0][0]
+        head: Position = self._heads[0]
+        return -head[0]
 
-    def move_head(self, key: BucketKey, old: Position | None, new: Position | None) -> None:
+    def move_head(self, key: BucketKey, old: Any, new: Any) -> None:
         """Notes that the bucket has a new first pod. `old` is None for a new bucket, and `new` for an emptied one."""
         if old is None:
             self._add(key)
@@ -91,13 +93,14 @@ class UnschedulableBuckets:
         place = bisect_right(self._heads, reached) if reached else 0
         if place == len(self._heads):
             return None
+        heads: list[Position] = self._heads
         if among is None:
-            return self._heads[place]
+            return heads[place]
         wanted = among.take(np.frombuffer(self._order, np.int64)[place:])
         first = int(wanted.argmax())
-        return self._heads[place + first] if wanted[first] else None
+        return heads[place + first] if wanted[first] else None
 
-    def affected_by(self, room: Room, matches: _Test, has_new_result: _Test) -> Mask:
+    def affected_by(self, room: Room, matches: BucketTest, has_new_result: BucketTest) -> Mask:
         """The buckets that a node would now take, or would reject for a cause that they have not been told.
 
         Both tests are asked of families. `matches` says whether the node passes their node filters. If their totals
@@ -115,13 +118,23 @@ class UnschedulableBuckets:
             passed ^= short
         return self._where(new_cause, matches) | self._where(passed, lambda key: matches(key) and has_new_result(key))
 
-    def could_preempt(self, room: Room, lowest: int, matches: _Test) -> Mask:
+    def could_preempt(self, room: Room, lowest: int, matches: BucketTest) -> Mask:
         """The buckets whose first pod has a priority above `lowest`, and whose totals would fit in this room."""
+        return self._fitting(self._above(lowest), room, matches)
+
+    def could_take_over(self, room: Room, gpus: int, matches: BucketTest) -> Mask:
+        """Likewise for room that is held for a pod with so many GPUs. Only the order of teams lets a pod take that."""
+        return np.zeros(self.size, np.bool_)
+
+    def _above(self, priority: int) -> Mask:
         above = np.zeros(self.size, np.bool_)
-        above[self._order[: bisect_left(self._heads, (-lowest,))]] = True
+        above[self._order[: bisect_left(self._heads, (-priority,))]] = True
+        return above
+
+    def _fitting(self, buckets: Mask, room: Room, matches: BucketTest) -> Mask:
         for name, (amounts, _) in self._resources.items():
-            above &= amounts <= room.free(name)
-        return self._where(above, matches)
+            buckets &= amounts <= room.free(name)
+        return self._where(buckets, matches)
 
     def _add(self, key: BucketKey) -> None:
         if not self._vacant:
@@ -153,7 +166,7 @@ class UnschedulableBuckets:
             del self._sizes[number], self._numbers[self._families.pop(number)]
         self._vacant.append(index)
 
-    def _where(self, buckets: Mask, test: _Test) -> Mask:
+    def _where(self, buckets: Mask, test: BucketTest) -> Mask:
         """Those of the buckets whose family passes the test. Each family is tested once."""
         if not np.count_nonzero(buckets):
             return buckets

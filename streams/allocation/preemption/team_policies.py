@@ -1,0 +1,184 @@
+"""Which pods may be evicted where there are teams: by a higher priority, and to reclaim a guarantee."""
+
+from abc import abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.state import State
+from streams.allocation.cycle.unit import SchedulingUnit
+from streams.allocation.preemption.lost_work import LostWork
+from streams.allocation.preemption.victim_policies import EvictLowerPriority, LeastPrice, Reach
+from streams.allocation.teams.guarantees import Entitlement, is_borrowed, keeps_guarantee
+from streams.allocation.teams.team import Charge, Team
+from streams.model import Pod
+from streams.model.ecosystem.quotas import is_of_the_system
+from streams.model.instants import microseconds
+from streams.model.quota_resources import GPUS, QuotaAmounts, is_of_gpus
+
+_PRIORITY_BITS = 33
+_Gone = Mapping[Team, QuotaAmounts]
+
+
+class TeamVictims(EvictLowerPriority):
+    """Whether a pod may go depends on which others of its team do."""
+
+    def __init__(
+        self, state: State, unit: SchedulingUnit, free: Iterable[Resident], reach: Reach, lost_work: LostWork
+    ) -> None:
+        super().__init__(state, unit, free, reach, lost_work)
+        self._teams, self._unit = state.teams, unit
+        self._teams.refresh()
+        self._team = self._teams.of(unit.pods[0])
+        self.only_under: Team | None = None
+
+    @abstractmethod
+    def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
+        """`before` and `after` are what each team has lost by then, without this victim and with it."""
+
+    def may_go(self, resident: Resident) -> bool:
+        if not super().may_go(resident) or not (charge := self._charge(resident)):
+            return False
+        return (not self.only_under or self.only_under in charge.team.path) and self._may_all_go([resident])
+
+    def in_groups(self, chosen: Sequence[Resident]) -> list[list[Resident]] | None:
+        groups = super().in_groups(chosen)
+        return groups if groups is not None and self._may_all_go([each for group in groups for each in group]) else None
+
+    def in_order(self, victims: Iterable[Resident]) -> list[list[Resident]]:
+        """The order in which they count as being taken: the smallest first, and the members of a gang at once."""
+        batches = defaultdict(list)
+        for each in sorted(victims, key=lambda each: (each.pod.full_name, each.pod.uid)):
+            batches[each.pod.gang.name if each.pod.gang else each.pod.uid].append(each)
+        return sorted(batches.values(), key=self._size)
+
+    def _size(self, batch: Iterable[Resident]) -> int:
+        charges = filter(None, map(self._charge, batch))
+        return sum(charge.amounts.get(charge.team.main_resource, 0) for charge in charges)
+
+    def _charge(self, resident: Resident) -> Charge | None:
+        self._teams.refresh()
+        return self._teams.charges.get(resident.pod.uid)
+
+    def _may_all_go(self, victims: list[Resident]) -> bool:
+        after: dict[Team, Counter[str]] = defaultdict(Counter)
+        for batch in self.in_order(victims) if len(victims) > 1 else [victims]:
+            charges = list(filter(None, map(self._charge, batch)))
+            before = defaultdict(Counter, {team: amounts.copy() for team, amounts in after.items()})
+            for charge in charges:
+                for level in charge.team.path[:-1]:
+                    after[level].update(charge.amounts)
+            if not all(self._may_take(charge, before, after) for charge in charges):
+                return False
+        return True
+
+
+class PreemptAboveGuarantees(TeamVictims):
+    """A priority takes no other team below its guarantee."""
+
+    def may_go(self, resident: Resident) -> bool:
+        return super().may_go(resident) and not self._went_first_fairly(resident)
+
+    def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
+        levels = charge.team.levels_apart_from(self._team)
+        return all(keeps_guarantee(level, charge.amounts, after[level]) for level in levels)
+
+    def _went_first_fairly(self, resident: Resident) -> bool:
+        """Otherwise the order of teams would start a pod only for a priority to evict it at once."""
+        charge, order, info = (
+            self._teams.charges[resident.pod.uid],
+            self._teams.order,
+            self.state.pods[resident.pod.uid],
+        )
+        if not info.grant or info.reserved_at < max(pod.created for pod in self._unit.pods):
+            return False
+        gang = self.state.gangs[resident.pod.gang.name].placed if resident.pod.gang else [resident.pod.uid]
+        own = self._size(self.state.ledger.residents[uid] for uid in gang if uid in self.state.ledger.residents)
+        return charge.team is not self._team and order.ranks(charge.team, without=own) < order.ranks(self._team)
+
+
+class ReclaimBorrowed(TeamVictims):
+    """Pods of any priority may go, from the team that is furthest back in the fair order."""
+
+    def __init__(
+        self,
+        state: State,
+        unit: SchedulingUnit,
+        free: Iterable[Resident],
+        reach: Reach,
+        lost_work: LostWork,
+        claim: "Reclamation",
+    ) -> None:
+        super().__init__(state, unit, free, reach, lost_work)
+        self.matures_at: int | None = None  # the earliest time at which a pod that was too young may go
+        self._claim = claim
+        self.key = self.key, claim.guarantor.parent
+        self.terms = {team: _coarse(score) for team, score in self._teams.order.borrowers().items()}
+        self._levels = lru_cache(maxsize=None)(self._levels_at_stake)
+
+    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
+        residents, teams = self.state.ledger.residents, {team for team, _ in earlier.items() ^ self.terms.items()}
+        return {residents[uid].node for team in teams for uid in team.residents if uid in residents}
+
+    def least_price(self, resident: Resident) -> LeastPrice:
+        price, charge = super().least_price(resident), self._charge(resident)
+        standing = self.terms.get(levels[-1], 0) if charge and (levels := self._levels(charge.team)) else 0
+        priority = min(max(price.priority, -(2**31)), 2**31)
+        return price._replace(priority=priority - (standing << _PRIORITY_BITS))
+
+    def exempts(self, pod: Pod) -> bool:
+        return super().exempts(pod) or is_of_the_system(pod.quota)
+
+    def could_go(self, resident: Resident) -> bool:
+        charge = self._charge(resident)
+        return bool(charge and all(each in self.terms for each in self._levels(charge.team))) and super().could_go(
+            resident
+        )
+
+    def may_go(self, resident: Resident) -> bool:
+        if not super().may_go(resident):
+            return False
+        quotas = [level.quota for level in self._teams.charges[resident.pod.uid].team.path if level.quota]
+        if any(quota.error for quota in quotas[:1]) or not all(quota.reclaimable for quota in quotas):
+            return False
+        least = next((each.min_runtime for each in quotas if each.min_runtime is not None), None)
+        least = microseconds(self._teams.policy.min_runtime) if least is None else least
+        if least and (matures_at := self.state.pods[resident.pod.uid].started_at + least) > self._claim.now:
+            self.matures_at = min(matures_at, self.matures_at or matures_at)
+            return False
+        return True
+
+    def _levels_at_stake(self, team: Team) -> tuple[Team, ...]:
+        assert self._claim.guarantor.parent
+        return team.levels_apart_from(self._claim.guarantor.parent)
+
+    def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
+        team, amounts, claim = charge.team, charge.amounts, self._claim
+        if claim.guarantor in team.path:
+            return False
+        if not all(is_borrowed(each, amounts, before[each], claim.entitlement(each)) for each in self._levels(team)):
+            return False
+        # What it has borrowed must be of a kind that the other team is owed.
+        if GPUS in amounts and any(map(is_of_gpus, claim.resources)):
+            return True
+        left = {each: team.staying[each] - before[team].get(each, 0) for each in claim.resources if each in amounts}
+        return any(amount > team.guarantee.get(each, 0) for each, amount in left.items())
+
+
+class Reclamation(NamedTuple):
+    """On what grounds a pod or gang reclaims."""
+
+    guarantor: Team  # its own team, or an ancestor
+    resources: Collection[str]  # those that it asks for and is guaranteed
+    entitlement: Entitlement
+    now: int
+
+
+@lru_cache(maxsize=4096)
+def _coarse(score: float) -> int:
+    """A whole number of 27 bits that keeps the order of scores, since the bits of a positive float sort as it does."""
+    return int(np.float32(min(score, 1e38)).view(np.int32)) >> 4

@@ -1,0 +1,242 @@
+"""The scheduling queue of a cluster with teams.
+
+Pods of several teams share a bucket if the same room would do for them. So an event costs about the same however
+many teams there are.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from streams.allocation.cache.ledger import Ledger
+from streams.allocation.cache.pod_info import PodInfo
+from streams.allocation.gangs.membership import Gang
+from streams.allocation.queue.lanes import (
+    FairBuckets,
+    Lane,
+    LanedBucket,
+    LaneHead,
+    Standing,
+    replace_head,
+    spans_by_parent,
+)
+from streams.allocation.queue.order import FairPosition, Position, tier_of
+from streams.allocation.queue.queue import Buckets, Queue, QueuePlace, Retry
+from streams.allocation.queue.turns import Turn, Turns
+from streams.allocation.queue.unschedulable import NextBucket, UnschedulableBuckets
+from streams.allocation.teams.accounts import Teams
+from streams.allocation.teams.causes import quota_cause
+from streams.allocation.teams.guarantees import guarantor
+from streams.allocation.teams.team import Team
+from streams.model.ecosystem.quotas import is_non_preemptible
+
+_MOST_PASSED = 4096  # that are remembered from one tick to the next; any others are tried again
+
+
+class FairQueue(Queue):
+    """It has a fifth set of buckets, for the pods and gangs that wait for quota. They are tried when some is freed.
+
+    The first pod of a bucket stands for the rest. But a lane gets a turn of its own if its team's use has dropped
+    and it may now reclaim, or if a node that gained room has pods of its team that it may preempt.
+    """
+
+    def __init__(self, teams: Teams, ledger: Ledger) -> None:
+        super().__init__()
+        self.tree, self._teams, self._order, self._ledger = teams.tree, teams, teams.order, ledger
+        self._unschedulable = self._index = FairBuckets(self._fair_position)
+        self._over_quota: dict[str, Buckets] = defaultdict(dict)  # by the key of the team whose limit it is
+        self._laned: dict[int, LanedBucket] = {}  # by the identity of the bucket's list
+        self._lane_of: dict[str, Lane] = {}  # by UID
+        self._lanes: dict[Team, set[Lane]] = defaultdict(set)
+        self._unsorted: set[Lane] = set()
+        self._waiting_for_room: list[LaneHead] = []  # sorted
+
+    @property
+    def busy(self) -> bool:
+        return super().busy or bool(self.retry.teams or self.retry.reclaims or self.retry.passed)
+
+    def note_gang_change(self, gang: Gang) -> None:
+        """A gang that waits for quota may need less of it now."""
+        infos = (self._places[uid].info for uids in gang.waiting.values() for uid in uids if uid in self._places)
+        if (told := next((info for info in infos if info.causes), None)) and (cause := quota_cause(told.causes)):
+            self.note_quota(f"{self._teams.of(told.pod).pool}/{cause.detail}")
+
+    def needs_a_full_cycle(self, info: PodInfo) -> bool:
+        retry, lane = self.retry, self._lane_of[info.pod.uid]
+        if retry.everything or self._tries_every_lane or quota_cause(info.causes):
+            return True
+        return (retry.reclaims or lane.team.key in retry.teams) and self._may_reclaim(lane)
+
+    def starving(self, after: int | None, latest: int) -> Iterator[tuple[int | None, PodInfo]]:
+        """In the fair order. Otherwise a team with many old pods would get all the room that is freed."""
+        if not any(super().starving(after, latest)):
+            return
+        self._sort()
+        heads = self._waiting_for_room
+        by_parent = (map(heads.__getitem__, span) for span in spans_by_parent(heads))
+        for head in heapq.merge(*by_parent, key=self._fair_position):
+            since = (info := self._places[head.uid].info).waiting_since
+            if since is not None and since <= latest and (after is None or after < since):
+                yield after, info
+                self._teams.refresh()
+
+    def over_quota(self) -> Iterator[PodInfo]:
+        sets = *self._over_quota.values(), self._needing_more
+        lanes = (lane for each in sets for bucket in each.values() for lane in self._laned[id(bucket)].lanes.values())
+        infos = (self._places[lane.positions[0][-1]].info for lane in lanes)
+        return (info for info in infos if quota_cause(info.causes))
+
+    def sweep(self, hints_for: Callable[[UnschedulableBuckets, set[str]], NextBucket]) -> Iterator[PodInfo]:
+        retry, self.sweep_is_stale = self.retry, False
+        has_events = retry != Retry(pod_reserved=retry.pod_reserved, neighbours=retry.neighbours)
+        self._sort()
+        if retry.neighbours is None:
+            retry.neighbours = self._teams_on(retry.nodes)
+        turns, has_victims = Turns(self._fair_position, self._may_reclaim), False
+        turns.offer(self._due())
+        self._index.begin_sweep()
+        for uid in retry.passed:
+            self._note_tried(uid, turns)
+        next_head: NextBucket | None = None
+        if retry.nodes and self._index:
+            next_head = self._index.first_after if retry.everything else hints_for(self._index, retry.nodes)
+        while True:
+            if not has_victims and (has_victims := bool((retry.teams or retry.reclaims) and self._order.borrowers())):
+                turns.offer_to_reclaim(self._reclaimers())
+            first, hinted = turns.first(), next_head(None) if next_head else None
+            if hinted and (head := self._lane_of[hinted[-1]].head):
+                first = min(filter(None, (first, self._fair_position(head))))
+            if not first:
+                break
+            uid = first.position[-1]
+            if has_events and len(retry.passed) < _MOST_PASSED:
+                retry.passed.append(uid)
+            yield self._places[uid].info
+            self._sort()
+            self._note_tried(uid, turns)
+        self.retry = Retry(pod_arrived=retry.pod_reserved)
+
+    def _note_tried(self, uid: str, turns: Turns) -> None:
+        if not (lane := self._lane_of.get(uid)) or not (info := self._places[uid].info).tried:
+            return
+        if (bucket := lane.bucket) not in turns.tried and bucket.buckets is self._lacking_room:
+            self._index.mark_tried(bucket.key)
+            keys = (key for key, lowest in (self.retry.neighbours or {}).items() if lowest < info.pod.priority)
+            turns.offer(bucket.lanes[team] for team in self._teams_named(keys) if team in bucket.lanes)
+        turns.tried.update((lane, bucket))
+
+    def _due(self) -> Iterator[Turn]:
+        retry = self.retry
+        if self._tries_every_lane:
+            yield from (lane for lanes in self._lanes.values() for lane in lanes)
+        freed = {level.key for team in self._teams_named(retry.teams) for level in team.path}
+        sets = [self._over_quota.get(key, {}) for key in (self._over_quota if retry.everything else freed)]
+        # A pod that has a hold is among those that need more than room, even if it waits for quota.
+        sets += self._active, *(self._woken() or ((self._needing_more,) if retry.teams else ()))
+        yield from (self._laned[id(bucket)] for buckets in sets for bucket in buckets.values())
+
+    @property
+    def _tries_every_lane(self) -> bool:
+        return self.retry.quotas_changed or (self.retry.reclaims and self._teams.policy.reclaim == "fairShare")
+
+    def _reclaimers(self) -> Iterator[Lane]:
+        teams = list(self._lanes) if self.retry.reclaims else self._teams_named(self.retry.teams)
+        for team in () if self._tries_every_lane else teams:
+            if team in self._lanes and any(level.is_below_guarantee for level in team.path[:-1]):
+                yield from (lane for lane in self._lanes[team] if lane.bucket.buckets is not self._active)
+
+    def _teams_named(self, keys: Iterable[str]) -> Iterable[Team]:
+        return filter(None, map(self._teams.tree.teams.get, keys))
+
+    def _teams_on(self, nodes: Collection[str]) -> dict[str, int]:
+        """The lowest priority that each team has on these nodes, if any waiting pod has a higher one."""
+        found: dict[str, int] = {}
+        priorities = self._ledger.priorities
+        if nodes and self._index and priorities and min(priorities) < (top := self._index.top_priority):
+            for node in filter(None, map(self._ledger.nodes.get, nodes)):
+                for uid, resident in node.residents.items():
+                    if resident.pod.priority < top and (charge := self._teams.charges.get(uid)):
+                        found[charge.team.key] = min(resident.pod.priority, found.get(charge.team.key, top))
+        return dict(sorted(found.items()))
+
+    def _may_reclaim(self, lane: Lane) -> bool:
+        pod = self._places[lane.positions[0][-1]].info.pod
+        return any(guarantor(lane.team, asked) for asked, _ in self._teams.asks(pod, lane.team))
+
+    def _fair_position(self, head: LaneHead) -> FairPosition:
+        return FairPosition(head.tier, self._order.ranks(self._lane_of[head.uid].team), head.position)
+
+    def _sort(self) -> None:
+        """Moves the lanes whose first pod or whose team's rank has changed."""
+        self._teams.refresh()
+        while self._order.unsorted:
+            self._unsorted.update(self._lanes.get(self._order.unsorted.pop(), ()))
+        # Empty lanes go first, since a new bucket may have the key of one that is gone.
+        for lane in sorted(self._unsorted, key=lambda lane: bool(lane.positions)):
+            if (head := self._head_of(lane)) != lane.head:
+                self._move(lane, head)
+        self._unsorted.clear()
+
+    def _head_of(self, lane: Lane) -> LaneHead | None:
+        if not lane.positions:
+            return None
+        team, info = lane.team, self._places[lane.positions[0][-1]].info
+        is_guaranteed = self._teams.is_guaranteed(info.pod, team, len(lane.positions) if info.starts_with else 1)
+        assert team.parent
+        return LaneHead(team.parent.key, tier_of(info, is_guaranteed), self._order.rank(team), lane.positions[0])
+
+    def _move(self, lane: Lane, head: LaneHead | None) -> None:
+        bucket, first = lane.bucket, lane.bucket.head
+        replace_head(bucket.heads, lane.head, head)
+        if bucket.buckets is self._lacking_room and bucket.head is not first:
+            self._index.move_head(bucket.key, first, bucket.head)
+        if any(bucket.buckets is each for each in (self._lacking_room, self._gangs_and_holds, self._needing_more)):
+            replace_head(self._waiting_for_room, lane.head, head)
+        lane.head = head
+
+    def _note_added(self, place: QueuePlace, old_head: Position | None) -> None:
+        info, buckets, key, position = place
+        if not (bucket := self._laned.get(id(buckets[key]))):
+            bucket = self._laned[id(buckets[key])] = LanedBucket(buckets, key)
+        if not (lane := bucket.lanes.get(team := self._teams.of(info.pod))):
+            lane = bucket.lanes[team] = Lane(bucket, team)
+            self._lanes[team].add(lane)
+        insort(lane.positions, position)
+        self._lane_of[info.pod.uid] = lane
+        self._unsorted.add(lane)
+        self.sweep_is_stale |= not info.tried
+
+    def _note_removed(self, place: QueuePlace, was_head: bool) -> None:
+        info, buckets, key, position = place
+        lane = self._lane_of.pop(info.pod.uid)
+        del lane.positions[bisect_left(lane.positions, position)]
+        self._unsorted.add(lane)
+        if not lane.positions:
+            if not lane.head:  # An engine that only answers questions never sorts, and must not keep it.
+                self._unsorted.remove(lane)
+            del lane.bucket.lanes[lane.team]
+            self._lanes[lane.team].remove(lane)
+            if not self._lanes[lane.team]:
+                del self._lanes[lane.team]
+        if not buckets[key]:
+            del self._laned[id(buckets[key])]
+
+    def _bucket_for(self, info: PodInfo, has_hold: bool) -> tuple[Buckets, Any]:
+        (buckets, key), pod = super()._bucket_for(info, has_hold), info.pod
+        if not info.tried or has_hold or info.mode.repairs:
+            return buckets, key
+        team, cause = self._teams.of(pod), quota_cause(info.causes)
+        if info.starts_with:
+            return self._over_quota[f"{team.pool}/{cause.detail}"] if cause else buckets, key
+        if buckets is self._needing_more and not cause:
+            return buckets, (key, team, pod.priority)
+        assert team.parent
+        gpus = pod.shape.demand.gpu_percent or self._ledger.plugins.percent_in(pod.shape.demand)
+        standing = Standing(
+            (team if team.keeps else team.parent).key, pod.priority, is_non_preemptible(pod.labels), gpus
+        )
+        if cause:
+            return self._over_quota[f"{team.pool}/{cause.detail}"], (pod.shape, cause, standing)
+        return buckets, key._replace(standing=standing)

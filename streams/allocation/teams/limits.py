@@ -1,0 +1,54 @@
+"""Whether a team may have more. Only a limit, a guarantee that is not lent, and held quota can forbid it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streams.allocation.teams.records import QuotaHold
+from streams.allocation.teams.team import Team
+from streams.model.quota_resources import QuotaAmounts
+
+# Gives the hold on a team's quota that a pod must respect, with the UID of the pod that it is for.
+HoldOn = Callable[[Team], tuple[str, QuotaHold] | None]
+
+
+class Excess(NamedTuple):
+    team: Team  # the pod's own, an ancestor, or the pool
+    resource: str
+    asked: int
+    limit: int
+    counted: int
+    unlent: int = 0  # set if the pod would fit but for what other teams keep idle
+    held_for: str = ""  # a UID; set if it would fit but for the quota that is held for that pod
+
+
+def first_excess(team: Team, asked: QuotaAmounts, has_unlent: bool, hold_on: HoldOn | None = None) -> Excess | None:
+    """Checks from the team upwards."""
+    own_idle: dict[str, int] = {}  # what the pod would take out of the idle guarantees on its own path
+    for level in team.path:
+        if not (level.limit or has_unlent):
+            continue
+        hold = hold_on(level) if hold_on else None
+        for resource, amount in asked.items():
+            own = own_idle.get(resource, 0)
+            others = level.idle_below[resource] - own if has_unlent else 0
+            if found := _excess_at(level, resource, amount, others if own < amount else 0, hold):
+                return found
+            if has_unlent:
+                after = max(level.unlent(resource) - level.counted(resource) - amount, others)
+                own_idle[resource] = level.idle(resource) - after
+    return None
+
+
+def _excess_at(team: Team, resource: str, amount: int, idle: int, hold: tuple[str, QuotaHold] | None) -> Excess | None:
+    # The size of the pool is a limit only while some of it is kept idle. Otherwise the nodes decide.
+    limit = team.limit.get(resource) if team.parent else team.guarantee.get(resource, 0) if idle else None
+    if limit is None:
+        return None
+    counted = team.counted(resource)
+    if (left := limit - counted - amount) < 0 and team.parent:
+        return Excess(team, resource, amount, limit, counted)
+    if left < idle:
+        return Excess(team, resource, amount, limit, counted, unlent=idle)
+    if hold and hold[1].resource == resource and amount < hold[1].amount and left - idle < hold[1].amount:
+        return Excess(team, resource, amount, limit, counted, held_for=hold[0])
+    return None
