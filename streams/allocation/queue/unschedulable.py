@@ -79,7 +79,8 @@ class UnschedulableBuckets:
         if old is None:
             self._add(key)
         else:
-            place = bisect_left(self._heads, old)
+            # With teams the index is updated late, so a pod that has moved may be the head of two buckets just now.
+            place = self._order.index(self._indices[key], bisect_left(self._heads, old))
             del self._heads[place], self._order[place]
         if new is None:
             self._remove(key)
