@@ -22,6 +22,8 @@ demo: $(VENV)/.installed
 	@echo
 	$(BIN)/topostream compare examples/day.jsonl --policy default --policy spread
 	@echo
+	$(BIN)/topostream usage examples/teams.jsonl
+	@echo
 	@echo "To see that day in a browser: $(BIN)/topostream serve examples/day.jsonl"
 
 test: $(VENV)/.installed-dev
@@ -40,6 +42,8 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.packing "$(OPENB)" --plot build/packing.svg
 	$(BIN)/python -m benchmarks.waits
 	$(BIN)/python -m benchmarks.holds
+	$(BIN)/python -m benchmarks.teams
+	$(BIN)/python -m benchmarks.many_teams
 	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned

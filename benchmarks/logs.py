@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
@@ -23,10 +24,15 @@ from tests.support.objects import (
     owned,
     pod,
 )
+from tests.support.teams import GANG, quota
 
 OFFERED_PERCENT = 130
 MEAN_LIFE_SECONDS = 3600
 START = datetime(2026, 1, 1, tzinfo=UTC)
+
+# Each team's guaranteed part of the GPUs, and its mean demand as a multiple of that.
+TEAMS = (1 / 4, 0.6), (3 / 16, 1.5), (1 / 8, 0.5), (1 / 8, 1), (1 / 8, 0.7), (1 / 16, 2), (1 / 16, 0.4), (1 / 16, 0.8)
+TEAM_LIFE_SECONDS, DAY = 7200, 86_400
 
 _POD_LIST = "openb_pod_list_"
 
@@ -133,6 +139,43 @@ def crowded_pool(job_hours, blocker_hours=0, nodes=8, load=0.7, hours=48, seed=1
         item = pod(f"job-{len(events):06}", {GPU: 1})
         events += (second, "ADDED", item), (second + life, "DELETED", item)
     yield from sorted((event for event in events if event[0] <= hours * 3600), key=lambda event: event[0])
+
+
+def teams(quotas="elastic", nodes=64, days=4, seed=1):
+    """Eight teams whose busy hours differ. A job has 1 to 32 GPUs with their NICs, and above 8 it is a gang.
+
+    With `static` quotas a team may not borrow. The jobs are the same with those, and with `none`.
+    """
+    rng, events = Random(seed), []
+    for number in range(nodes):
+        room = {"cpu": 192, "memory": "2Ti", GPU: 8, CORE: 800, RATIO: 800, RDMA: 800}
+        yield 0, "ADDED", node(name := f"node-{number:05}", room=room)
+        yield 0, "ADDED", device(name, vfs=4)
+    sizes, odds = (1, 2, 4, 8, 16, 32), (55, 15, 13, 11, 4, 2)
+    mean_gpus = sum(size * odd for size, odd in zip(sizes, odds, strict=True)) / 100
+    for number, (part, appetite) in enumerate(TEAMS):
+        team, least = f"team-{number}", int(8 * nodes * part)
+        if quotas != "none":
+            yield 0, "ADDED", quota(team, least, least if quotas == "static" else 8 * nodes)
+        peak_rate, second, count = 2 * appetite * least / mean_gpus / TEAM_LIFE_SECONDS, 0.0, 0
+        while (second := second + rng.expovariate(peak_rate)) < days * DAY:
+            if rng.random() > (1 + math.sin(2 * math.pi * (second / DAY + number / len(TEAMS)))) / 2:
+                continue
+            count += 1
+            gpus = min(rng.choices(sizes, odds)[0], least // 8 * 8)
+            life = 30 + rng.lognormvariate(math.log(TEAM_LIFE_SECONDS) - 0.72, 1.2)
+            rng.random()  # It is kept for a time limit, so that adding one would change no job.
+            for item in _members(team, f"job-{count}", gpus, second):
+                events += (second, "ADDED", item), (second + life, "DELETED", item)
+    yield from sorted((event for event in events if event[0] <= days * DAY), key=lambda event: int(event[0] * 1000))
+
+
+def _members(team, name, gpus, second):
+    each, created = min(gpus, 8), f"{START + timedelta(seconds=second):%Y-%m-%dT%H:%M:%SZ}"
+    asked = {"cpu": 12 * each, "memory": f"{96 * each}Gi", GPU: each, RDMA: 100 * each}
+    annotations = JOINT | ({GANG + "name": name, GANG + "min-available": str(gpus // 8)} if gpus > 8 else {})
+    for member in (f"{name}-{index}" for index in range(gpus // each)):
+        yield job(member, asked, annotations, namespace=team, uid=f"pod-{team}-{member}", created=created)
 
 
 def _request(rng):

@@ -1,4 +1,4 @@
-"""Writes node.yaml, fabric.yaml, fragmented.yaml and day.jsonl, all synthetic.
+"""Writes node.yaml, fabric.yaml, fragmented.yaml, day.jsonl and teams.jsonl, all synthetic.
 
 usage: python examples/make_examples.py [FOLDER]
 """
@@ -77,6 +77,37 @@ def day():
         events.append((start, "ADDED", pod))
         if start + life < DAY:
             events.append((start + life, "DELETED", {key: pod[key] for key in ("apiVersion", "kind", "metadata")}))
+    return lines_of(events)
+
+
+def teams():
+    """Research borrows the idle GPUs for a sweep, and gives some back when speech and serving ask for theirs."""
+    events = []
+    for number, model in enumerate(["H100", "H100", "A100"], 1):
+        metadata = {"name": f"node-{number}", "labels": {"nvidia.com/gpu.product": model}}
+        status = {"allocatable": {"cpu": "128", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": "8"}}
+        events.append((0, "ADDED", {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}))
+    for team, guarantee in {"research": 8, "speech": 12, "serving": 4}.items():
+        spec = {"min": {"nvidia.com/gpu": str(guarantee)}, "max": {"nvidia.com/gpu": "24"}}
+        about = {"apiVersion": "scheduling.sigs.k8s.io/v1alpha1", "kind": "ElasticQuota"}
+        events.append((0, "ADDED", about | {"metadata": {"name": team, "namespace": team}, "spec": spec}))
+    for team, name, pods, gpus, start, end in (
+        ("serving", "chat", 1, 2, 0, 12),
+        ("research", "sweep", 12, 2, 1, 10),
+        ("speech", "train", 1, 8, 3, 7),
+        ("serving", "peak", 1, 2, 5, 8),
+    ):
+        container = {"name": "main", "image": "busybox", "resources": {"limits": {"nvidia.com/gpu": str(gpus)}}}
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": True}
+        for number in range(pods):
+            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"{name}-{number}", "namespace": team}}
+            spec = {"schedulerName": "topostream", "containers": [container]}
+            pending = pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}, "spec": spec}
+            events += (start * 3600, "ADDED", pending), (end * 3600, "DELETED", pod)
+    return lines_of(events)
+
+
+def lines_of(events):
     for second, event_type, item in sorted(events, key=lambda event: event[0]):
         time = (MIDNIGHT + timedelta(seconds=second)).strftime("%Y-%m-%dT%H:%M:%SZ")
         yield json.dumps({"type": event_type, "time": time, "object": item}, separators=(",", ":")) + "\n"
@@ -145,6 +176,7 @@ def write(folder):
         documents = yaml.safe_dump_all(items, sort_keys=False, default_flow_style=None, width=120)
         (folder / name).write_text(f"# {about} Written by make_examples.py.\n{documents}")
     (folder / "day.jsonl").write_text("".join(day()))
+    (folder / "teams.jsonl").write_text("".join(teams()))
 
 
 if __name__ == "__main__":

@@ -18,12 +18,14 @@ from streams.inspection.explanation import (
 )
 from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
-from topostream.api import audit, compare, deschedule, explain, replay
+from topostream.accounting import Usage
+from topostream.api import audit, compare, deschedule, explain, replay, usage
 from topostream.auditing import Audit
 from topostream.comparing import Comparison, Outcome, SizeClass
 from topostream.descheduling import Descheduling, MovePlan, PassedOver, PlannedMove
 from topostream.policy_file import load_policy
 from topostream.summary import Fence, GpuUse, Summary, WaitingPod, Waits
+from topostream.team_usage import ModelUsage, TeamUsage
 
 __all__ = [
     "Alternative",
@@ -40,6 +42,7 @@ __all__ = [
     "InputError",
     "Lack",
     "Miss",
+    "ModelUsage",
     "MovePlan",
     "NoSuchPod",
     "Outcome",
@@ -52,6 +55,8 @@ __all__ = [
     "Remedy",
     "SizeClass",
     "Summary",
+    "TeamUsage",
+    "Usage",
     "WaitingPod",
     "Waits",
     "audit",
@@ -60,4 +65,5 @@ __all__ = [
     "explain",
     "load_policy",
     "replay",
+    "usage",
 ]

@@ -14,6 +14,7 @@ from streams.model import Decision, Policy
 from streams.model.policy import without_moves
 from streams.replay.replay import Replay
 from topostream import runs
+from topostream.accounting import Usage, run_usage
 from topostream.auditing import Audit, run_audit
 from topostream.comparing import Comparison, run_comparison
 from topostream.descheduling import Descheduling, plan_round
@@ -23,7 +24,9 @@ from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
 from topostream.text.summary import summary_sections
+from topostream.text.usage import usage_sections
 from topostream.web.camera import Camera
+from topostream.web.plots import plots_of, team_plots
 from topostream.web.report import ROWS, open_report
 
 _ONLY_REPLAYED = "This is where a replay puts it, whatever its schedulerName. --recorded shows what the input has."
@@ -70,7 +73,9 @@ def replay(
                     on_decision(decision)
         summary = tally.summary(run)
         if page and camera:
-            page.write("Replay", summary_sections(summary, placements), {"replay": tally.trend}, camera.maps())
+            page.write(
+                "Replay", summary_sections(summary, placements), plots_of({"replay": tally.trend}), camera.maps()
+            )
     return summary
 
 
@@ -90,7 +95,7 @@ def deschedule(
     inputs = Inputs(logs, policy, (), strict, on_problem)
     chosen = inputs.policy or Policy()
     run, clock = Replay(without_moves(chosen).model_copy(update={"preemption": False}), inputs.report), 0
-    for instant in run.follow(runs.timeline(inputs)):
+    for instant in runs.followed(run, runs.timeline(inputs), inputs.quota_warnings(chosen, inputs.policy_path)):
         clock = instant.time
     now, engine = clock if at is None else runs.time_at(at), run.engine
     engine.policy = chosen
@@ -142,7 +147,7 @@ def audit(
     with open_report(report, inputs.name) as page:
         result, trend, maps = run_audit(inputs, at, with_maps=bool(page))
         if page:
-            page.write("Audit", audit_sections(result), {"recorded": trend}, maps)
+            page.write("Audit", audit_sections(result), plots_of({"recorded": trend}), maps)
     return result
 
 
@@ -153,19 +158,47 @@ def compare(
     afresh: bool = False,
     report: FilePath | None = None,
     strict: bool = False,
+    on_decision: Callable[[str, Decision], object] | None = None,
     on_problem: Callable[[Problem], object] | None = None,
     on_progress: Callable[[int], object] | None = None,
 ) -> Comparison:
     """Replays the logs under each named policy, beside what they record. Each pod keeps its recorded running time.
 
-    With `afresh`, the device pods that are first seen bound are placed anew too. The rest is as for `replay`.
+    With `afresh`, the device pods that are first seen bound are placed anew too. `on_decision` is given the
+    policy's name as well. The rest is as for `replay`.
     """
     paths = paths_of(logs)
-    check_paths([*paths, *(os.fspath(each) for each in policies.values() if not isinstance(each, Policy))], report)
+    files = {name: os.fspath(each) for name, each in policies.items() if not isinstance(each, Policy)}
+    check_paths([*paths, *files.values()], report)
     loaded = {name: each if isinstance(each, Policy) else load_policy(each) for name, each in policies.items()}
     inputs = Inputs(paths, None, (), strict, on_problem, on_progress)
     with open_report(report, inputs.name) as page, inputs.kept():
-        result, trends, maps = run_comparison(inputs, loaded, afresh, with_maps=bool(page))
+        result, trends, maps = run_comparison(inputs, loaded, files, afresh, bool(page), on_decision)
         if page:
-            page.write("Comparison", comparison_sections(result), trends, maps)
+            page.write("Comparison", comparison_sections(result), plots_of(trends), maps)
+    return result
+
+
+def usage(
+    logs: FilePath | Iterable[FilePath],
+    *,
+    policy: Policy | FilePath | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    replay: bool = False,
+    report: FilePath | None = None,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> Usage:
+    """GPU-hours, waits and lost work by team, from `start` until just before `end`.
+
+    A journal, or a log with bound pods, is counted as it happened, and the `policy` only supplies teams. With `replay`
+    its pods are scheduled under the policy, as those of any other log are. The rest is as for the function `replay`.
+    """
+    inputs = Inputs(logs, policy, [report], strict, on_problem, on_progress)
+    with open_report(report, inputs.name) as page, inputs.kept():
+        result, trends = run_usage(inputs, start, end, replay, with_trends=bool(page))
+        if page:
+            page.write("Usage", usage_sections(result), team_plots(trends), [])
     return result

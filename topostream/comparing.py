@@ -1,6 +1,6 @@
 """Policies side by side, and beside what the log's own scheduler did."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,10 +8,12 @@ from connectors.logs.problems import Problem
 from streams.inspection.scorecard import Scorecard
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.inspection.words import counted
-from streams.model import Alignment, Json, Policy
+from streams.model import Alignment, Decision, Json, Policy
 from streams.model.instants import format_time
 from streams.model.policy import without_moves
 from streams.replay.instant import Instant
+from streams.replay.metering.meter import TeamMeter
+from streams.replay.metering.regrouping import with_teams_of
 from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay
 from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
@@ -19,6 +21,7 @@ from streams.replay.unbinding import unbound
 from topostream import runs
 from topostream.inputs import Inputs
 from topostream.summary import Waits, waits_of
+from topostream.team_usage import TeamUsage, team_usages
 from topostream.web.camera import Camera
 
 RECORDED = "recorded"
@@ -46,6 +49,7 @@ class Outcome:
     sizes: dict[str, SizeClass]  # counts only the pods that were seen pending
     evictions: int
     displaced: int  # pods that were placed again, since the log removed their node or bound another pod over them
+    teams: tuple[TeamUsage, ...] = ()  # empty if there is only one team
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,21 +73,42 @@ class _Measured(NamedTuple):
 
 
 def run_comparison(
-    inputs: Inputs, policies: Mapping[str, Policy], afresh: bool, with_maps: bool
+    inputs: Inputs,
+    policies: Mapping[str, Policy],
+    files: Mapping[str, str],
+    afresh: bool,
+    with_maps: bool,
+    on_decision: Callable[[str, Decision], object] | None,
 ) -> tuple[Comparison, dict[str, Trend], list[Json]]:
-    """The log is read once for what it records, and once for each policy."""
-    stopwatch, recorded = Stopwatch(), Recorded(Policy(), inputs.report)
+    """The log is read once for what it records, and once for each policy. `files` has the paths of policies."""
+    # A column whose policy names no teams is given those of another, so that its rows can be compared.
+    source = _source_of_teams(policies)
+    grouping = policies.get(source, Policy())
+    stopwatch, recorded = Stopwatch(), Recorded(with_teams_of(Policy(), grouping), inputs.report)
     steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
-    first = _measure(RECORDED, recorded, recorded.follow(steps), afresh, with_maps)
+    instants = runs.followed(recorded, steps, inputs.quota_warnings(grouping, files.get(source)))
+    first = _measure(RECORDED, recorded, instants, TeamMeter(), afresh, with_maps)
     start, end = first.trend.span or (0, 0)
+    has_teams = len(first.outcome.teams) > 1 or any(each.teams.quotas for each in policies.values())
     # If the log has no bindings, there is no recorded scheduler to compare with.
     has_record = bool(stopwatch.bindings or (stopwatch.seen_bound and (start == end or afresh)))
     columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
+    regrouped = [RECORDED] * bool(has_record and grouping.teams.quotas)
+    has_quotas = grouping.teams.quotas or any(each.guarantee_mean for each in first.outcome.teams)
     for name, policy in policies.items():
         run = Replay(_without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
         steps = with_distinct_uids(runs.timeline(inputs))
         steps = unbound(steps, run.engine.state.plugins) if afresh else steps
-        columns.append(_measure(name, run, run.follow(steps), afresh, with_maps))
+        instants = runs.followed(run, steps, inputs.quota_warnings(policy, files.get(name)))
+        instants = _told(name, instants, on_decision) if on_decision else instants
+        meter = None
+        if has_teams:
+            shown_by = policy if policy.teams.quotas else with_teams_of(policy, grouping)
+            meter = TeamMeter(teams_of=None if shown_by == policy else shown_by)
+            regrouped += [name] * bool(meter.regrouping and has_quotas)
+        columns.append(_measure(name, run, instants, meter, afresh, with_maps))
+    if len({(team.pool, team.name) for each in columns for team in each.outcome.teams}) < 2:
+        columns, regrouped = [each._replace(outcome=replace(each.outcome, teams=())) for each in columns], []
     has_no_nodes = not any(recorded.engine.state.ledger.existing_nodes()) and not first.trend.mean(GPU_TOTAL)
     result = Comparison(
         start=format_time(start),
@@ -94,11 +119,29 @@ def run_comparison(
             *_notes(stopwatch, policies, afresh, start == end),
             *(_left_pending(first.outcome) if has_record else ()),
             *(_displaced(each.outcome) for each in columns if each.outcome.displaced),
+            *(
+                f"{name} is shown by the teams and guarantees of {source}, although it did not run under them."
+                for name in regrouped
+            ),
         ),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
     )
     return result, {each.outcome.name: each.trend for each in columns}, [one for each in columns for one in each.maps]
+
+
+def _source_of_teams(policies: Mapping[str, Policy]) -> str:
+    """The first policy that names teams, or else the first that reads the log's quotas."""
+    return min(
+        policies, key=lambda name: (not (teams := policies[name].teams).quotas, not teams.read_quotas), default=""
+    )
+
+
+def _told(name: str, instants: Iterable[Instant], on_decision: Callable[[str, Decision], object]) -> Iterator[Instant]:
+    for instant in instants:
+        for decision in instant.decisions:
+            on_decision(name, decision)
+        yield instant
 
 
 def _without_dry_runs(policy: Policy) -> Policy:
@@ -107,7 +150,12 @@ def _without_dry_runs(policy: Policy) -> Policy:
 
 
 def _measure(
-    name: str, run: Replay | Recorded, instants: Iterable[Instant], afresh: bool, with_maps: bool
+    name: str,
+    run: Replay | Recorded,
+    instants: Iterable[Instant],
+    meter: TeamMeter | None,
+    afresh: bool,
+    with_maps: bool,
 ) -> _Measured:
     engine, trend, evictions = run.engine, Trend(), 0
     card = Scorecard(engine.state.plugins, counts_bound=afresh)
@@ -120,6 +168,8 @@ def _measure(
         displaced += instant.displaced
         card.add(engine, instant.time, instant.changed)
         evictions += sum(each.type == "evict" and not each.dry_run for each in instant.decisions)
+        if meter:
+            meter.add(engine, instant)
         if camera:
             camera.add(engine, instant)
     figures, levels = figures_of(engine), (level.name.lower() for level in Alignment)
@@ -139,6 +189,7 @@ def _measure(
         sizes=sizes,
         evictions=evictions,
         displaced=displaced,
+        teams=team_usages(meter) if meter else (),
     )
     return _Measured(outcome, trend, camera.maps(one=True) if camera else [])
 

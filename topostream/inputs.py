@@ -15,6 +15,7 @@ from connectors.logs.reader import read_log
 from connectors.logs.records import Record, Skipped
 from streams.model import Policy
 from topostream.policy_file import load_policy
+from topostream.quota_warnings import QuotaWarnings, places_in
 from topostream.tally import Tally
 
 FilePath = str | os.PathLike[str]
@@ -33,6 +34,7 @@ class Inputs:
         self._paths = paths = paths_of(logs)
         check_paths(paths if policy is None or isinstance(policy, Policy) else [*paths, os.fspath(policy)], *outs)
         self.policy = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+        self.policy_path = None if policy is None or isinstance(policy, Policy) else os.fspath(policy)
         self.tally = Tally()
         self._strict, self._on_problem, self._on_progress = strict, on_problem, on_progress
         self._copies: dict[str, str] = {}
@@ -42,8 +44,12 @@ class Inputs:
     def name(self) -> str:
         return ", ".join(map(name_of, self._paths))
 
-    def read(self) -> list[Iterator[Record]]:
-        return [self._records(path) for path in self._paths]
+    def read(self, shows_progress: bool = True) -> list[Iterator[Record]]:
+        return [self._records(path, self._on_progress if shows_progress else None) for path in self._paths]
+
+    def quota_warnings(self, policy: Policy | None, path: str | None) -> QuotaWarnings:
+        """For one run under this policy, which came from that file."""
+        return QuotaWarnings(self.report, self.name, places_in(policy, path) if policy else {})
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -68,8 +74,8 @@ class Inputs:
         if self._on_problem:
             self._on_problem(problem)
 
-    def _records(self, path: str) -> Iterator[Record]:
-        for result in read_log(self._copies.get(path, path), self._on_progress, name_of(path)):
+    def _records(self, path: str, on_progress: Callable[[int], object] | None) -> Iterator[Record]:
+        for result in read_log(self._copies.get(path, path), on_progress, name_of(path)):
             if isinstance(result, Problem):
                 self.report(result)
             elif isinstance(result, Skipped):

@@ -16,28 +16,45 @@ from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay
 from streams.replay.timeline import Step, instants, starts_later, up_to
 from topostream.inputs import Inputs
+from topostream.quota_warnings import QuotaWarnings
 
 Run = Replay | JournalReplay | Recorded
 
 
 def replayed(inputs: Inputs, at: datetime | None = None) -> tuple[Replay | JournalReplay, Iterator[Instant]]:
     """A journal that is given alone and with no policy is replayed as it ran."""
-    logs = inputs.read()
-    if len(logs) == 1 and inputs.policy is None:
-        head = list(islice(logs[0], 1))
-        logs = [chain(head, logs[0])]
-        if head and head[0].entry:
-            journal = JournalReplay(logs[0], inputs.report, time_at(at) if at else None)
-            if at and journal.start > time_at(at):
-                raise InputError(Problem(inputs.name, None, starts_later(journal.start, time_at(at))))
-            return journal, journal.run()
+    logs, warnings = inputs.read(), inputs.quota_warnings(inputs.policy, inputs.policy_path)
+    if inputs.policy is None and is_a_journal(logs):
+        journal = JournalReplay(warnings.watch(logs[0]), inputs.report, time_at(at) if at else None)
+        if at and journal.start > time_at(at):
+            raise InputError(Problem(inputs.name, None, starts_later(journal.start, time_at(at))))
+        return journal, checked(journal, journal.run(), warnings)
     run = Replay(inputs.policy or Policy(), inputs.report)
-    return run, run.follow(timeline(inputs, at, logs))
+    return run, followed(run, timeline(inputs, at, logs), warnings)
 
 
 def recorded(inputs: Inputs, at: datetime | None = None) -> tuple[Recorded, Iterator[Instant]]:
     run = Recorded(inputs.policy or Policy(), inputs.report)
-    return run, run.follow(timeline(inputs, at))
+    return run, followed(run, timeline(inputs, at), inputs.quota_warnings(inputs.policy, inputs.policy_path))
+
+
+def is_a_journal(logs: list[Iterator[Record]]) -> bool:
+    """Whether a journal is given alone. The line that it reads is put back."""
+    if len(logs) != 1:
+        return False
+    head = list(islice(logs[0], 1))
+    logs[0] = chain(head, logs[0])
+    return bool(head and head[0].entry)
+
+
+def followed(run: Replay | Recorded, steps: Iterable[Step], warnings: QuotaWarnings) -> Iterator[Instant]:
+    return checked(run, run.follow(warnings.watch(steps)), warnings)
+
+
+def checked(run: Run, instants: Iterable[Instant], warnings: QuotaWarnings) -> Iterator[Instant]:
+    for instant in instants:
+        warnings.check(run.engine.state)
+        yield instant
 
 
 def archived(run: Run, instants: Iterable[Instant], only: str | None = None) -> Archive:

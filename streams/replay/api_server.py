@@ -91,6 +91,13 @@ class ApiServer:
             return [*self._volumes.bind(decision), *self._claims.bind(decision)]
         return [*self._claims.clear(decision)] if decision.type == "unschedulable" else []
 
+    def uid_in(self, record: Record) -> str:
+        """The UID of the pod that a line is about, even if it gives none."""
+        if uid := metadata_text(record.item, "uid"):
+            return uid
+        name = _name_of(record.item)
+        return (record.type != "ADDED" and self._uids.get(name)) or stable_uid(*name)
+
     def recorded_uid(self, uid: str) -> str:
         """The UID under which the log knows this pod. A replacement has the UID of the pod that it replaced."""
         return self._originals.get(uid, uid)
@@ -162,9 +169,7 @@ class ApiServer:
         return row
 
     def _pod_event(self, record: Record, now: int) -> Event | None:
-        item = record.item
-        name = metadata_text(item, "namespace") or "default", metadata_text(item, "name")
-        uid = metadata_text(item, "uid") or (record.type != "ADDED" and self._uids.get(name)) or stable_uid(*name)
+        item, name, uid = record.item, _name_of(record.item), self.uid_in(record)
         earlier = self._pods.get(uid)
         if earlier and name[1] and name[1] != earlier.name[1]:
             self._complain(record, f"its UID is that of {'/'.join(earlier.name)}; remove the uid from a copied pod")
@@ -226,6 +231,10 @@ class ApiServer:
         item = record.item
         name = "/".join(filter(None, (metadata_text(item, "namespace"), metadata_text(item, "name"))))
         self._report(record.problem(f"{item['kind']} {name[:320]}".rstrip() + f": {cause}"))
+
+
+def _name_of(item: Json) -> tuple[str, str]:
+    return metadata_text(item, "namespace") or "default", metadata_text(item, "name")
 
 
 def _needs_defaults(record: Record) -> bool:

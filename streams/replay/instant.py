@@ -24,4 +24,5 @@ class Instant:
     replacements: list[str] = field(default_factory=list)  # the UIDs of pods made in place of evicted ones
     displaced: int = 0  # pods that `compare` placed again, since the log took their room away
     sightings: list[Pod] = field(default_factory=list)  # every pod event; kept only for `compare`
+    evicted: dict[str, str] = field(default_factory=dict)  # the reason, by UID, of each eviction that the log records
     changed: set[str] = field(default_factory=set)  # the keys of rows

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from streams.allocation import Engine, Event
-from streams.model import Pod, Policy
+from streams.model import Json, Pod, Policy
+from streams.model.decision import PREEMPT
 from streams.model.events import PodEnded
+from streams.model.lifecycle import disruption_reasons, was_evicted
 from streams.replay.api_server import ApiServer
 from streams.replay.instant import Instant
 from streams.replay.timeline import EndOfInstant, Report, Step
@@ -21,6 +23,8 @@ class Recorded:
         for step in timeline:
             if not isinstance(step, EndOfInstant):
                 instant.events += 1
+                if step.item["kind"] == "Pod" and was_evicted(step.item):
+                    instant.evicted[self._api_server.uid_in(step)] = _reason_of(step.item)
                 if event := self._api_server.accept(step):
                     self._apply(event, instant)
                 continue
@@ -39,3 +43,8 @@ class Recorded:
         elif isinstance(event, Pod):
             instant.sightings.append(event)
         self.engine.apply(event)
+
+
+def _reason_of(item: Json) -> str:
+    """A pod's condition does not say who called the Eviction API, or why."""
+    return PREEMPT if "PreemptionByScheduler" in disruption_reasons(item) else "eviction-api"

@@ -13,6 +13,7 @@ from streams.model import Decision, Pod, Policy
 from streams.model.dra.claims import DeviceClass, ResourceClaim
 from streams.model.events import PodEnded
 from streams.model.instants import SECOND
+from streams.model.quota import Quota
 from streams.model.volumes import Claim
 from streams.replay.api_server import ApiServer
 from streams.replay.instant import Instant, Overlap
@@ -74,15 +75,19 @@ class Replay:
                 yield self._finish_instant(self._evicted[0][0])
 
     def _before_feedback(self, steps: Iterator[Event | _End]) -> Iterator[Event | _End]:
-        """Reads ahead only while no decision can change the meaning of later events, as an eviction or a claim can."""
+        """Reads ahead only while no decision can change the meaning of later events, as an eviction or a claim can.
+
+        Where there are teams, a reclaim evicts even if all pods have one priority.
+        """
         policy, priorities = self.engine.policy, set()
-        for step in () if policy.descheduler.strategies or self._runners else steps:
+        may_evict = policy.descheduler.strategies or policy.gangs.evict_half_bound or self.engine.state.teams.active
+        for step in () if may_evict or self._runners else steps:
             yield step
             if isinstance(step, Pod) and policy.preemption:
                 priorities.add(step.priority)
             if (
                 len(priorities) > 1
-                or isinstance(step, Claim | ResourceClaim | DeviceClass)
+                or isinstance(step, Claim | ResourceClaim | DeviceClass | Quota)
                 or (isinstance(step, Pod) and step.claim_refs)
             ):
                 return

@@ -122,3 +122,16 @@ def test_in_the_page(browser, log, tmp_path):
         page.reload()
         expect(page.locator("#search")).to_have_value(MARKUP)
         assert_is_text(page, "#explanation")
+
+
+@pytest.mark.parametrize("name", ["usage", "compare"])
+def test_in_the_name_of_a_team(browser, log, write, tmp_path, name):
+    quotas = [{"name": NASTY, "namespaces": ["default"], "min": {"gpu": 1}, "parent": f"no{NASTY}"}]
+    policy, report = write(json.dumps({"teams": {"quotas": quotas}}), "policy.json"), tmp_path / "report.html"
+
+    output = on_a_terminal(name, log, "--policy", policy, "--report", report)
+
+    assert "<img src=x onerror=alert(1)>" in output.rpartition("y team")[2]
+    assert [each for each in ("\x1b]", "\x07", "\x1b[5m", "\x9b", "\u202e") if each in output] == []
+    with opened(browser, report.as_uri()) as page:
+        assert_is_text(page, "th:has-text('onerror')")

@@ -91,7 +91,7 @@ def audit(
     """
     with clear_errors():
         time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
-        with source.paths(report, since=since) as paths, reading(paths) as callbacks:
+        with source.paths(report, since=source.time_ago(since)) as paths, reading(paths) as callbacks:
             result = api.audit(paths, policy=policy, at=time, report=report, strict=strict, **callbacks)
     present(result, audit_sections(result), as_json, rows, report == STANDARD_OUTPUT)
     raise typer.Exit(FOUND_SOMETHING if result.faults else 0)
@@ -113,6 +113,7 @@ def compare(
     report: ReportFile = None,
     as_json: AsJson = False,
     strict: Strict = False,
+    rows: Rows = 20,
 ) -> None:
     """Set policies side by side, and beside what the log's own scheduler did.
 
@@ -120,9 +121,12 @@ def compare(
     """
     with clear_errors():
         policies, source = _named(policy or ["default"]), Input(logs, kubeconfig, kafka, prefix)
-        with source.paths(report, since=since) as paths, reading(paths * (1 + len(policies))) as callbacks:
+        with (
+            source.paths(report, since=source.time_ago(since)) as paths,
+            reading(paths * (1 + len(policies))) as callbacks,
+        ):
             result = api.compare(paths, policies, afresh=afresh, report=report, strict=strict, **callbacks)
-    present(result, comparison_sections(result), as_json, 0, report == STANDARD_OUTPUT)
+    present(result, comparison_sections(result), as_json, rows, report == STANDARD_OUTPUT)
 
 
 def serve(

@@ -39,10 +39,10 @@ ReportFile = Annotated[
 ]
 
 
-def moment(at: str | None) -> datetime | None:
+def moment(at: str | None, option: str = "--at") -> datetime | None:
     if at is None:
         return None
-    return datetime.now(UTC).replace(microsecond=0) if at == "now" else read_moment(at, "--at")
+    return datetime.now(UTC).replace(microsecond=0) if at == "now" else read_moment(at, option)
 
 
 def broker_at(kafka: str, prefix: str) -> "Broker":
@@ -57,7 +57,7 @@ def was_typed(kafka: str | None) -> bool:
 
 
 @contextmanager
-def reading(logs: Iterable[str]) -> Iterator[dict[str, Callable[[Any], object]]]:
+def reading(logs: Iterable[str]) -> Iterator[dict[str, Callable[..., object]]]:
     """The callbacks that show a log's problems and progress."""
     errors = terminal.console(stderr=True)
 

@@ -41,17 +41,25 @@ class Input:
             return None
         return broker_at(self.kafka, self.prefix)
 
-    def paths(self, *outs: str | None, since: str | None = None) -> AbstractContextManager[list[str]]:
+    def time_ago(self, since: str | None) -> int | None:
+        """The time that `--since` means."""
+        if since is None:
+            return None
+        if self.logs or self.kubeconfig:
+            raise Misconfigured("--since goes with --kafka")
+        from topostream.pipeline import time_ago
+
+        try:
+            return time_ago(read_duration(since))
+        except Invalid as error:
+            raise Misconfigured(f"--since {error}") from None
+
+    def paths(self, *outs: str | None, since: int | None = None) -> AbstractContextManager[list[str]]:
         """Saves a cluster or a journal to a temporary file. `outs` are the files that the command will write."""
         if broker := self.broker():
-            from topostream.pipeline import journal_of, time_ago
+            from topostream.pipeline import journal_of
 
-            try:
-                return journal_of(broker, None if since is None else time_ago(read_duration(since)))
-            except Invalid as error:
-                raise Misconfigured(f"--since {error}") from None
-        if since:
-            raise Misconfigured("--since goes with --kafka")
+            return journal_of(broker, since)
         if self.kubeconfig:
             from topostream.cluster import snapshot_of
 

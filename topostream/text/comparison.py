@@ -1,12 +1,13 @@
 """A comparison for a person to read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from streams.inspection.words import describe_seconds
 from streams.model import Alignment
 from topostream.comparing import Comparison, Outcome
-from topostream.text.layout import Section
-from topostream.text.summary import bad_input
+from topostream.team_usage import TeamUsage, team_titles
+from topostream.text.layout import Section, listed
+from topostream.text.summary import notes_section
+from topostream.text.usage import WAIT_FIGURES, describe_figure, describe_waits
 
 
 def comparison_sections(result: Comparison) -> Iterator[Section]:
@@ -33,16 +34,10 @@ def comparison_sections(result: Comparison) -> Iterator[Section]:
     )
 
     sizes = max((each.sizes for each in columns), key=len, default={})
-    title = "Waits by pod size: mean / 95th percentile / longest" if timed else "Pods by size"
+    title = f"Waits by pod size: {WAIT_FIGURES}" if timed else "Pods by size"
     yield Section(title, headers, [(size, *(_waits(each, size, timed) for each in columns)) for size in sizes])
-    yield Section(
-        "Notes",
-        None,
-        [
-            *(("-", note) for note in result.notes),
-            *(("-", ": ".join(each)) for each in bad_input(result.problem_count, result.problems)),
-        ],
-    )
+    yield from _by_team(columns, headers, timed)
+    yield notes_section(result.notes, result.problem_count, result.problems)
 
 
 def _share(outcome: Outcome, level: str) -> str:
@@ -51,11 +46,38 @@ def _share(outcome: Outcome, level: str) -> str:
 
 
 def _waits(outcome: Outcome, size: str, timed: bool) -> str:
-    if not (pods := outcome.sizes.get(size)):
-        return "-"
-    if not timed:
-        return f"{pods.pods - pods.never_started:,} of {pods.pods:,} started"
-    figures = " / ".join(
-        map(describe_seconds, (pods.waits.mean_seconds, pods.waits.p95_seconds, pods.waits.max_seconds))
+    pods = outcome.sizes.get(size)
+    return describe_waits(pods.pods, pods.never_started, pods.waits, timed) if pods else "-"
+
+
+def _by_team(columns: Sequence[Outcome], headers: Sequence[str], timed: bool) -> Iterator[Section]:
+    tables = [{(team.pool, team.name): team for team in each.teams} for each in columns]
+    titles = team_titles([team for each in columns for team in each.teams])
+
+    def section(title: str, cell: Callable[[TeamUsage], str]) -> Section:
+        lines = ((name, *(cell(each[key]) if key in each else "-" for each in tables)) for key, name in titles.items())
+        return listed(title, headers, [line for line in lines if set(line[1:]) != {"-"}])
+
+    has_guarantees = any(team.guarantee_mean for each in columns for team in each.teams)
+
+    def use(team: TeamUsage) -> str:
+        used, borrowed = (team.gpu_hours, team.borrowed_gpu_hours) if timed else (team.gpus_end, team.borrowed_end)
+        return describe_figure(used) + f" ({describe_figure(borrowed)} borrowed)" * bool(has_guarantees and borrowed)
+
+    yield section("GPU-hours by team" if timed else "GPUs by team", use)
+    yield section(
+        f"Waits by team: {WAIT_FIGURES}" if timed else "Pods by team",
+        lambda team: describe_waits(team.pods, team.never_started, team.waits, timed),
     )
-    return figures + (f", {pods.never_started:,} of {pods.pods:,} never started" if pods.never_started else "")
+    yield section(
+        f"Waits of pods that arrived within their guarantee: {WAIT_FIGURES}"
+        if timed
+        else "Pods within their guarantee",
+        lambda team: describe_waits(team.guaranteed_pods, team.guaranteed_never_started, team.guaranteed_waits, timed),
+    )
+    yield section("Evictions by team, and the GPU-hours that those pods had run", _losses)
+
+
+def _losses(team: TeamUsage) -> str:
+    lost = {reason: describe_figure(hours) for reason, hours in team.lost_gpu_hours.items()}
+    return ", ".join(f"{count:,} {reason} ({lost[reason]})" for reason, count in team.evictions.items()) or "-"

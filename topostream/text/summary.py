@@ -39,6 +39,11 @@ def bad_input(count: int, problems: Sequence[Problem]) -> Iterator[tuple[str, st
         yield "Bad input", f"{counted(count, 'problem')}; the first is {problems[0]}"
 
 
+def notes_section(notes: Sequence[str], problem_count: int, problems: Sequence[Problem]) -> Section:
+    lines = (*notes, *map(": ".join, bad_input(problem_count, problems)))
+    return Section("Notes", None, [("-", line) for line in lines])
+
+
 def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     gpus, waits, timed = summary.gpus, summary.waits, summary.start != summary.end
     span = f", from {summary.start} to {summary.end}" if timed else ""

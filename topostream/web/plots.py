@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, percent
 from streams.model.instants import SECOND, format_time
+from streams.model.quota_resources import ONE_GPU
+from streams.replay.metering.account import GUARANTEE, IN_USE
 
 WIDTH, HEIGHT = 520, 150
+MOST_TEAMS = 24
 
 _MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 _TIME_STEPS = (*(each * SECOND for each in (1, 5, 15)), *(each * _MINUTE for each in (1, 5, 15, 30)))
@@ -47,10 +50,28 @@ def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
     is_audit = all(len(trend.latest) > FREE_NODES + 1 for trend in trends.values())
     for title, figure in (_FIGURES | (_OF_AN_AUDIT if is_audit else {})).items():
         points = {name: [(time, figure(values)) for time, values in each] for name, each in series.items()}
-        peaks = {name: max(value for _, value in each) for name, each in points.items()}
-        step = 25 if title.endswith("%") else _round_step(max(peaks.values()))
-        lines = [Line(name, _path(each, start, end, 4 * step)) for name, each in points.items()]
-        yield Plot(title, lines, _time_ticks(start, end), [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)])
+        yield _plot(title, points, start, end, step=25 if title.endswith("%") else None)
+
+
+def team_plots(trends: Mapping[str, Trend]) -> Iterator[Plot]:
+    """One for each of the teams that used most. None if no time passes."""
+    by_use = sorted(trends, key=lambda name: -trends[name].mean(IN_USE))
+    for name in by_use[:MOST_TEAMS]:
+        trend = trends[name]
+        start, end = trend.span or (0, 0)
+        figures = {"in use": IN_USE} | ({"guarantee": GUARANTEE} if trend.mean(GUARANTEE) else {})
+        series = trend.series()
+        points = {label: [(time, each[at] / ONE_GPU) for time, each in series] for label, at in figures.items()}
+        if start < end:
+            yield _plot(f"GPUs of {name}", points, start, end)
+
+
+def _plot(
+    title: str, points: Mapping[str, list[tuple[int, float]]], start: int, end: int, step: int | None = None
+) -> Plot:
+    step = step or _round_step(max(value for each in points.values() for _, value in each))
+    lines = [Line(name, _path(each, start, end, 4 * step)) for name, each in points.items()]
+    return Plot(title, lines, _time_ticks(start, end), [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)])
 
 
 def _round_step(peak: float) -> int:

@@ -2,13 +2,12 @@
 
 import os
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
 from connectors.logs.writer import open_lines
-from streams.inspection.trend import Trend
 from streams.model import Json
 from topostream.inputs import FilePath
 from topostream.text.layout import Section
@@ -23,7 +22,7 @@ class Report:
     def __init__(self, write: Callable[[bytes], object], source: str) -> None:
         self._write, self._source = write, source
 
-    def write(self, title: str, sections: Iterable[Section], trends: Mapping[str, Trend], maps: list[Json]) -> None:
+    def write(self, title: str, sections: Iterable[Section], figures: Iterable[plots.Plot], maps: list[Json]) -> None:
         import jinja2  # Imported here, so that other commands start faster.
 
         environment = jinja2.Environment(
@@ -39,7 +38,7 @@ class Report:
             source=self._source,
             sections=[each for each in sections if each.lines],
             rows=ROWS,
-            plots=list(plots.plots_of(trends)),
+            plots=list(figures),
             width=plots.WIDTH,
             height=plots.HEIGHT,
             maps=maps,
