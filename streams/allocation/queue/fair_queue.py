@@ -53,10 +53,6 @@ class FairQueue(Queue):
         self._unsorted: set[Lane] = set()
         self._waiting_for_room: list[LaneHead] = []  # sorted
 
-    @property
-    def busy(self) -> bool:
-        return super().busy or bool(self.retry.teams or self.retry.reclaims or self.retry.passed)
-
     def note_gang_change(self, gang: Gang) -> None:
         """A gang that waits for quota may need less of it now."""
         infos = (self._places[uid].info for uids in gang.waiting.values() for uid in uids if uid in self._places)
@@ -90,7 +86,8 @@ class FairQueue(Queue):
 
     def sweep(self, hints_for: Callable[[UnschedulableBuckets, set[str]], NextBucket]) -> Iterator[PodInfo]:
         retry, self.sweep_is_stale = self.retry, False
-        has_events = retry != Retry(pod_reserved=retry.pod_reserved, neighbours=retry.neighbours)
+        # Without events only new pods are tried, and none of those twice. One UID then shows that a sweep is under way.
+        most_passed = _MOST_PASSED if retry.has_events else 1
         self._sort()
         if retry.neighbours is None:
             retry.neighbours = self._teams_on(retry.nodes)
@@ -111,7 +108,7 @@ class FairQueue(Queue):
             if not first:
                 break
             uid = first.position[-1]
-            if has_events and len(retry.passed) < _MOST_PASSED:
+            if len(retry.passed) < most_passed:
                 retry.passed.append(uid)
             yield self._places[uid].info
             self._sort()

@@ -38,6 +38,11 @@ class Retry:
         default_factory=list
     )  # the UIDs that the sweep has tried; it takes the place of `reached`
 
+    @property
+    def has_events(self) -> bool:
+        of_teams = self.teams or self.quotas_changed or self.reclaims
+        return bool(self.nodes or self.object_changed or self.pod_arrived or of_teams)
+
 
 class QueuePlace(NamedTuple):
     info: PodInfo
@@ -74,8 +79,7 @@ class Queue:
     @property
     def busy(self) -> bool:
         retry = self.retry
-        has_events = retry.nodes or retry.object_changed or retry.pod_arrived or retry.pod_reserved
-        return bool(self._active or retry.reached or has_events or retry.quotas_changed)
+        return bool(self._active or retry.reached or retry.pod_reserved or retry.passed or retry.has_events)
 
     def __len__(self) -> int:
         return len(self._places)
