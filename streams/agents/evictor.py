@@ -11,10 +11,11 @@ from connectors.trouble import Backoff
 from streams.agents.clock import now, now_text
 from streams.binding.orders import Nominee, Order
 from streams.model import Decision
-from streams.model.decision import HALF_BOUND
+from streams.model.decision import HALF_BOUND, PREEMPT, RECLAIM
 from streams.model.pod import has_finished
 
 _PREEMPTED_AT_ONCE = 32  # one at a time, a large gang's victims would miss the deadline
+_PREEMPTING = PREEMPT, RECLAIM  # For these reasons a pod is deleted, whatever its disruption budget allows.
 
 
 class Stay(NamedTuple):
@@ -45,7 +46,7 @@ class Evictor:
 
         Kubernetes cannot evict several pods atomically, so each eviction is first tried as a dry run.
         """
-        preempts = plan[0].decision.reason == "preempt"
+        preempts = plan[0].decision.reason in _PREEMPTING
         width = _PREEMPTED_AT_ONCE if preempts or plan[0].decision.reason == HALF_BOUND else 1
         # Preemption marks a pod before deleting it. The dry run keeps the mark off a pod that would stay.
         for dry_run in (True, False) if len(plan) > 1 or preempts else (False,):
@@ -87,7 +88,7 @@ class Evictor:
         while now() < order.deadline:
             try:
                 self._lease.check()
-                if decision.reason == "preempt":
+                if decision.reason in _PREEMPTING:
                     await pods.preempt(self._api, pod, dry_run, farewell(decision), now_text())
                 else:
                     await pods.evict(self._api, pod, dry_run)
@@ -103,9 +104,16 @@ class Evictor:
         return refusal
 
 
+def event_reason(decision: Decision) -> str:
+    return "Preempted" if decision.reason in _PREEMPTING else "Descheduled"
+
+
 def farewell(decision: Decision) -> str:
-    if decision.reason == "preempt":
+    if decision.reason == PREEMPT:
         return f"Preempted on {decision.node} by {decision.for_pod}, which has a higher priority"
+    if decision.reason == RECLAIM:
+        why = "this pod ran on borrowed quota, and that pod's team is taking back its guarantee or fair share"
+        return f"Reclaimed on {decision.node} for {decision.for_pod}: {why}"
     if decision.reason == HALF_BOUND:
         return f"Evicted from {decision.node}, since its gang stayed half bound past its waiting time"
     gain = "" if decision.for_pod == decision.pod else f", so that {decision.for_pod} can start"

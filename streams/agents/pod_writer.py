@@ -21,7 +21,7 @@ from streams.binding.orders import Order
 from streams.binding.stamp import is_superseded, stamped
 from streams.binding.view import LAG_SECONDS, View
 from streams.model import Decision, Json
-from streams.model.decision import GANG_NOT_READY
+from streams.model.decision import GANG_NOT_READY, OVER_QUOTA
 from streams.model.dra.allocation import describe_claims
 from streams.model.dra.extended import EXTENDED_STATUS, extended_status
 from streams.model.fields import dig
@@ -35,6 +35,7 @@ _VIEW_POLL_SECONDS = 0.02
 _REPORTS_PER_SECOND = 50
 _REPORTS_PER_SECOND_WHILE_BINDING = 5
 _MOST_EVENTS_QUEUED = 10_000
+_NO_NODE_WOULD_HELP = {GANG_NOT_READY: "GangNotReady", OVER_QUOTA: "OverQuota"}
 _GATE_IS_OFF = f"the API server dropped the pod's {EXTENDED_STATUS}; it needs the feature gate DRAExtendedResource"
 
 
@@ -83,7 +84,7 @@ class PodWriter:
         is_change = node != pods.nominated_node(self._view.pending.get(decision.uid, {}))
         is_urgent = is_change or self._claims.left_over(decision)
         await self._wait_for_turn(self._nominees_turn if is_urgent else self._turn)
-        reason = "GangNotReady" if decision.reason == GANG_NOT_READY else "Unschedulable"
+        reason = _NO_NODE_WOULD_HELP.get(decision.reason or "", "Unschedulable")
         await self._mark(decision, reason, str(decision.message), node)
         if not self._claims.left_over(decision):
             return
@@ -109,7 +110,7 @@ class PodWriter:
                     await events.post(self._api, self._events.popleft())
                     self._event_outage.ended()
                 except ApiError as error:
-                    if not error.is_transient:
+                    if not error.is_transient and error.status != 409:  # An earlier binder has posted it.
                         self._event_outage.failed(str(error))
             self._has_events.clear()
 

@@ -79,11 +79,12 @@ def test_a_refusal_stops_the_rest_of_the_plan(yeses, asked, staying):
     assert api.asked == asked.split()
 
 
-def test_a_preempted_pod_is_marked_only_once_it_is_known_that_it_may_be_deleted():
+@pytest.mark.parametrize("reason", ["preempt", "reclaim"])
+def test_a_preempted_pod_is_marked_only_once_it_is_known_that_it_may_be_deleted(reason):
     willing, unwilling = FaultyApi(None, None, None), FaultyApi(ApiError(403, "a webhook says no"))
 
-    assert (refusals(willing, reason="preempt"), willing.asked) == ({}, ["x?", "mark x", "x"])
-    assert (list(refusals(unwilling, reason="preempt")), unwilling.asked) == (["uid-x"], ["x?"])
+    assert (refusals(willing, reason=reason), willing.asked) == ({}, ["x?", "mark x", "x"])
+    assert (list(refusals(unwilling, reason=reason)), unwilling.asked) == (["uid-x"], ["x?"])
 
 
 @pytest.mark.parametrize(
