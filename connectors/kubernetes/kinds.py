@@ -41,6 +41,10 @@ class Kind(NamedTuple):
         return self.group == DRA_GROUP
 
     @property
+    def is_quota(self) -> bool:
+        return self.without == _NO_QUOTAS
+
+    @property
     def resource(self) -> str:
         """As kubectl spells it."""
         return f"{self.plural}.{self.group}".rstrip(".")
@@ -117,13 +121,22 @@ _RESOURCE_CLAIM = keep_object("spec", metadata=_CLAIM_METADATA, status=_CLAIM_ST
 
 # Koordinator rewrites a quota's other annotations every second.
 _QUOTA_ANNOTATIONS = keep("quota.scheduling.koordinator.sh/namespaces", "quota.scheduling.koordinator.sh/shared-weight")
-_QUOTA_METADATA = keep(
+_QUOTA_FIELDS = keep(
     "name", "namespace", "uid", "resourceVersion", "creationTimestamp", "labels", annotations=_QUOTA_ANNOTATIONS
 )
-_ELASTIC_QUOTA = keep_object(metadata=_QUOTA_METADATA, spec=keep("min", "max"))
+
+
+def _quota_metadata(metadata: object) -> object:
+    """Empty annotations are left out, or the first that Koordinator writes would count as a change."""
+    if isinstance(kept := _QUOTA_FIELDS(metadata), dict) and kept.get("annotations") == {}:
+        del kept["annotations"]
+    return kept
+
+
+_ELASTIC_QUOTA = keep_object(metadata=_quota_metadata, spec=keep("min", "max"))
 _VOLCANO_QUEUE_SPEC = keep("capability", "deserved", "guarantee", "parent", "reclaimable", "weight")
-_VOLCANO_QUEUE = keep_object(metadata=_QUOTA_METADATA, spec=_VOLCANO_QUEUE_SPEC)
-_KAI_QUEUE = keep_object(metadata=_QUOTA_METADATA, spec=keep("parentQueue", "reclaimMinRuntime", "resources"))
+_VOLCANO_QUEUE = keep_object(metadata=_quota_metadata, spec=_VOLCANO_QUEUE_SPEC)
+_KAI_QUEUE = keep_object(metadata=_quota_metadata, spec=keep("parentQueue", "reclaimMinRuntime", "resources"))
 
 _NO_QUOTAS = "those quotas do not apply"
 _NO_DRA = "pods with resource claims wait"

@@ -21,6 +21,7 @@ INPUTS = (messages.TOPOLOGY, messages.PODS, messages.CLUSTER, messages.OUTCOMES,
 TOPICS = (*INPUTS, messages.DECISIONS, messages.JOURNAL)
 
 _DRA_KINDS = tuple(kind.name for kind in WATCHED if kind.is_dra)
+_QUOTA_KINDS = {kind.bare_name for kind in WATCHED if kind.is_quota}
 
 
 class Topics(NamedTuple):
@@ -50,8 +51,10 @@ class Restored:
 def topics_to_check(state: Mapping[str, Incoming]) -> tuple[str, ...]:
     """During an upgrade, an agent of an earlier release may have read past objects that it had no use for."""
     with suppress(KeyError, BadMessage, Invalid):
-        if not read_checkpoint(messages.json_object(state[checkpoint.KEY])).reads_dra:
+        if not (saved := read_checkpoint(messages.json_object(state[checkpoint.KEY]))).reads_dra:
             return messages.CLUSTER, messages.TOPOLOGY
+        if not saved.reads_quotas:
+            return (messages.CLUSTER,)
     return ()
 
 
@@ -67,7 +70,7 @@ def restore(policy: Policy, topics: Topics, now: int) -> Restored:
     saved, spans = found.checkpoint, topics.spans
     saved.offsets = {topic: max(saved.offsets.get(topic, 0), spans[topic].start) for topic in INPUTS}
     saved.decisions_end, saved.object_limit = spans[messages.DECISIONS].stop, topics.limits.item
-    saved.reads_dra = True
+    saved.reads_dra = saved.reads_quotas = True
     if not spans[messages.JOURNAL]:
         saved.snapshot_at = 0
     return found
@@ -107,7 +110,7 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     is_old = now - saved.caught_up_at > topics.tombstone_retention or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}
     if is_old and saved.caught_up_at:
         found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
-    has_skipped = any(each.offset < saved.offsets.get(each.topic, 0) and _is_dra(each) for each in topics.maybe_skipped)
+    has_skipped = any(_was_skipped(each, saved) for each in topics.maybe_skipped)
     if is_old or has_skipped or 0 < saved.object_limit < topics.limits.item:  # What was too large may fit now.
         found.rereading, saved.synced, saved.caught_up_at = True, {}, 0
         saved.offsets |= dict.fromkeys((messages.TOPOLOGY, messages.PODS, messages.CLUSTER), 0)
@@ -116,6 +119,16 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
         found.orphaned = True
         found.warnings.append("decisions or outcomes have been lost; deciding again about the pods not yet bound")
     return found
+
+
+def _was_skipped(message: Incoming, saved: Checkpoint) -> bool:
+    is_unknown = (not saved.reads_dra and _is_dra(message)) or (not saved.reads_quotas and _is_quota(message))
+    return is_unknown and message.offset < saved.offsets.get(message.topic, 0)
+
+
+def _is_quota(message: Incoming) -> bool:
+    """A mark counts too, since without it we would not wait for the list that it announces."""
+    return any(f'"{name}'.encode() in (message.value or b"") for name in _QUOTA_KINDS)
 
 
 def _is_dra(message: Incoming) -> bool:
