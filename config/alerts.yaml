@@ -95,3 +95,19 @@ groups:
         annotations:
           summary: A record of {{ $labels.topic }} could not be used.
           description: Run topostream tail dead-letters to see why.
+      - alert: TopostreamWrongQuota
+        expr: sum by (job) (topostream_wrong_quotas) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A quota does not apply as it is written.
+          description: Run topostream tail quota-status --from-beginning, and look for problems.
+      - alert: TopostreamTeamWaitsWithinGuarantee
+        expr: >-
+          topostream_team_pending > 0
+          and topostream_team_used + topostream_team_pending <= topostream_team_guarantee
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods of {{ $labels.team }} wait, although all that it asks for is within its guarantee.
+          description: Run topostream explain on one. It may fit on no node, or the borrowers' pods may be protected.

@@ -101,6 +101,19 @@ rules:
     resources: [jobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
     verbs: [get]
 ---
+# Optional. It lets us write each ElasticQuota's status.used; see docs/running.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topostream-quota-status
+rules:
+  - apiGroups: [scheduling.sigs.k8s.io]
+    resources: [elasticquotas]  # Koordinator's CRD has no status subresource, so this right covers the spec too.
+    verbs: [patch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [elasticquotas/status]
+    verbs: [patch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -140,6 +153,14 @@ kind: ClusterRoleBinding
 metadata:
   name: topostream-enqueuer
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-enqueuer}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-quota-status
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-quota-status}
 subjects:
   - {kind: ServiceAccount, name: topostream, namespace: topostream}
 ---

@@ -10,11 +10,11 @@ from connectors.logs.problems import MAX_DEPTH, Problem, is_deeper
 from connectors.logs.records import WITH_OBJECT, Record, as_record
 
 PODS, NODES, DEVICES, CLUSTER, TOPOLOGY = "pods", "nodes", "devices", "cluster", "topology"
-SLICES, PROPOSALS, DESCHEDULER_VIEW = "slices", "proposals", "descheduler-view"
+SLICES, PROPOSALS, DESCHEDULER_VIEW, QUOTA_STATUS = "slices", "proposals", "descheduler-view", "quota-status"
 DECISIONS, OUTCOMES, JOURNAL, STATE, DEAD_LETTERS = "decisions", "outcomes", "journal", "state", "dead-letters"
 TOPICS = (
     *(DECISIONS, PODS, NODES, DEVICES, SLICES, CLUSTER, TOPOLOGY, PROPOSALS, OUTCOMES),
-    *(JOURNAL, STATE, DESCHEDULER_VIEW, DEAD_LETTERS),
+    *(JOURNAL, STATE, DESCHEDULER_VIEW, QUOTA_STATUS, DEAD_LETTERS),
 )
 # On the topics, the slices that name a node count as a kind of their own. The others go with the small kinds.
 LOCAL_SLICE = "LocalResourceSlice"

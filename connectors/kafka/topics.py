@@ -34,6 +34,7 @@ SETTINGS = {
     messages.TOPOLOGY: _COMPACTED,
     messages.DESCHEDULER_VIEW: _COMPACTED,
     messages.STATE: _COMPACTED,
+    messages.QUOTA_STATUS: _COMPACTED,
     messages.DECISIONS: _KEPT_A_WEEK,
     messages.PROPOSALS: _KEPT_A_WEEK,
     messages.OUTCOMES: _KEPT_A_WEEK,

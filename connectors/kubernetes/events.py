@@ -1,6 +1,7 @@
 """Kubernetes Events, which `kubectl describe` shows."""
 
 import os
+from hashlib import sha256
 from urllib.parse import quote
 
 from connectors.kubernetes.api import Api
@@ -19,14 +20,20 @@ def about_node(name: str, reason: str, message: str, time: str) -> Json:
     return _event({"kind": "Node", "name": name, "uid": name}, "Warning", reason, message, time)
 
 
+def about_quota(involved: Json, message: str, since: str) -> Json:
+    """Its name follows from its content, so the API server refuses to have it twice."""
+    suffix = sha256(f"{involved['uid']} {since} {message}".encode()).hexdigest()[:16]
+    return _event(involved, "Warning", "InvalidQuota", message, since, suffix)
+
+
 async def post(api: Api, event: Json) -> None:
     namespace = event["involvedObject"].get("namespace", "default")
     await api.call("POST", f"/api/v1/namespaces/{quote(namespace, safe='')}/events", event)
 
 
-def _event(involved: Json, event_type: str, reason: str, message: str, time: str) -> Json:
+def _event(involved: Json, event_type: str, reason: str, message: str, time: str, suffix: str = "") -> Json:
     return {
-        "metadata": {"name": f"{involved['name'][:200].rstrip('.-')}.{os.urandom(8).hex()}"},
+        "metadata": {"name": f"{involved['name'][:200].rstrip('.-')}.{suffix or os.urandom(8).hex()}"},
         "involvedObject": {"apiVersion": "v1"} | involved,
         "type": event_type,
         "reason": reason,

@@ -20,6 +20,7 @@ from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from streams.model.instants import SECOND
 from streams.steps.allocator import Allocator, Transaction
 from streams.steps.restoring import INPUTS, TOPICS, Topics, topics_to_check
+from streams.steps.team_reporter import TeamReporter
 
 ROLE = "allocation"
 
@@ -39,11 +40,13 @@ class AllocationAgent:
         async with open_writer(self._broker, f"{ROLE}-{partition}") as writer:
             # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
             allocator = await self._restore(partition)
+            reports = await latest_by_key(self._broker, messages.QUOTA_STATUS, [partition])
+            teams = TeamReporter(partition, reports[partition])
             inbox.start_at(allocator.checkpoint.offsets)
             host.report(inbox, "waiting until the cluster is synced")
             try:
                 while True:
-                    batch = await self._next_batch(allocator, inbox)
+                    batch = await self._next_batch(allocator, teams, inbox)
                     # 3. Decide in memory. Gangs and claims may take seconds, so a thread lets heartbeats go on.
                     transaction = allocator.begin(batch, now())
                     before = copy(allocator.engine.counters)
@@ -51,11 +54,17 @@ class AllocationAgent:
                         await asyncio.to_thread(allocator.finish, transaction)
                     else:
                         allocator.finish(transaction)
+                    warnings: list[str] = []
+                    if allocator.ready:
+                        changes, warnings = teams.step(allocator.engine, transaction.decisions, now())
+                        transaction.records += changes
                     # 4. Commit journal, decisions, state and checkpoint as one.
                     await writer.commit(transaction.records, partition)
+                    for warning in warnings:
+                        log.warning("%s", warning)
                     if allocator.ready:
                         host.report(inbox, ACTIVE)
-                    engines[partition] = figures_for_metrics(allocator.engine)
+                    engines[partition] = figures_for_metrics(allocator.engine, teams.figures)
                     self._measure(batch, transaction)
                     for name, counter in self._metrics.work.items():
                         counter.inc(getattr(allocator.engine.counters, name) - getattr(before, name))
@@ -76,11 +85,12 @@ class AllocationAgent:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)
         return allocator
 
-    async def _next_batch(self, allocator: Allocator, inbox: Inbox) -> list[Incoming]:
+    async def _next_batch(self, allocator: Allocator, teams: TeamReporter, inbox: Inbox) -> list[Incoming]:
         """Waits for input. Returns an empty batch if a timer is due first."""
         while True:
             allocator.policy = self._policy.current
-            due = allocator.next_step()
+            timers = allocator.next_step(), teams.due if allocator.ready else None
+            due = min((each for each in timers if each is not None), default=None)
             wait = POLL_SECONDS if due is None else max(0, due - now()) / SECOND
             batch = await inbox.take(min(wait, POLL_SECONDS))
             if batch or wait < POLL_SECONDS:

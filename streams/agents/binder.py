@@ -23,11 +23,12 @@ from connectors.kubernetes.taints import our_taints
 from connectors.kubernetes.watching import Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
-from streams.agents.evictor import Evictor, Stay, farewell
+from streams.agents.evictor import Evictor, Stay, event_reason, farewell
 from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.node_reporter import NodeReporter
 from streams.agents.pod_writer import PodWriter
+from streams.agents.quota_writer import QuotaWriter
 from streams.agents.tainter import OUR_TAINTS, Tainter
 from streams.binding.orders import Nominee, Order, read_order
 from streams.binding.view import View
@@ -52,6 +53,7 @@ class Binder:
         self._nodes = NodeReporter(policy, self._pods.queue_event)
         self._evictor = Evictor(api, lease)
         self._tainter = Tainter(api, lease, self._view)
+        self._quotas = QuotaWriter(api, forbidden, lease, self._pods.queue_event)
         self._plans: dict[int, list[Order]] = {}  # by partition: a plan's evictions, until all have been read
         self._plan_starts: dict[int, int] = {}  # by partition: the offset of the first of those
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
@@ -80,6 +82,7 @@ class Binder:
             tasks.create_task(self._pods.post_events())
             tasks.create_task(self._tainter.keep_clearing())
             tasks.create_task(self._keep_committing(reader))
+            tasks.create_task(self._quotas.follow(self._broker, partial(self._reject, writer)))
             status.lags[ROLE] = lambda: {messages.DECISIONS: self._lag(reader)}
             try:
                 while True:
@@ -124,8 +127,7 @@ class Binder:
         try:
             order = read_order(message.value or b"")
         except ValueError as error:
-            await writer.send(letters := [messages.dead_letter(message, str(error), now_text())], message.partition)
-            self._metrics.note_dead_letters(letters)
+            await self._reject(writer, message, str(error))
             return
         decision, partition, offset = order.decision, message.partition, message.offset
         report = partial(_report, writer, partition)
@@ -158,6 +160,10 @@ class Binder:
             task = tasks.create_task(self._evict(plan, self._tainter.nominate(plan), report))
         self._open[partition].add(offset)
         task.add_done_callback(lambda _: self._close(partition, offset, decision.uid, task))
+
+    async def _reject(self, writer: Writer, message: Incoming, cause: str) -> None:
+        await writer.send(letters := [messages.dead_letter(message, cause, now_text())], message.partition)
+        self._metrics.note_dead_letters(letters)
 
     def _close(self, partition: int, offset: int, uid: str, task: asyncio.Task[None]) -> None:
         if self._reports.get(uid) is task:
@@ -192,7 +198,7 @@ class Binder:
                 await self._report_stay(decision, refusal, report)
                 continue
             log.info("%s: %s", decision.pod, message := farewell(decision))
-            self._pods.add_event("Preempted" if decision.reason == "preempt" else "Descheduled", message, decision)
+            self._pods.add_event(event_reason(decision), message, decision)
             self._metrics.evictions.labels("evicted").inc()
 
     async def _give_up(self, order: Order, report: Report) -> None:

@@ -11,8 +11,10 @@ from prometheus_client.registry import Collector
 
 from connectors.kafka.messages import DEAD_LETTERS, Outgoing
 from connectors.trouble import log
+from streams.agents.team_metrics import team_metrics
 from streams.allocation import Engine
 from streams.binding.failure import FAILURE_CAUSES
+from streams.steps.team_reporter import TeamFigures
 
 STARTING, STANDBY, ACTIVE = "starting", "standby", "active"
 OFF = "off, since the policy has no strategies"
@@ -26,11 +28,12 @@ class EngineFigures(NamedTuple):
     gpu_percent_allocated: int
     gpu_percent: int
     free_nodes: int
+    teams: TeamFigures | None
 
 
-def figures_for_metrics(engine: Engine) -> EngineFigures:
+def figures_for_metrics(engine: Engine, teams: TeamFigures | None = None) -> EngineFigures:
     """Takes a snapshot between two batches. A scrape cannot read the engine itself, which may be deciding."""
-    return EngineFigures(engine, *engine.gpu_percent(), engine.free_gpu_nodes())
+    return EngineFigures(engine, *engine.gpu_percent(), engine.free_gpu_nodes(), teams)
 
 
 @dataclass(eq=False)
@@ -87,6 +90,7 @@ class Status(Collector):
         for node, number in sorted(pair for each in engines for pair in each.engine.failed_gpus().items()):
             failed.add_metric([node], number)
         yield failed
+        yield from team_metrics([each.teams for each in engines if each.teams])
 
 
 class Metrics:

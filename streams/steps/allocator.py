@@ -14,9 +14,10 @@ from streams.descheduler.proposal import Proposal, read_proposal
 from streams.journal import entries
 from streams.journal.player import OUTCOME_FIELDS
 from streams.model import Decision, Invalid, Json, Policy
+from streams.model.ecosystem.quotas import QUOTA_READERS
 from streams.model.fields import dig
 from streams.model.instants import SECOND, format_time
-from streams.model.objects import stub
+from streams.model.objects import kind_of, stub
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY
 from streams.steps.restoring import INPUTS, Topics, restore
@@ -202,7 +203,8 @@ class Allocator:
             record = messages.watch_event(message)
             self._play(out, record.type, object=(item := limits.fit_item(record.item, size)))
             self._unconfirmed_uids.discard(message.key)
-            if complaint := self._player.error:
+            # Each partition has every quota, so the `TeamReporter` of only one names an unreadable one.
+            if (complaint := self._player.error) and (why_too_large(item) or kind_of(item) not in QUOTA_READERS):
                 known = self.engine.state.pods.get(message.key)
                 if why_too_large(item) and known and not known.pod.node and not known.grant:
                     self._end(out, message.key)  # Its earlier version would be placed, and then fence its node.

@@ -1,4 +1,4 @@
-"""Gangs, preemption, moves and rollouts under the real controllers, over and over while the faults strike.
+"""Gangs, preemption, reclaim, moves and rollouts under the real controllers, over and over while the faults strike.
 
 Each has nodes of its own in one pool, so it knows just which pods must run, and which may be evicted.
 """
@@ -7,17 +7,18 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from itertools import count
+from types import MappingProxyType
 
 from tests.support.apps import HIGH, NEW_VERSION, bare_pod, deployment, gang_job, gpu_node, has_rolled_out
 from tests.support.cluster_state import is_waiting, pods_of, why_it_waits
 from tests.support.dra import claim_template, dra_server, gpus
 from tests.support.jobs import HOST
 from tests.support.live_claims import from_template
+from tests.support.live_teams import gpus_in_status, in_team, team
 from tests.support.objects import GPU
 from tests.support.promises import is_alive, name_of, node_of
 from tests.support.servers.control_plane import CALL_ERRORS, PATHS, Refused
 
-POOL = {"pool": "apps"}
 HOLD_AFTER = 2
 
 
@@ -29,12 +30,13 @@ class Activity:
     """Repeats `round` in a thread. A step may wait as long as a fault lasts, so only the rig sets a limit."""
 
     NAME, GPUS = "", ()  # on each of its nodes
+    POOL = MappingProxyType({"pool": "apps"})
 
     def __init__(self, kube, kubelet):
         self.rounds, self.waits_for, self.broken = 0, "its start", None
         self.victims = Counter()  # how many pods of each app had to be evicted
         self._kube, self._kubelet = kube, kubelet
-        self._labels = POOL | {"activity": self.NAME}
+        self._labels = self.POOL | {"activity": self.NAME}
         self._here = {"nodeSelector": self._labels}
         self._nodes = [f"{self.NAME}-{number}" for number in range(len(self.GPUS))]
         self._finishing, self._abandoned = threading.Event(), threading.Event()
@@ -167,13 +169,34 @@ class Claims(Preemption):
         return {"asked": None, **from_template(f"gpus-{number}")}
 
 
+class Reclaims(Activity):
+    """One team borrows all that the other is guaranteed. They have a pool to themselves, so that it is all theirs."""
+
+    NAME, GPUS, POOL = "reclaims", (2, 2), MappingProxyType({"pool": "teams"})
+    _QUOTAS = team("borrower", 2, 4, labels=dict(POOL)), team("owner", 2, 2, labels=dict(POOL))
+
+    def create_nodes(self):
+        super().create_nodes()
+        self._kube.create(*self._QUOTAS)
+
+    def round(self, suffix):
+        borrowed, owed = f"borrowed{suffix}", f"owed{suffix}"
+        self._create(in_team("borrower", deployment(borrowed, 4, {GPU: 1}, **self._here)))
+        self._runs(borrowed, 4)
+        self._evicts_for(in_team("owner", bare_pod(owed, {GPU: 2}, **self._here)), borrowed, 2)
+        self._until(lambda: {gpus_in_status(self._kube, each) for each in self._QUOTAS} == {"2"}, "each quota's status")
+        self._delete("Pod", owed)
+        self._runs(borrowed, 4)
+        self._delete("Deployment", borrowed)
+
+
 class Moves(Activity):
     """A pod on each node makes the two replicas spread, and leaves both nodes half free when it goes."""
 
     NAME, GPUS = "moves", (2, 2)
 
     def round(self, suffix):
-        plugs = {f"plug-{name}{suffix}": {"nodeSelector": POOL | {HOST: name}} for name in self._nodes}
+        plugs = {f"plug-{name}{suffix}": {"nodeSelector": self.POOL | {HOST: name}} for name in self._nodes}
         spread, wide = f"spread{suffix}", f"wide{suffix}"
         self._create(*(bare_pod(name, {GPU: 1}, **where) for name, where in plugs.items()))
         for name in plugs:
@@ -208,4 +231,4 @@ class Rollouts(Activity):
         self._delete("Pod", large)
 
 
-ACTIVITIES = Gangs, Preemption, Claims, Moves, Rollouts
+ACTIVITIES = Gangs, Preemption, Claims, Reclaims, Moves, Rollouts

@@ -57,8 +57,10 @@ def test_the_released_roles_still_work_and_a_right_given_later_is_used(kube, sta
     # The server has no PodGroups of Kubernetes' own, so those are not worth a warning.
     forbidden = [line.split()[6].rstrip(",") for line in warnings_in(worker.log) if "list and watch" in line]
     groups = [f"podgroups.scheduling.{group}" for group in ("x-k8s.io", "volcano.sh", "run.ai")]
+    quotas = [f"elasticquotas.scheduling.{group}" for group in ("sigs.k8s.io", "x-k8s.io")]
+    quotas += [f"queues.scheduling.{group}" for group in ("volcano.sh", "run.ai")]
     dra = [f"{each}.resource.k8s.io" for each in ("deviceclasses", "resourceslices", "resourceclaims")]
-    assert forbidden == ["csinodes.storage.k8s.io", *groups, *dra]
+    assert forbidden == ["csinodes.storage.k8s.io", *groups, *quotas, *dra]
     assert [name for name, item in kube.pods().items() if node_of(item)] == ["x"]
 
     rules.append({"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["list", "watch"]})

@@ -13,6 +13,7 @@ from tests.support.servers.processes import ROOT, program
 ALERTS = ROOT / "config/alerts.yaml"
 RULES = {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
 DASHBOARD = json.loads((ROOT / "config/dashboard.json").read_text())
+VARIABLES = [each["query"] for each in DASHBOARD["templating"]["list"] if each["type"] == "query"]
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
 
 # By alert: series that must raise it and series that must not, with a sample each minute for an hour.
@@ -48,6 +49,11 @@ CASES = {
         {'evictions_total{result="evicted"}': "0+1x60"},
     ),
     "DeadLetters": ({'dead_letters_total{topic="pods"}': "_x55 1x5"}, {'dead_letters_total{topic="pods"}': "1x60"}),
+    "WrongQuota": ({"wrong_quotas": "1x60"}, {"wrong_quotas": "0x56 1x3"}),
+    "TeamWaitsWithinGuarantee": tuple(
+        {'team_used{team="a"}': "4x60", 'team_pending{team="a"}': f"{asked}x60", 'team_guarantee{team="a"}': "8x60"}
+        for asked in (4, 5)
+    ),
 }
 
 
@@ -60,9 +66,7 @@ def exported():
     return found
 
 
-@pytest.mark.parametrize(
-    "query", [*QUERIES, DASHBOARD["templating"]["list"][1]["query"], *(rule["expr"] for rule in RULES.values())]
-)
+@pytest.mark.parametrize("query", [*QUERIES, *VARIABLES, *(rule["expr"] for rule in RULES.values())])
 def test_each_metric_and_label_exists(exported, query):
     selectors = re.findall(r"(topostream_\w+)(?:\{(.*?)\})?", query)
     grouped = {label for labels in re.findall(r"by \((.*?)\)", query) for label in labels.split(", ")}

@@ -18,6 +18,9 @@ OTHERS_KINDS = (
     ("PodGroup", "scheduling.x-k8s.io/v1alpha1"),
     ("PodGroup", "scheduling.volcano.sh/v1beta1"),
     ("PodGroup", "scheduling.run.ai/v2alpha2"),
+    ("ElasticQuota", "scheduling.x-k8s.io/v1alpha1"),
+    ("Queue", "scheduling.volcano.sh/v1beta1"),
+    ("Queue", "scheduling.run.ai/v2"),
     ("Job", "batch.volcano.sh/v1alpha1"),
     ("PyTorchJob", "kubeflow.org/v1"),
 )
@@ -32,8 +35,11 @@ PATHS = {
     "Job": "/apis/batch/v1/namespaces/default/jobs",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "PodGroup": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/podgroups",
+    "ElasticQuota": "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/elasticquotas",
     **{
-        f"{kind}.{version.partition('/')[0]}": f"/apis/{version}/namespaces/default/{kind.lower()}s"
+        f"{kind}.{version.partition('/')[0]}": (
+            f"/apis/{version}/{'' if kind == 'Queue' else 'namespaces/default/'}{kind.lower()}s"
+        )
         for kind, version in OTHERS_KINDS
     },
     "ClusterNetworkTopology": "/apis/scheduling.koordinator.sh/v1alpha1/clusternetworktopologies",
@@ -62,8 +68,11 @@ CONTROLLERS = (
 def definition_of(kind, api_version):
     (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+    spec = {"group": group, "scope": "Cluster" if kind == "Queue" else "Namespaced"}
+    spec["names"] = {"kind": kind, "plural": plural}
     spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    if kind == "ElasticQuota":  # as in scheduler-plugins
+        spec["versions"][0]["subresources"] = {"status": {}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
