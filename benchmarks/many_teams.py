@@ -52,7 +52,7 @@ def new_pod(case, rng, number):
 
 
 def measure(case, seed, has_teams, ends=ENDS):
-    """Every second a running pod ends or a new one arrives. Returns the CPU time of such an event, and the decisions."""
+    """Every second a running pod ends or a new one arrives. Returns the CPU time of one, and the decisions."""
     rng, decided = Random(seed), Counter()
     replay = Replay(Policy(teams={"read_quotas": has_teams}), sys.exit)
     state, pods = replay.engine.state, {}
@@ -90,7 +90,9 @@ def main():
         runs = [[measure(case, seed, has_teams) for has_teams in (False, True)] for seed in SEEDS]
         ratios = [with_teams[0] / without[0] for without, with_teams in runs]
         without, with_teams = (median(run[index][0] for run in runs) * 1e6 for index in range(2))
-        evictions = [sum(run[index][1]["preempt"] + run[index][1]["reclaim"] for run in runs) // len(runs) for index in range(2)]
+        evictions = [
+            sum(run[index][1]["preempt"] + run[index][1]["reclaim"] for run in runs) // len(runs) for index in range(2)
+        ]
         print(
             f"{name:28} {without:5.0f} µs without teams, {with_teams:5.0f} µs with: {median(ratios):.2f} times"
             f" ({min(ratios):.2f} to {max(ratios):.2f}); evictions {evictions[0]} and {evictions[1]}",

@@ -134,6 +134,9 @@ class MutableState(State):
             self.teams.quota_holders[hold.team] = uid
         self._set(self.teams.quota_holds, "quota", uid, hold)
 
+    def set_paid_up_at(self, team: str, time: int | None) -> None:
+        self._set(self.teams.paid_up_at, "quota-budget", team, time)
+
     def release_quota_hold(self, uid: str) -> None:
         if hold := self.teams.quota_holds.get(uid):
             self.set_quota_hold(uid, None)

@@ -37,6 +37,14 @@ class MemberMode(Enum):
         self.together, self.repairs = stored_as in ("together", "repair"), stored_as in ("repair", "repair alone")
 
 
+class RoughRoom(NamedTuple):
+    """Free room, by counting alone. GPUs count 100 each."""
+
+    gpus: int  # on one node, like the next
+    cpu: int
+    gpus_in_all: int
+
+
 class PodInfo(NamedTuple):
     pod: Pod
     grant: Grant | None = None  # what we chose for it; kept from its `reserve` until its `unreserve`
@@ -53,6 +61,7 @@ class PodInfo(NamedTuple):
     told_at: int = 0
     reason: str = ""  # like the next, as in its latest `unschedulable` decision
     nominated_node: str | None = ""  # None if a release that made no nominations wrote that decision
+    room_taken: RoughRoom | None = None  # what was free when it was reserved, if it went ahead of a higher priority
 
     @property
     def started_at(self) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingUnreserve, PodInfo
+from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingUnreserve, PodInfo, RoughRoom
 from streams.allocation.cache.state import State
 from streams.allocation.devices.suspects import DeviceName, Suspect
 from streams.allocation.filters.cause import Cause
@@ -172,7 +172,7 @@ def _save_pod(state: State, uid: str) -> Json | None:
         "told_at": info.told_at,
         "reason": info.reason,
         "nominated_node": info.nominated_node,
-    }
+    } | ({"room_taken": list(info.room_taken)} if info.room_taken else {})
 
 
 def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
@@ -184,7 +184,8 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
     pod, decision = read_pod(row["object"]), row["decision"]
     told = row.get("told_of", ""), row.get("told_at", 0), row.get("reason", ""), row.get("nominated_node")
-    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told))
+    taken = RoughRoom(*row["room_taken"]) if "room_taken" in row else None
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told, taken))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:
@@ -375,6 +376,7 @@ FORMATS = {
     "suspect": RowFormat(lambda state: state.suspects, _save_suspects, _load_suspects),
     "team": RowFormat(lambda state: state.teams.past, _save_past_use, _load_past_use),
     "quota": RowFormat(lambda state: state.teams.quota_holds, _save_quota_hold, _load_quota_hold),
+    "quota-budget": _numbers("paid_up_at", lambda state: state.teams.paid_up_at),
     "release": _numbers("since", lambda state: state.releasing_since),
     "eviction": _numbers("time", lambda state: state.last_evictions),
     "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),

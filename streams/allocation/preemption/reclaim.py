@@ -39,7 +39,11 @@ class Reclaim:
         if self._mode == "never" or not all(pod.shape.preempts for pod in unit.pods):
             return False
         with unit.without_its_holds(self._state):
-            return self._mode == "fairShare" or any(self._grounds(unit, guarantee_of, 0))
+            if self._mode != "fairShare" and not any(self._grounds(unit, guarantee_of, 0)):
+                return False
+            over = self._limits.least_excess(unit.pods, unit.needed)
+        # No other team's pod frees its own limit, nor quota that is held.
+        return not over or not (over[1].team is over[0] or over[1].held_for)
 
     def find(self, unit: SchedulingUnit, now: int) -> Reclaimed:
         """The unit must have passed its prefilter."""

@@ -4,23 +4,25 @@ from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import ge
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.preemption.lost_work import LostWork
 from streams.allocation.preemption.victim_policies import EvictLowerPriority, LeastPrice, Reach
-from streams.allocation.teams.guarantees import Entitlement, is_borrowed, keeps_guarantee
+from streams.allocation.teams.guarantees import Entitlement, deciding_resources, is_borrowed, keeps_guarantee
+from streams.allocation.teams.overtaking import room_needed_by
 from streams.allocation.teams.team import Charge, Team
 from streams.model import Pod
 from streams.model.ecosystem.quotas import is_of_the_system
 from streams.model.instants import microseconds
+from streams.model.quantity import LARGEST
 from streams.model.quota_resources import GPUS, QuotaAmounts, is_of_gpus
 
 _PRIORITY_BITS = 33
+_SINCE = "since"
 _Gone = Mapping[Team, QuotaAmounts]
 
 
@@ -39,6 +41,11 @@ class TeamVictims(EvictLowerPriority):
     @abstractmethod
     def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
         """`before` and `after` are what each team has lost by then, without this victim and with it."""
+
+    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
+        teams = {team for team, _ in earlier.items() ^ self.terms.items() if isinstance(team, Team)}
+        residents = self.state.ledger.residents
+        return {residents[uid].node for team in teams for uid in team.residents if uid in residents}
 
     def may_go(self, resident: Resident) -> bool:
         if not super().may_go(resident) or not (charge := self._charge(resident)):
@@ -78,27 +85,49 @@ class TeamVictims(EvictLowerPriority):
 
 
 class PreemptAboveGuarantees(TeamVictims):
-    """A priority takes no other team below its guarantee."""
+    """A priority takes no other team below its guarantee.
+
+    Nor does it evict a pod that the order of teams has let go first, into room that the preemptor could have had.
+    """
+
+    def __init__(
+        self, state: State, unit: SchedulingUnit, free: Iterable[Resident], reach: Reach, lost_work: LostWork
+    ) -> None:
+        super().__init__(state, unit, free, reach, lost_work)
+        self._since, self._needs = max(pod.created for pod in unit.pods), room_needed_by(unit, state)
+        # The bounds are shared. So they know of the second rule only for new pods, which have much the same age.
+        is_new = (info := state.pods.get(unit.pods[0].uid)) and not info.tried
+        self.key = self.key, self._needs, self._teams.capacity, self._teams.capacity.resizes
+        self.terms = dict.fromkeys((*self._teams.order.borrowers(), *self._team.path), 0)
+        self.terms |= {self._team: 1, _SINCE: self._since if is_new else LARGEST}
+
+    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
+        first, last = sorted((earlier.get(_SINCE, LARGEST), self.terms[_SINCE]))
+        infos = filter(None, map(self.state.pods.get, self.state.ledger.residents)) if first < last else ()
+        between = {
+            info.grant.node for info in infos if info.room_taken and info.grant and first <= info.reserved_at < last
+        }
+        return between.union(super().nodes_unlike(earlier))
+
+    def could_go(self, resident: Resident) -> bool:
+        if not (super().could_go(resident) and (charge := self._charge(resident))):
+            return False
+        at_guarantee = (level for level in charge.team.path if level not in self.terms)
+        is_safe = any(deciding_resources(charge.amounts, level.guarantee) for level in at_guarantee)
+        return not (is_safe or self._went_first(resident, self.terms[_SINCE]))
 
     def may_go(self, resident: Resident) -> bool:
-        return super().may_go(resident) and not self._went_first_fairly(resident)
+        return super().may_go(resident) and not self._went_first(resident, self._since)
 
     def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
         levels = charge.team.levels_apart_from(self._team)
         return all(keeps_guarantee(level, charge.amounts, after[level]) for level in levels)
 
-    def _went_first_fairly(self, resident: Resident) -> bool:
-        """Otherwise the order of teams would start a pod only for a priority to evict it at once."""
-        charge, order, info = (
-            self._teams.charges[resident.pod.uid],
-            self._teams.order,
-            self.state.pods[resident.pod.uid],
-        )
-        if not info.grant or info.reserved_at < max(pod.created for pod in self._unit.pods):
+    def _went_first(self, resident: Resident, since: int) -> bool:
+        info = self.state.pods.get(uid := resident.pod.uid)
+        if not (info and info.room_taken and info.reserved_at >= since):
             return False
-        gang = self.state.gangs[resident.pod.gang.name].placed if resident.pod.gang else [resident.pod.uid]
-        own = self._size(self.state.ledger.residents[uid] for uid in gang if uid in self.state.ledger.residents)
-        return charge.team is not self._team and order.ranks(charge.team, without=own) < order.ranks(self._team)
+        return self._teams.charges[uid].team is not self._team and all(map(ge, info.room_taken, self._needs))
 
 
 class ReclaimBorrowed(TeamVictims):
@@ -117,12 +146,8 @@ class ReclaimBorrowed(TeamVictims):
         self.matures_at: int | None = None  # the earliest time at which a pod that was too young may go
         self._claim = claim
         self.key = self.key, claim.guarantor.parent
-        self.terms = {team: _coarse(score) for team, score in self._teams.order.borrowers().items()}
+        self.terms = self._teams.order.borrowers().copy()
         self._levels = lru_cache(maxsize=None)(self._levels_at_stake)
-
-    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
-        residents, teams = self.state.ledger.residents, {team for team, _ in earlier.items() ^ self.terms.items()}
-        return {residents[uid].node for team in teams for uid in team.residents if uid in residents}
 
     def least_price(self, resident: Resident) -> LeastPrice:
         price, charge = super().least_price(resident), self._charge(resident)
@@ -176,9 +201,3 @@ class Reclamation(NamedTuple):
     resources: Collection[str]  # those that it asks for and is guaranteed
     entitlement: Entitlement
     now: int
-
-
-@lru_cache(maxsize=4096)
-def _coarse(score: float) -> int:
-    """A whole number of 27 bits that keeps the order of scores, since the bits of a positive float sort as it does."""
-    return int(np.float32(min(score, 1e38)).view(np.int32)) >> 4

@@ -65,7 +65,7 @@ class VictimPolicy(ABC):
         gangs = {pod.gang.name for pod in unit.pods if pod.gang}
         self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
         self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `least_price`
-        self.terms: Mapping[Any, int] = {}  # what else those depend on, if that changes too often to be in the key
+        self.terms: dict[Any, int] = {}  # what else those depend on, if that changes too often to be in the key
 
     @abstractmethod
     def least_price(self, resident: Resident) -> LeastPrice: ...

@@ -6,7 +6,7 @@ many teams there are.
 
 import heapq
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -52,6 +52,11 @@ class FairQueue(Queue):
         self._lanes: dict[Team, set[Lane]] = defaultdict(set)
         self._unsorted: set[Lane] = set()
         self._waiting_for_room: list[LaneHead] = []  # sorted
+        self._priorities = Counter[int]()
+
+    @property
+    def top_priority(self) -> int | None:
+        return max(self._priorities, default=None)
 
     def note_gang_change(self, gang: Gang) -> None:
         """A gang that waits for quota may need less of it now."""
@@ -142,7 +147,12 @@ class FairQueue(Queue):
         teams = list(self._lanes) if self.retry.reclaims else self._teams_named(self.retry.teams)
         for team in () if self._tries_every_lane else teams:
             if team in self._lanes and any(level.is_below_guarantee for level in team.path[:-1]):
-                yield from (lane for lane in self._lanes[team] if lane.bucket.buckets is not self._active)
+                # No victim frees a team's own limit.
+                own = self._over_quota.get(team.key)
+                lanes = self._lanes[team]
+                yield from (
+                    each for each in lanes if each.bucket.buckets is not self._active and each.bucket.buckets is not own
+                )
 
     def _teams_named(self, keys: Iterable[str]) -> Iterable[Team]:
         return filter(None, map(self._teams.tree.teams.get, keys))
@@ -202,12 +212,16 @@ class FairQueue(Queue):
             self._lanes[team].add(lane)
         insort(lane.positions, position)
         self._lane_of[info.pod.uid] = lane
+        self._priorities[info.pod.priority] += 1
         self._unsorted.add(lane)
         self.sweep_is_stale |= not info.tried
 
     def _note_removed(self, place: QueuePlace, was_head: bool) -> None:
         info, buckets, key, position = place
         lane = self._lane_of.pop(info.pod.uid)
+        self._priorities[info.pod.priority] -= 1
+        if not self._priorities[info.pod.priority]:
+            del self._priorities[info.pod.priority]
         del lane.positions[bisect_left(lane.positions, position)]
         self._unsorted.add(lane)
         if not lane.positions:

@@ -81,6 +81,11 @@ class Queue:
         retry = self.retry
         return bool(self._active or retry.reached or retry.pod_reserved or retry.passed or retry.has_events)
 
+    @property
+    def top_priority(self) -> int | None:
+        """The highest that is waiting. None if there is none, or if no pod ever goes ahead of a higher one."""
+        return None
+
     def __len__(self) -> int:
         return len(self._places)
 

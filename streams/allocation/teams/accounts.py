@@ -38,9 +38,10 @@ class Teams:
         self._ledger, self._objects, self._tenure_of = ledger, objects, tenure_of
         self._of_the_policy = [each.as_quota(policy.pool_label) for each in policy.teams.quotas]
 
-        # These three are stored.
+        # These four are stored.
         self.past: dict[str, PastUse] = {}  # by the team's key
         self.quota_holds: dict[str, QuotaHold] = {}  # by the UID of the pod that it is for
+        self.paid_up_at: dict[str, int] = {}  # by the team's key: from when its budget allows a hold again
         self.clock = TeamClock()
 
         self.quota_holders: dict[str, str] = {}  # those UIDs, by the team's key

@@ -28,6 +28,7 @@ class Capacity:
         self.nodes: dict[str, NodeShare] = {}  # by name
         self.gpu_nodes: dict[str, dict[GpuKind, set[str]]] = defaultdict(dict)  # by pool
         self.version = 0  # goes up when `gpu_nodes` changes
+        self.resizes = 0  # and this when the guarantees do
         self._tree, self._pool_label = tree, pool_label
         self._totals: dict[str, Counter[str]] = defaultdict(Counter)  # by pool
         self._changed = set(tree.pools_with_quotas)
@@ -54,6 +55,7 @@ class Capacity:
             fitted, self._fits[pool] = self._fits.get(pool), not _wanted_below(root) - self._totals[pool]
             if not (fitted and self._fits[pool]) or resource != root.main_resource:
                 _shrink_below(root)
+                self.resizes += 1
                 yield root
 
     def _share_of(self, node: NodeInfo | None) -> NodeShare | None:

@@ -1,7 +1,7 @@
 """The one measure by which teams are compared: to go first in the queue, and to lose pods to a reclaim."""
 
 from collections.abc import Iterable, Mapping
-from math import inf
+from struct import pack, unpack
 
 from streams.allocation.teams.records import PastUse
 from streams.allocation.teams.team import Team
@@ -11,13 +11,14 @@ from streams.model.quota_resources import GPUS, unit_of_resource
 # Lower goes first. The first element is one of the three below.
 TeamRank = tuple[int, float]
 _BELOW_GUARANTEE, _BORROWS, _NO_WEIGHT = range(3)
+_LARGEST_SCORE = 1e38
 
 
 class FairOrder:
     def __init__(self, tree: TeamTree, past: Mapping[str, PastUse], in_every_pool: bool) -> None:
         self._tree, self._past, self._in_every_pool = tree, past, in_every_pool
         self._ranks: dict[Team, TeamRank] = {}  # cached
-        self._borrowers: dict[Team, float] = {}
+        self._borrowers: dict[Team, int] = {}
         # The teams that have changed, since each reader last looked.
         self.unrecorded: set[Team] = set()
         self.unsorted: set[Team] = set()
@@ -45,14 +46,16 @@ class FairOrder:
         levels = team.path[-2::-1]
         return tuple(self._rank(level, without) for level in levels) if without else tuple(map(self.rank, levels))
 
-    def borrowers(self) -> Mapping[Team, float]:
-        """The teams that may be above a guarantee. A higher number is further back in the order."""
+    def borrowers(self) -> dict[Team, int]:
+        """The teams that may be above a guarantee. A higher number is further back in the order. It has 27 bits."""
         while self._unrated:
             self._borrowers.pop(team := self._unrated.pop(), None)
             resources = (GPUS, *self._tree.guaranteed)
             if any(team.staying[each] > team.guarantee.get(each, 0) for each in resources):
                 tier, score = self.rank(team)
-                self._borrowers[team] = (0.0, score, inf)[tier]
+                # The bits of a positive float sort as it does.
+                (bits,) = unpack(">i", pack(">f", (0.0, min(score, _LARGEST_SCORE), _LARGEST_SCORE)[tier]))
+                self._borrowers[team] = bits >> 4
         return self._borrowers
 
     def _rank(self, team: Team, without: int) -> TeamRank:

@@ -12,39 +12,59 @@ from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.preemption.victim_search import VictimSearch
 from streams.allocation.queue.order import queue_order
-from streams.allocation.teams.causes import NOT_LENT, TEAM_LIMIT, quota_cause
+from streams.allocation.teams.causes import NOT_LENT, QUOTA_HELD, TEAM_LIMIT, quota_cause
 from streams.allocation.teams.limits import Excess
 from streams.allocation.teams.records import QuotaHold
 from streams.model.services import is_service
 
-# Both are in multiples of `holdAfter`.
+# All are in multiples of `holdAfter`.
 _PERIODS_OF_PATIENCE = 12  # a pod that runs for longer during the wait, and for half of it, is not waited for
-_PERIODS_FOR_ROOM = 18  # the quota stays held for so long while its pod lacks only room
+_PERIODS_FOR_ROOM = 6  # the quota stays held for so long while its pod lacks only room
+_PERIODS_OF_BUDGET = 72  # so much of its budget can be saved up, as for room
 
 
 class QuotaHolds:
-    def __init__(self, state: MutableState, units: UnitPlacer, search: VictimSearch, period: int) -> None:
+    def __init__(self, state: MutableState, units: UnitPlacer, search: VictimSearch, period: int, percent: int) -> None:
         self._state, self._teams, self._units, self._search, self._period = state, state.teams, units, search, period
+        self._percent = percent
 
     def review(self, now: int) -> bool:
         """Returns whether the next review could differ, even if nothing else changes."""
-        state, has_young = self._state, False
-        for uid, hold in sorted(self._teams.quota_holds.items()):
+        state, teams, waiting = self._state, self._teams, self._waiting_by_limit()
+        for uid, hold in sorted(teams.quota_holds.items()):
+            if any(cause == QUOTA_HELD for cause, _ in waiting.get(hold.team, ())):
+                self._charge(hold, now)
             self._review(uid, hold, now)
-        by_limit: dict[tuple[str, str], list[PodInfo]] = defaultdict(list)
-        for info in state.queue.over_quota():
-            cause, since = quota_cause(info.causes), info.waiting_since
-            if cause and cause.summary in (TEAM_LIMIT, NOT_LENT) and since is not None:
-                has_young |= now - since < self._period
-                by_limit[self._teams.of(info.pod).pool, cause.detail] += [info] * (now - since >= self._period)
-        has_room: dict[Hashable, bool] = {}
-        for (pool, name), infos in sorted(by_limit.items()):
-            if f"{pool}/{name}" not in self._teams.quota_holders:
-                any(
-                    self._hold_for(info, now, has_room)
-                    for info in sorted(infos, key=lambda each: queue_order(each.pod))
-                )
-        return has_young or bool(self._teams.quota_holds)
+        for key in [key for key, time in teams.paid_up_at.items() if time <= now - _PERIODS_OF_BUDGET * self._period]:
+            state.set_paid_up_at(key, None)
+
+        is_unfinished, has_room = False, dict[Hashable, bool]()
+        for key, listed in sorted(waiting.items()):
+            infos = [
+                info for cause, info in listed if cause in (TEAM_LIMIT, NOT_LENT) and key not in teams.quota_holders
+            ]
+            can_pay = teams.paid_up_at.get(key, now) <= now
+            due = [info for info in infos if can_pay and now - (info.waiting_since or 0) >= self._period]
+            is_unfinished |= len(due) < len(infos)
+            any(self._hold_for(info, now, has_room) for info in sorted(due, key=lambda each: queue_order(each.pod)))
+        return is_unfinished or bool(teams.quota_holds)
+
+    def _waiting_by_limit(self) -> dict[str, list[tuple[str, PodInfo]]]:
+        """By the key of the team whose limit it is, and each with the summary of its cause."""
+        found = defaultdict(list)
+        for info in self._state.queue.over_quota():
+            if cause := quota_cause(info.causes):
+                found[f"{self._teams.of(info.pod).pool}/{cause.detail}"].append((cause.summary, info))
+        return found
+
+    def _charge(self, hold: QuotaHold, now: int) -> None:
+        """The quota that stands idle is paid for with time in which the team gets no new hold."""
+        self._teams.refresh()
+        if team := self._teams.tree.teams.get(hold.team):
+            limit = (team.limit if team.parent else team.guarantee).get(hold.resource, 0)
+            if (idle := min(hold.amount, limit - team.counted(hold.resource) - team.idle_below[hold.resource])) > 0:
+                earliest = max(now - _PERIODS_OF_BUDGET * self._period, self._teams.paid_up_at.get(hold.team, 0))
+                self._state.set_paid_up_at(hold.team, earliest + 100 * self._period * idle // (self._percent * limit))
 
     def _review(self, uid: str, hold: QuotaHold, now: int) -> None:
         if uid not in self._state.queue:
@@ -62,7 +82,7 @@ class QuotaHolds:
         excess = self._excess(unit)
         if not excess or excess.held_for or excess.team.key in self._teams.quota_holders:
             return False
-        if not self._is_worth_it(info, excess, now):
+        if self._teams.paid_up_at.get(excess.team.key, now) > now or not self._is_worth_it(info, excess, now):
             return False
         with self._teams.without_limits():
             if (key := self._units.pods.equivalence_key(info.pod)) not in has_room:

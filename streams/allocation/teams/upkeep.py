@@ -20,7 +20,9 @@ class TeamUpkeep:
     def __init__(self, state: MutableState, units: UnitPlacer, search: VictimSearch, policy: Policy) -> None:
         self._state, self._teams, self._half_life = state, state.teams, microseconds(policy.teams.half_life)
         self._period = None if policy.hold_after is None else max(SECOND, microseconds(policy.hold_after))
-        self._holds = QuotaHolds(state, units, search, self._period) if self._period else None
+        self._holds = (
+            QuotaHolds(state, units, search, self._period, policy.hold_budget_percent) if self._period else None
+        )
 
     @property
     def busy(self) -> bool:
@@ -111,4 +113,6 @@ class TeamUpkeep:
             state.set_past_use(key, None)
         for uid in list(teams.quota_holds):
             state.set_quota_hold(uid, None)
+        for key in list(teams.paid_up_at):
+            state.set_paid_up_at(key, None)
         teams.clock = TeamClock()

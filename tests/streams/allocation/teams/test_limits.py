@@ -175,3 +175,20 @@ def test_no_quota_is_held_for_a_pod_that_would_never_start(blocker, large):
     cluster.wait(1800)
 
     assert started(cluster.add(job("a", "small"))) == ["a/small"]
+
+
+@pytest.mark.parametrize(("percent", "hours", "is_held"), [(4, 1, False), (4, 48, True), (100, 1, True)])
+def test_a_team_whose_held_quota_stood_idle_gets_no_new_hold_for_a_while(percent, hours, is_held):
+    slow, large, small = job("a", "slow"), job("a", "large", 8), job("a", "small")
+    cluster = Cluster(*gpu_nodes(2), quota("a", 0, 8), slow, hold_budget_percent=percent)
+    cluster.add(large)
+    cluster.wait(600)
+    cluster.add(small)
+    cluster.wait(6000)
+    assert started(cluster.delete(slow) + cluster.delete(large)) == ["a/large", "a/small"]
+
+    cluster.wait(3600 * hours)
+    cluster.add(job("a", "second", 8))
+    cluster.wait(1200)
+
+    assert started(cluster.add(job("a", "late"))) == ([] if is_held else ["a/late"])

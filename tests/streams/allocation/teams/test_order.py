@@ -141,3 +141,12 @@ def test_koordinators_second_example(cpus, asking, guarantee, runtimes):
     assert shares(cluster, "abc", 1000) == runtimes
     assert [each.guarantee["cpu"] for each in children] == [guarantee] * 3
     assert [each.used["cpu"] / 1000 for each in children] == pytest.approx(runtimes, abs=4)
+
+
+def test_a_priority_still_evicts_a_pod_that_only_filled_a_gap():
+    peer = job("c", "peer", 6, priority=9)
+    cluster = Cluster(*gpu_nodes(1), peer, teams=FAIR)
+    cluster.add(job("a", "large", 8, priority=9))
+    cluster.add(job("b", "filler", 2))
+
+    assert preempted(cluster.delete(peer)) == ["b/filler"]
