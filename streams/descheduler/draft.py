@@ -177,6 +177,7 @@ class Draft:
                     return found
                 moves += found
                 for move in found:
+                    self._let_go(move.pod, trial)
                     trial.add(_held_room(move.pod, move.grant))
         moves.sort(key=lambda move: move.pod.full_name)
         return Plan(reason, tuple(moves), tuple(Move(pod, "", grant) for pod, grant in starts))
@@ -195,6 +196,8 @@ class Draft:
         self.plans.append(plan)
         self.budgets.spend(victims)
         self.moved.update(victim.pod.uid for victim in victims)
+        for move in plan.moves:
+            self._let_go(move.pod, self._trial)
         for move in (*plan.moves, *plan.starts):
             self.set_aside(move.pod, move.grant)
 
@@ -206,6 +209,13 @@ class Draft:
         """Words to add where no destination was found, since a suspect device looks free to a user."""
         has_any = any(each.weight for known in self.state.suspects.values() for each in known)
         return " (suspect devices do not count)" if has_any else ""
+
+    def _let_go(self, victim: Pod, trial: Trial) -> None:
+        """A pod that is leaving and the room that is held for its successor count once against their team's limit."""
+        if self.state.teams.active:
+            resident = self.state.ledger.residents[victim.uid]
+            trial.remove([victim.uid])
+            trial.add(_as_leaving(resident))
 
     def _forget_room(self) -> None:
         self._best_two.clear()
@@ -235,7 +245,8 @@ class Draft:
                     # The others keep their devices, since this pod needs its place even if they are not evicted.
                     for other in order:
                         if other is not victim and (other.resident.allocations or other.resident.claims):
-                            meanwhile.add(_devices_of(other.resident))
+                            devices = _devices_of(other.resident)
+                            meanwhile.add(_as_leaving(devices) if self.state.teams.active else devices)
                     pod = replace(victim.pod, shape=self._confined(victim.pod.shape))
                     wanted = destinations[victim.pod.uid] if destinations else None
                     grant = self.pod_placer.place_safely(pod, wanted)
@@ -258,6 +269,10 @@ def _held_room(pod: Pod, grant: Grant) -> Resident:
 def _worst_allowed(reason: StrategyName, present: Alignment) -> int:
     """The worst alignment that a move may give. No strategy undoes another's gain, so pods do not move for ever."""
     return {"defragment": present, "realign": present - 1, "device-failed": Alignment.UNKNOWN}[reason]
+
+
+def _as_leaving(resident: Resident) -> Resident:
+    return resident._replace(pod=replace(resident.pod, terminating=True))
 
 
 def _devices_of(resident: Resident) -> Resident:

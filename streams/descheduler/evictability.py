@@ -14,6 +14,7 @@ from streams.model.koordinator import names
 from streams.model.lifecycle import NEVER_EVICT
 from streams.model.pod import SYSTEM_CRITICAL
 from streams.model.policy import DeschedulerPolicy, EvictionGate
+from streams.model.quota_resources import MODEL_PREFIX
 from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 
@@ -112,7 +113,22 @@ class Evictability:
             if any(workload_limit(limit, workload.replicas) == workload.replicas for limit in limits):
                 yield "the limits per workload would let all its replicas go at once (skipCheckExpectedReplicas)"
 
+    def _by_quota(self, pod: Pod) -> Iterator[str]:
+        """A limit on one model of GPU is left to the search, since the successor might start on another."""
+        teams = self._state.teams
+        teams.refresh()
+        if not (charge := teams.charges.get(pod.uid)):
+            return
+        if (quota := charge.team.quota) and quota.error:
+            yield f"the quota of its team {charge.team.name} cannot be read, so its successor could not start"
+        for level in charge.team.path:
+            limited = (each for each in charge.amounts if each in level.limit and MODEL_PREFIX not in each)
+            if any(level.counted(each) > level.limit[each] for each in limited):
+                yield f"the team {level.name} is above its limit, so its successor could not start"
+
     def _for_now(self, pod: Pod) -> Iterator[str]:
+        if self._state.teams.active:
+            yield from self._by_quota(pod)
         started = self._state.pods[pod.uid].started_at
         if (until := started + microseconds(self._policy.min_runtime)) > self._now and self._policy.min_runtime:
             self.lapses.add(until)

@@ -1,9 +1,9 @@
 """The strategies. Each adds its plans to a draft, and says which pods it could not help."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from streams.allocation import Plan, SchedulingUnit, could_relieve, queue_order
+from streams.allocation import Plan, SchedulingUnit, could_relieve, in_fair_order, queue_order
 from streams.descheduler.draft import Draft
 from streams.descheduler.gang_search import GangSearch
 from streams.descheduler.held_room import next_moves
@@ -48,12 +48,26 @@ class Defragment:
     def run(self) -> dict[str, str]:
         """Plans for the waiting pods in queue order. Returns why each pod that got no plan did not, by UID."""
         draft, reasons = self._draft, dict[str, str | None]()
-        for pod in draft.state.queue.pods():
+        for pod in self._in_turn():
             if pod.uid not in reasons:
                 unit = draft.unit_of(pod.uid)
                 reason = draft.why_not_for(unit) or self.help(unit)
                 reasons |= {each.uid: reason for each in unit.pods if each.uid not in reasons}
         return {uid: reason for uid, reason in reasons.items() if reason}
+
+    def _in_turn(self) -> Iterator[Pod]:
+        """With teams, each plan moves its team back, so the order is made anew. A pod may then come up again."""
+        draft, state = self._draft, self._draft.state
+        if not state.teams.active:
+            yield from state.queue.pods()
+            return
+        plans = None
+        while plans != (plans := len(draft.plans)):
+            for info in in_fair_order(state):
+                if info.pod.uid in state.queue:
+                    yield info.pod
+                if len(draft.plans) > plans:
+                    break
 
     def help(self, unit: SchedulingUnit) -> str | None:
         """Adds a plan that starts the pod or gang, or that clears some of its held room, or says why there is none."""
