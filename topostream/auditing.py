@@ -38,6 +38,7 @@ class Audit:
     pods_on_unknown_nodes: int
     rejected_on_unknown_devices: int = 0
     uses_dra: bool = False  # the input had a ResourceSlice or a ResourceClaim
+    uses_quotas: bool = False  # some applied at the end
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by kind: what is referred to, but not there
     problem_count: int
     problems: tuple[Problem, ...]
@@ -78,6 +79,7 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
         pods_on_unknown_nodes=sum(not ledger.nodes[each.node].row.node for each in bound),
         rejected_on_unknown_devices=len(auditor.suspects.untraced),
         uses_dra=any(engine.state.objects.changes[each] for each in (ResourceSlice, ResourceClaim)),
+        uses_quotas=engine.state.teams.active and bool(engine.state.teams.tree.pools_with_quotas),
         missing=missing_objects(engine.state),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),

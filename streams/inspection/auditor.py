@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from streams.allocation import Engine, pods_among
 from streams.inspection.checks import flaws_on
 from streams.inspection.flaws import KINDS, Flaw
+from streams.inspection.quota_checks import quota_flaws
 from streams.inspection.stranded import MOST_SHAPES, asks_for_gpus, stranded_gpus
 from streams.inspection.suspect_log import SuspectLog
 from streams.model import DeviceRequest, Pod, Shape
@@ -22,7 +23,7 @@ _Key = tuple[str, str]  # a flaw's kind and subject
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
     kind: str
-    node: str  # "" if it is about network-attached devices
+    node: str  # "" if it is about network-attached devices or a quota
     pods: tuple[str, ...]
     devices: tuple[str, ...]
     message: str
@@ -70,6 +71,7 @@ class Auditor:
             findings.append(_finding(node, flaw, format_time(now)))
             self.stranded_gpus += flaw.gpus
         findings += (_finding(node, flaw, format_time(since)) for node, flaw, since in self.suspects.flaws())
+        findings += (_finding("", flaw, format_time(now)) for flaw in quota_flaws(self._engine.state))
         rank = KINDS.index
         return sorted(findings, key=lambda each: (rank(each.kind), bool(each.until), each.node, each.pods))
 

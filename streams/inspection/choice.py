@@ -1,5 +1,7 @@
 """Why a pod is on its node, and which node came second."""
 
+from contextlib import nullcontext
+
 from streams.allocation import (
     Cause,
     Engine,
@@ -38,18 +40,23 @@ def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
     """Describes a placement that we did not choose, or for which the earlier state is not available."""
     pod, pod_placer, resident = info.pod, engine.pod_placer, info.resident()
     assert resident
-    count, other, best = 0, None, None
+    count, other, best, is_over = 0, None, None, False
     users = (engine.state.ledger.claims.users.get(each.key, {}) for each in pod.claims if not each.is_shared)
     with Trial(engine.state.ledger, without=sorted({pod.uid}.union(*users))):
         if can_be_asked := not (pod.error or pod_placer.prefilter(pod)):
-            count, other = _others(pod_placer, pod, resident.node)
-            best = found if isinstance(found := pod_placer.schedule(pod), Grant) else None
-            count += bool(pod_placer.place_on(pod, resident.node))
+            teams = engine.state.teams
+            is_over = teams.active and pod_placer.limits.over_quota([pod], 1, "It") is not None
+            with teams.without_limits() if is_over else nullcontext():
+                count, other = _others(pod_placer, pod, resident.node)
+                best = found if isinstance(found := pod_placer.schedule(pod), Grant) else None
+                count += bool(pod_placer.place_on(pod, resident.node))
     if info.grant:
         why = f"topostream chose it in decision {info.decision}; `topostream explain` replays that moment."
     else:
         why = f"It was bound by {pod.recorded_scheduler or 'another scheduler'}, whose reasons the input does not hold."
-    if best:
+    if is_over:
+        why += " Placed afresh now, it would wait for quota."
+    elif best:
         verb = "stay on" if best.node == resident.node else "go to"
         why += f" Placed afresh now, it would {verb} {describe_grant(best)}."
     elif can_be_asked:

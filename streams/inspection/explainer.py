@@ -4,11 +4,18 @@ from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 
-from streams.allocation import HELD_ROOM, Engine, PodInfo
+from streams.allocation import HELD_ROOM, Engine, PodInfo, quota_cause
 from streams.inspection.choice import as_it_stands
 from streams.inspection.explanation import Explanation, Placement, Remedy
 from streams.inspection.misses import nearest_misses
 from streams.inspection.remedies import Remedies
+from streams.inspection.standing import (
+    about_crowding,
+    about_eviction,
+    has_team,
+    standing_of_placed,
+    standing_of_waiting,
+)
 from streams.inspection.words import describe_asks, describe_grant, some
 from streams.model import Grant
 from streams.model.fields import shown
@@ -83,7 +90,9 @@ def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None
         return _unplaced(engine, info, now, known)
     placement = placement or as_it_stands(engine, info)
     notes = [f"The pod cannot be read: {pod.error}."] if pod.error else []
-    notes += ["It is being evicted."] if pod.uid in engine.state.victims else []
+    notes += about_eviction(engine.state, pod.uid)
+    if has_team(engine.state, pod, placement.node):
+        known = replace(known, team=standing_of_placed(engine, pod, placement.node))
     return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))
 
 
@@ -93,6 +102,8 @@ def _unplaced(engine: Engine, info: PodInfo, now: int, known: Explanation) -> Ex
     if status == "not-ours":
         advice = f"Create it with schedulerName: {engine.policy.scheduler_names[0]}, or ask its own scheduler."
         return replace(known, remedies=(Remedy("fix", advice),))
+    if status == "fits" and has_team(engine.state, pod):
+        return replace(known, team=standing_of_waiting(engine, pod, None))
     if status != "waiting":
         return known
     if (retry_at := info.failures.retry_at) is not None and (unmet := engine.pod_placer.prefilter(pod)):
@@ -102,7 +113,13 @@ def _unplaced(engine: Engine, info: PodInfo, now: int, known: Explanation) -> Ex
     assert not isinstance(result, Grant)
     remedies = Remedies(engine, unit, pod, now)
     known = replace(known, remedies=tuple(remedies.find(result)), notes=tuple(remedies.notes))
+    if has_team(engine.state, pod):
+        known = replace(known, team=standing_of_waiting(engine, pod, remedies.over))
     if HELD_ROOM in rejections or engine.unit_placer.prefilter(unit) or engine.pod_placer.prefilter(pod):
         return known
+    if quota_cause(result.rejections):
+        return known
+    if not known.team:
+        known = replace(known, notes=(*known.notes, *about_crowding(engine.state, info)))
     with unit.without_its_holds(engine.state):
         return replace(known, misses=nearest_misses(pod, engine.pod_placer))

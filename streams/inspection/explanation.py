@@ -31,6 +31,7 @@ class Remedy:
     nodes: tuple[str, ...] = ()  # the nodes on which it could then start
     pods: tuple[str, ...] = ()  # the pods that would have to end, move or be preempted
     change: dict[str, Any] = field(default_factory=dict)  # the change to the pod's own spec
+    quotas: tuple[dict[str, Any], ...] = ()  # the changes to quotas
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,35 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class QuotaFigures:
+    """One resource of one team, in GPUs, cores, bytes or units. None is unlimited."""
+
+    name: str
+    quota: str | None  # None for a namespace without one
+    resource: str
+    used: float
+    borrowed: float
+    min: float | None
+    guarantee: float | None  # less than `min` if that has shrunk
+    limit: float | None
+    fair_share: float | None  # None but for the resource by which teams are compared
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TeamStanding:
+    name: str
+    pool: str
+    quotas: tuple[QuotaFigures, ...]  # those of the team, and then of its ancestors
+    borrows: bool  # for a waiting pod: it would
+    limited_by: str | None  # the team whose quota keeps the pod waiting; "" for the pool as a whole
+    place: int | None  # in its pool's queue, from 1
+    place_in_team: int | None
+    ahead: dict[str, int]  # the pods before it, by team
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
     pod: str
     uid: str
@@ -99,6 +129,7 @@ class Explanation:
     remedies: tuple[Remedy, ...] = ()
     notes: tuple[str, ...] = ()
     placement: Placement | None = None
+    team: TeamStanding | None = None  # None where there are no teams
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream explain --json` prints."""

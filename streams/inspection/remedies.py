@@ -17,6 +17,7 @@ from streams.allocation import (
     SchedulingUnit,
     Trial,
     VictimSet,
+    quota_cause,
     without_allocated,
 )
 from streams.descheduler.draft import Draft
@@ -26,13 +27,19 @@ from streams.inspection.claim_relaxations import looser_claims, smaller_claims
 from streams.inspection.clearing import Clearing, Waiting, held_against, on_a_cleared_cluster
 from streams.inspection.explanation import Remedy
 from streams.inspection.misses import nodes_by_cause
+from streams.inspection.overage import Overage, waits_for_quota
+from streams.inspection.quota_remedies import QuotaRemedies, about_room
+from streams.inspection.reclaim_obstacles import about_reclaim
 from streams.inspection.relaxations import Relaxation, fewer_demands, less_of_the_gpus, less_of_the_host
-from streams.inspection.words import describe_asks, describe_grant, holders_of, some
+from streams.inspection.remedy_words import starting
+from streams.inspection.standing import has_team
+from streams.inspection.words import describe_asks, holders_of, some
 from streams.model import Assignment, Pod
 from streams.model.wording import lowered
 
 _HIGHEST_PRIORITY = 10**9  # the highest that Kubernetes lets a user define
 _MOST_NODES_TRIED = 8
+_MORE_QUOTA = "Raise the limits that it meets, or ask for less."
 _ABOUT_WAITING = {
     Waiting.IN_VAIN: "Waiting alone will not help: with all pods gone but DaemonSets, it would not fit.",
     Waiting.UNKNOWN: "The search found no pods whose end would let it start, but it did not try every way.",
@@ -43,6 +50,7 @@ _ABOUT_WAITING = {
 class Remedies:
     def __init__(self, engine: Engine, unit: SchedulingUnit, pod: Pod, now: int) -> None:
         self.notes: list[str] = []  # remarks on what would not help
+        self.over: Overage | None = None  # the quota that is in its way
         self._engine, self._state, self._unit, self._pod, self._now = engine, engine.state, unit, pod, now
         self._pods_to_wait_for = engine.victim_search.pods_to_wait_for
 
@@ -51,6 +59,47 @@ class Remedies:
             return [Remedy("fix", unresolvable.advice)]
         if held := self._held_room(diagnosis):
             return [held]
+        if not has_team(self._state, self._pod):
+            return self._for_room(diagnosis)
+        found = self._with_teams(diagnosis)
+        # A higher priority only passes the wait on to others, so it comes last.
+        return sorted(found, key=lambda each: each.kind == "preempt")
+
+    def _with_teams(self, diagnosis: Diagnosis) -> list[Remedy]:
+        engine, unit = self._engine, self._unit
+        team = self._state.teams.of(unit.pods[0])
+        if team.quota and team.quota.error:
+            return [Remedy("fix", f"Correct {team.quota.title}.")]
+        quotas = QuotaRemedies(engine, unit, self._now)
+        self.over, found = quotas.over, list[Remedy]()
+        for each in about_reclaim(engine, unit, self._now, lambda: quotas.trial.engine):
+            self.notes.append(each) if isinstance(each, str) else found.append(each)
+        found += quotas.of_quotas()
+        if waits_for_quota(engine, unit) or quota_cause(diagnosis.rejections):
+            return self._for_quota(quotas, found)
+        return found + self._for_room(diagnosis)
+
+    def _for_quota(self, quotas: QuotaRemedies, found: list[Remedy]) -> list[Remedy]:
+        """No node would help a pod that is over a limit, and nor would the end or move of another team's pods."""
+        over = quotas.over
+        if quotas.lacks_room:
+            self.notes.append(about_room(quotas.room))
+        if over and (own := quotas.own_pods_to_end(over)):
+            found.append(self._ending(*own))
+        found += self._changes()
+        if over:
+            self._state.teams.refresh()
+            under = (self._state.ledger.residents[uid] for uid in self._state.teams.tree.teams[over.team].residents)
+            names = set(holders_of(under))
+            found += (each for each in self._preemption() if names.issuperset(each.pods))
+        if over and not over.name:  # It waits for the pool as a whole, so a larger pool would help.
+            found.append(Remedy("node", f"Add nodes for {describe_asks(self._pod)}."))
+        elif not any(each.kind in ("quota", "reclaim") for each in found):
+            advice = quotas.raise_alone()
+            found.append(Remedy("fix", f"{advice}; it would then wait for room." if advice else _MORE_QUOTA))
+        return found
+
+    def _for_room(self, diagnosis: Diagnosis) -> list[Remedy]:
         ends = list(self._ends()) or list(islice(self._ends_elsewhere(), 1))
         cleared = None if ends else on_a_cleared_cluster(self._engine, self._unit, diagnosis)
         if isinstance(cleared, Clearing):
@@ -99,6 +148,8 @@ class Remedies:
             own = self._unit.holds(state)
             nodes, pods = sorted({each.grant.node for each in own}), self._engine.unit_placer.blockers_of(own)
         message = "Nothing need be done: it starts when the pods that are leaving have gone."
+        if any(each.is_reclaimed for each in self._unit.holds(state)):
+            message = "Nothing need be done: it has reclaimed room for its team, and starts when its victims have gone."
         return Remedy("wait", message, tuple(nodes), tuple(pods))
 
     def _ends(self) -> Iterator[Remedy]:
@@ -109,7 +160,7 @@ class Remedies:
             yield self._ending(plain.victims, plain.assignments)
         if freed and freed.leaving and (not plain or freed.cost < plain.cost):
             pods = holders_of(freed.victims)
-            yield _remedy("release", _releasing(freed.leaving, pods), freed.assignments, pods)
+            yield starting("release", _releasing(freed.leaving, pods), freed.assignments, pods)
 
     def _ends_elsewhere(self) -> Iterator[Remedy]:
         """Finds pods on other nodes that keep this one off by affinity or spread, which the per-node search misses."""
@@ -130,9 +181,9 @@ class Remedies:
             )
         pods = holders_of(each for each in victims if not each.is_claim)
         if claims := [each for each in victims if each.is_claim]:
-            return _remedy("release", _releasing(claims, pods), assignments, pods)
+            return starting("release", _releasing(claims, pods), assignments, pods)
         advice = f"End {some(pods)}, or wait until {'it ends' if len(pods) == 1 else 'they end'}"
-        return _remedy("end", advice, assignments, pods)
+        return starting("end", advice, assignments, pods)
 
     def _several_changes(self) -> Iterator[Remedy]:
         """When no single change is enough, applies them all and then drops each that is not needed."""
@@ -158,7 +209,7 @@ class Remedies:
         steps = [each.advice for each in needed] + [f"End {some(best[1])}"] * bool(best[1])
         if needed:
             advice = " and ".join([steps[0], *map(lowered, steps[1:])]) + self._throughout()
-            yield replace(_remedy("change", advice, *best), change={"all": [each.change for each in needed]})
+            yield replace(starting("change", advice, *best), change={"all": [each.change for each in needed]})
 
     def _loosenings(self) -> Iterator[Relaxation]:
         pod, pod_placer = without_allocated(self._pod, self._state), self._engine.pod_placer
@@ -188,7 +239,7 @@ class Remedies:
         if plan.held_for:
             moves += ", and in later rounds the other pods in its held room"
             starts = [Assignment(hold.pod, hold.grant) for hold in unit.holds(self._state)]
-        yield _remedy("move", f"{how} to move {moves}", starts, pods)
+        yield starting("move", f"{how} to move {moves}", starts, pods)
 
     def _preemption(self) -> Iterator[Remedy]:
         unit, policy = self._unit, self._engine.policy
@@ -205,7 +256,7 @@ class Remedies:
         ]
         pods, advice = holders_of(victim_set.victims), " and ".join(filter(None, steps))
         lead = f"{advice[0].upper()}{advice[1:]}, to" if advice else "At its next turn in topostream it would"
-        remedy = _remedy("preempt", f"{lead} preempt {some(pods)}", victim_set.assignments, pods)
+        remedy = starting("preempt", f"{lead} preempt {some(pods)}", victim_set.assignments, pods)
         yield replace(remedy, change={"priority": priority})
 
     def _preempting_at(self, priority: int) -> VictimSet | None:
@@ -218,7 +269,7 @@ class Remedies:
         gang = unit if isinstance(unit, PendingGang) else None
         if gang and gang.rules and not gang.joins and (assignments := self._place(replace(gang, rules=None))):
             what = "required topology" if any(rule.is_label for rule in gang.rules) else "network-topology-spec"
-            yield replace(_remedy("change", f"Drop the gang's {what}", assignments), change={"drop": what})
+            yield replace(starting("change", f"Drop the gang's {what}", assignments), change={"drop": what})
         if pod_placer.prefilter(pod):
             return
         for smaller in (less_of_the_host, less_of_the_gpus):
@@ -235,7 +286,7 @@ class Remedies:
             pods = list(map(each.apply, unit.pods))
             if pods != unit.pods and (assignments := self._place(replace(unit, pods=pods))):
                 advice = each.advice + ("" if each.change.keys() == {"tolerate"} else self._throughout())
-                yield replace(_remedy("change", advice, assignments), change=each.change)
+                yield replace(starting("change", advice, assignments), change=each.change)
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | None:
         answer = self._engine.unit_placer.place(unit)
@@ -249,9 +300,3 @@ def _releasing(residents: Sequence[Resident], pods: Sequence[str]) -> str:
     events = [f"the release of {some(passing)}"] * bool(passing) + [f"the end of {some(pods)}"] * bool(pods)
     waiting = f"Wait for {', and '.join(events)}"
     return f"Delete {some(lasting)}" + f", and {lowered(waiting)}" * bool(events) if lasting else waiting
-
-
-def _remedy(kind: str, advice: str, assignments: Sequence[Assignment], pods: tuple[str, ...] = ()) -> Remedy:
-    nodes = tuple(sorted({grant.node for _, grant in assignments}))
-    who, where = ("it", describe_grant(assignments[0].grant)) if len(assignments) == 1 else ("the gang", some(nodes))
-    return Remedy(kind, f"{advice}; {who} then starts on {where}.", nodes, pods)

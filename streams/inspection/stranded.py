@@ -10,6 +10,7 @@ from streams.inspection.claimed import devices_in
 from streams.inspection.explanation import Miss
 from streams.inspection.flaws import STRANDED, Flaw
 from streams.inspection.misses import miss_on
+from streams.inspection.overage import waits_for_quota
 from streams.inspection.words import counted, describe_demand, holders_of
 from streams.model import Demand, Pod, Shape
 from streams.model.device import GPU
@@ -144,7 +145,12 @@ def _unusable(node_info: NodeInfo, pod: Pod, idle: int, usable: int, engine: Eng
 
 def _waiting(engine: Engine) -> list[Pod]:
     """One pod of each shape that waits for room."""
-    pods = (info.pod for info in engine.state.waiting() if asks_for_gpus(info.pod, engine.state.plugins))
+    infos = [info for info in engine.state.waiting() if asks_for_gpus(info.pod, engine.state.plugins)]
+    if engine.state.teams.active:
+        units = {info.starts_with or info.pod.uid: info.pod.uid for info in infos}
+        over = {name for name, uid in units.items() if waits_for_quota(engine, engine.unit_of(uid))}
+        infos = [info for info in infos if (info.starts_with or info.pod.uid) not in over]
+    pods = (info.pod for info in infos)
     by_shape = {
         pod.shape: pod
         for pod in reversed(

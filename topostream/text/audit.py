@@ -32,6 +32,11 @@ _KINDS = {
     flaws.UNUSABLE_POOL: ("Incomplete or invalid pools", "see to their drivers; a dump needs all resourceslices"),
     flaws.TAINTED: ("Tainted devices", "only requests that tolerate the taint get those devices"),
     flaws.OFFERED_TWICE: ("Nodes that offer GPUs in two ways", "run only one of the two on each node"),
+    flaws.WRONG_QUOTA: ("Wrong quotas", "correct them; each message says what applies meanwhile"),
+    flaws.ABOVE_LIMIT: (
+        "Teams above their limit",
+        "topostream starts no more of their pods that ask for that resource",
+    ),
 }
 _MISSING = {
     RESOURCE_CLAIM_KIND: ("the claims", "resourceclaims"),
@@ -45,6 +50,9 @@ def audit_sections(result: Audit) -> Iterator[Section]:
     timed = result.start != result.end
     for kind, (title, _) in _KINDS.items():
         has_times = timed and kind != flaws.STRANDED
+        if kind in flaws.OF_TEAMS:
+            yield listed(title, ("what",), [(each.message,) for each in result.findings if each.kind == kind])
+            continue
         lines = [_line(each, has_times) for each in result.findings if each.kind == kind]
         yield listed(
             title + (" (a fault)" if kind in flaws.FAULTS else ""),
@@ -68,7 +76,7 @@ def _figures(result: Audit, timed: bool) -> Iterator[tuple[str, str]]:
     )
     for kind, (title, advice) in _KINDS.items():
         count = result.counts[kind]
-        if kind in flaws.OF_DRA and not result.uses_dra:
+        if (kind in flaws.OF_DRA and not result.uses_dra) or (kind in flaws.OF_TEAMS and not result.uses_quotas):
             continue
         lasting = sum(each.kind == kind and not each.until for each in result.findings)
         figure = f"{result.stranded_gpus:,} on {counted(count, 'node')}" if kind == flaws.STRANDED else f"{count:,}"

@@ -31,6 +31,8 @@ def explanation_sections(result: Explanation) -> Iterator[Section]:
         state = f"is on {placement.node}" if placement else _STATES[result.status]
         title = f"{result.pod} {state}, as of {result.time}"
     yield Section(title, None, list(_facts(result)))
+    if team := result.team:
+        yield Section(f"Its team, {team.name}", None, [*((each.message,) for each in team.quotas), (team.message,)])
     if placement:
         yield Section("Devices", ("device", "share", "NUMA", "group", "id", ""), list(map(_device, placement.devices)))
         headers = "device", "share", "NUMA", "PCIe root", "pool", "claim", "request", ""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from datetime import timedelta
 from functools import reduce
@@ -14,6 +15,8 @@ from streams.inspection.archive import Archive
 from streams.inspection.explainer import explain
 from streams.model.events import PodEnded
 from streams.model.grant import Grant
+from streams.model.instants import read_time
+from streams.model.objects import read_object
 from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from streams.replay.replay import Replay
@@ -23,12 +26,15 @@ from tests.support.jobs import GANG
 from tests.support.moves import settings
 from tests.support.objects import JOINT_ALLOCATE, changed
 from tests.support.scenario import record
+from tests.support.team_days import team_instants
+from tests.support.teams import QUOTA, quota
 from tests.support.workloads import crowded_instants, random_instants
 
 WORKLOADS = {
     "upsets": (random_instants, Policy()),
     "moves": (crowded_instants, Policy(descheduler=settings())),
     "jobs": (lambda seed: job_instants(seed, length=35), Policy(hold_after=timedelta(seconds=60))),
+    "teams": (team_instants, Policy(hold_after=timedelta(seconds=60), teams={"min_runtime": timedelta(seconds=300)})),
 }
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
 each_log = pytest.mark.parametrize(("workload", "seed"), list(product(WORKLOADS, SEEDS)))
@@ -137,6 +143,8 @@ def edited(item, change):
     elif "requests" in change:
         for amounts in spec["containers"][0]["resources"].values():
             amounts.update(change["requests"])
+    elif change["drop"] == "non-preemptible label":
+        del item["metadata"]["labels"][QUOTA + "preemptible"]
     elif change["drop"] == "SamePCIe scope":
         annotations[JOINT_ALLOCATE] = annotations.get(JOINT_ALLOCATE, "{}").replace("SamePCIe", "")
     else:
@@ -169,7 +177,7 @@ def starts_after(remedy, engine, pod, now):
 
 def test_each_remedy_is_enough():
     tried = Counter()
-    for workload, seed in product(WORKLOADS, SEEDS):
+    for workload, seed in product(WORKLOADS.keys() - {"teams"}, SEEDS):
         run, instants = start(workload, seed)
         for number, instant in enumerate(instants):
             for entry in run.engine.state.waiting()[number % 5 :: 5]:
@@ -181,3 +189,63 @@ def test_each_remedy_is_enough():
                     tried[remedy.kind] += 1
 
     assert tried.keys() == {"end", "change", "preempt", "move"}
+
+
+def edit_quota(engine, change):
+    """As an administrator would, in the manifest."""
+    known = engine.state.objects.by_uid.get(f"quota-{change['team']}")
+    item = json.loads(known.source) if change["quota"] else quota(change["team"])
+    for key in change.keys() & {"min", "max"}:
+        item["spec"][key] = item["spec"].get(key, {}) | change[key]
+    if change.get("lends"):
+        del item["metadata"]["labels"][QUOTA + "allow-lent-resource"]
+    engine.apply(read_object(item))
+
+
+def gets_its_room_after(remedy, engine, pod, now):
+    """Whether the next tick starts the pod, or evicts for it. The pods that are ahead of it are kept out of that."""
+    state, members = engine.state, engine.unit_of(pod.uid).pods
+    for change in remedy.quotas:
+        edit_quota(engine, change)
+    for each in members if remedy.change else ():
+        engine.apply(read_pod(edited(json.loads(each.source), remedy.change)))
+    if remedy.kind == "release":
+        for uid in list(state.teams.quota_holds):
+            state.release_quota_hold(uid)
+    if until := re.match(r"Wait until (\S+Z),", remedy.message):
+        now = read_time(until[1], "time")
+    state.choose_queue()
+    state.activate(pod.uid)
+    decisions, names = engine._cycle.run(state.pods[pod.uid], now), {each.full_name for each in members}
+    if remedy.pods:
+        return {each.pod for each in decisions if each.for_pod in names} == set(remedy.pods)
+    return any(each.type == "reserve" for each in decisions) or pod.uid in state.holds.queued
+
+
+def test_each_remedy_is_enough_with_teams():
+    tried = Counter()
+    for seed in range(2 * len(SEEDS)):
+        run, instants = start("teams", seed)
+        for number, instant in enumerate(instants):
+            state = run.engine.state
+            for entry in state.waiting()[number % 5 :: 5]:
+                found = explain(run.engine, entry, instant.time)
+                kinds, case = [each.kind for each in found.remedies], (seed, found.time, found.pod)
+                assert "preempt" not in kinds[:-1], case
+                for remedy in found.remedies:
+                    engine, is_held = copy_of(run.engine), "quota that is held" in remedy.message
+                    if remedy.kind in ("quota", "reclaim", "preempt", "change") or is_held:
+                        if "all" not in remedy.change:
+                            assert gets_its_room_after(remedy, engine, entry.pod, instant.time), (case, remedy)
+                    elif remedy.kind == "end":
+                        assert starts_after(remedy, engine, entry.pod, instant.time), (case, remedy)
+                    tried.update([remedy.kind, *(key for each in remedy.quotas for key in each)])
+                if any(cause.startswith("team limit") for cause in found.rejections) and len(found.rejections) == 1:
+                    gone = {name for each in found.remedies if each.kind in ("end", "preempt") for name in each.pods}
+                    pods = (each.pod for each in state.pods.values() if each.pod.full_name in gone)
+                    assert all(
+                        found.team.limited_by in [level.name for level in state.teams.of(each).path] for each in pods
+                    )
+                    assert not {"node", "move"} & set(kinds), case
+
+    assert tried.keys() >= {"quota", "reclaim", "end", "change", "preempt", "min", "max", "lends"}
