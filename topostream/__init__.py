@@ -14,7 +14,9 @@ from streams.inspection.explanation import (
     Lack,
     Miss,
     Placement,
+    QuotaFigures,
     Remedy,
+    TeamStanding,
 )
 from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
@@ -52,9 +54,11 @@ __all__ = [
     "PlannedMove",
     "Policy",
     "Problem",
+    "QuotaFigures",
     "Remedy",
     "SizeClass",
     "Summary",
+    "TeamStanding",
     "TeamUsage",
     "Usage",
     "WaitingPod",
