@@ -5,14 +5,16 @@ from itertools import islice
 
 import orjson
 
-from streams.allocation import Engine, PodInfo, queue_order
+from streams.allocation import Engine, PodInfo, in_fair_order, queue_order
 from streams.inspection.explainer import status_of
+from streams.inspection.standing import has_team
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
 from streams.inspection.words import describe_asks
 from streams.model import Json
 from streams.model.instants import SECOND, format_time
 from topostream.descheduling import plan_round
 from topostream.web.sources import Source
+from topostream.web.team_answers import has_teams, teams_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Routes:
             "gpus": figures[GPU_TOTAL] // 100,
             "gpus_allocated": figures[GPU_USED] / 100,
             "waiting": figures[WAITING],
+            "has_teams": has_teams(engine.state),
         }
 
     def nodes(self, question: Question) -> Json:
@@ -58,15 +61,24 @@ class Routes:
         engine, now = self._source.at(question.time)
         state, units = engine.state, dict[object, list[PodInfo]]()
         unplaced = (info for uid, info in state.pods.items() if uid not in state.ledger.residents)
-        for info in sorted(unplaced, key=lambda info: (not state.is_pending(info), queue_order(info.pod))):
-            pod = info.pod
-            if question.finds(f"{pod.full_name}\n{pod.gang.name if pod.gang else ''}".lower()):
+        turns = {info.pod.uid: turn for turn, info in enumerate(in_fair_order(state) if state.teams.active else ())}
+
+        def place(info: PodInfo) -> tuple[object, ...]:
+            return not state.is_pending(info), turns.get(info.pod.uid, len(turns)), queue_order(info.pod)
+
+        for info in sorted(unplaced, key=place):
+            pod, team = info.pod, question.search and _team_of(info, engine)
+            words = pod.full_name, pod.gang and pod.gang.name, team and f"team={team}"
+            if question.finds("\n".join(filter(None, words)).lower()):
                 gang = info.starts_with if state.is_pending(info) else None
                 units.setdefault((gang,) if gang else pod.uid, []).append(info)
         return {
             "total": len(units),
             "pods": [_waiting(each, engine, now) for each in list(units.values())[question.page]],
         }
+
+    def teams(self, question: Question) -> Json:
+        return teams_in(self._source.at(question.time)[0].state, question.finds, question.page)
 
     def decisions(self, question: Question) -> Json:
         found = (line for words, line in self._source.decisions(question.time) if question.finds(words))
@@ -91,11 +103,16 @@ class Routes:
         return {"points": self._source.timeline()}
 
 
+def _team_of(info: PodInfo, engine: Engine) -> str | None:
+    return engine.state.teams.of(info.pod).name if has_team(engine.state, info.pod) else None
+
+
 def _waiting(members: list[PodInfo], engine: Engine, now: int) -> Json:
     pod, (status, message, _) = members[0].pod, status_of(engine, members[0])
     return {
         "pod": pod.full_name,
         "gang": pod.gang and pod.gang.name,
+        "team": _team_of(members[0], engine),
         "members": len(members),
         "asks": describe_asks(pod),
         "waited_seconds": max(0, now - pod.created) // SECOND,

@@ -24,8 +24,8 @@ from topostream.web.sources import NotReady, Source
 
 DEFAULT_PORT = 8464
 HOSTS_VARIABLE = "TOPOSTREAM_PAGE_HOSTS"
-ROUTES = ("summary", "nodes", "waiting", "decisions", "plan", "explain", "timeline")
-FILES = ("base.css", "map.css", "page.css", "dom.js", "map.js", "panels.js", "slider.js", "page.js")
+ROUTES = ("summary", "nodes", "waiting", "teams", "decisions", "plan", "explain", "timeline")
+FILES = ("base.css", "map.css", "page.css", "dom.js", "map.js", "panels.js", "teams.js", "slider.js", "page.js")
 MOST_ITEMS = 500
 
 _HEADERS = {

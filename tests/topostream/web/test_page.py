@@ -1,5 +1,6 @@
 """The page and the reports, in Chromium."""
 
+import json
 import re
 
 import pytest
@@ -7,11 +8,12 @@ from playwright.sync_api import expect
 
 import topostream
 from tests.support import dra, morning
-from tests.support.browser import chromium, opened, served
+from tests.support.browser import ask, chromium, opened, served
 from tests.support.command import EXAMPLES
 from tests.support.command import topostream as command
-from tests.support.logs import stamp
+from tests.support.logs import added, deleted, log_of, stamp, until
 from tests.support.objects import json_lines, node, pod, running, server
+from tests.support.teams import gpu_nodes, job, jobs, quota
 
 
 @pytest.fixture(scope="module")
@@ -218,3 +220,53 @@ def test_claimed_devices_are_drawn_by_root_and_numa_node(browser, tmp_path):
 
         card.get_by_role("button", name="default/p", exact=True).click()
         expect(page.get_by_role("row", name="nic-0 100% 0 pci0:0 nic")).to_be_visible()
+
+
+def test_there_is_no_teams_tab_while_one_namespace_has_the_gpus(page):
+    expect(page.locator("#tab-teams")).to_be_hidden()
+
+
+def test_the_teams_view(browser, write, tmp_path):
+    odd = "<img src=x>\u202e"
+    quotas = quota("org", None, 12), quota("a", 2, 8, parent="org"), quota("b", 4, 2, parent="org"), quota("c", 4)
+    late = added(100, job("a", "more", 2), job("b", "large", 4), job("d", "huge", 16))
+    log = write(log_of(added(0, *gpu_nodes(2), *quotas, *jobs("a", 2, 4)), late, deleted(150, quota("c")), until(200)))
+    (policy := tmp_path / "policy.json").write_text(json.dumps({"teams": {"quotas": [{"name": odd}]}}))
+
+    with served(tmp_path, log, "--policy", policy) as url, opened(browser, url) as page:
+        expect(page.locator("#panel .badge")).to_have_text(["team b", "team a", "team d"])
+        page.click("#tab-teams")
+        expect(page.locator(".team b")).to_have_text(["<img src=x>\\u202e", "d", "org", "a", "b"])
+        team = page.locator(".team").nth(3)
+        expect(team).to_contain_text("8 GPUs: 2 guaranteed, 6 borrowed")
+        expect(team).to_contain_text("guarantee 2 · limit 8 · fair share 8 · weight 8")
+        widths = [team.locator(each).bounding_box()["width"] for each in (".use", ".guaranteed", ".borrowed")]
+        assert [round(8 * each / widths[0]) for each in widths] == [8, 2, 6]
+        page.locator("#panel summary").click()
+        expect(page.locator("#panel details")).to_contain_text("ElasticQuota b/b: its min of 4 GPUs is above its max")
+
+        team.get_by_role("button", name="a/more").click()
+        expect(page.locator("#explanation")).to_contain_text("Raise the max of ElasticQuota a/a to nvidia.com/gpu 10")
+        expect(page.locator("#explanation")).to_contain_text("It is number 2 of 3 in the queue")
+        page.keyboard.press("Escape")
+
+        page.fill("#clock", stamp(50))
+        page.keyboard.press("Enter")
+        expect(page.locator(".team b")).to_have_text(["<img src=x>\\u202e", "c", "org", "a", "b"])
+        expect(team).not_to_contain_text("waiting")
+        assert [each["pod"] for each in ask(url, "waiting", q="team=b")["pods"]] == ["b/large"]
+
+
+def test_a_thousand_teams_come_a_page_at_a_time(browser, write, tmp_path):
+    log = write(json_lines(*gpu_nodes(1), *(quota(f"t{number:03}", 0, 1) for number in range(1000)), *jobs("t999", 6)))
+
+    with served(tmp_path, log) as url, opened(browser, f"{url}#tab=teams") as page:
+        expect(page.locator(".team")).to_have_count(40)
+        page.get_by_role("button", name="Next teams").click()
+        expect(page.locator(".team b").first).to_have_text("t040")
+
+        page.fill("#search", "t999")
+        expect(page.locator(".team")).to_have_text([re.compile("5 pods waiting, for 5 GPUs")])
+        page.locator(".team").get_by_role("button", name="all").click()
+        expect(page.locator("#panel .badge")).to_have_text(["team t999"] * 5)
+        expect(page.locator(".node h3")).to_have_text(["n0"])

@@ -94,6 +94,16 @@ def test_an_explanation_is_that_of_the_command(url, log, second):
     )
 
 
+def test_without_quotas_the_teams_are_the_namespaces(url):
+    answer = ask(url, "teams", at=stamp(150))
+
+    assert not answer["active"]
+    assert [(each["name"], each["used"], each["first_waiting"]) for each in answer["teams"]] == [
+        ("ml", 0, ["ml/big"]),
+        ("shop", 1, []),
+    ]
+
+
 def test_the_plan(url):
     (plan,) = ask(url, "plan", at=stamp(199))["plans"]
 

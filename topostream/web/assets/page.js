@@ -3,13 +3,18 @@
 
 const POLL_MS = 1500;
 const PLAN_MS = 15000; // A round of the descheduler is the one costly answer.
-const PANELS = { waiting: waitingPanel, decisions: decisionsPanel, plan: planPanel };
+const PANELS = { waiting: waitingPanel, teams: teamsPanel, decisions: decisionsPanel, plan: planPanel };
 const MODES = { live: "● Live:", replay: "Replay of", recorded: "As recorded in" };
 
 const view = { at: "", q: "", tab: "waiting", pod: "", offset: 0 };
 const drawn = {}; // by part of the page: the request, and the version of the state, that it shows
 const clusterMap = new ClusterMap(byId("map"), { onChange: refresh, onPod: openPod });
-const go = { pod: openPod, node: (name) => change({ q: name }), page: (offset) => change({ offset }) };
+const go = {
+  pod: openPod,
+  node: (name) => change({ q: name, tab: view.tab === "teams" ? "waiting" : view.tab }),
+  page: (offset) => change({ offset }),
+  waiting: (team) => change({ tab: "waiting", q: `team=${team}`, offset: 0 }),
+};
 let slider = null, opener = null, poll = null, isBusy = false, isStale = false;
 
 async function get(route, parameters) {
@@ -56,8 +61,10 @@ async function load({ at, q, tab, pod, offset }) {
     slider = new TimeSlider(summary, (await get("timeline", {})).points, (time) => change({ at: time, offset: 0 }));
   }
   if (view.at === at) slider?.settle(summary.time, at);
-  const nodes = { at, q, show: clusterMap.show, offset: clusterMap.offset, limit: NODES_ON_A_PAGE };
-  await update("map", "nodes", nodes, [summary.version, clusterMap.sought], (answer) => clusterMap.draw(answer, q));
+  // A search for a team would hide every node.
+  const ofNodes = tab === "teams" || q.startsWith("team=") ? "" : q;
+  const nodes = { at, q: ofNodes, show: clusterMap.show, offset: clusterMap.offset, limit: NODES_ON_A_PAGE };
+  await update("map", "nodes", nodes, [summary.version, clusterMap.sought], (answer) => clusterMap.draw(answer, ofNodes));
   if (isStale) return isLive;
   const slowly = isLive ? Math.floor(Date.now() / PLAN_MS) : 0;
   if (pod) {
@@ -78,6 +85,7 @@ function drawSummary(summary) {
   const percent = summary.gpus ? Math.round((1000 * summary.gpus_allocated) / summary.gpus) / 10 : 0;
   fill(byId("source"), `${MODES[summary.mode]} ${summary.source}`);
   fill(byId("problem"), summary.warning);
+  byId("tab-teams").hidden = !summary.has_teams && view.tab !== "teams";
   fill(byId("figures"),
     figure(`${percent}%`, `of ${counted(summary.gpus, "GPU")} in use`),
     figure(number(summary.free_nodes), `of ${counted(summary.nodes, "node")} wholly free`),
@@ -121,7 +129,8 @@ function readAddress() {
 const tabs = document.querySelector("[role=tablist]");
 tabs.addEventListener("click", ({ target }) => target.dataset.tab && change({ tab: target.dataset.tab, offset: 0 }));
 tabs.addEventListener("keydown", ({ key }) => {
-  const names = Object.keys(PANELS), step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[key];
+  const names = Object.keys(PANELS).filter((name) => !byId(`tab-${name}`).hidden);
+  const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[key];
   if (!step) return;
   change({ tab: names[(names.indexOf(view.tab) + step) % names.length], offset: 0 });
   byId(`tab-${view.tab}`).focus();

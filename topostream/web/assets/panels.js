@@ -31,6 +31,7 @@ const facts = (...pairs) =>
 function waitingPanel({ total, pods }, offset, go) {
   const item = (each) => h("li",
     h("div.row", link(each.pod, go.pod),
+      each.team && h("span.badge", `team ${each.team}`),
       each.members > 1 && h("span.badge", `+${number(each.members - 1)} of its gang`),
       each.status !== "waiting" && h("span.badge.warn", each.status),
       h("span.grow"), h("span.soft", duration(each.waited_seconds))),
@@ -110,6 +111,7 @@ function explanationPanel(found, go) {
       placement && ["Node", link(placement.node, go.node), placement.time && `, since ${placement.time}`],
       placement?.alignment && ["Alignment", `${placement.alignment}: ${ALIGNMENTS[placement.alignment]}`]),
     placement ? placementParts(placement, go) : [h("h3", "Why"), h("p", found.message)],
+    found.team && [h("h3", `Its team, ${found.team.name}`), h("ul.points", [...found.team.quotas, found.team].map((each) => h("li", each.message)))],
     titled("What would let it start", found.remedies, h("ul.points.remedies", found.remedies.map((each) => h("li", each.message)))),
     titled("Nearest misses", found.misses, h("ul.points", found.misses.map(miss))),
     titled("Nodes by cause", causes, facts(...causes.map(([cause, count]) => [number(count), cause]))),
