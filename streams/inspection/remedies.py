@@ -254,14 +254,23 @@ class Remedies:
             "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in unit.pods)),
             "set preemption: true in the policy" * (not policy.preemption),
         ]
+        # A reclaim is tried first, and the priority may be all that it lacks to take over held room.
+        verb, reclaimed = "preempt", self._engine.try_reclaiming(self._with_priority(priority), self._now)
+        if reclaimed and reclaimed.found:
+            if priority == unit.priority or not reclaimed.found.victims:
+                return
+            verb, victim_set = "reclaim", reclaimed.found
         pods, advice = holders_of(victim_set.victims), " and ".join(filter(None, steps))
         lead = f"{advice[0].upper()}{advice[1:]}, to" if advice else "At its next turn in topostream it would"
-        remedy = starting("preempt", f"{lead} preempt {some(pods)}", victim_set.assignments, pods)
+        remedy = starting("preempt", f"{lead} {verb} {some(pods)}", victim_set.assignments, pods)
         yield replace(remedy, change={"priority": priority})
 
     def _preempting_at(self, priority: int) -> VictimSet | None:
+        return self._engine.try_preempting(self._with_priority(priority), self._now)
+
+    def _with_priority(self, priority: int) -> SchedulingUnit:
         pods = [replace(pod, priority=priority, shape=pod.shape._replace(preempts=True)) for pod in self._unit.pods]
-        return self._engine.try_preempting(replace(self._unit, pods=pods), self._now)
+        return replace(self._unit, pods=pods)
 
     def _changes(self) -> Iterator[Remedy]:
         pod_placer, unit, pod = self._engine.pod_placer, self._unit, self._pod

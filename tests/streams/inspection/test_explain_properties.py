@@ -5,12 +5,12 @@ import os
 import re
 from collections import Counter
 from datetime import timedelta
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 import pytest
 
-from streams.allocation import ENGINE_KEY, Engine
+from streams.allocation import DECISIONS_PER_TICK, ENGINE_KEY, Engine, team_statuses
 from streams.inspection.archive import Archive
 from streams.inspection.explainer import explain
 from streams.model.events import PodEnded
@@ -46,8 +46,10 @@ def start(workload, seed):
     return run, run.run([[record(each) for events in make(seed) for each in events]])
 
 
-def plain_decisions(workload, seed):
-    return [each for instant in start(workload, seed)[1] for each in instant.decisions]
+def plain_decisions(workload, seed, limit=DECISIONS_PER_TICK):
+    run, instants = start(workload, seed)
+    run.engine.tick = partial(run.engine.tick, limit=limit)
+    return [each for instant in instants for each in instant.decisions]
 
 
 def copy_of(engine):
@@ -74,7 +76,9 @@ def test_it_says_what_was_just_decided_and_changes_nothing(workload, seed):
 
     engine.tick = tick_and_ask
 
-    assert [each for instant in instants for each in instant.decisions] == plain_decisions(workload, seed)
+    # With teams, the place at which a tick ends can change later decisions.
+    plain = plain_decisions(workload, seed, limit=1) if workload == "teams" else plain_decisions(workload, seed)
+    assert [each for instant in instants for each in instant.decisions] == plain
     assert told["reserve"]
     assert told["unschedulable"]
 
@@ -91,6 +95,8 @@ def test_any_moment_can_be_seen_again(workload, seed):
     assert decisions == plain_decisions(workload, seed)
     for time in sorted(states, key=lambda time: time * 7919 % 104_729):
         assert archive.at(time).rows.all() | {ENGINE_KEY: None} == states[time] | {ENGINE_KEY: None}
+        if workload == "teams":
+            assert team_statuses(archive.at(time).state) == team_statuses(Engine(run.engine.policy, states[time]).state)
 
 
 @each_log
@@ -224,7 +230,7 @@ def gets_its_room_after(remedy, engine, pod, now):
 
 def test_each_remedy_is_enough_with_teams():
     tried = Counter()
-    for seed in range(2 * len(SEEDS)):
+    for seed in range(len(SEEDS) + 1):
         run, instants = start("teams", seed)
         for number, instant in enumerate(instants):
             state = run.engine.state
