@@ -12,6 +12,7 @@ from streams.allocation.cache.arrays import Mask
 from streams.allocation.filters.cause import Cause, Unresolvable
 from streams.allocation.filters.plugin import FilterResult, Handle, PodPlugin
 from streams.allocation.filters.resource_claims import without_allocated, without_claims
+from streams.allocation.holds.nominees import owed_to_nominees
 from streams.allocation.teams import wording
 from streams.allocation.teams.accounts import Asks
 from streams.allocation.teams.gpu_counts import GpuKind
@@ -126,7 +127,7 @@ class TeamLimits(PodPlugin):
 
     def _excess(self, pod: Pod, team: Team, asked: QuotaAmounts) -> Excess | None:
         hold_on = partial(self._hold_against, pod, team, asked) if self._teams.quota_holds else None
-        return first_excess(team, asked, bool(self._teams.tree.unlent), hold_on)
+        return first_excess(team, asked, bool(self._teams.tree.unlent), partial(owed_to_nominees, self.state), hold_on)
 
     def _hold_against(self, pod: Pod, team: Team, asked: QuotaAmounts, level: Team) -> tuple[str, QuotaHold] | None:
         state = self.state

@@ -236,6 +236,8 @@ class FairQueue(Queue):
 
     def _bucket_for(self, info: PodInfo, has_hold: bool) -> tuple[Buckets, Any]:
         (buckets, key), pod = super()._bucket_for(info, has_hold), info.pod
+        if not (info.tried or info.starts_with):
+            return buckets, (key, self._teams.of(pod).parent)  # Only the heads of siblings sort in the fair order.
         if not info.tried or has_hold or info.mode.repairs:
             return buckets, key
         team, cause = self._teams.of(pod), quota_cause(info.causes)

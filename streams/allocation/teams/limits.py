@@ -9,6 +9,8 @@ from streams.model.quota_resources import QuotaAmounts
 
 # Gives the hold on a team's quota that a pod must respect, with the UID of the pod that it is for.
 HoldOn = Callable[[Team], tuple[str, QuotaHold] | None]
+# Gives how much of a resource the nominated pods under a team need besides what their own victims will free.
+Owed = Callable[[Team, str], int]
 
 
 class Excess(NamedTuple):
@@ -21,7 +23,9 @@ class Excess(NamedTuple):
     held_for: str = ""  # a UID; set if it would fit but for the quota that is held for that pod
 
 
-def first_excess(team: Team, asked: QuotaAmounts, has_unlent: bool, hold_on: HoldOn | None = None) -> Excess | None:
+def first_excess(
+    team: Team, asked: QuotaAmounts, has_unlent: bool, owed: Owed, hold_on: HoldOn | None = None
+) -> Excess | None:
     """Checks from the team upwards."""
     own_idle: dict[str, int] = {}  # what the pod would take out of the idle guarantees on its own path
     for level in team.path:
@@ -31,20 +35,24 @@ def first_excess(team: Team, asked: QuotaAmounts, has_unlent: bool, hold_on: Hol
         for resource, amount in asked.items():
             own = own_idle.get(resource, 0)
             others = level.idle_below[resource] - own if has_unlent else 0
-            if found := _excess_at(level, resource, amount, others if own < amount else 0, hold):
+            if found := _excess_at(level, resource, amount, others if own < amount else 0, owed, hold):
                 return found
             if has_unlent:
-                after = max(level.unlent(resource) - level.counted(resource) - amount, others)
+                after = max(level.unlent(resource) - level.occupied(resource) - amount, others)
                 own_idle[resource] = level.idle(resource) - after
     return None
 
 
-def _excess_at(team: Team, resource: str, amount: int, idle: int, hold: tuple[str, QuotaHold] | None) -> Excess | None:
+def _excess_at(
+    team: Team, resource: str, amount: int, idle: int, owed: Owed, hold: tuple[str, QuotaHold] | None
+) -> Excess | None:
     # The size of the pool is a limit only while some of it is kept idle. Otherwise the nodes decide.
     limit = team.limit.get(resource) if team.parent else team.guarantee.get(resource, 0) if idle else None
     if limit is None:
         return None
-    counted = team.counted(resource)
+    counted, used = team.counted(resource) if team.parent else team.occupied(resource), team.used[resource]
+    if team.promised[resource] and used > team.staying[resource]:
+        counted = max(counted, used + owed(team, resource))
     if (left := limit - counted - amount) < 0 and team.parent:
         return Excess(team, resource, amount, limit, counted)
     if left < idle:

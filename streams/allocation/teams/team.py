@@ -65,12 +65,16 @@ class Team:
         """What counts against its limit. A pod that is leaving and the pod that will take its place count once."""
         return max(self.used[resource], self.staying[resource] + self.promised[resource] + self.starving[resource])
 
+    def occupied(self, resource: str) -> int:
+        """Likewise, without the holds against starvation, since other pods still have that room."""
+        return max(self.used[resource], self.staying[resource] + self.promised[resource])
+
     def unlent(self, resource: str) -> int:
         return min(self.keeps.get(resource, 0), self.guarantee.get(resource, 0))
 
     def idle(self, resource: str) -> int:
         """What it and the teams below it keep from all others."""
-        return max(self.unlent(resource) - self.counted(resource), self.idle_below[resource])
+        return max(self.unlent(resource) - self.occupied(resource), self.idle_below[resource])
 
     def levels_apart_from(self, other: "Team") -> "tuple[Team, ...]":
         """This team and its ancestors, up to the first that the other is under too."""

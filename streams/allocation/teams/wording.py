@@ -48,7 +48,7 @@ def invalid_quota(team: Team, quota: Quota) -> Unresolvable:
 def _keepers(parent: Team, resource: str, own: Team) -> list[str]:
     found, teams = [], [parent]
     for team in teams:
-        if team not in own.path and team.unlent(resource) > team.counted(resource):
+        if team not in own.path and team.unlent(resource) > team.occupied(resource):
             found.append(team.name)
         else:
             teams += (child for child in team.children if child.idle(resource))

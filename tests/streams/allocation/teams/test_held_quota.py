@@ -1,0 +1,35 @@
+"""How room that is held for a pod counts against limits and guarantees."""
+
+from tests.support.objects import changed
+from tests.support.scenario import Cluster
+from tests.support.teams import NON_PREEMPTIBLE, gpu_nodes, job, quota, reclaimed, started
+
+
+def test_a_new_pod_does_not_take_a_reclaimers_quota_because_another_pod_is_leaving():
+    old = job("a", "old", 2, nodeName="small0")
+    leaving = changed(old, "metadata.deletionTimestamp", "2026-01-01T01:00:00Z")
+    cluster = Cluster(*gpu_nodes(1, 4), *gpu_nodes(2, 2, "small"), quota("a", 4, 6), job("b", "lent", 4), leaving)
+    assert reclaimed(cluster.add(job("a", "owner", 4))) == ["b/lent"]
+
+    assert cluster.add(job("a", "extra", 2)) == ["a/extra waits: team limit reached: a"]
+    assert started(cluster.wait(30)) == ["a/owner"]
+    assert started(cluster.delete(old)) == ["a/extra"]
+
+
+def test_a_hold_against_starvation_does_not_lend_its_teams_guarantee():
+    in_the_way = job("b", "fixed", 1, nodeName="n1", labels=NON_PREEMPTIBLE)
+    own = job("a", "first", 4, nodeName="n0"), job("a", "second", 4)
+    cluster = Cluster(*gpu_nodes(2, 4), *gpu_nodes(1, 2, "small"), quota("a", 8, lends=False), in_the_way, *own)
+    cluster.wait(601)
+
+    assert cluster.add(job("b", "two", 2)) == ["b/two waits: room kept for a team that does not lend"]
+    assert started(cluster.add(job("b", "one"))) == ["b/one"]
+
+
+def test_another_teams_hold_against_starvation_takes_no_room_from_the_pool_beside_its_own():
+    quotas = quota("a", 1, lends=False), quota("b"), quota("c")
+    pods = job("b", "first", 3, nodeName="n0"), job("b", "second", 4)
+    cluster = Cluster(*gpu_nodes(1, 4), *gpu_nodes(2, 2, "small"), *quotas, *pods)
+    cluster.wait(601)
+
+    assert started(cluster.add(job("c", "x", 2))) == ["c/x"]
