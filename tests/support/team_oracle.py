@@ -121,7 +121,9 @@ class Quotas:
         `held` has the team, resource and amount of each quota that is held for another pod.
         """
         team, before, after = new[0].team, self.used(present), self.used([*present, *new])
-        grown = [resource for (name, resource), amount in after.items() if name == team and amount > before[name, resource]]
+        grown = [
+            resource for (name, resource), amount in after.items() if name == team and amount > before[name, resource]
+        ]
         for resource in grown:
             for level in (*self.path(team), POOL_ROOT):
                 most = self.limits.get(level, {}).get(resource) if level else self.capacity.get(resource)

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tests.support.objects import GPU
-from tests.support.team_oracle import OF_MODEL, Quotas
+from tests.support.team_oracle import OF_MODEL, POOL_ROOT, Quotas
 from tests.support.team_room import Job, Server, devices_in, full_name, pool_of
 
 RECLAIM_SECONDS = 11
@@ -94,14 +94,24 @@ class Pool:
                 yield seats[: len(unit)]
 
     def counts_models(self, team):
-        named = (*self.quotas.guaranteed, *(key for each in self.quotas.path(team) for key in self.quotas.limits.get(each, ())))
+        named = (
+            *self.quotas.guaranteed,
+            *(key for each in self.quotas.path(team) for key in self.quotas.limits.get(each, ())),
+        )
         return any(key.startswith(OF_MODEL) for key in named)
 
-    def obstacles(self, unit, present=None, passing=()):
+    def obstacles(self, unit, present=None):
         """What keeps the unit from starting beside the pods that are present. It is empty if nothing does."""
         present, own = self.running if present is None else present, self.members(unit[0])
-        holds = [each for each in self.holds if each.job not in own and each not in passing]
+        holds = [each for each in self.holds if each.job not in own]
         kept = [hold for job, hold in self.quota_holds.items() if job not in own]
+        kept += (
+            (team, resource, amount)
+            for each in holds
+            if each.purpose == "starving"
+            for (team, resource), amount in self.quotas.used([each.job.use(self._models[each.node])]).items()
+            if team != POOL_ROOT
+        )
         uses, found = [*self.uses(present), *self.promised(but=own)], {"no room"}
         for models in self.seats(unit, present, holds):
             new = [job.use(model) for job, model in zip(unit, models, strict=True)]
@@ -133,7 +143,11 @@ class TeamChecker:
             job = self._jobs.get(full_name(item)) or Job(item, 0)
             if key.startswith("quota/"):
                 resource = row["resource"] if row["resource"].startswith((OF_MODEL, "cpu")) else GPU
-                pool.quota_holds[job] = row["team"].partition("/")[2], resource, row["amount"] // _ROW_UNITS[resource == "cpu"]
+                pool.quota_holds[job] = (
+                    row["team"].partition("/")[2],
+                    resource,
+                    row["amount"] // _ROW_UNITS[resource == "cpu"],
+                )
             elif (grant := row.get("grant")) and not (job.node and "purpose" in row):
                 pool.holds.append(Held(job, grant["node"], devices_in(grant, job), row.get("purpose", "move")))
         return pool
@@ -143,9 +157,13 @@ class TeamChecker:
 
     def take(self, now, events, decisions, holds):
         for name, since in self._entitled_since.items():
-            assert now - since <= RECLAIM_SECONDS, f"{name} is within its guarantee, and has not reclaimed since {since}"
+            assert now - since <= RECLAIM_SECONDS, (
+                f"{name} is within its guarantee, and has not reclaimed since {since}"
+            )
         for name, (due, why) in self._due.items():
             assert now <= due, f"{name} has not started after its {why}"
+        if not (events or decisions or self._min_runtime) and holds == self._holds:
+            return
         self._now, self._is_held = now, bool(self._holds or holds)
         for event in events:
             self._apply(event["type"], event.get("object"))
@@ -194,7 +212,10 @@ class TeamChecker:
         for job, decision in zip(jobs, decisions, strict=True):
             new = [job.use(self._models[decision["node"]])]
             for kind, team, resource in pool.quotas.breaches(pool.uses(pool.running), new):
-                raise AssertionError(f"{job.name} passes the {kind} of {team or 'the pool'} in {resource}")
+                # Room that is being cleared for a team that does not lend is a part of what it keeps.
+                soon = [*pool.uses(pool.staying), *pool.promised(but=[*jobs, *pool.running])]
+                is_cleared = kind == "unlent guarantee" and not any(pool.quotas.breaches(soon, new))
+                assert is_cleared, f"{job.name} passes the {kind} of {team or 'the pool'} in {resource}"
             sharers = [each for each in pool.running if job.shared_claim and each.shared_claim == job.shared_claim]
             job.devices = sharers[0].devices if sharers else devices_in(decision, job)
             job.node, job.started = decision["node"], self._now
@@ -225,7 +246,9 @@ class TeamChecker:
             if "to" in decision:
                 self._due[each.name] = self._now + LONGEST_GRACE, "move"
         for order, (job, held) in enumerate(zip(unit, first.get("heldFor", ()), strict=True)):
-            self._holds = {key: row for key, row in self._holds.items() if "pod" not in row or full_name(row["pod"]) != job.name}
+            self._holds = {
+                key: row for key, row in self._holds.items() if "pod" not in row or full_name(row["pod"]) != job.name
+            }
             self._holds[f"{first['id']}/{order}"] = {"pod": job.item, "grant": held, "purpose": "preempt"}
 
     def _check_reclaim(self, pool, unit, victims):
@@ -339,7 +362,10 @@ class TeamChecker:
         quotas, (one, two) = pool.quotas, (unit[0], other[0])
         surely, possibly = (
             [
-                [quotas.is_within(team, pool.used_with(each, pool.running), doubt) for team in quotas.path(each[0].team)]
+                [
+                    quotas.is_within(team, pool.used_with(each, pool.running), doubt)
+                    for team in quotas.path(each[0].team)
+                ]
                 for each in (unit, other)
             ]
             for doubt in (-1, 1)

@@ -35,7 +35,10 @@ class Job:
         metadata, spec = self.item["metadata"], self.item["spec"]
         self.name, self.team, self.pool = full_name(self.item), metadata["namespace"], pool_of(self.item)
         self.asked, self.priority = spec["containers"][0]["resources"]["limits"], spec.get("priority", 0)
-        self.gang, self.minimum = annotation(self.item, GANG + "name"), int(annotation(self.item, GANG + "min-available", 1))
+        self.gang, self.minimum = (
+            annotation(self.item, GANG + "name"),
+            int(annotation(self.item, GANG + "min-available", 1)),
+        )
         self.is_preemptible = metadata["labels"].get(QUOTA + "preemptible") != "false"
         (claim,) = spec.get("resourceClaims") or [{}]
         self.shared_claim = claim.get("resourceClaimName")
@@ -81,7 +84,9 @@ class Server:
             return sum(not taken["claimed", name] for name in self.claimable) // job.claimed
         if not job.gpus:
             return 100
-        free = [(each["type"], each["topology"]["pcieID"], 100 - taken[each["type"], each["minor"]]) for each in self.units]
+        free = [
+            (each["type"], each["topology"]["pcieID"], 100 - taken[each["type"], each["minor"]]) for each in self.units
+        ]
         if PERCENT in job.asked:
             return sum(max(0, left) // job.gpus for kind, _, left in free if kind == "gpu")
         gpus, nics = (Counter(at for kind, at, left in free if (kind, left) == (each, 100)) for each in ("gpu", "rdma"))

@@ -37,7 +37,10 @@ class Watched(Engine):
 
 def holds_in(rows):
     found = {key: rows.get(key) for key in rows.all_keys() if key.startswith(_HOLDS)}
-    return {key: row if "pod" in row else row | {"pod": rows.get(f"pod/{key.partition('/')[2]}")["object"]} for key, row in found.items()}
+    return {
+        key: row if "pod" in row else row | {"pod": rows.get(f"pod/{key.partition('/')[2]}")["object"]}
+        for key, row in found.items()
+    }
 
 
 def instants_of(log):
@@ -63,9 +66,11 @@ def check(seed, is_shown=False):
                 changes = [transcript(each) for each in decisions if each.type != "unschedulable"]
                 assert not changes, f"the cluster does not come to rest: {changes}"
         period = log.policy["hold_after"]
-        assert wakings <= 2 + (3 * CALM / 2 / period.total_seconds() if period else 0), f"timers rang {wakings} times at rest"
-    except AssertionError as error:
-        raise AssertionError(f"seed {seed}, at {second:g} s: {error}") from error
+        assert wakings <= 2 + (3 * CALM / 2 / period.total_seconds() if period else 0), (
+            f"timers rang {wakings} times at rest"
+        )
+    except Exception as error:
+        raise AssertionError(f"seed {seed}, at {second:g} s: {error!r}") from error
     return checker.counts + Counter(f"seeds with {each}" for each in log.features)
 
 
@@ -77,10 +82,18 @@ def _brief(event):
     if not (item := event.get("object")):
         return "TICK"
     metadata, spec = item["metadata"], item["spec"]
-    details = {"ElasticQuota": (spec, metadata.get("annotations")), "Node": (spec, item.get("status", {}).get("allocatable"))}
+    details = {
+        "ElasticQuota": (spec, metadata.get("annotations")),
+        "Node": (spec, item.get("status", {}).get("allocatable")),
+    }
     if item["kind"] == "Pod" and event["type"] == "ADDED":
         shown = [value for key, value in spec.items() if key not in ("containers", "schedulerName")]
-        details["Pod"] = spec["containers"][0]["resources"]["limits"], *shown, list(metadata["annotations"].values()), "ownerReferences" in metadata
+        details["Pod"] = (
+            spec["containers"][0]["resources"]["limits"],
+            *shown,
+            list(metadata["annotations"].values()),
+            "ownerReferences" in metadata,
+        )
     name = f"{metadata.get('namespace', '')}/{metadata['name']}"
     return f"{event['type']} {item['kind']} {name} {metadata.get('labels', '')} {details.get(item['kind'], '')}"
 

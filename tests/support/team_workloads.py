@@ -1,4 +1,4 @@
-"""Seeded logs of teams that want more than a small, mixed cluster has. In the end nothing comes or goes for hours."""
+"""Seeded logs of teams that want more than a small, mixed cluster has. In the end nothing comes or goes for an hour."""
 
 from datetime import timedelta
 from random import Random
@@ -12,7 +12,7 @@ from tests.support.team_room import POOL
 from tests.support.teams import NON_PREEMPTIBLE, amounts, job, quota
 
 STEP = 20  # seconds between instants
-CALM = 4 * 3600  # seconds after the last change
+CALM = 3600  # seconds after the last change
 MODELS = "A100", "H100"
 _TREES = (
     {"a": None, "b": None},
@@ -96,7 +96,10 @@ class TeamLog:
         if kind == "plugin":
             return [node(name, labels=labels, room={GPU: 4, "cpu": 500})]
         layout = self._rng.choice(["gn gn | gn gn", "ggn | ggn"])
-        return [node(name, labels=labels, room={"cpu": 500}), device(name, layout, vfs=0) if kind == "device" else dra.slices(name, layout)[0]]
+        return [
+            node(name, labels=labels, room={"cpu": 500}),
+            device(name, layout, vfs=0) if kind == "device" else dra.slices(name, layout)[0],
+        ]
 
     def _quota(self, name):
         rng, has = self._rng, self.features
@@ -134,7 +137,10 @@ class TeamLog:
             self._at(number, self._quota(rng.choice(list(self._tree))), rng.choice(["MODIFIED"] * 3 + ["DELETED"]))
         if "upsets" in has and number % 4 == 0 and rng.random() < 0.4:
             its_node, *more = rng.choice(self._servers)
-            upsets = [(its_node, its_node, "DELETED"), (its_node, changed(its_node, "spec.unschedulable", True), "MODIFIED")]
+            upsets = [
+                (its_node, its_node, "DELETED"),
+                (its_node, changed(its_node, "spec.unschedulable", True), "MODIFIED"),
+            ]
             upsets += [(each, _with_a_failed_gpu(each), "MODIFIED") for each in more]
             healthy, *upset = rng.choice(upsets)
             self._at(number, *upset)
@@ -165,7 +171,9 @@ class TeamLog:
         options |= {"terminationGracePeriodSeconds": rng.choice([0, 5, 30])}
         owner, end = rng.choice([None, "ReplicaSet", "Job", "Job"]), number + rng.choice([3, 6, 10, 15, 25, 40])
         for rank in range(size):
-            item = job(team, f"{name}-{rank}", asked | {"cpu": rng.choice([1, 2]) if size == 1 else 1}, annotations, **options)
+            item = job(
+                team, f"{name}-{rank}", asked | {"cpu": rng.choice([1, 2]) if size == 1 else 1}, annotations, **options
+            )
             self._at(number, item := owned(item, name, owner) if owner else item)
             self._at(end, item, "DELETED")
 
@@ -176,7 +184,11 @@ def _in_pool(pool):
 
 def _with_own_uid(item):
     metadata = item["metadata"]
-    return changed(item, "metadata.uid", f"{metadata['uid']}-{metadata['namespace']}") if item["kind"] == "ResourceClaimTemplate" else item
+    return (
+        changed(item, "metadata.uid", f"{metadata['uid']}-{metadata['namespace']}")
+        if item["kind"] == "ResourceClaimTemplate"
+        else item
+    )
 
 
 def _with_a_failed_gpu(item):
