@@ -2,7 +2,7 @@
 
 usage: python -m tests.simulation FIRST [COUNT [PROCESSES [STEP]]]
 
-A FIRST of 2 and a STEP of 4 give only the seeds that have resource claims.
+A FIRST of 2 and a STEP of 4 give only the seeds that have resource claims, and 1 and 3 those that have teams.
 """
 
 import asyncio

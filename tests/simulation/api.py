@@ -17,6 +17,7 @@ from tests.simulation.weather import LATEST_LANDING
 SHOWN = ContextVar("shown", default=None)
 DENIED = "denied"  # An admission policy denies the Binding of each pod with this label.
 CLAIMS = "resourceclaims"
+QUOTAS = "elasticquotas"  # of Koordinator's group
 
 _DELETION = {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
 
@@ -27,6 +28,11 @@ def is_denied(pod):
 
 def copied(item):
     return orjson.loads(orjson.dumps(item))
+
+
+def _listed_by(path):
+    """Another group has ElasticQuotas too."""
+    return path if "x-k8s.io" in path else path.rpartition("/")[2]
 
 
 def _merged(item, patch):
@@ -98,7 +104,7 @@ class ApiServer:
         if parts[-2] == "nodes":
             return self._node(parts[-1], body)
         if "namespaces" not in parts[:-1]:
-            items = copied(list(self.objects[parts[-1]].values()))
+            items = copied(list(self.objects[_listed_by(path)].values()))
             self._note_shown(items)
             return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
         plural, name, action = (*parts[parts.index("namespaces") + 2 :], "", "")[:3]
@@ -120,6 +126,8 @@ class ApiServer:
             return self._bind(item, body, known, dry_run)
         if plural == CLAIMS:
             return self.change_claim(item, _DELETION if method == "DELETE" else body, is_status=action == "status")
+        if plural == QUOTAS:
+            return self.put(plural, _merged(item, body))
         if action == "status":
             conditions = {each["type"]: each for each in item["status"].get("conditions", ())}
             for each in body["status"].get("conditions", ()):
@@ -180,7 +188,7 @@ class ApiServer:
 
     @asynccontextmanager
     async def request(self, _method, path, _body, query, _read_timeout):
-        chunks = self._watch(path.rpartition("/")[2], int(query["resourceVersion"]), int(query["timeoutSeconds"]))
+        chunks = self._watch(_listed_by(path), int(query["resourceVersion"]), int(query["timeoutSeconds"]))
         try:
             yield SimpleNamespace(content=SimpleNamespace(iter_any=lambda: chunks))
         finally:

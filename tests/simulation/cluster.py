@@ -49,6 +49,9 @@ class Cluster:
     def needless_waits(self, pods):
         return needless_waits(pods, self.nodes, self.devices, POOL)
 
+    def missed_reclaims(self, pods, restrained):
+        return ()
+
     def unrest(self):
         """What else must come right in the end."""
         return ()
@@ -181,6 +184,7 @@ class Cluster:
         if not item["metadata"].get("deletionTimestamp"):
             self._check_gain(item, self.evictions[uid][-1])
             self.counts["preemptions" if is_preempted else "moves"] += 1
+            self.counts["of which reclaims"] += self.evictions[uid][-1]["reason"] == "reclaim"
             item["metadata"]["deletionTimestamp"] = self._time(2)
             self.api.put("pods", item)
             self._loop.call_later(self._rng.uniform(0, 2), self._replace, item, context=Context())
@@ -189,13 +193,12 @@ class Cluster:
         gainer = decision["for"].partition("/")[2]
         if gainer != name_of(victim) and gainer in self.pods and is_denied(self.pods[gainer]):
             self.faults.append(f"{name_of(victim)} was evicted in vain, since {gainer} may never be bound")
-        if self.plans_at_rest is not None and decision["reason"] == "preempt":
+        if self.plans_at_rest is not None and decision["reason"] in ("preempt", "reclaim"):
             self.plans_at_rest.setdefault(gainer, set()).add(decision["plan"])
             if len(self.plans_at_rest[gainer]) > MOST_PLANS_AT_REST:
                 self.faults.append(f"pods are evicted for {gainer} again and again")
 
-    @staticmethod
-    def _allows(decision, item, is_preempted):
+    def _allows(self, decision, item, is_preempted):
         if any(owner["kind"] == "DaemonSet" for owner in item["metadata"].get("ownerReferences", ())):
             return False
         if is_preempted:

@@ -23,6 +23,7 @@ from tests.simulation.claim_cluster import ClaimCluster
 from tests.simulation.cluster import POOL, Cluster
 from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for
 from tests.simulation.loop import PROCESS, Bell, Loop, Process
+from tests.simulation.team_cluster import TeamClaimCluster, TeamCluster
 from tests.simulation.weather import LATEST_LANDING, Weather
 from tests.support.moves import settings
 from tests.support.promises import DecisionChecker, hold_taints, ledger_faults, name_of
@@ -41,11 +42,19 @@ def has_claims(seed):
     return seed % 4 == 2
 
 
+def has_teams(seed):
+    return seed % 3 == 1
+
+
+def _cluster_for(seed):
+    return ((Cluster, ClaimCluster), (TeamCluster, TeamClaimCluster))[has_teams(seed)][has_claims(seed)]
+
+
 class World:
     def __init__(self, seed, loop):
         self._rng, self._loop, self._workers = Random(seed), loop, {}
         self._weather, pools = Weather(self._rng, self.kill), self._rng.choice(((), ("red",), ("red", "blue")))
-        self.cluster = (ClaimCluster if has_claims(seed) else Cluster)(loop, self._weather, pools)
+        self.cluster = _cluster_for(seed)(loop, self._weather, pools)
         self.kafka = Kafka(loop, self._weather, 2 if pools else 1)
         self.kafka.on_commit = self._check_commit
         self.counts, self._faults = self.cluster.counts, self.cluster.faults
@@ -55,6 +64,7 @@ class World:
             pool_label=POOL if pools else None,
             hold_after=self._rng.choice((None, timedelta(seconds=1), timedelta(seconds=1))),
             descheduler=moves if self._rng.random() < 0.6 else {},
+            teams={"half_life": timedelta(seconds=60)},
         )
 
     async def run(self):
@@ -111,8 +121,9 @@ class World:
         pods = list(cluster.pods.values())
         yield from ledger_faults([(key, row) for key, row in rows if row], pods)
         bindable = [each for each in pods if not is_denied(each)]
-        is_held = any(row.get("purpose") == "starving" for _, row in rows if row)
-        for wait in cluster.needless_waits(bindable):
+        is_held = any(row.get("purpose") == "starving" or key.startswith("quota/") for key, row in rows if row)
+        restrained = {key.removeprefix("attempt/") for key, row in rows if row and key.startswith("attempt/")}
+        for wait in (*cluster.needless_waits(bindable), *cluster.missed_reclaims(bindable, restrained)):
             yield wait + HELD * is_held
         yield from cluster.unrest()
         yield from (f"{name} is still tainted" for name, each in cluster.nodes.items() if hold_taints(each))

@@ -1,10 +1,14 @@
 """Replays the seeded logs of teams past their checker.
 
-usage: python -m tests.support.team_runs FIRST [COUNT]     (without COUNT, one seed with its transcript)
+usage: python -m tests.support.team_runs FIRST [COUNT [SECONDS]]
+
+Without COUNT it shows one seed's transcript. After SECONDS no further seed is begun.
 """
 
 import sys
+import time
 from collections import Counter
+from itertools import takewhile
 
 from streams.allocation import Engine
 from streams.model.instants import SECOND, read_time
@@ -98,18 +102,19 @@ def _brief(event):
     return f"{event['type']} {item['kind']} {name} {metadata.get('labels', '')} {details.get(item['kind'], '')}"
 
 
-def main(first, count=0):
+def main(first, count=0, seconds=float("inf")):
     if not count:
         print(TeamLog(first).policy)
         return not check(first, is_shown=True)
-    counts = Counter()
-    for seed in range(first, first + count):
+    counts, end = Counter(), time.monotonic() + seconds
+    for seed in takewhile(lambda _: time.monotonic() < end, range(first, first + count)):
+        counts["seeds"] += 1
         try:
             counts += check(seed)
         except AssertionError as error:
             print(error, flush=True)
             counts["failures"] += 1
-    print(f"{count:,} seeds, {counts['failures']} failures:", dict(sorted(counts.items())))
+    print(f"{counts.pop('seeds'):,} seeds, {counts['failures']} failures:", dict(sorted(counts.items())))
     return bool(counts["failures"])
 
 
