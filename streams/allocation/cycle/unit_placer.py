@@ -11,6 +11,7 @@ from streams.allocation.gangs.fallbacks import with_later_choices
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import place_again
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
+from streams.allocation.holds.nominees import holds_behind_it
 from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.holds.wording import about_own_hold, blockers_of, nodes_of, room_held_against
 from streams.allocation.preemption.restraint import restraint_on
@@ -84,7 +85,7 @@ class UnitPlacer:
         """None if the room is lost. A hold against starvation gives way only once the victims have gone."""
         if in_flux := [hold for hold in holds if self.state.is_in_flux(hold.grant)]:
             return waits_for_devices(nodes_of(in_flux), self.pods.table)
-        with Trial(self.state.ledger, without=self.state.starving_on({hold.grant.node for hold in holds})):
+        with Trial(self.state.ledger, without=holds_behind_it(holds, self.state)):
             if not (blockers := self.blockers_of(holds)):
                 return self._as_held(unit, holds)
             is_kept = self.will_be_free(unit, holds)

@@ -1,10 +1,23 @@
-"""The quota that nominated pods still need."""
+"""What keeps the room and the quota of a nominated pod until it starts."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from streams.allocation.cache.state import State
-from streams.allocation.holds.hold import Purpose
+from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.teams.team import Team, Tenure
+
+
+def holds_behind_it(own: Sequence[Hold], state: State) -> list[str]:
+    """The keys of the holds on a nominee's nodes that it need not respect once its blockers have gone.
+
+    A later nomination counts on top of its own victims. A reclaimer cannot wait for those and look again, since
+    its team may be above its guarantee by then.
+    """
+    nodes = {hold.grant.node for hold in own}
+    others = state.holds.with_purpose(Purpose.PREEMPTION) if own[0].is_reclaimed else []
+    later = (hold.key for hold in others if hold.grant.node in nodes and hold.since >= own[0].since and hold not in own)
+    return [*state.starving_on(nodes), *later]
 
 
 def owed_to_nominees(state: State, team: Team, resource: str) -> int:

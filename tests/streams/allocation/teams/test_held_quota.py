@@ -1,7 +1,7 @@
 """How room that is held for a pod counts against limits and guarantees."""
 
 from tests.support.objects import changed
-from tests.support.scenario import Cluster
+from tests.support.scenario import Cluster, preempted
 from tests.support.teams import NON_PREEMPTIBLE, gpu_nodes, job, quota, reclaimed, started
 
 
@@ -33,3 +33,13 @@ def test_another_teams_hold_against_starvation_takes_no_room_from_the_pool_besid
     cluster.wait(601)
 
     assert started(cluster.add(job("c", "x", 2))) == ["c/x"]
+
+
+def test_a_reclaimer_does_not_lose_its_room_to_a_later_preemption_on_its_node():
+    cluster = Cluster(*gpu_nodes(1, 4), quota("a", 3), job("b", "lent", 2), job("a", "low", 2, priority=1))
+    assert reclaimed(cluster.add(job("a", "owner", priority=1))) == ["b/lent"]
+    cluster.wait(10)
+    assert preempted(cluster.add(job("a", "urgent", 3, priority=9))) == ["a/low"]
+
+    assert started(cluster.wait(20)) == ["a/owner"]
+    assert started(cluster.wait(20)) == ["a/urgent"]
