@@ -8,6 +8,7 @@ from tests.simulation.claim_cluster import ClaimCluster
 from tests.simulation.cluster import POOL, Cluster
 from tests.support.dra import NVIDIA
 from tests.support.objects import GPU, RATIO
+from tests.support.objects import pod as new_pod
 from tests.support.promises import (
     GANG,
     annotation,
@@ -42,6 +43,7 @@ class TeamCluster(Cluster):
     """The quotas are all in one pool. Pods of the other scheduler, and those that share a claim, name none."""
 
     def __init__(self, loop, weather, pools):
+        self._home = None
         super().__init__(loop, weather, pools)
         self.quotas, self._home = self.api.objects[QUOTAS], self._rng.choice(list(map(self._pool_of, self.nodes)))
         self._teams, self._has_moved, self._was_deleted = {}, set(), set()  # the first by the name of the job
@@ -60,8 +62,27 @@ class TeamCluster(Cluster):
             del item["metadata"]["uid"]
         self.api.put(QUOTAS, item)
 
+    def start_over(self, amounts):
+        """For a script, before any worker has started. A team that is not listed has no guarantee and no limit."""
+        self._highest.clear()
+        for name in self._parents:
+            self.set_quota(name, *amounts.get(name, (0, None)))
+
+    def submit_for(self, team):
+        self._teams[name := f"p{next(self._numbers)}"] = team
+        self._create(
+            new_pod(name, {GPU: 1}, priority=0, nodeSelector=dict(self._home), terminationGracePeriodSeconds=2)
+        )
+
+    def gpus(self):
+        return sum(self._gpus_on(name) for name in self.nodes if self._pool_of(name) == self._home)
+
     def actions(self):
-        return super().actions() + [self.submit] * 2 + self._rng.sample([self.edit_quota, self.delete_quota], self._rng.randint(0, 2))
+        return (
+            super().actions()
+            + [self.submit] * 2
+            + self._rng.sample([self.edit_quota, self.delete_quota], self._rng.randint(0, 2))
+        )
 
     def edit_quota(self):
         self.set_quota(self._rng.choice(list(self._parents)), *self._some_amounts())
@@ -89,6 +110,14 @@ class TeamCluster(Cluster):
         self.counts["waits at a limit"] = len(over)
         yield from (each for each in super().needless_waits(pods) if each.split()[0] not in over)
 
+    def unrest(self):
+        yield from super().unrest()
+        used = self._arithmetic().used(map(use_of, self._at_home()))
+        for name, item in self.quotas.items():
+            written = item.get("status", {}).get("used", {}).get(GPU, "0")
+            if 100 * float(written.removesuffix("m")) / (1000 if written.endswith("m") else 1) != used[name, GPU]:
+                yield f"the status of {name} says {written} GPUs, and it has {used[name, GPU] / 100}"
+
     def missed_reclaims(self, pods, restrained):
         """Single pods within their guarantee, for which taking single pods from one node would make room."""
         quotas, running = self._arithmetic(), self._at_home()
@@ -101,7 +130,9 @@ class TeamCluster(Cluster):
                 continue
             for name in sorted(self.nodes.keys() & self.devices.keys()):
                 left = list(running)
-                for each in (each for each in running if node_of(each) == name and each["spec"]["schedulerName"] == "topostream"):
+                for each in (
+                    each for each in running if node_of(each) == name and each["spec"]["schedulerName"] == "topostream"
+                ):
                     is_simple = team_of(each) != team and not annotation(each, GANG + "name")
                     if is_simple and quotas.may_lose(team_of(each), team, quotas.used(map(use_of, left)), 1):
                         left.remove(each)
@@ -111,12 +142,16 @@ class TeamCluster(Cluster):
 
     def _some_amounts(self):
         least = self._rng.choice((0, 1, 2, 2, 3, 4))
-        return least, self._rng.choice((None, least + 1, least + 1, least + 2, least + 4))
+        return least, self._rng.choice((None, None, least + 1, least + 2, least + 4))
+
+    def _some_pool(self):
+        return dict(self._home) if self._home is not None and self._rng.random() < 0.7 else super()._some_pool()
 
     def _create(self, item):
         claims = item["spec"].get("resourceClaims", ())
         if item["spec"]["schedulerName"] == "topostream" and not any("resourceClaimName" in each for each in claims):
-            team = self._teams.setdefault(name_of(item).partition("-")[0], self._rng.choice("aabbc-"))
+            choices = "a-" if len(self._teams) < len(self.nodes) + 2 else "abbcc"  # The first to come borrow.
+            team = self._teams.setdefault(name_of(item).partition("-")[0], self._rng.choice(choices))
             item["metadata"]["labels"] = ({} if team == "-" else {TEAM: team}) | item["metadata"]["labels"]
         super()._create(item)
 
@@ -129,14 +164,17 @@ class TeamCluster(Cluster):
     def _at_home(self):
         """A pod whose node has gone counts in the pool that it asked for."""
         bound = (each for each in self.pods.values() if is_alive(each) and node_of(each))
-        return [each for each in bound if (self._pool_of(node_of(each)) == self._home if node_of(each) in self.nodes else self._is_ruled(each))]
+        return [
+            each
+            for each in bound
+            if (self._pool_of(node_of(each)) == self._home if node_of(each) in self.nodes else self._is_ruled(each))
+        ]
 
     def _gpus_on(self, name):
         return sum(unit["type"] == "gpu" and unit["health"] for unit in self.devices[name]["spec"]["devices"])
 
     def _arithmetic(self):
-        gpus = sum(self._gpus_on(name) for name in self.nodes if self._pool_of(name) == self._home)
-        return Quotas(self.quotas.values(), Counter({GPU: 100 * gpus}))
+        return Quotas(self.quotas.values(), Counter({GPU: 100 * self.gpus()}))
 
     def _check_bind(self, item, known):
         super()._check_bind(item, known)
@@ -148,7 +186,11 @@ class TeamCluster(Cluster):
         ]
         quotas = self._arithmetic()
         used = quotas.used(use_of(each) for each in certain if team_of(each) not in self._was_deleted)
-        for team in quotas.path(team_of(item)) if item in certain and team_of(item) not in self._was_deleted and use_of(item).amounts[GPU] else ():
+        for team in (
+            quotas.path(team_of(item))
+            if item in certain and team_of(item) not in self._was_deleted and use_of(item).amounts[GPU]
+            else ()
+        ):
             if team in self._parents and self._highest[team] < inf:
                 self.counts["binds under a limit"] += 1
                 if used[team, GPU] > self._highest[team]:

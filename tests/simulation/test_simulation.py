@@ -25,7 +25,7 @@ def test_the_promises_hold(seed):
     assert simulate(seed).counts["starts"] >= 2
 
 
-@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("seed", [2, 3, 4])
 def test_a_seed_gives_the_same_run_each_time(seed):
     first, second = (simulate(seed).kafka.logs[DECISIONS, 0].since(0) for _ in range(2))
 

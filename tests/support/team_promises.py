@@ -1,4 +1,4 @@
-"""The promises about teams, checked on watch events and decisions as plain JSON. They use none of topostream's own code.
+"""The promises about teams, checked on watch events and decisions as plain JSON, without topostream's own code.
 
 No decision tells of a hold, so those are read from the state's rows, and each must have a reason.
 """
