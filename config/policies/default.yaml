@@ -15,6 +15,7 @@ teams:
   halfLife: 1d
   reclaim: guarantee
   minRuntime: 0s
+  preemptOtherTeams: true
   readQuotas: true
   writeStatus: true
   quotas: []

@@ -188,6 +188,7 @@ class TeamsPolicy(_PolicySection):
     half_life: Duration = timedelta(days=1)
     reclaim: Literal["guarantee", "fairShare", "never"] = "guarantee"
     min_runtime: Duration = timedelta()
+    preempt_other_teams: bool = True
     read_quotas: bool = True
     write_status: bool = True
     quotas: tuple[QuotaPolicy, ...] = Field(default=(), max_length=2000)

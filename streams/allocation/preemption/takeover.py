@@ -38,7 +38,7 @@ class TeamTakeover:
         is_guaranteed = bool(guarantor(team, more))
         if is_guaranteed and not is_starving:
             return False
-        if gives_way(hold, self._unit, evicts):
+        if (self._teams.policy.preempt_other_teams or self._unit.repairs) and gives_way(hold, self._unit, evicts):
             return True
         if is_guaranteed or hold.belongs_to_gang or not can_be_taken(hold, evicts):
             return False

@@ -112,6 +112,8 @@ class PreemptAboveGuarantees(TeamVictims):
     def could_go(self, resident: Resident) -> bool:
         if not (super().could_go(resident) and (charge := self._charge(resident))):
             return False
+        if charge.team is not self._team and not self._teams.policy.preempt_other_teams:
+            return False
         at_guarantee = (level for level in charge.team.path if level not in self.terms)
         is_safe = any(deciding_resources(charge.amounts, level.guarantee) for level in at_guarantee)
         return not (is_safe or self._went_first(resident, self.terms[_SINCE]))

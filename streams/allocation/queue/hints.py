@@ -40,7 +40,7 @@ class RoomHints:
     def __call__(self, reached: Position | None) -> Position | None:
         """The head of the next bucket that is worth trying, given the nodes as they are now."""
         table, buckets = self._shapes.table, self._buckets
-        if buckets.first_after(reached) is None:
+        if not buckets.has_any_after(reached):
             return None
         table.refresh()
         changed, self._version = self._nodes & table.changed_since(self._version), table.version

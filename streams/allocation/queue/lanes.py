@@ -88,6 +88,9 @@ class FairBuckets(UnschedulableBuckets):
     def mark_tried(self, key: BucketKey) -> None:
         self._untried[self._indices[key]] = False
 
+    def has_any_after(self, reached: Position | None) -> bool:
+        return bool((self._untried & (self._family_of > 0)).any())
+
     def first_after(self, reached: Position | None, among: Mask | None = None) -> Position | None:
         order = np.frombuffer(self._order, np.int64)
         wanted = self._untried.take(order)
@@ -96,6 +99,8 @@ class FairBuckets(UnschedulableBuckets):
         while at < len(places):
             firsts.append(head := self._heads[places[at]])
             at = int(places.searchsorted(bisect_left(self._heads, (head.parent + "\0",))))
+        tier = min((head.tier for head in firsts), default=None)
+        firsts = [head for head in firsts if head.tier == tier]
         first: LaneHead | None = min(firsts, key=self._order_of) if len(firsts) > 1 else next(iter(firsts), None)
         return first.position if first else None
 

@@ -89,6 +89,9 @@ class UnschedulableBuckets:
             self._heads.insert(place, new)
             self._order.insert(place, self._indices[key])
 
+    def has_any_after(self, reached: Position | None) -> bool:
+        return bool(self._heads) and (not reached or self._heads[-1] > reached)
+
     def first_after(self, reached: Position | None, among: Mask | None = None) -> Position | None:
         """The next head in queue order. `among` need not cover the buckets whose heads are up to `reached`."""
         place = bisect_right(self._heads, reached) if reached else 0

@@ -38,13 +38,12 @@ class FairOrder:
     def rank(self, team: Team) -> TeamRank:
         """It compares with those of the team's siblings."""
         if (rank := self._ranks.get(team)) is None:
-            rank = self._ranks[team] = self._rank(team, 0)
+            rank = self._ranks[team] = self._rank(team)
         return rank
 
-    def ranks(self, team: Team, without: int = 0) -> tuple[TeamRank, ...]:
+    def ranks(self, team: Team) -> tuple[TeamRank, ...]:
         """Those of its ancestors from the top, and then its own. This compares with that of any team."""
-        levels = team.path[-2::-1]
-        return tuple(self._rank(level, without) for level in levels) if without else tuple(map(self.rank, levels))
+        return tuple(map(self.rank, team.path[-2::-1]))
 
     def borrowers(self) -> dict[Team, int]:
         """The teams that may be above a guarantee. A higher number is further back in the order. It has 27 bits."""
@@ -58,11 +57,11 @@ class FairOrder:
                 self._borrowers[team] = bits >> 4
         return self._borrowers
 
-    def _rank(self, team: Team, without: int) -> TeamRank:
+    def _rank(self, team: Team) -> TeamRank:
         if not self.applies_in(team.pool):
             return _BORROWS, 0.0
         resource, guarantee = team.main_resource, team.main_guarantee
-        if (use := team.staying[resource] + team.promised[resource] - without) < guarantee:
+        if (use := team.staying[resource] + team.promised[resource]) < guarantee:
             return _BELOW_GUARANTEE, use / guarantee
         past = self._past.get(team.key)
         # Half a unit more makes the shares round to the nearest whole unit, as in Webster's method of apportionment.

@@ -150,3 +150,11 @@ def test_a_priority_still_evicts_a_pod_that_only_filled_a_gap():
     cluster.add(job("b", "filler", 2))
 
     assert preempted(cluster.delete(peer)) == ["b/filler"]
+
+
+@pytest.mark.parametrize(("allowed", "victim"), [(True, "b/lowest"), (False, "a/low")])
+def test_priorities_can_be_kept_within_each_team(allowed, victim):
+    running = job("a", "low", 4, priority=1), job("b", "lowest", 4)
+    cluster = Cluster(*gpu_nodes(1), *running, teams=FAIR | {"preempt_other_teams": allowed})
+
+    assert preempted(cluster.add(job("a", "high", 4, priority=9))) == [victim]
