@@ -2,18 +2,26 @@
 
 import csv
 import json
+from collections import Counter
 
 import pytest
 
 import topostream
+from streams.allocation import team_statuses
+from streams.model.instants import SECOND
 from streams.model.policy import Policy
+from streams.model.quota_resources import GPUS, ONE_GPU
+from streams.replay.metering.meter import TeamMeter
 from tests.support import dra
 from tests.support.command import EXAMPLES
 from tests.support.command import topostream as command
+from tests.support.job_workloads import job_instants
 from tests.support.logs import added, at, deleted, life, log_of, modified, stamp, until
 from tests.support.objects import GPU, MODEL, PERCENT, changed, device, node, pod
 from tests.support.pipeline import Pipeline, refuse
+from tests.support.properties import run
 from tests.support.teams import QUOTA, gang_of, gpu_nodes, job, jobs, queue, quota
+from topostream.team_usage import team_usages
 
 HOUR = 3600
 
@@ -150,13 +158,16 @@ def test_a_share_counts_as_its_part(used):
     assert result.gpu_hours == 0.5
 
 
-def test_a_shared_claim_counts_once_and_outlasts_its_first_pod(used):
+def test_a_shared_claim_counts_once_and_outlasts_its_first_pod(write):
+    """One column of the comparison gets its teams from the other's policy."""
     first, second = (dra.with_claims(pod(name), "shared") for name in "xy")
     cluster = *dra.dra_server(), dra.gpu_class(), dra.resource_claim("shared", dra.gpus(2))
 
-    result = used(added(0, *cluster, first, second), deleted(HOUR, first), until(3 * HOUR))
+    log = write(log_of(added(0, *cluster, first, second), deleted(HOUR, first), until(3 * HOUR)))
 
-    assert result.gpu_hours == 6
+    columns = topostream.compare(log, {"a": Policy(), "b": teams_policy({"name": "default"}, {"name": "idle"})}).columns
+
+    assert [topostream.usage(log).gpu_hours, *(each.teams[0].gpu_hours for each in columns)] == [6, 6, 6]
 
 
 def test_periods_add_up_to_the_whole():
@@ -337,3 +348,24 @@ def test_a_pod_changes_team_when_the_quota_that_it_names_appears(used):
     result = used(added(0, *gpu_nodes(1), named), added(HOUR, quota("b", 1)), until(3 * HOUR))
 
     assert hours(result) == {"a": (0, 1), "b": (2, 0)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_following_the_changes_equals_counting_everything_at_each_instant(seed):
+    """The second meter has only the rows of the run, as when another policy supplies the teams."""
+    quotas = {"name": "all", "min": {"gpu": 9}}, {"name": "default", "parent": "all", "min": {"gpu": 9}}
+    policy, expected, latest = teams_policy(*quotas), Counter(), None
+    meters = TeamMeter(), TeamMeter(teams_of=policy)
+    for engine, instant in run(job_instants(seed), policy):
+        if latest:
+            passed = (instant.time - latest[0]) / (HOUR * SECOND * ONE_GPU)
+            expected.update(all=passed * latest[1], guaranteed=passed * min(latest[1:]))
+        for meter in meters:
+            meter.add(engine, instant)
+        team = team_statuses(engine.state)[-1]
+        latest = instant.time, team.used.get(GPUS, 0), team.guarantee.get(GPUS, 0)
+    (parent, child), regrouped = map(team_usages, meters)
+
+    assert (parent, child) == regrouped
+    assert 0 < child.guaranteed_gpu_hours == pytest.approx(expected["guaranteed"], abs=1e-6)
+    assert child.gpu_hours == parent.gpu_hours_with_children == pytest.approx(expected["all"], abs=1e-6)
