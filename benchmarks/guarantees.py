@@ -94,6 +94,9 @@ def _room_for(job, earlier, running, log):
     evicts = False
     for each in (*earlier, job):
         for _ in each.pods:
+            if roomy := [node for node in free if free[node] >= each.each]:
+                free[min(roomy, key=free.get)] -= each.each
+                continue
             victims_on = defaultdict(list)
             for other, nodes in places.items():
                 for node in nodes if used[other.team] > log.least[other.team] else ():
@@ -114,7 +117,7 @@ def _room_for(job, earlier, running, log):
 
 
 def _ways(node, lacking, candidates, places):
-    for size in range(len(candidates) + 1 if lacking > 0 else 1):
+    for size in range(1, len(candidates) + 1):
         for victims in combinations(candidates, size):
             if sum(places[victim][node] for victim in victims) >= lacking:
                 yield node, victims
