@@ -2,8 +2,9 @@
 
 import os
 from difflib import get_close_matches
+from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from connectors.logs.problems import InputError, Problem
@@ -32,14 +33,16 @@ def reload_policy(path: str) -> Policy:
 
 
 def _cause(error: ErrorDetails) -> str:
-    *parents, last = error["loc"]
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
     if error["type"] == "extra_forbidden":
+        *parents, last = error["loc"]
         known = _keys_under(parents)
         close = get_close_matches(str(last)[:60], known, n=1)
         return f"unknown key {shown(key)}; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}")
     if error["type"] == "value_error":
-        return f"{key}: {error['ctx']['error']}"
+        return f"{key}: {error['ctx']['error']}".removeprefix(": ")
+    if error["type"] == "missing":
+        return f"{key} is missing"
     given = "an empty value" if error["input"] is None else shown(error["input"])
     if expected := _EXPECTED.get(error["type"]):
         return f"{key} must be {expected}, not {given}"
@@ -47,7 +50,8 @@ def _cause(error: ErrorDetails) -> str:
 
 
 def _keys_under(parents: list[str | int]) -> list[str]:
-    section: type[BaseModel] = Policy
-    for parent in parents:
-        section = next(type(each.default) for each in section.model_fields.values() if each.alias == parent)
+    section: Any = Policy
+    for parent in (each for each in parents if isinstance(each, str)):
+        annotation = next(each.annotation for each in section.model_fields.values() if each.alias == parent)
+        section, *_ = get_args(annotation) or (annotation,)  # A list's entries have its first argument as their type.
     return [str(each.alias) for each in section.model_fields.values()]
