@@ -38,6 +38,7 @@ class QuotaRemedies:
 
     def __init__(self, engine: Engine, unit: SchedulingUnit, now: int) -> None:
         self._engine, self._unit, self._now, self._teams = engine, unit, now, engine.state.teams
+        self.notes: list[str] = []
         self.room = room_without_limits(engine, unit)
         self.lacks_room = not self.room or bool(self.room.victims)
         self._places = self.room.assignments if self.room else []
@@ -208,6 +209,9 @@ class QuotaRemedies:
             own = quota_amounts(parent.quota.guarantee, engine.state.plugins)
             if raised := {each: sums[each] for each in more if own.get(each)}:
                 self.trial.raise_to(parent.quota, "min", raised)
+        (tried := self.trial.engine.state.teams).refresh()
+        if any(tried.of(unit.pods[0]).guarantee.get(each, 0) < need for each, need in needs.items()):
+            self.notes.append("A min that covered it would shrink, unless the min of another team were lowered.")
         return self._raised()
 
     def _new_quota(self, name: str, pool: str) -> Quota:

@@ -75,6 +75,7 @@ class Remedies:
         for each in about_reclaim(engine, unit, self._now, lambda: quotas.trial.engine):
             self.notes.append(each) if isinstance(each, str) else found.append(each)
         found += quotas.of_quotas()
+        self.notes += quotas.notes
         if waits_for_quota(engine, unit) or quota_cause(diagnosis.rejections):
             return self._for_quota(quotas, found)
         return found + self._for_room(diagnosis)

@@ -99,6 +99,13 @@ def test_a_borrower_is_told_who_is_ahead_and_what_guarantee_would_reclaim():
     assert advice(why(cluster, "other"))["quota"].startswith("Give the namespace c a quota with a min of")
 
 
+def test_no_larger_min_is_advised_where_all_is_promised():
+    found = waiting(job("b", "p", 6), *gpu_nodes(1), *HALVES, *jobs("a", 8))
+
+    assert "quota" not in advice(found)
+    assert "A min that covered it would shrink" in notes(found)
+
+
 def test_a_priority_that_would_take_a_team_below_its_guarantee_is_not_advised():
     found = waiting(job("b", "p"), *gpu_nodes(1), quota("a", 8), *jobs("a", 8))
 
