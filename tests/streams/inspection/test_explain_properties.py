@@ -5,12 +5,12 @@ import os
 import re
 from collections import Counter
 from datetime import timedelta
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
 
 import pytest
 
-from streams.allocation import DECISIONS_PER_TICK, ENGINE_KEY, Engine, team_statuses
+from streams.allocation import ENGINE_KEY, Engine, team_statuses
 from streams.inspection.archive import Archive
 from streams.inspection.explainer import explain
 from streams.model.events import PodEnded
@@ -46,10 +46,8 @@ def start(workload, seed):
     return run, run.run([[record(each) for events in make(seed) for each in events]])
 
 
-def plain_decisions(workload, seed, limit=DECISIONS_PER_TICK):
-    run, instants = start(workload, seed)
-    run.engine.tick = partial(run.engine.tick, limit=limit)
-    return [each for instant in instants for each in instant.decisions]
+def plain_decisions(workload, seed):
+    return [each for instant in start(workload, seed)[1] for each in instant.decisions]
 
 
 def copy_of(engine):
@@ -76,9 +74,7 @@ def test_it_says_what_was_just_decided_and_changes_nothing(workload, seed):
 
     engine.tick = tick_and_ask
 
-    # With teams, the place at which a tick ends can change later decisions.
-    plain = plain_decisions(workload, seed, limit=1) if workload == "teams" else plain_decisions(workload, seed)
-    assert [each for instant in instants for each in instant.decisions] == plain
+    assert [each for instant in instants for each in instant.decisions] == plain_decisions(workload, seed)
     assert told["reserve"]
     assert told["unschedulable"]
 
