@@ -261,10 +261,18 @@ class Remedies:
             if priority == unit.priority or not reclaimed.found.victims:
                 return
             verb, victim_set = "reclaim", reclaimed.found
+        elif priority > unit.priority and self._are_of_other_teams(victim_set.victims):
+            return  # They would only raise theirs in turn.
         pods, advice = holders_of(victim_set.victims), " and ".join(filter(None, steps))
         lead = f"{advice[0].upper()}{advice[1:]}, to" if advice else "At its next turn in topostream it would"
         remedy = starting("preempt", f"{lead} {verb} {some(pods)}", victim_set.assignments, pods)
         yield replace(remedy, change={"priority": priority})
+
+    def _are_of_other_teams(self, victims: Iterable[Resident]) -> bool:
+        if not has_team(self._state, self._pod):
+            return False
+        teams = self._state.teams
+        return any(teams.of(each.pod, each.node) is not teams.of(self._pod) for each in victims)
 
     def _preempting_at(self, priority: int) -> VictimSet | None:
         return self._engine.try_preempting(self._with_priority(priority), self._now)

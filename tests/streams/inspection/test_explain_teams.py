@@ -95,7 +95,7 @@ def test_a_borrower_is_told_who_is_ahead_and_what_guarantee_would_reclaim():
     assert found.team.message == "It would borrow. It is number 2 of 3 in the queue, behind 1 of b."
     assert (found.team.borrows, found.team.place_in_team, found.team.ahead) == (True, 2, {"b": 1})
     assert advice(found)["quota"].startswith("Raise the min of ElasticQuota b/b to nvidia.com/gpu 4, to reclaim a/")
-    assert found.remedies[-1].kind == "preempt"
+    assert "preempt" not in [each.kind for each in found.remedies]
     assert advice(why(cluster, "other"))["quota"].startswith("Give the namespace c a quota with a min of")
 
 
