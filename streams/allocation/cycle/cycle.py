@@ -40,6 +40,16 @@ class SchedulingCycle:
 
     def run(self, info: PodInfo, now: int) -> list[Decision]:
         """`info` is the pod that came up in the queue. It stands for its whole gang, if they start together."""
+        state = self._state
+        if not (state.teams.active and state.teams.tree.unlent):
+            return self._run(info, now)
+        root = state.teams.of(info.pod).root
+        kept, decisions = state.teams.kept_idle(root), self._run(info, now)
+        if kept - state.teams.kept_idle(root):  # The size of the pool is then no longer a limit.
+            state.queue.note_quota(root.key)
+        return decisions
+
+    def _run(self, info: PodInfo, now: int) -> list[Decision]:
         state, units, preemption = self._state, self._units, self._preemption
         unit = unit_of(info, state)
         if info.tried and not state.queue.needs_a_full_cycle(info) and is_as_before(unit, info, units, preemption, now):

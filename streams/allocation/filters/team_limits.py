@@ -127,7 +127,9 @@ class TeamLimits(PodPlugin):
 
     def _excess(self, pod: Pod, team: Team, asked: QuotaAmounts) -> Excess | None:
         hold_on = partial(self._hold_against, pod, team, asked) if self._teams.quota_holds else None
-        return first_excess(team, asked, bool(self._teams.tree.unlent), partial(owed_to_nominees, self.state), hold_on)
+        return first_excess(
+            team, asked, bool(self._teams.tree.unlent), partial(owed_to_nominees, self.state, pod.uid), hold_on
+        )
 
     def _hold_against(self, pod: Pod, team: Team, asked: QuotaAmounts, level: Team) -> tuple[str, QuotaHold] | None:
         state = self.state

@@ -20,11 +20,14 @@ def holds_behind_it(own: Sequence[Hold], state: State) -> list[str]:
     return [*state.starving_on(nodes), *later]
 
 
-def owed_to_nominees(state: State, team: Team, resource: str) -> int:
+def owed_to_nominees(state: State, asker: str, team: Team, resource: str) -> int:
     """How much more they need than their own blockers will free.
 
     Other pods that are leaving do not make up for that. They may leave later, and a nominee does not wait for them.
+    `asker` is a UID. If its own blockers have gone it owes nothing, since the others were nominated beside it.
     """
+    if (own := state.holds.find(asker, Purpose.PREEMPTION)) and state.ledger.residents.keys().isdisjoint(own.blockers):
+        return 0
     charges, lacking, seen = state.teams.charges, Counter[str](), set[str]()
 
     def amount_of(uid: str, tenure: Tenure) -> int:

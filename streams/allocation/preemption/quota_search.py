@@ -21,8 +21,9 @@ class QuotaSearch:
         """Call it in `without_its_holds`."""
         search = self._search
         if not (over := self._limits.least_excess(unit.pods, unit.needed)):
-            # A limit may still apply on some nodes only.
-            if (found := search.run(unit, policy, within)) or not search.blocked_by_plugin:
+            # A limit may still apply on some nodes only, or once a victim has left its team's unlent guarantee idle.
+            found = search.run(unit, policy, within)
+            if found or not (search.blocked_by_plugin or self._state.teams.tree.unlent):
                 return found
             return self._room_then_quota(unit, policy, within) if self._state.teams.tree.has_limits else None
         if not any(self._candidates(over[1], policy)):
@@ -53,7 +54,7 @@ class QuotaSearch:
         """From the cheapest. Quota that is held for another pod is not theirs to free."""
         residents, charges = self._state.ledger.residents, self._state.teams.charges
         uids = () if excess.held_for else excess.team.residents
-        users = [residents[uid] for uid in uids if excess.resource in charges[uid].amounts]
+        users = [residents[uid] for uid in uids if excess.resource in charges[uid].amounts or residents[uid].claims]
         yield from sorted(
             (each for each in users if _is_free(each, policy)), key=lambda each: (not each.held, each.pod.uid)
         )

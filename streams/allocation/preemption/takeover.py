@@ -4,8 +4,8 @@ from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.filters.team_limits import TeamLimits
 from streams.allocation.holds.hold import Hold, Purpose
-from streams.allocation.teams.guarantees import guarantor
-from streams.allocation.teams.team import Team
+from streams.allocation.teams.guarantees import deciding_resources, guarantor
+from streams.allocation.teams.team import Charge, Team
 
 
 def can_be_taken(hold: Hold, evicts: bool) -> bool:
@@ -38,11 +38,20 @@ class TeamTakeover:
         is_guaranteed = bool(guarantor(team, more))
         if is_guaranteed and not is_starving:
             return False
-        if (self._teams.policy.preempt_other_teams or self._unit.repairs) and gives_way(hold, self._unit, evicts):
+        may_outrank = self._teams.policy.preempt_other_teams or self._unit.repairs
+        if may_outrank and gives_way(hold, self._unit, evicts) and (is_starving or self._is_all_borrowed(charge)):
             return True
         if is_guaranteed or hold.belongs_to_gang or not can_be_taken(hold, evicts):
             return False
         return self._is_guaranteed or (is_starving and self._goes_before(team))
+
+    def _is_all_borrowed(self, charge: Charge) -> bool:
+        """A priority takes no team below its guarantee. The team's evicted pods would only take the room back."""
+        return all(
+            level.staying[each] + level.promised[each] - charge.amounts[each] >= level.guarantee[each]
+            for level in charge.team.levels_apart_from(self._team)
+            for each in deciding_resources(charge.amounts, level.guarantee)
+        )
 
     def _goes_before(self, team: Team) -> bool:
         """A hold protects against smaller pods. It does not let a team go out of turn."""

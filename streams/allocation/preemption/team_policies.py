@@ -68,8 +68,12 @@ class TeamVictims(EvictLowerPriority):
         return sum(charge.amounts.get(charge.team.main_resource, 0) for charge in charges)
 
     def _charge(self, resident: Resident) -> Charge | None:
+        """Only one of the pods that share a claim is charged for it, but each is judged as a pod with its GPUs."""
         self._teams.refresh()
-        return self._teams.charges.get(resident.pod.uid)
+        charge = self._teams.charges.get(resident.pod.uid)
+        if not (charge and resident.claims and GPUS not in charge.amounts):
+            return charge
+        return charge._replace(amounts=dict.fromkeys(self._teams.resources_of(resident), 0) | charge.amounts)
 
     def _may_all_go(self, victims: list[Resident]) -> bool:
         after: dict[Team, Counter[str]] = defaultdict(Counter)

@@ -99,6 +99,15 @@ class Teams:
         asks = ({name: number * amount for name, amount in asked.items()} for asked, _ in self.asks(pod, team))
         return any(is_within(team, asked, team.guarantee) for asked in asks)
 
+    def resources_of(self, resident: Resident) -> Iterable[str]:
+        """Those that it uses, even through a claim that another pod is charged for."""
+        return charge.amounts if (charge := self._charge_for(resident, pays_for_all=True)) else ()
+
+    def kept_idle(self, root: Team) -> set[str]:
+        """The resources of which a pool has some that is neither used nor lent."""
+        self.refresh()
+        return set(+root.idle_below)
+
     def kind_of(self, node: str) -> GpuKind:
         return share.kind if (share := self.capacity.nodes.get(node)) else GpuKind()
 
@@ -147,13 +156,13 @@ class Teams:
             if new:
                 self._count(uid, self.charges.setdefault(uid, new), 1)
 
-    def _charge_for(self, resident: Resident) -> Charge | None:
+    def _charge_for(self, resident: Resident, pays_for_all: bool = False) -> Charge | None:
         if not (found := self._tenure_of(resident)):
             return None
         pod, kind = found[0], self.kind_of(resident.node)
 
         def pays(claim: str) -> bool:
-            return self._payers(claim)[:1] in ([], [resident.pod.uid])
+            return pays_for_all or self._payers(claim)[:1] in ([], [resident.pod.uid])
 
         gpus = gpus_held(resident, pod, kind, self._ledger.plugins, pays)
         amounts = self._amounts(resident.pod.shape.demand, gpus, kind, is_non_preemptible(pod.labels))

@@ -50,9 +50,10 @@ def _excess_at(
     limit = team.limit.get(resource) if team.parent else team.guarantee.get(resource, 0) if idle else None
     if limit is None:
         return None
-    counted, used = team.counted(resource) if team.parent else team.occupied(resource), team.used[resource]
+    counted, used = team.occupied(resource), team.used[resource]
     if team.promised[resource] and used > team.staying[resource]:
         counted = max(counted, used + owed(team, resource))
+    counted += team.starving[resource] if team.parent else 0
     if (left := limit - counted - amount) < 0 and team.parent:
         return Excess(team, resource, amount, limit, counted)
     if left < idle:

@@ -63,7 +63,7 @@ class Team:
 
     def counted(self, resource: str) -> int:
         """What counts against its limit. A pod that is leaving and the pod that will take its place count once."""
-        return max(self.used[resource], self.staying[resource] + self.promised[resource] + self.starving[resource])
+        return self.occupied(resource) + self.starving[resource]
 
     def occupied(self, resource: str) -> int:
         """Likewise, without the holds against starvation, since other pods still have that room."""

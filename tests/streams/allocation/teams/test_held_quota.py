@@ -43,3 +43,24 @@ def test_a_reclaimer_does_not_lose_its_room_to_a_later_preemption_on_its_node():
 
     assert started(cluster.wait(20)) == ["a/owner"]
     assert started(cluster.wait(20)) == ["a/urgent"]
+
+
+def test_a_priority_does_not_take_over_the_room_that_a_team_has_made_within_its_guarantee():
+    """The victim would take the room back from that borrower, and be preempted again, for ever."""
+    cluster = Cluster(*gpu_nodes(1, 2), quota("a", 1), job("a", "low", kind="Job"))
+    assert preempted(cluster.add(job("a", "mid", 2, priority=5))) == ["a/low"]
+
+    lines = cluster.add(job("b", "high", 2, priority=9)) + cluster.wait(3600)
+
+    assert (started(lines), preempted(lines)) == (["a/mid"], [])
+
+
+def test_a_pod_that_evicts_for_quota_beside_a_hold_against_starvation_waits_for_its_victim():
+    pods = job("b", "fixed", nodeName="n0"), job("a", "low", nodeName="small0"), job("a", "big", 4, priority=5)
+    never = changed(pods[2], "spec.preemptionPolicy", "Never")
+    cluster = Cluster(*gpu_nodes(1, 4), *gpu_nodes(1, 2, "small"), quota("a", 0, 5), *pods[:2], never)
+    cluster.wait(601)
+
+    lines = cluster.add(job("a", "urgent", priority=5, nodeSelector={"kubernetes.io/hostname": "small0"}))
+
+    assert (preempted(lines), started(lines), started(cluster.wait(30))) == (["a/low"], [], ["a/urgent"])
