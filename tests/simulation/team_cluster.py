@@ -207,4 +207,4 @@ class TeamCluster(Cluster):
 class TeamClaimCluster(TeamCluster, ClaimCluster):
     def _gpus_on(self, name):
         specs = (each["spec"] for each in self.slices.values() if each["spec"].get("nodeName") == name)
-        return sum(not unit.get("taints") for spec in specs if spec["driver"] == NVIDIA for unit in spec["devices"])
+        return sum(len(spec["devices"]) for spec in specs if spec["driver"] == NVIDIA)

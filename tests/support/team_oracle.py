@@ -141,9 +141,16 @@ class Quotas:
                     yield "held quota", level, resource
             if not new[0].is_preemptible:
                 fixed = self.used(each for each in (*present, *new) if not each.is_preemptible)
-                least = self.written.get(team, {}).get(resource)
+                least = self._least_as_written(team).get(resource)
                 if least is not None and fixed[team, resource] > least:
                     yield "non-preemptible", team, resource
+
+    def _least_as_written(self, team):
+        """A quota that names GPUs and guarantees none has a guarantee of 0. A parent is not checked."""
+        if team not in self.objects or self.children(team):
+            return {}
+        names_gpus = any(each != "cpu" for each in (*self.written[team], *self.limits[team]))
+        return +Counter(self.written[team]) or ({GPU: 0} if names_gpus else {})
 
     def is_within(self, team, used, doubt, resource=GPU):
         return used[team, resource] <= self.guarantee(team, resource, doubt)

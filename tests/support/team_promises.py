@@ -47,12 +47,12 @@ class Pool:
         return [each for each in self.jobs if each.node and each.leaves_at is None]
 
     def uses(self, jobs):
-        return [each.use(self._models[each.node]) for each in jobs]
+        return [each.use(self._models.get(each.node)) for each in jobs]
 
     def promised(self, but=()):
         """What is held for pods that others have been evicted for."""
         holds = (each for each in self.holds if each.purpose != "starving" and each.job not in but)
-        return [each.job.use(self._models[each.node]) for each in holds]
+        return [each.job.use(self._models.get(each.node)) for each in holds]
 
     def members(self, job):
         return [each for each in self.jobs if each.gang == job.gang] if job.gang else [job]
@@ -109,7 +109,7 @@ class Pool:
             (team, resource, amount)
             for each in holds
             if each.purpose == "starving"
-            for (team, resource), amount in self.quotas.used([each.job.use(self._models[each.node])]).items()
+            for (team, resource), amount in self.quotas.used([each.job.use(self._models.get(each.node))]).items()
             if team != POOL_ROOT
         )
         uses, found = [*self.uses(present), *self.promised(but=own)], {"no room"}
@@ -193,6 +193,8 @@ class TeamChecker:
                 self._models[name] = Server(item, None, None).model
             if event_type == "DELETED":
                 del self._objects[item["kind"]][name]
+            if (event_type, item["kind"]) == ("DELETED", "Node"):
+                del self._models[name]  # Its pods still count, but as no model.
 
     def _unschedulable(self, decisions):
         for each in decisions:
@@ -331,7 +333,7 @@ class TeamChecker:
         simple = [
             each
             for each in pool.staying
-            if each.gpus and each.is_preemptible and not (each.gang or each.shared_claim)
+            if each.gpus and each.is_preemptible and not each.gang
             if self._now - each.started >= self._min_runtime and team not in quotas.path(each.team)
             if each.team not in quotas.path(team)
         ]

@@ -74,7 +74,8 @@ class Server:
         self.units = [each for each in device["spec"]["devices"] if each["health"]] if device else []
         listed = gpu_slice["spec"]["devices"] if gpu_slice else ()
         self.claimable = [each["name"] for each in listed if not each.get("taints")]
-        self.gpus = self.plugin_gpus + len(self.claimable) + sum(each["type"] == "gpu" for each in self.units)
+        # A GPU of a slice is part of the pool for as long as it is listed, even with a taint.
+        self.gpus = self.plugin_gpus + len(listed) + sum(each["type"] == "gpu" for each in self.units)
 
     def seats(self, job, taken):
         """How many such pods it could take. The CPUs never run out."""

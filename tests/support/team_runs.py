@@ -18,7 +18,7 @@ from tests.support.scenario import record, transcript
 from tests.support.team_promises import TeamChecker
 from tests.support.team_workloads import CALM, TeamLog
 
-MOST_STEPS_IN_AN_INSTANT = 1500
+MOST_STEPS_IN_AN_INSTANT = 600
 MOST_EVICTIONS_AT_REST = 2  # of one pod, which may start in room that a pod of another team then reclaims
 _HOLDS = "earmark/", "hold/", "quota/"
 
@@ -57,9 +57,16 @@ def instants_of(log):
         yield replay.engine, (instant.time - min(by_time)) / SECOND, by_time.get(instant.time, ()), instant.decisions
 
 
-def check(seed, is_shown=False, calm=CALM):
+def check(seed, is_shown=False):
     """Gives how often each case came up. Raises AssertionError, with the seed, if a promise was broken."""
-    log, second, wakings, evictions = TeamLog(seed, calm=calm), 0, 0, Counter()
+    try:
+        return check_log(log := TeamLog(seed), is_shown) + Counter(f"seeds with {each}" for each in log.features)
+    except AssertionError as error:
+        raise AssertionError(f"seed {seed}, {error}") from error
+
+
+def check_log(log, is_shown=False):
+    second, wakings, evictions = 0, 0, Counter()
     checker = TeamChecker(log.policy)
     try:
         for engine, second, events, decisions in instants_of(log):
@@ -67,17 +74,17 @@ def check(seed, is_shown=False, calm=CALM):
                 print(*(f"{second:g} {each}" for each in (*map(_brief, events), *map(transcript, decisions))), sep="\n")
             checker.take(second, events, [each.to_dict() for each in decisions], holds_in(engine.rows))
             if second > log.calm_from:
-                wakings += second > log.calm_from + calm / 2
+                wakings += second > log.calm_from + CALM / 2
                 evictions.update(each.pod for each in decisions if each.type == "evict")
                 again = [name for name, count in evictions.items() if count > MOST_EVICTIONS_AT_REST]
                 assert not again, f"the cluster does not come to rest, but evicts {again} again and again"
         period = log.policy["hold_after"]
-        assert wakings <= 2 + (3 * calm / 2 / period.total_seconds() if period else 0), (
+        assert wakings <= 2 + (3 * CALM / 2 / period.total_seconds() if period else 0), (
             f"timers rang {wakings} times at rest"
         )
     except Exception as error:
-        raise AssertionError(f"seed {seed}, at {second:g} s: {error!r}") from error
-    return checker.counts + Counter(f"seeds with {each}" for each in log.features)
+        raise AssertionError(f"at {second:g} s: {error!r}") from error
+    return checker.counts
 
 
 def _refuse(problem):

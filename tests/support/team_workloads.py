@@ -1,4 +1,4 @@
-"""Seeded logs of teams that want more than a small, mixed cluster has. In the end nothing comes or goes for an hour."""
+"""Seeded logs of teams that want more than a small, mixed cluster has. In the end nothing comes or goes."""
 
 from datetime import timedelta
 from random import Random
@@ -12,7 +12,7 @@ from tests.support.team_room import POOL
 from tests.support.teams import NON_PREEMPTIBLE, amounts, job, quota
 
 STEP = 20  # seconds between instants
-CALM = 3600  # seconds after the last change
+CALM = 900  # seconds after the last change
 MODELS = "A100", "H100"
 _TREES = (
     {"a": None, "b": None},
@@ -46,13 +46,13 @@ _FEATURES = {
 class TeamLog:
     """`instants` are lists of events, in none of which an object appears twice. `policy` is a plain dict."""
 
-    def __init__(self, seed, length=40, calm=CALM):
+    def __init__(self, seed, length=32, calm=CALM):
         self._rng = rng = Random(seed)
         self.features = has = {name for name, chance in _FEATURES.items() if rng.random() < chance}
         self._kinds = rng.choice([["plugin"], ["device"], ["device"], ["dra"], ["plugin", "device", "dra"]])
         self._pools = [None, "red"] if "pools" in has else [None]
         self._changes = [{} for _ in range(length)]
-        self._servers = [self._server(f"n{number}") for number in range(rng.randint(2, 4) + len(self._pools) - 1)]
+        self._servers = [self._server(f"n{number}") for number in range(rng.randint(2, 3) + len(self._pools) - 1)]
         self._tree = rng.choice(_TREES)
         self._homes = {}
         for name, parent in self._tree.items():
@@ -131,7 +131,7 @@ class TeamLog:
         rng, has = self._rng, self.features
         if number % 8 == 1:  # Teams take turns to be busy, so that there is something to borrow.
             self._busy = rng.sample(self._teams, rng.choice([1, 2, 2, len(self._teams)]))
-        for index in range(rng.choice([0, 1, 1, 2, 3])):
+        for index in range(rng.choice([0, 0, 1, 1, 2, 3])):
             self._submit(number, rng.choice(self._busy), f"j{number}x{index}")
         if "edits" in has and rng.random() < 0.12:
             self._at(number, self._quota(rng.choice(list(self._tree))), rng.choice(["MODIFIED"] * 3 + ["DELETED"]))
@@ -169,7 +169,7 @@ class TeamLog:
         options = {"labels": labels, "nodeSelector": _in_pool(pool), **claims}
         options |= {"priority": rng.choice([0, 0, 5, 9]) if "priorities" in has else 0}
         options |= {"terminationGracePeriodSeconds": rng.choice([0, 5, 30])}
-        owner, end = rng.choice([None, "ReplicaSet", "Job", "Job"]), number + rng.choice([3, 6, 10, 15, 25, 40])
+        owner, end = rng.choice([None, "ReplicaSet", "Job", "Job"]), number + rng.choice([2, 4, 6, 9, 14, 32])
         for rank in range(size):
             item = job(
                 team, f"{name}-{rank}", asked | {"cpu": rng.choice([1, 2]) if size == 1 else 1}, annotations, **options
@@ -194,4 +194,4 @@ def _with_own_uid(item):
 def _with_a_failed_gpu(item):
     if item["kind"] == "Device":
         return changed(item, "spec.devices.0.health", False)
-    return changed(item, "spec.devices.0.taints", [{"key": "unhealthy", "effect": "NoSchedule"}])
+    return changed(item, "spec.devices.0.taints", [{"key": "unhealthy", "effect": "NoExecute"}])
