@@ -99,7 +99,7 @@ class TeamCluster(Cluster):
         self._has_moved |= {name for name, pool in before.items() if pool != self._pool_of(name)}
 
     def needless_waits(self, pods):
-        quotas, present = self._arithmetic(), list(map(use_of, self._at_home()))
+        quotas, present = self._arithmetic(), list(map(use_of, self._at_home() + self._moved_away()))
 
         def is_over_quota(pod):
             if (needed := members_needed(pod, pods)) == inf or not self._is_ruled(pod):
@@ -112,16 +112,18 @@ class TeamCluster(Cluster):
 
     def unrest(self):
         yield from super().unrest()
-        used = self._arithmetic().used(map(use_of, self._at_home()))
+        quotas, pods = self._arithmetic(), self._at_home()
+        least, most = (quotas.used(map(use_of, each)) for each in (pods, pods + self._moved_away()))
         for name, item in self.quotas.items():
             written = item.get("status", {}).get("used", {}).get(GPU, "0")
-            if 100 * float(written.removesuffix("m")) / (1000 if written.endswith("m") else 1) != used[name, GPU]:
-                yield f"the status of {name} says {written} GPUs, and it has {used[name, GPU] / 100}"
+            percent = int(written[:-1]) / 10 if written.endswith("m") else 100 * int(written)
+            if not least[name, GPU] <= percent <= most[name, GPU]:
+                yield f"the status of {name} says {written} GPUs, and it has {least[name, GPU] / 100}"
 
     def missed_reclaims(self, pods, restrained):
         """Single pods within their guarantee, for which taking single pods from one node would make room."""
         quotas, running = self._arithmetic(), self._at_home()
-        for pod in waiting_pods(pods) if self.devices else ():
+        for pod in waiting_pods(pods) if self.devices and not self._moved_away() else ():
             team, new = team_of(pod), [use_of(pod)]
             if annotation(pod, GANG + "name") or not self._is_ruled(pod) or pod["metadata"]["uid"] in restrained:
                 continue
@@ -169,6 +171,12 @@ class TeamCluster(Cluster):
             for each in bound
             if (self._pool_of(node_of(each)) == self._home if node_of(each) in self.nodes else self._is_ruled(each))
         ]
+
+    def _moved_away(self):
+        """The partition that a node has left cannot tell that from its deletion, so its pods may count there too."""
+        at_home = self._at_home()
+        moved = (each for each in self.pods.values() if is_alive(each) and node_of(each) in self._has_moved)
+        return [each for each in moved if self._is_ruled(each) and each not in at_home]
 
     def _gpus_on(self, name):
         return sum(unit["type"] == "gpu" and unit["health"] for unit in self.devices[name]["spec"]["devices"])

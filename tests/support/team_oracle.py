@@ -65,7 +65,7 @@ class Quotas:
         return [each for each in self.path(team) if each not in self.path(other)]
 
     def _wanted(self, team, resource):
-        if resource in self.written[team]:
+        if self.written[team].get(resource):
             return self.written[team][resource]
         total = sum(self._wanted(child, resource) for child in self.children(team))
         return min(total, self.limits[team].get(resource, total))

@@ -112,10 +112,13 @@ class Pool:
             for (team, resource), amount in self.quotas.used([each.job.use(self._models.get(each.node))]).items()
             if team != POOL_ROOT
         )
-        uses, found = [*self.uses(present), *self.promised(but=own)], {"no room"}
+        promised, found = self.promised(but=own), {"no room"}
+        views = [[*self.uses(present), *promised]]
+        if promised:  # The nominees must be within the limits too, once their victims have gone.
+            views.append([*self.uses(each for each in present if each.leaves_at is None), *promised])
         for models in self.seats(unit, present, holds):
             new = [job.use(model) for job, model in zip(unit, models, strict=True)]
-            if not (found := {kind for kind, *_ in self.quotas.breaches(uses, new, 1, kept)}):
+            if not (found := {kind for each in views for kind, *_ in self.quotas.breaches(each, new, 1, kept)}):
                 break
         return found
 

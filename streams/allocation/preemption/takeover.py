@@ -1,5 +1,7 @@
 """When a pod or gang may take the room that is held for another."""
 
+from collections import Counter
+
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.allocation.filters.team_limits import TeamLimits
@@ -39,16 +41,21 @@ class TeamTakeover:
         if is_guaranteed and not is_starving:
             return False
         may_outrank = self._teams.policy.preempt_other_teams or self._unit.repairs
-        if may_outrank and gives_way(hold, self._unit, evicts) and (is_starving or self._is_all_borrowed(charge)):
+        if may_outrank and gives_way(hold, self._unit, evicts) and (is_starving or self._is_all_borrowed(hold, charge)):
             return True
         if is_guaranteed or hold.belongs_to_gang or not can_be_taken(hold, evicts):
             return False
         return self._is_guaranteed or (is_starving and self._goes_before(team))
 
-    def _is_all_borrowed(self, charge: Charge) -> bool:
+    def _is_all_borrowed(self, hold: Hold, charge: Charge) -> bool:
         """A priority takes no team below its guarantee. The team's evicted pods would only take the room back."""
+        members = self._state.gangs[hold.pod.gang.name].members if hold.pod.gang else ()
+        others = (each for uid in members if (each := self._state.holds.find(uid, hold.purpose)) and each is not hold)
+        lost = Counter(charge.amounts)  # A gang gives up all its holds with one.
+        for other in filter(None, (self._teams.charges.get(each.key) for each in others)):
+            lost.update(other.amounts)
         return all(
-            level.staying[each] + level.promised[each] - charge.amounts[each] >= level.guarantee[each]
+            level.staying[each] + level.promised[each] - lost[each] >= level.guarantee[each]
             for level in charge.team.levels_apart_from(self._team)
             for each in deciding_resources(charge.amounts, level.guarantee)
         )

@@ -37,10 +37,32 @@ def first_excess(
             others = level.idle_below[resource] - own if has_unlent else 0
             if found := _excess_at(level, resource, amount, others if own < amount else 0, owed, hold):
                 return found
+            if has_unlent and own < amount and (found := _excess_soon(level, team, resource, amount, others)):
+                return found
             if has_unlent:
                 after = max(level.unlent(resource) - level.occupied(resource) - amount, others)
                 own_idle[resource] = level.idle(resource) - after
     return None
+
+
+def _excess_soon(level: Team, team: Team, resource: str, amount: int, idle: int) -> Excess | None:
+    """Pods that are leaving may leave an unlent guarantee idle. There must then still be enough for the nominees."""
+    limit = (level.limit if level.parent else level.guarantee).get(resource)
+    if limit is None or not level.promised[resource] or not (more := _falls_idle(level, team, resource)):
+        return None
+    counted = level.staying[resource] + level.promised[resource]
+    is_over = counted + amount + idle + more > limit
+    return Excess(level, resource, amount, limit, counted, unlent=idle + more) if is_over else None
+
+
+def _falls_idle(level: Team, team: Team, resource: str) -> int:
+    """How much more the teams below this level will keep from `team` once their pods have left."""
+    total = 0
+    for child in (each for each in level.children if each.used[resource] > each.staying[resource]):
+        below, own = _falls_idle(child, team, resource), child.staying[resource] + child.promised[resource]
+        idle = max(child.unlent(resource) - own, child.idle_below[resource] + below)
+        total += below if child in team.path else idle - child.idle(resource)
+    return total
 
 
 def _excess_at(

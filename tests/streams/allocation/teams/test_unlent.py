@@ -2,7 +2,7 @@
 
 from tests.support.objects import GPU
 from tests.support.scenario import Cluster
-from tests.support.teams import gpu_nodes, job, jobs, quota, reclaimed, started
+from tests.support.teams import NON_PREEMPTIBLE, gpu_nodes, job, jobs, quota, reclaimed, started
 
 
 def test_a_pod_starts_once_a_nomination_has_taken_up_the_idle_guarantee():
@@ -22,3 +22,13 @@ def test_a_reclaim_passes_over_a_victim_whose_room_would_be_kept_idle():
     (victim,) = reclaimed(cluster.add(job("c", "owner")))
 
     assert (victim[0], started(cluster.wait(30))) == ("b", ["c/owner"])
+
+
+def test_nobody_borrows_what_a_reclaims_victim_will_leave_idle():
+    other = job("c", "other", 4, nodeName="n1", labels=NON_PREEMPTIBLE)
+    quotas = quota("a", 2, lends=False), quota("b", 4)
+    cluster = Cluster(*gpu_nodes(2, 4), *gpu_nodes(1, 2, "small"), *quotas, job("a", "big", 4, nodeName="n0"), other)
+    assert reclaimed(cluster.add(job("b", "owner", 4))) == ["a/big"]
+
+    assert cluster.add(job("c", "x", 2)) == ["c/x waits: room kept for a team that does not lend"]
+    assert started(cluster.wait(30)) == ["b/owner"]
