@@ -53,7 +53,7 @@ def test_a_scripted_run_fails_without(safeguard, script, count, complaint):
         assert simulate(SEED).counts[count] == 1
         with (
             SABOTAGE[safeguard](),
-            patch("tests.simulation.world.PATIENCE_SECONDS", 30),
+            patch.multiple("tests.simulation.world", PATIENCE_SECONDS=30, PATIENCE_WITH_HOLDS=30),
             pytest.raises(AssertionError, match=complaint),
         ):
             simulate(SEED)

@@ -73,7 +73,7 @@ class TeamVictims(EvictLowerPriority):
         charge = self._teams.charges.get(resident.pod.uid)
         if not (charge and resident.claims and GPUS not in charge.amounts):
             return charge
-        return charge._replace(amounts=dict.fromkeys(self._teams.resources_of(resident), 0) | charge.amounts)
+        return charge._replace(amounts={**dict.fromkeys(self._teams.resources_of(resident), 0), **charge.amounts})
 
     def _may_all_go(self, victims: list[Resident]) -> bool:
         after: dict[Team, Counter[str]] = defaultdict(Counter)

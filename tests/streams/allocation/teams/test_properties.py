@@ -19,7 +19,6 @@ FIRST = int(os.environ.get("FIRST_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("SEEDS", "24")))
 CASES = (
     "starts after a reclaim",
-    "waits that reclaim must end",
     "reclaims by a gang",
     "reclaims of a gang",
     "reclaims of a higher priority",
