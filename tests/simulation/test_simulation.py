@@ -71,12 +71,13 @@ def submit(cluster, name, template, **options):
 
 
 async def a_rival_beside_each_pod(world):
+    """The rivals take all GPUs at once, a little later each time, so that some come between a decision and its bind."""
     world.start()
-    for number in range(2):
+    for number in range(8):
         await asyncio.sleep(2)
         submit(world.cluster, f"ours{number}", "gpu")
-        for _ in range(5):
-            await asyncio.sleep(0.002)
+        await asyncio.sleep(0.001 + 0.002 * number)
+        for _ in range(sum(len(each["spec"]["devices"]) for each in world.cluster.slices.values())):
             world.cluster.squat()
         await asyncio.sleep(2)
         for name in list(world.cluster.pods):

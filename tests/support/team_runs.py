@@ -66,7 +66,7 @@ def check(seed, is_shown=False):
 
 
 def check_log(log, is_shown=False):
-    second, wakings, evictions = 0, 0, Counter()
+    second, timers, evictions = 0, set(), Counter()
     checker = TeamChecker(log.policy)
     try:
         for engine, second, events, decisions in instants_of(log):
@@ -74,11 +74,11 @@ def check_log(log, is_shown=False):
                 print(*(f"{second:g} {each}" for each in (*map(_brief, events), *map(transcript, decisions))), sep="\n")
             checker.take(second, events, [each.to_dict() for each in decisions], holds_in(engine.rows))
             if second > log.calm_from:
-                wakings += second > log.calm_from + CALM / 2
+                timers.update([engine.next_timer] if second > log.calm_from + CALM / 2 else ())
                 evictions.update(each.pod for each in decisions if each.type == "evict")
                 again = [name for name, count in evictions.items() if count > MOST_EVICTIONS_AT_REST]
                 assert not again, f"the cluster does not come to rest, but evicts {again} again and again"
-        period = log.policy["hold_after"]
+        period, wakings = log.policy["hold_after"], len(timers)
         assert wakings <= 2 + (3 * CALM / 2 / period.total_seconds() if period else 0), (
             f"timers rang {wakings} times at rest"
         )
