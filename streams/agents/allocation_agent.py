@@ -39,9 +39,7 @@ class AllocationAgent:
         # 1. Fence the last owner. Its open transaction is aborted.
         async with open_writer(self._broker, f"{ROLE}-{partition}") as writer:
             # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
-            allocator = await self._restore(partition)
-            reports = await latest_by_key(self._broker, messages.QUOTA_STATUS, [partition])
-            teams = TeamReporter(partition, reports[partition])
+            allocator, teams = await self._restore(partition)
             inbox.start_at(allocator.checkpoint.offsets)
             host.report(inbox, "waiting until the cluster is synced")
             try:
@@ -71,11 +69,13 @@ class AllocationAgent:
             finally:
                 engines.pop(partition, None)
 
-    async def _restore(self, partition: int) -> Allocator:
+    async def _restore(self, partition: int) -> tuple[Allocator, TeamReporter]:
         broker = self._broker
         state = (await latest_by_key(broker, messages.STATE, [partition]))[partition]
-        spans, firsts = await asyncio.gather(
-            spans_in(broker, partition, TOPICS), first_written(broker, partition, INPUTS)
+        spans, firsts, reports = await asyncio.gather(
+            spans_in(broker, partition, TOPICS),
+            first_written(broker, partition, INPUTS),
+            latest_by_key(broker, messages.QUOTA_STATUS, [partition]),
         )
         tables = [(await latest_by_key(broker, topic, [partition]))[partition] for topic in topics_to_check(state)]
         latest = [record for table in tables for record in table.values()]
@@ -83,7 +83,7 @@ class AllocationAgent:
         allocator = Allocator(self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)
-        return allocator
+        return allocator, TeamReporter(partition, reports[partition])
 
     async def _next_batch(self, allocator: Allocator, teams: TeamReporter, inbox: Inbox) -> list[Incoming]:
         """Waits for input. Returns an empty batch if a timer is due first."""
