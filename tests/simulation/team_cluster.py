@@ -114,7 +114,8 @@ class TeamCluster(Cluster):
         yield from super().unrest()
         quotas, pods = self._arithmetic(), self._at_home()
         least, most = (quotas.used(map(use_of, each)) for each in (pods, pods + self._moved_away()))
-        for name, item in self.quotas.items():
+        has_nodes = any(self._pool_of(name) == self._home for name in self.nodes)  # If not, no partition owns the pool.
+        for name, item in self.quotas.items() if has_nodes else ():
             written = item.get("status", {}).get("used", {}).get(GPU, "0")
             percent = int(written[:-1]) / 10 if written.endswith("m") else 100 * int(written)
             if not least[name, GPU] <= percent <= most[name, GPU]:

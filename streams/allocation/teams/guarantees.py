@@ -42,5 +42,5 @@ def is_borrowed(team: Team, amounts: QuotaAmounts, gone: QuotaAmounts, guarantee
 
 def keeps_guarantee(team: Team, amounts: QuotaAmounts, gone: QuotaAmounts) -> bool:
     """Whether the team still has its guarantee once the pods in `gone` have left, of which this is one."""
-    deciding = deciding_resources(amounts, team.guarantee)
+    deciding = {*deciding_resources(amounts, team.guarantee), *({GPUS} & amounts.keys() & team.guarantee.keys())}
     return all(team.staying[each] - gone[each] >= team.guarantee[each] for each in deciding)
