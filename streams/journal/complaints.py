@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import orjson
 
 from connectors.kubernetes.oversize import why_too_large
-from streams.allocation import Engine, quota_problems
+from streams.allocation import Engine
 from streams.model import Json
 from streams.model.objects import OBJECT_KINDS, complaint_about, read_object
 from streams.model.pod import bound_node, metadata_text
@@ -26,12 +26,6 @@ def complaints_in(engine: Engine) -> Iterator[str]:
         parts = (row.node, row.node_source), (row.device, row.device_source)
         held += [(part.error, source) for part, source in parts if part]
     return (complaint(orjson.loads(source), error) for error, source in held if error)
-
-
-def quota_complaints(engine: Engine) -> list[str]:
-    """One for each fault in a quota that could be read. It looks at every team, so it is not for each entry."""
-    problems = quota_problems(engine.state) if engine.state.teams.active else []
-    return [f"{quota.title}: {message}" for quota, message in problems]
 
 
 def _consequence(item: Json) -> str:

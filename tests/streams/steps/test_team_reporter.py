@@ -7,7 +7,6 @@ import pytest
 from connectors.kafka.messages import DEAD_LETTERS, STATE, Incoming, Outgoing
 from streams.agents.team_metrics import team_metrics
 from streams.binding.quota_reports import read_quota_report
-from streams.journal.complaints import quota_complaints
 from streams.steps.team_reporter import INTERVAL, SETTLING, TeamReporter
 from tests.support.objects import GPU
 from tests.support.pipeline import DAY, Pipeline
@@ -95,7 +94,6 @@ def test_a_fault_is_named_once_and_again_when_it_changes():
 
     said = "ElasticQuota a/a: its min of {} GPUs is above its max of 2 GPUs; the max counts for both"
     assert cluster.warnings == [said.format(3), said.format(4)]
-    assert quota_complaints(cluster.engine) == [said.format(4)]
     assert cluster.metrics()["wrong_quotas",] == 1
     cluster.modify(quota("a", 2, 2))
     cluster.look()
