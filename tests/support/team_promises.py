@@ -375,7 +375,8 @@ class TeamChecker:
             ]
             for doubt in (-1, 1)
         )
-        if all(surely[0]) and not any(possibly[1]):
+        is_outranked = any(not job.node and job.team == one.team and job.priority > one.priority for job in pool.jobs)
+        if all(surely[0]) and not any(possibly[1]) and not is_outranked:
             return "guarantee"
         if any(possibly[0]) or any(possibly[1]):
             return None

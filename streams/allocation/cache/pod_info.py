@@ -45,6 +45,13 @@ class RoughRoom(NamedTuple):
     gpus_in_all: int
 
 
+class Overtaking(NamedTuple):
+    """Kept for a pod that was reserved while a higher priority waited."""
+
+    room: RoughRoom  # what was free just before
+    by_reclaim: bool
+
+
 class PodInfo(NamedTuple):
     pod: Pod
     grant: Grant | None = None  # what we chose for it; kept from its `reserve` until its `unreserve`
@@ -61,7 +68,7 @@ class PodInfo(NamedTuple):
     told_at: int = 0
     reason: str = ""  # like the next, as in its latest `unschedulable` decision
     nominated_node: str | None = ""  # None if a release that made no nominations wrote that decision
-    room_taken: RoughRoom | None = None  # what was free when it was reserved, if it went ahead of a higher priority
+    overtaking: Overtaking | None = None
 
     @property
     def started_at(self) -> int:

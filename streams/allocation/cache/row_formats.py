@@ -11,7 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import BindFailures, MemberMode, PendingUnreserve, PodInfo, RoughRoom
+from streams.allocation.cache.pod_info import BindFailures, MemberMode, Overtaking, PendingUnreserve, PodInfo, RoughRoom
 from streams.allocation.cache.state import State
 from streams.allocation.devices.suspects import DeviceName, Suspect
 from streams.allocation.filters.cause import Cause
@@ -172,7 +172,11 @@ def _save_pod(state: State, uid: str) -> Json | None:
         "told_at": info.told_at,
         "reason": info.reason,
         "nominated_node": info.nominated_node,
-    } | ({"room_taken": list(info.room_taken)} if info.room_taken else {})
+    } | (
+        {"overtaking": {"room": list(passed.room), "by_reclaim": passed.by_reclaim}}
+        if (passed := info.overtaking)
+        else {}
+    )
 
 
 def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
@@ -184,8 +188,10 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
     pod, decision = read_pod(row["object"]), row["decision"]
     told = row.get("told_of", ""), row.get("told_at", 0), row.get("reason", ""), row.get("nominated_node")
-    taken = RoughRoom(*row["room_taken"]) if "room_taken" in row else None
-    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told, taken))
+    overtaking = (
+        Overtaking(RoughRoom(*passed["room"]), passed["by_reclaim"]) if (passed := row.get("overtaking")) else None
+    )
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told, overtaking))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:

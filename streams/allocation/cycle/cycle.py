@@ -19,7 +19,7 @@ from streams.allocation.preemption.reclaim import Reclaim
 from streams.allocation.preemption.victim_search import VictimSet
 from streams.allocation.queue.hints import is_as_before
 from streams.allocation.teams.causes import quota_cause
-from streams.allocation.teams.overtaking import room_taken_by
+from streams.allocation.teams.overtaking import overtakings
 from streams.allocation.teams.upkeep import TeamUpkeep
 from streams.model import Assignment, Decision, Json, Pod
 from streams.model.decision import PREEMPT, RECLAIM
@@ -93,8 +93,8 @@ class SchedulingCycle:
         if state.holds.queued:
             note_passes(state, assignments)
         members = [state.pods[pod.uid] for pod in unit.pods if pod.uid in grants]
-        taken = room_taken_by(unit, assignments, state, self._units.pods.table) if state.teams.active else {}
-        decisions = [reserve(state, info, grants[info.pod.uid], now, taken.get(info.pod.uid)) for info in members]
+        passing = overtakings(unit, assignments, state, self._units.pods.table) if state.teams.active else {}
+        decisions = [reserve(state, info, grants[info.pod.uid], now, passing.get(info.pod.uid)) for info in members]
         if unit.pods[0].gang:
             self._tracker.members_reserved(unit, assignments)
         return decisions

@@ -3,7 +3,7 @@
 import orjson
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo, RoughRoom
+from streams.allocation.cache.pod_info import Overtaking, PendingUnreserve, PodInfo
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.decisions import new_header, next_id
 from streams.model import Decision, Grant, Json, Pod
@@ -14,7 +14,7 @@ from streams.model.fields import mappings
 
 
 def reserve(
-    state: MutableState, info: PodInfo, grant: Grant, now: int, room_taken: RoughRoom | None = None
+    state: MutableState, info: PodInfo, grant: Grant, now: int, overtaking: Overtaking | None = None
 ) -> Decision:
     pod, held_until = info.pod, info.held_until
     if state.before_reserve:
@@ -29,7 +29,7 @@ def reserve(
     where["claims"] = _new_allocations(state, pod, grant.claims) if grant.claims else None
     where["claim_uids"] = _uids_of(pod, where["claims"]) if where["claims"] else None
     decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
-    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, room_taken=room_taken))
+    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, overtaking=overtaking))
     state.queue.note_reserve()
     return decision
 

@@ -122,9 +122,12 @@ class Preemption:
             (each.pod, self._about(each, gainers.get(each.node, found.assignments[0].pod)))
             for each in (found.victims if reason == RECLAIM else sorted(found.victims, key=_by_name))
         ]
+        # A pod whose binding has failed may lose this room too. Whoever takes it then has beaten both.
+        has_failed = any(state.pods[pod.uid].failures.total for pod, _ in found.assignments)
         for hold in [hold for hold in state.holds if hold.key in displaced]:
             give_up(state, hold)
-            excuse(state, hold.pod.uid)
+            if not has_failed:
+                excuse(state, hold.pod.uid)
         unit.release_holds(state, gainers)
         pods = [each.pod for each in (*found.victims, *found.leaving) if not each.held]
         ends = (p.lifecycle.ends_at if p.terminating else now + p.lifecycle.grace_seconds * SECOND for p in pods)

@@ -46,7 +46,8 @@ def excuse(state: MutableState, uid: str) -> None:
     """The pod's room was given up for a reason of our own, so whoever takes it next has not beaten us to it."""
     if (own := state.attempts.get(uid)) and own.node:
         for member, attempt in [each for each in state.attempts.items() if each[1].plan == own.plan]:
-            state.set_attempt(member, attempt._replace(node=""))
+            losses = _losses(state.pods[member].pod, attempt, state)  # Whoever is there already has.
+            state.set_attempt(member, attempt._replace(node="", losses=losses))
 
 
 def note_denial(state: MutableState, event: BindFailed) -> None:

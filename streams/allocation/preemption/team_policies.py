@@ -109,7 +109,7 @@ class PreemptAboveGuarantees(TeamVictims):
         first, last = sorted((earlier.get(_SINCE, LARGEST), self.terms[_SINCE]))
         infos = filter(None, map(self.state.pods.get, self.state.ledger.residents)) if first < last else ()
         between = {
-            info.grant.node for info in infos if info.room_taken and info.grant and first <= info.reserved_at < last
+            info.grant.node for info in infos if info.overtaking and info.grant and first <= info.reserved_at < last
         }
         return between.union(super().nodes_unlike(earlier))
 
@@ -131,9 +131,11 @@ class PreemptAboveGuarantees(TeamVictims):
 
     def _went_first(self, resident: Resident, since: int) -> bool:
         info = self.state.pods.get(uid := resident.pod.uid)
-        if not (info and info.room_taken and info.reserved_at >= since):
+        if not (info and info.overtaking and info.reserved_at >= since):
             return False
-        return self._teams.charges[uid].team is not self._team and all(map(ge, info.room_taken, self._needs))
+        # Within a team the higher priority goes first. Only a guarantee that covers the lower one changes that.
+        is_entitled = info.overtaking.by_reclaim or self._teams.charges[uid].team is not self._team
+        return is_entitled and all(map(ge, info.overtaking.room, self._needs))
 
 
 class ReclaimBorrowed(TeamVictims):

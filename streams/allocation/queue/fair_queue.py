@@ -6,7 +6,7 @@ many teams there are.
 
 import heapq
 from bisect import bisect_left, insort
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -23,6 +23,7 @@ from streams.allocation.queue.lanes import (
     spans_by_parent,
 )
 from streams.allocation.queue.order import FairPosition, Position, tier_of
+from streams.allocation.queue.priorities import WaitingPriorities
 from streams.allocation.queue.queue import Buckets, Queue, QueuePlace, Retry
 from streams.allocation.queue.turns import Turn, Turns
 from streams.allocation.queue.unschedulable import NextBucket, UnschedulableBuckets
@@ -52,11 +53,11 @@ class FairQueue(Queue):
         self._lanes: dict[Team, set[Lane]] = defaultdict(set)
         self._unsorted: set[Lane] = set()
         self._waiting_for_room: list[LaneHead] = []  # sorted
-        self._priorities = Counter[int]()
+        self._priorities = WaitingPriorities()
 
     @property
     def top_priority(self) -> int | None:
-        return max(self._priorities, default=None)
+        return self._priorities.top
 
     def note_gang_change(self, gang: Gang) -> None:
         """A gang that waits for quota may need less of it now."""
@@ -116,7 +117,8 @@ class FairQueue(Queue):
             if len(retry.passed) < most_passed:
                 retry.passed.append(uid)
             yield self._places[uid].info
-            self._sort()
+            if self._sort():
+                turns.sort_again()
             self._note_tried(uid, turns)
         self.retry = Retry(pod_arrived=retry.pod_reserved)
 
@@ -175,16 +177,19 @@ class FairQueue(Queue):
     def _fair_position(self, head: LaneHead) -> FairPosition:
         return FairPosition(head.tier, self._order.ranks(self._lane_of[head.uid].team), head.position)
 
-    def _sort(self) -> None:
-        """Moves the lanes whose first pod or whose team's rank has changed."""
+    def _sort(self) -> bool:
+        """Moves the lanes whose first pod or whose team's rank has changed. Returns whether any got a better tier."""
         self._teams.refresh()
         while self._order.unsorted:
             self._unsorted.update(self._lanes.get(self._order.unsorted.pop(), ()))
+        has_risen = False
         # Empty lanes go first, since a new bucket may have the key of one that is gone.
         for lane in sorted(self._unsorted, key=lambda lane: bool(lane.positions)):
             if (head := self._head_of(lane)) != lane.head:
+                has_risen |= bool(head and lane.head and head.tier < lane.head.tier)
                 self._move(lane, head)
         self._unsorted.clear()
+        return has_risen
 
     def _head_of(self, lane: Lane) -> LaneHead | None:
         if not lane.positions:
@@ -192,7 +197,8 @@ class FairQueue(Queue):
         team, info = lane.team, self._places[lane.positions[0][-1]].info
         is_guaranteed = self._teams.is_guaranteed(info.pod, team, len(lane.positions) if info.starts_with else 1)
         assert team.parent
-        return LaneHead(team.parent.key, tier_of(info, is_guaranteed), self._order.rank(team), lane.positions[0])
+        tier = tier_of(info, is_guaranteed, self._priorities.top_of(team))
+        return LaneHead(team.parent.key, tier, self._order.rank(team), lane.positions[0])
 
     def _move(self, lane: Lane, head: LaneHead | None) -> None:
         bucket, first = lane.bucket, lane.bucket.head
@@ -212,16 +218,16 @@ class FairQueue(Queue):
             self._lanes[team].add(lane)
         insort(lane.positions, position)
         self._lane_of[info.pod.uid] = lane
-        self._priorities[info.pod.priority] += 1
+        if self._priorities.add(team, info.pod.priority):
+            self._unsorted.update(self._lanes[team])
         self._unsorted.add(lane)
         self.sweep_is_stale |= not info.tried
 
     def _note_removed(self, place: QueuePlace, was_head: bool) -> None:
         info, buckets, key, position = place
         lane = self._lane_of.pop(info.pod.uid)
-        self._priorities[info.pod.priority] -= 1
-        if not self._priorities[info.pod.priority]:
-            del self._priorities[info.pod.priority]
+        if self._priorities.remove(lane.team, info.pod.priority):
+            self._unsorted.update(self._lanes[lane.team])
         del lane.positions[bisect_left(lane.positions, position)]
         self._unsorted.add(lane)
         if not lane.positions:

@@ -25,11 +25,16 @@ def queue_order(pod: Pod) -> Position:
     return -pod.priority, pod.created, pod.namespace, pod.name, pod.uid
 
 
-def tier_of(info: PodInfo, is_guaranteed: bool) -> int:
-    """With teams, a lower tier goes first whatever its team's rank."""
+def tier_of(info: PodInfo, is_guaranteed: bool, top_of_team: int) -> int:
+    """With teams, a lower tier goes first whatever its team's rank.
+
+    A guarantee takes no pod past the top priority that waits in its own team, which would evict it at once.
+    """
     if info.pod.gang and info.mode.repairs:
         return 0
-    return 1 if info.pod.priority >= SYSTEM_CRITICAL else 2 if is_guaranteed else 3
+    if info.pod.priority >= SYSTEM_CRITICAL:
+        return 1
+    return 2 if is_guaranteed and info.pod.priority >= top_of_team else 3
 
 
 def position_of(info: PodInfo) -> Position:

@@ -28,6 +28,12 @@ class Turns:
             if self._is_wanted(lane, True):
                 self._push(lane, True)
 
+    def sort_again(self) -> None:
+        """For when a lane has risen to a better tier, since its team's higher priorities have started."""
+        offered, self._heap = self._heap, []
+        for _, _, turn, to_reclaim in offered:
+            self._push(turn, to_reclaim)
+
     def first(self) -> FairPosition | None:
         while self._heap:
             position, _, turn, to_reclaim = self._heap[0]

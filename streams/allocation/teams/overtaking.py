@@ -7,15 +7,15 @@ a priority to evict them at once.
 from collections.abc import Sequence
 
 from streams.allocation.cache.node_table import NodeTable
-from streams.allocation.cache.pod_info import RoughRoom
+from streams.allocation.cache.pod_info import Overtaking, RoughRoom
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit
 from streams.model import Assignment
 
 
-def room_taken_by(
+def overtakings(
     unit: SchedulingUnit, assignments: Sequence[Assignment], state: State, table: NodeTable
-) -> dict[str, RoughRoom]:
+) -> dict[str, Overtaking]:
     """By UID, for those that pass a higher priority. Call it before they are reserved."""
     top = state.queue.top_priority
     if top is None or not (
@@ -30,7 +30,11 @@ def room_taken_by(
         table.refresh()
         rooms = {pod.uid: state.ledger.nodes[grant.node].room for pod, grant in passing}
         in_all = table.gpu_percent - table.gpu_percent_allocated
-    return {uid: RoughRoom(room.physical_percent_free, room.free("cpu"), in_all) for uid, room in rooms.items()}
+    by_reclaim = any(hold.is_reclaimed for hold in unit.holds(state))
+    return {
+        uid: Overtaking(RoughRoom(room.physical_percent_free, room.free("cpu"), in_all), by_reclaim)
+        for uid, room in rooms.items()
+    }
 
 
 def room_needed_by(unit: SchedulingUnit, state: State) -> RoughRoom:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cache.state import State
 from streams.allocation.queue.order import FairPosition, position_of, tier_of
+from streams.allocation.queue.priorities import WaitingPriorities
 from streams.allocation.teams.requests import shares_in, waiting_by_team
 from streams.allocation.teams.team import Team
 from streams.allocation.teams.tree import QuotaProblem
@@ -80,15 +81,19 @@ def quota_problems(state: State) -> list[QuotaProblem]:
 def in_fair_order(state: State) -> list[PodInfo]:
     """The waiting pods as they stand now. Each start moves its team back, so the later places may change."""
     teams = state.teams
+    if not teams.active:
+        return state.waiting()
     teams.refresh()
+    pending, priorities = list(state.pending()), WaitingPriorities()
+    for info in pending:
+        priorities.add(teams.of(info.pod), info.pod.priority)
 
     def position(info: PodInfo) -> FairPosition:
         team, number = teams.of(info.pod), state.gangs[info.starts_with].count_waiting() if info.starts_with else 1
-        return FairPosition(
-            tier_of(info, teams.is_guaranteed(info.pod, team, number)), teams.order.ranks(team), position_of(info)
-        )
+        tier = tier_of(info, teams.is_guaranteed(info.pod, team, number), priorities.top_of(team))
+        return FairPosition(tier, teams.order.ranks(team), position_of(info))
 
-    return sorted(state.pending(), key=position) if teams.active else state.waiting()
+    return sorted(pending, key=position)
 
 
 def _unknown_models(team: Team) -> QuotaProblem | None:

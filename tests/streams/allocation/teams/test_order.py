@@ -6,7 +6,7 @@ from streams.allocation import fair_shares_by_team, in_fair_order, team_statuses
 from streams.model.quota_resources import ONE_GPU
 from tests.support.objects import GPU, labelled, node
 from tests.support.scenario import Cluster, preempted
-from tests.support.teams import gpu_nodes, gpus_used, job, jobs, quota, started
+from tests.support.teams import gpu_nodes, gpus_used, job, jobs, quota, reclaimed, started
 
 FAIR = {"fair_share": True}
 
@@ -158,3 +158,31 @@ def test_priorities_can_be_kept_within_each_team(allowed, victim):
     cluster = Cluster(*gpu_nodes(1), *running, teams=FAIR | {"preempt_other_teams": allowed})
 
     assert preempted(cluster.add(job("a", "high", 4, priority=9))) == [victim]
+
+
+def test_a_guarantee_takes_no_pod_past_a_higher_priority_of_its_own_team():
+    cluster = Cluster(quota("a", 2, 8), job("a", "small", 2), job("a", "urgent", 8, priority=9))
+    assert [each.pod.name for each in in_fair_order(cluster.engine.state)] == ["urgent", "small"]
+
+    lines = cluster.add(*gpu_nodes(1))
+
+    assert (started(lines), preempted(lines)) == (["a/urgent"], [])
+
+
+def test_the_guarantee_counts_again_once_the_higher_priority_has_started():
+    cluster = Cluster(quota("a", 6, 8), quota("b", 2, 8), job("b", "large", 7))
+    cluster.add(job("a", "urgent", 1, priority=9), job("a", "next", 2))
+
+    assert started(cluster.add(*gpu_nodes(1))) == ["a/urgent", "a/next"]
+
+
+def test_a_pod_that_reclaimed_is_not_evicted_at_once_by_its_own_team():
+    borrower = job("b", "borrower", 8, priority=9)
+    cluster = Cluster(*gpu_nodes(1), quota("a", 2, 8), quota("b", 0, 8), borrower)
+    cluster.add(job("a", "urgent", 8, priority=5))
+    assert reclaimed(cluster.add(job("a", "small", 2))) == ["b/borrower"]
+
+    lines = cluster.delete(borrower) + cluster.wait(60)
+
+    assert len(started(lines)) == 1
+    assert preempted(lines) == []
