@@ -119,8 +119,8 @@ class Evictability:
         teams.refresh()
         if not (charge := teams.charges.get(pod.uid)):
             return
-        if (quota := charge.team.quota) and quota.error:
-            yield f"the quota of its team {charge.team.name} cannot be read, so its successor could not start"
+        if unreadable := charge.team.unreadable:
+            yield f"the quota of its team {unreadable[0].name} cannot be read, so its successor could not start"
         for level in charge.team.path:
             limited = (each for each in charge.amounts if each in level.limit and MODEL_PREFIX not in each)
             if any(level.counted(each) > level.limit[each] for each in limited):

@@ -39,7 +39,7 @@ def protection_of(state: State, pod: Pod) -> str | None:
         "it is a static pod or a DaemonSet's": pod.lifecycle.static or pod.lifecycle.controller_kind == "DaemonSet",
         "its gang is not preemptible": pod.gang and not state.gangs[pod.gang.name].settings.preemptible,
         "its queue is not reclaimable": not all(quota.reclaimable for quota in quotas),
-        "its quota cannot be read": any(quota.error for quota in quotas[:1]),
+        "its quota cannot be read": state.teams.charges[pod.uid].team.unreadable,
         "its eviction has just been refused": pod.uid in state.protected_until,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

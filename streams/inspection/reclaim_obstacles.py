@@ -10,6 +10,7 @@ from streams.inspection.explanation import Remedy
 from streams.inspection.remedy_words import reclaiming
 from streams.inspection.words import some
 from streams.model.instants import format_time
+from streams.model.quota_resources import GPUS, is_of_gpus
 
 _MOST_WAITS = 8
 _MOST_REASONS = 3
@@ -76,6 +77,9 @@ def _why_no_victims(engine: Engine, unit: SchedulingUnit) -> Iterator[str]:
     borrowed = [state.pods[uid].pod for uid in others if uid in state.pods and is_borrowing(state, uid)]
     if not borrowed:
         yield "There is nothing to reclaim, since no other team is above its guarantee."
+        has_no_gpus = (charge.team is not own and GPUS not in charge.amounts for charge in teams.charges.values())
+        if all(map(is_of_gpus, teams.tree.guaranteed)) and any(has_no_gpus):
+            yield "Pods without GPUs are reclaimed only where quotas also guarantee CPU, memory or the like."
         return
     protected = defaultdict(list)
     for pod in borrowed:

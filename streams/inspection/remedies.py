@@ -68,8 +68,8 @@ class Remedies:
     def _with_teams(self, diagnosis: Diagnosis) -> list[Remedy]:
         engine, unit = self._engine, self._unit
         team = self._state.teams.of(unit.pods[0])
-        if team.quota and team.quota.error:
-            return [Remedy("fix", f"Correct {team.quota.title}.")]
+        if unreadable := team.unreadable:
+            return [Remedy("fix", f"Correct {unreadable[1].title}.")]
         quotas = QuotaRemedies(engine, unit, self._now)
         self.over, found = quotas.over, list[Remedy]()
         for each in about_reclaim(engine, unit, self._now, lambda: quotas.trial.engine):

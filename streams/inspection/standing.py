@@ -3,14 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from streams.allocation import Engine, PodInfo, Purpose, State, fair_shares_by_team, in_fair_order, team_statuses
+from streams.allocation import (
+    Engine,
+    PodInfo,
+    Purpose,
+    State,
+    TeamStatus,
+    fair_shares_by_team,
+    in_fair_order,
+    team_statuses,
+)
 from streams.inspection.borrowers import is_borrowing, protection_of, reclaim_setting
 from streams.inspection.explanation import TeamStanding
 from streams.inspection.overage import Overage
 from streams.inspection.quota_figures import quota_figures
 from streams.inspection.words import counted, some
 from streams.model import Pod
-from streams.model.quota_resources import NON_PREEMPTIBLE
+from streams.model.quota_resources import NON_PREEMPTIBLE, is_of_gpus
 
 _MOST_TEAMS_AHEAD = 10
 
@@ -50,6 +59,8 @@ def standing_of_waiting(engine: Engine, pod: Pod, over: Overage | None) -> TeamS
     place = next((index for index, each in enumerate(queue) if each.uid in own), len(queue))
     ahead = Counter(teams.of(each).name for each in queue[:place])
     message = "It would borrow." if borrows else "It would leave its team within its guarantee."
+    if pod.quota and not (team.quota and team.quota.name == pod.quota) and not teams.tree.is_built_in(pod.quota):
+        message = f"It names the quota {pod.quota}, which its pool does not have. {message}"
     if ahead:
         listed = some([f"{count:,} of {name}" for name, count in ahead.most_common()])
         message += f" It is number {place + 1:,} of {len(queue):,} in the queue, behind {listed}."
@@ -100,6 +111,15 @@ def about_crowding(state: State, info: PodInfo) -> Iterator[str]:
             )
 
 
+def _deciding(state: State, pod: Pod, team: TeamStatus) -> list[str]:
+    """The resources besides GPUs that make a waiting pod guaranteed, or that keep it from being so."""
+    asked = state.teams.asks(pod, state.teams.of(pod))[0][0]
+    guaranteed = [each for each in asked if each in team.guarantee and not is_of_gpus(each)]
+    if not any(is_of_gpus(each) and each in team.guarantee for each in asked):
+        return guaranteed
+    return [each for each in guaranteed if team.used.get(each, 0) + asked[each] > team.guarantee[each]]
+
+
 def _standing(
     state: State,
     pod: Pod,
@@ -116,8 +136,9 @@ def _standing(
     team, quotas = state.teams.of(pod, node), []
     for level in filter(None, (statuses.get((each.pool, each.name)) for each in team.path)):
         quotas.append(quota_figures(level, level.resource, shares[level.pool, level.name]))
-        if over and over.name == level.name and over.resource.removeprefix(NON_PREEMPTIBLE) != level.resource:
-            quotas.append(quota_figures(level, over.resource.removeprefix(NON_PREEMPTIBLE), None))
+        others = [over.resource.removeprefix(NON_PREEMPTIBLE)] if over and over.name == level.name else []
+        others += _deciding(state, pod, level) if not node and level.name == team.name else ()
+        quotas += (quota_figures(level, each, None) for each in dict.fromkeys(others) if each != level.resource)
     return TeamStanding(
         name=team.name,
         pool=team.pool,

@@ -110,6 +110,10 @@ class PodGroup(ClusterObject):
     quota: str = ""  # the name of the one that its pods count against
 
     @property
+    def is_non_preemptible(self) -> bool:
+        return any(("preemptible", False) in spec.values for _, spec in self.specs)
+
+    @property
     def key(self) -> str:
         return self.full_name
 

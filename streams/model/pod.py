@@ -164,6 +164,13 @@ class Pod:
         return name if isinstance(name, str) else self.scheduler
 
     @property
+    def is_non_preemptible(self) -> bool:
+        """By its own labels and annotations. Its gang may be so too."""
+        if (protection := self.lifecycle.protection) and protection.forbids_preemption:
+            return True
+        return any(self.labels.get(key) == value for key, value in names.NOT_PREEMPTIBLE)
+
+    @property
     def required_spreads(self) -> list[SpreadConstraint]:
         return [each for each in self.relations.spread if each.required] if self.relations else []
 

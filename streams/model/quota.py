@@ -14,7 +14,7 @@ IN_THE_POLICY = "policy"  # the kind of a quota that the policy file gives
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quota(ClusterObject):
-    """With an `error` its amounts are unknown, but it may still say which pods are its own."""
+    """With an `error` it guarantees nothing. It may still have its parent, its namespaces and its limit."""
 
     parent: str = ""
     guarantee: Quantities = ()

@@ -27,6 +27,11 @@ def is_of_gpus(resource: str) -> bool:
     return resource == GPUS or resource.startswith(MODEL_PREFIX)
 
 
+def is_part_of_a_gpu(resource: str) -> bool:
+    """Such as a MIG slice, which a quota may count under its own name."""
+    return resource.startswith("nvidia.com/") or resource in (names.GPU_MEMORY, names.GPU_SHARED)
+
+
 def unit_of_resource(resource: str) -> int:
     return ONE_GPU if is_of_gpus(resource) else 1000 if resource == "cpu" else 1
 

@@ -141,16 +141,18 @@ class Quotas:
                     yield "held quota", level, resource
             if not new[0].is_preemptible:
                 fixed = self.used(each for each in (*present, *new) if not each.is_preemptible)
-                least = self._least_as_written(team).get(resource)
-                if least is not None and fixed[team, resource] > least:
-                    yield "non-preemptible", team, resource
+                for level in self.path(team):
+                    least = self._least_as_written(level).get(resource)
+                    if least is not None and fixed[level, resource] > least:
+                        yield "non-preemptible", level, resource
 
     def _least_as_written(self, team):
-        """A quota that names GPUs and guarantees none has a guarantee of 0. A parent is not checked."""
-        if team not in self.objects or self.children(team):
+        """A team without children that names GPUs and guarantees none has a guarantee of 0."""
+        if team not in self.objects:
             return {}
-        names_gpus = any(each != "cpu" for each in (*self.written[team], *self.limits[team]))
-        return +Counter(self.written[team]) or ({GPU: 0} if names_gpus else {})
+        is_contested = any(resource != "cpu" for each in self.objects for resource in +Counter(self.written[each]))
+        names_gpus = any(each != "cpu" for each in (*self.written[team], *(self.limits[team] if is_contested else ())))
+        return +Counter(self.written[team]) or ({GPU: 0} if names_gpus and not self.children(team) else {})
 
     def is_within(self, team, used, doubt, resource=GPU):
         return used[team, resource] <= self.guarantee(team, resource, doubt)

@@ -200,7 +200,8 @@ class MutableState(State):
         self.changed_keys.add(f"object/{uid}")
         if isinstance(item, PodGroup):
             self.gangs.note_group(item)
-            if self.ledger.changes and any(isinstance(each, PodGroup) and each.quota for each in (old, new)):
+            groups = (each for each in (old, new) if isinstance(each, PodGroup))
+            if self.ledger.changes and any(each.quota or each.is_non_preemptible for each in groups):
                 self._count_again(item.key)
         elif isinstance(item, Quota):
             self.teams.note_quota_change()

@@ -137,7 +137,7 @@ class EventHandlers:
         after = state.ledger.residents.get(pod.uid)
         if before and (after is None or _footprint(after) != _footprint(before)):
             self._note_departure(before)
-        elif before and (pod.quota, pod.labels) != (before.pod.quota, before.pod.labels):
+        elif before and _terms(pod) != _terms(before.pod):
             state.offer_quota(before.pod, before.node)  # It may be another team's now, or have become preemptible.
 
     def _pod_ended(self, event: PodEnded) -> None:
@@ -190,6 +190,10 @@ class EventHandlers:
 
 def _is_bound_as_reserved(pod: Pod, reserved: Resident) -> bool:
     return pod.node == reserved.node and sorted(pod.allocations) == sorted(reserved.allocations)
+
+
+def _terms(pod: Pod) -> tuple[object, ...]:
+    return pod.quota, pod.labels, pod.lifecycle.protection
 
 
 def _footprint(resident: Resident) -> tuple[object, ...]:

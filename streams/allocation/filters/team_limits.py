@@ -41,8 +41,8 @@ class TeamLimits(PodPlugin):
     def over_quota(self, pods: Sequence[Pod], needed: int, subject: str) -> Unresolvable | None:
         """Why no `needed` of these pods may start, on any nodes."""
         self._teams.refresh()
-        if (quota := (team := self._teams.of(pods[0])).quota) and quota.error:
-            return wording.invalid_quota(team, quota)
+        if unreadable := self._teams.of(pods[0]).unreadable:
+            return wording.invalid_quota(*unreadable)
         if not (found := self.least_excess(pods, needed)):
             return None
         holder = self.state.pods[found[1].held_for].pod.full_name if found[1].held_for else ""

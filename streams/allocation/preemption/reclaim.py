@@ -55,11 +55,26 @@ class Reclaim:
             for claim, within in self._claims(unit, now) if reach != Reach() else ():
                 beyond_priority = reach._replace(below=SYSTEM_CRITICAL)
                 policy = ReclaimBorrowed(state, unit, free, beyond_priority, self._search.lost_work(now), claim)
-                if (found := self._preemption.search(unit, policy, within)) and self._is_justified(found, claim):
+                if found := self._search_by(policy, unit, within, claim):
+                    if policy.takes_a_team_below(found.victims):
+                        policy.spares_guarantees = True
+                        found = self._milder(found, self._search_by(policy, unit, within, claim))
                     victims = [each for batch in policy.in_order(found.victims) for each in batch]
                     return Reclaimed(found._replace(victims=victims))
                 matures_at += [policy.matures_at] if policy.matures_at else []
         return Reclaimed(None, min(matures_at, default=None))
+
+    def _search_by(
+        self, policy: ReclaimBorrowed, unit: SchedulingUnit, within: Mask | None, claim: Reclamation
+    ) -> VictimSet | None:
+        found = self._preemption.search(unit, policy, within)
+        return found if found and self._is_justified(found, claim) else None
+
+    def _milder(self, cheapest: VictimSet, sparing: VictimSet | None) -> VictimSet:
+        """Victims that leave every team its guarantee are better, unless they have more GPUs or breach more budgets."""
+        if not sparing or sparing.cost.violations > cheapest.cost.violations:
+            return cheapest
+        return min(sparing, cheapest, key=lambda each: sum(map(self._state.accelerators_of, each.victims)))
 
     def _claims(self, unit: SchedulingUnit, now: int) -> Iterator[tuple[Reclamation, Mask | None]]:
         yield from list(self._grounds(unit, guarantee_of, now))

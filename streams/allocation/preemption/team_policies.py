@@ -152,6 +152,7 @@ class ReclaimBorrowed(TeamVictims):
     ) -> None:
         super().__init__(state, unit, free, reach, lost_work)
         self.matures_at: int | None = None  # the earliest time at which a pod that was too young may go
+        self.spares_guarantees = False  # if set, not even the last victim may take its team below
         self._claim = claim
         self.key = self.key, claim.guarantor.parent
         self.terms = self._teams.order.borrowers().copy()
@@ -175,8 +176,9 @@ class ReclaimBorrowed(TeamVictims):
     def may_go(self, resident: Resident) -> bool:
         if not super().may_go(resident):
             return False
-        quotas = [level.quota for level in self._teams.charges[resident.pod.uid].team.path if level.quota]
-        if any(quota.error for quota in quotas[:1]) or not all(quota.reclaimable for quota in quotas):
+        team = self._teams.charges[resident.pod.uid].team
+        quotas = [level.quota for level in team.path if level.quota]
+        if team.unreadable or not all(quota.reclaimable for quota in quotas):
             return False
         least = next((each.min_runtime for each in quotas if each.min_runtime is not None), None)
         least = microseconds(self._teams.policy.min_runtime) if least is None else least
@@ -185,13 +187,23 @@ class ReclaimBorrowed(TeamVictims):
             return False
         return True
 
+    def takes_a_team_below(self, victims: Iterable[Resident]) -> bool:
+        charges, gone = list(filter(None, map(self._charge, victims))), defaultdict[Team, Counter[str]](Counter)
+        for charge in charges:
+            for level in charge.team.path:
+                gone[level].update(charge.amounts)
+        return not all(self._leaves_guarantees(charge, gone) for charge in charges)
+
+    def _leaves_guarantees(self, charge: Charge, gone: _Gone) -> bool:
+        return all(keeps_guarantee(level, charge.amounts, gone[level]) for level in self._levels(charge.team))
+
     def _levels_at_stake(self, team: Team) -> tuple[Team, ...]:
         assert self._claim.guarantor.parent
         return team.levels_apart_from(self._claim.guarantor.parent)
 
     def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
         team, amounts, claim = charge.team, charge.amounts, self._claim
-        if claim.guarantor in team.path:
+        if claim.guarantor in team.path or (self.spares_guarantees and not self._leaves_guarantees(charge, after)):
             return False
         if not all(is_borrowed(each, amounts, before[each], claim.entitlement(each)) for each in self._levels(team)):
             return False

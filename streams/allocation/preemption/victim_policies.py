@@ -15,7 +15,6 @@ from streams.allocation.preemption.lost_work import LARGEST_WEIGHT, LostWork, le
 from streams.model import Pod
 from streams.model.accelerators import CLAIM
 from streams.model.instants import SECOND
-from streams.model.koordinator import names
 from streams.model.workloads import Controller
 
 NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
@@ -168,9 +167,7 @@ class EvictLowerPriority(VictimPolicy):
             return True  # Its claim has not been seen, so we cannot tell what its end would free.
         if not (self._reach.of_other_schedulers or self.state.is_ours(pod)):
             return True
-        if (protection := pod.lifecycle.protection) and protection.forbids_preemption:
-            return True
-        return any(pod.labels.get(key) == value for key, value in names.NOT_PREEMPTIBLE)
+        return pod.is_non_preemptible
 
     def may_go(self, resident: Resident) -> bool:
         state, uid = self.state, resident.pod.uid

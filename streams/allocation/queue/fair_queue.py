@@ -31,7 +31,6 @@ from streams.allocation.teams.accounts import Teams
 from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.guarantees import guarantor
 from streams.allocation.teams.team import Team
-from streams.model.ecosystem.quotas import is_non_preemptible
 
 _MOST_PASSED = 4096  # that are remembered from one tick to the next; any others are tried again
 
@@ -254,7 +253,7 @@ class FairQueue(Queue):
         assert team.parent
         gpus = pod.shape.demand.gpu_percent or self._ledger.plugins.percent_in(pod.shape.demand)
         standing = Standing(
-            (team if team.keeps else team.parent).key, pod.priority, is_non_preemptible(pod.labels), gpus
+            (team if team.keeps else team.parent).key, pod.priority, self._teams.is_non_preemptible(pod), gpus
         )
         if cause:
             return self._over_quota[f"{team.pool}/{cause.detail}"], (pod.shape, cause, standing)

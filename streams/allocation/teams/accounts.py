@@ -18,7 +18,6 @@ from streams.allocation.teams.records import PastUse, QuotaHold, TeamClock
 from streams.allocation.teams.team import Charge, Team, Tenure
 from streams.allocation.teams.tree import TeamTree
 from streams.model import Demand, ObjectStore, Pod, Policy
-from streams.model.ecosystem.quotas import is_non_preemptible
 from streams.model.gang import PodGroup
 from streams.model.pools import pool_asked
 from streams.model.quota import Quota
@@ -79,18 +78,18 @@ class Teams:
         """The pod's team in the pool of that node, or else in the pool that it asks for."""
         share = self.capacity.nodes.get(node)
         pool = share.pool if share else pool_asked(pod.shape.rules, self._pool_label)
-        group = self._objects.find(PodGroup, pod.gang.group.name) if pod.gang and pod.gang.group else None
-        return self.tree.find(pool, pod.namespace, pod.quota, group.quota if group else "")
+        return self.tree.find(pool, pod.namespace, pod.quota, group.quota if (group := self._group_of(pod)) else "")
+
+    def is_non_preemptible(self, pod: Pod) -> bool:
+        return pod.is_non_preemptible or bool((group := self._group_of(pod)) and group.is_non_preemptible)
 
     def asks(self, pod: Pod, team: Team) -> Asks:
         """There is one, unless the nodes of its pool differ in a way that matters."""
-        return self._asks(pod.shape.demand, is_non_preemptible(pod.labels), team.pool, self.capacity.version)
+        return self._asks(pod.shape.demand, self.is_non_preemptible(pod), team.pool, self.capacity.version)
 
     def ask_on(self, pod: Pod, node: str) -> QuotaAmounts:
         demand, kind = pod.shape.demand, self.kind_of(node)
-        return self._amounts(
-            demand, gpus_asked(demand, kind, self._ledger.plugins), kind, is_non_preemptible(pod.labels)
-        )
+        return self._amounts(demand, gpus_asked(demand, kind, self._ledger.plugins), kind, self.is_non_preemptible(pod))
 
     def is_guaranteed(self, pod: Pod, team: Team, number: int = 1) -> bool:
         """Whether so many like this pod would leave their own team within its guarantee."""
@@ -119,6 +118,9 @@ class Teams:
             yield
         finally:
             self.limits_apply = True
+
+    def _group_of(self, pod: Pod) -> PodGroup | None:
+        return self._objects.find(PodGroup, pod.gang.group.name) if pod.gang and pod.gang.group else None
 
     def _quotas(self) -> Iterator[Quota]:
         yield from self._of_the_policy
@@ -165,7 +167,7 @@ class Teams:
             return pays_for_all or self._payers(claim)[:1] in ([], [resident.pod.uid])
 
         gpus = gpus_held(resident, pod, kind, self._ledger.plugins, pays)
-        amounts = self._amounts(resident.pod.shape.demand, gpus, kind, is_non_preemptible(pod.labels))
+        amounts = self._amounts(resident.pod.shape.demand, gpus, kind, self.is_non_preemptible(pod))
         return Charge(self.of(pod, resident.node), amounts, found[1])
 
     def _payers(self, claim: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from streams.allocation.teams.team import Team
-from streams.model.quota_resources import GPUS, MODEL_PREFIX, QuotaAmounts, is_of_gpus
+from streams.model.quota_resources import GPUS, MODEL_PREFIX, QuotaAmounts, is_of_gpus, is_part_of_a_gpu
 
 # What a team may not be taken below: its guarantee, or with `reclaim: fairShare` its share.
 Entitlement = Callable[[Team], QuotaAmounts]
@@ -15,11 +15,16 @@ guarantee_of: Entitlement = attrgetter("guarantee")
 
 
 def deciding_resources(amounts: QuotaAmounts, guarantee: QuotaAmounts) -> list[str]:
-    """Those by which a pod is guaranteed or borrowed. For a pod with GPUs it is their model, or else all GPUs."""
+    """Those by which a pod is guaranteed or borrowed.
+
+    For a pod with GPUs it is their model, or else all GPUs, or else the kind of slice that it asks for.
+    """
     if GPUS not in amounts:
         return [resource for resource in amounts if resource in guarantee]
     models = [resource for resource in amounts if resource in guarantee and resource.startswith(MODEL_PREFIX)]
-    return models or ([GPUS] if GPUS in guarantee else [])
+    if models or GPUS in guarantee:
+        return models or [GPUS]
+    return [resource for resource in amounts if resource in guarantee and is_part_of_a_gpu(resource)]
 
 
 def guarantor(team: Team, asked: QuotaAmounts, entitlement: Entitlement = guarantee_of) -> Team | None:

@@ -1,5 +1,6 @@
 """Where each team stands, for people and programs outside the engine."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from streams.allocation.cache.pod_info import PodInfo
@@ -9,8 +10,8 @@ from streams.allocation.queue.priorities import WaitingPriorities
 from streams.allocation.teams.requests import shares_in, waiting_by_team
 from streams.allocation.teams.team import Team
 from streams.allocation.teams.tree import QuotaProblem
-from streams.model.quota import Quota
-from streams.model.quota_resources import MODEL_PREFIX, QuotaAmounts
+from streams.model.quota import UNLIMITED, Quota
+from streams.model.quota_resources import GPUS, MODEL_PREFIX, QuotaAmounts, is_of_gpus
 
 
 class TeamStatus(NamedTuple):
@@ -75,7 +76,9 @@ def fair_shares_by_team(state: State) -> dict[tuple[str, str], int]:
 def quota_problems(state: State) -> list[QuotaProblem]:
     """What is wrong with the quotas that could be read. One that could not has an `error`, like any other object."""
     state.teams.refresh()
-    return [*state.teams.tree.problems, *filter(None, map(_unknown_models, state.teams.tree.teams.values()))]
+    tree = state.teams.tree
+    doubts = (QuotaProblem(team.quota, why) for team in tree.teams.values() if team.quota for why in _doubts(team))
+    return [*tree.problems, *doubts]
 
 
 def in_fair_order(state: State) -> list[PodInfo]:
@@ -96,9 +99,17 @@ def in_fair_order(state: State) -> list[PodInfo]:
     return sorted(pending, key=position)
 
 
-def _unknown_models(team: Team) -> QuotaProblem | None:
-    named = (name for name in {**team.limit, **team.minimum} if name.startswith(MODEL_PREFIX))
-    unknown = sorted(name.removeprefix(MODEL_PREFIX) for name in named if name not in team.root.guarantee)
-    if not (unknown and team.quota and team.root.guarantee) or team.children:
-        return None
-    return QuotaProblem(team.quota, f"no node has GPUs of the model {' or '.join(unknown)}; that amount has no effect")
+def _doubts(team: Team) -> Iterator[str]:
+    """What is valid, but unlikely to be meant."""
+    assert team.quota
+    assert team.parent
+    own = dict(team.quota.guarantee + team.quota.limit)
+    unknown = sorted(name for name in {**team.limit, **team.minimum} if name in own and name not in team.root.guarantee)
+    if team.root.guarantee:
+        if models := [name.removeprefix(MODEL_PREFIX) for name in unknown if name.startswith(MODEL_PREFIX)]:
+            yield f"no node has GPUs of the model {' or '.join(models)}; that amount has no effect"
+        if misspelt := [name for name in unknown if "gpu" in name.lower() and not is_of_gpus(name)]:
+            yield f"no node has the resource {' or '.join(misspelt)}; that amount counts no other kind of GPU"
+    is_unlimited = (GPUS, UNLIMITED) in team.quota.guarantee and team.minimum.get(GPUS) == UNLIMITED
+    if is_unlimited and any(0 < each.minimum.get(GPUS, 0) < UNLIMITED for each in team.parent.children):
+        yield "its guarantee of GPUs is unlimited, so the teams beside it cannot reclaim their own from it"

@@ -53,6 +53,12 @@ class Team:
         return sum(by_model) if resource == GPUS else 0
 
     @property
+    def unreadable(self) -> "tuple[Team, Quota] | None":
+        """The wrong quota that keeps its new pods waiting: its own, or an ancestor's whose limit is unknown."""
+        wrong = ((level, level.quota) for level in self.path if level.quota and level.quota.error)
+        return next(((level, quota) for level, quota in wrong if level is self or not quota.limit), None)
+
+    @property
     def borrowed(self) -> int:
         return max(0, self.staying[self.main_resource] - self.main_guarantee)
 

@@ -44,6 +44,8 @@ class TeamTree:
         self._quotas = self._by_name([each for each in ordered if not each.is_built_in])
         for name in self._quotas:
             self._add_with_ancestors(name)
+        promised = (quota_amounts(each.guarantee, plugins) for each in self._quotas.values())
+        self._guarantees_gpus = any(is_of_gpus(resource) for each in promised for resource in +Counter(each))
         for team in reversed(self.teams.values()):
             self._read_amounts(team)
         self._assign_namespaces()
@@ -67,6 +69,9 @@ class TeamTree:
             name = f"namespace/{namespace}" if (pool, namespace) in self._named else namespace
             team = self._of_namespace[pool, namespace] = self._add(Team(pool, name or "default", self.root_of(pool)))
         return team
+
+    def is_built_in(self, name: str) -> bool:
+        return name in self._built_in
 
     def weight_of(self, team: Team) -> float:
         """A team without a weight gets the least that a sibling has, since projects differ in their scales."""
@@ -133,7 +138,7 @@ class TeamTree:
         if quota.weight is not None:
             team.weights = dict.fromkeys((GPUS, "cpu"), float(quota.weight))
         self.problems += (QuotaProblem(quota, why) for why in _set_minimum(team, +Counter(own)))
-        team.limit |= dict(_limits_for_non_preemptible_pods(team, own))
+        team.limit |= dict(_limits_for_non_preemptible_pods(team, own, self._guarantees_gpus))
 
     def _assign_namespaces(self) -> None:
         teams = [self._named[name] for name in self._quotas]
@@ -168,10 +173,12 @@ def _set_minimum(team: Team, own: Counter[str]) -> Iterator[str]:
             team.minimum[resource] = min(asked, most)
 
 
-def _limits_for_non_preemptible_pods(team: Team, own: dict[str, int]) -> Iterator[tuple[str, int]]:
-    """Such pods cannot give back what they borrow. So they get only the min, as it is written."""
-    if team.children:
-        return
-    yield from ((NON_PREEMPTIBLE + resource, amount) for resource, amount in team.minimum.items())
-    if not any(map(is_of_gpus, team.minimum)) and any(map(is_of_gpus, (*own, *team.limit))):
+def _limits_for_non_preemptible_pods(team: Team, own: dict[str, int], is_contested: bool) -> Iterator[tuple[str, int]]:
+    """Such pods cannot give back what they borrow. So they get only the min, as it is written.
+
+    `is_contested` says that some team is guaranteed GPUs. If none is, a max alone need not keep them out.
+    """
+    yield from ((NON_PREEMPTIBLE + resource, amount) for resource, amount in team.minimum.items() if own.get(resource))
+    names_gpus = any(map(is_of_gpus, (*own, *team.limit) if is_contested else own))
+    if names_gpus and not (team.children or any(map(is_of_gpus, team.minimum))):
         yield NON_PREEMPTIBLE + GPUS, 0

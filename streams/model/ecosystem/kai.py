@@ -76,7 +76,7 @@ def queue_fields(item: Json) -> Json:
         "guarantee": tuple(guarantee),
         "limit": tuple(limit),
         "weights": tuple(weights),
-        "min_runtime": _min_runtime(spec.get("reclaimMinRuntime")),
+        **_min_runtime(spec.get("reclaimMinRuntime")),
         "is_built_in": promises_nothing and dig(item, "metadata", "name") in _DEFAULT_QUEUES,
     }
 
@@ -87,11 +87,11 @@ def _amount(value: object, field: str) -> Quantity:
     return amount
 
 
-def _min_runtime(value: object) -> int | None:
+def _min_runtime(value: object) -> Json:
     try:
-        return None if value is None else microseconds(read_duration(value))
+        return {} if value is None else {"min_runtime": microseconds(read_duration(value))}
     except Invalid as error:
-        raise Invalid(f"spec.reclaimMinRuntime {error}") from None
+        return {"ignored": (f"spec.reclaimMinRuntime {error}; it is ignored",)}
 
 
 def _levels(spec: Json) -> tuple[str, str]:

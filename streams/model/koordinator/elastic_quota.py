@@ -32,10 +32,11 @@ def elastic_quota_fields(item: Json, is_per_namespace: bool = False) -> Json:
     }
     try:
         spec = mapping(item.get("spec"), "spec")
-        guarantee, limit = (read_quantities(spec.get(key), f"spec.{key}") for key in ("min", "max"))
+        found["limit"] = limit = read_quantities(spec.get("max"), "spec.max")
+        guarantee = read_quantities(spec.get("min"), "spec.min")
     except Invalid as error:
         return found | {"error": str(error), "ignored": tuple(ignored)}
-    found |= {"guarantee": guarantee, "limit": limit, "unlent": () if _lends(labels, ignored) else guarantee}
+    found |= {"guarantee": guarantee, "unlent": () if _lends(labels, ignored) else guarantee}
     weights = _weights(annotations.get(names.QUOTA_WEIGHT) or "{}", ignored)
     return found | {"weights": weights if any(dict(weights).values()) else limit, "ignored": tuple(ignored)}
 

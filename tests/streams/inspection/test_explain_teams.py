@@ -297,3 +297,27 @@ def test_gpus_are_not_stranded_for_a_pod_that_waits_for_quota(write, limit, stra
     items = *server("n", "gg"), quota("a", 0, limit), running("x", "n", gpus=[0], namespace="a"), job("a", "p", 2)
 
     assert topostream.audit(write(json_lines(*items))).stranded_gpus == stranded
+
+
+def test_it_shows_the_amount_that_keeps_a_pod_from_its_guarantee():
+    running = job("a", "sidecar", {"cpu": 20}), job("b", "borrower", 8)
+    found = waiting(job("a", "p", {GPU: 1, "cpu": 1}), *gpu_nodes(1), quota("a", {GPU: 8, "cpu": 20}), *running)
+
+    assert found.team.borrows
+    assert [(each.resource, each.used, each.guarantee) for each in found.team.quotas] == [
+        ("gpu", 0, 8),
+        ("cpu", 20, 20),
+    ]
+
+
+def test_it_says_when_a_pod_names_a_quota_that_does_not_exist():
+    found = waiting(job("c", "p", 16, labels={"kai.scheduler/queue": "reserch"}), *gpu_nodes(1), *HALVES)
+
+    assert found.team.message.startswith("It names the quota reserch, which its pool does not have.")
+
+
+def test_it_says_why_pods_without_gpus_are_not_reclaimed():
+    nodes = [node(room={GPU: 8, "cpu": 20})]
+    found = waiting(job("a", "p", {GPU: 8, "cpu": 16}), *nodes, quota("a", 8, 8), job("b", "hog", {"cpu": 16}))
+
+    assert "Pods without GPUs are reclaimed only where quotas also guarantee CPU" in notes(found)

@@ -176,3 +176,41 @@ def test_use_is_given_back_in_the_quotas_own_names():
 def test_a_wrong_quota_in_the_policy_is_refused(given):
     with pytest.raises(ValidationError):
         Policy(teams={"quotas": [{"name": "a"} | given]})
+
+
+@pytest.mark.parametrize(("least", "most", "count"), [("8x", 8, 1), (8, "8x", 0)])
+def test_a_parent_that_cannot_be_read_still_limits_its_children(least, most, count):
+    cluster = Cluster(*gpu_nodes(2), quota("p", least, most), quota("a", 0, 16, parent="p"))
+
+    assert len(started(cluster.add(*jobs("a", 2, 8)))) == count
+
+
+def kai_queue(name, least, most, **spec):
+    return queue(KAI, name, resources={"gpu": {"quota": least, "limit": most}}, **spec)
+
+
+def in_queue(name, count):
+    return jobs(name, count, 8, labels={"kai.scheduler/queue": name})
+
+
+def test_a_queue_that_cannot_be_read_keeps_its_parent():
+    children = (kai_queue(name, 0, -1, parentQueue="p") for name in "ab")
+    cluster = Cluster(*gpu_nodes(2), kai_queue("p", 0, 8), *children, *in_queue("a", 1), *in_queue("b", 1))
+
+    assert started(cluster.modify(kai_queue("a", "some", -1, parentQueue="p"))) == []
+    assert gpus_used(cluster)["p"] == 8
+
+
+@pytest.mark.parametrize(
+    ("wrong", "warning", "count"),
+    [
+        (kai_queue("a", 0, 8, reclaimMinRuntime="5"), "spec.reclaimMinRuntime", 1),
+        (kai_queue("a", -1, -1), "its guarantee of GPUs is unlimited", 2),
+        (quota("a", None, {"nvidia.com/gpus": 8}), "no node has the resource nvidia.com/gpus", 2),
+    ],
+)
+def test_a_doubtful_quota_applies_with_a_warning(wrong, warning, count):
+    cluster = Cluster(*gpu_nodes(2), wrong, quota("b", 8, 16))
+
+    assert len(started(cluster.add(*in_queue("a", 2)))) == count
+    assert [each.message[: len(warning)] for each in quota_problems(cluster.engine.state)] == [warning]

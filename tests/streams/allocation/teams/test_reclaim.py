@@ -3,7 +3,7 @@
 import pytest
 
 from streams.model.events import PodEnded
-from tests.support.objects import GPU, MODEL, PERCENT, budget, changed, running, server
+from tests.support.objects import GPU, MODEL, PERCENT, budget, changed, node, running, server
 from tests.support.scenario import Cluster, placed, preempted
 from tests.support.teams import NON_PREEMPTIBLE, gang_of, gpu_nodes, gpus_used, job, jobs, quota, reclaimed, started
 
@@ -191,3 +191,19 @@ def test_pods_are_evicted_for_a_fair_share_only_if_the_policy_says_so(mode, used
 
     assert gpus_used(cluster) == used
     assert reclaimed(cluster.wait(7 * 86_400)) == []
+
+
+def test_a_guarantee_of_mig_slices_is_reclaimed():
+    mig = "nvidia.com/mig-1g.10gb"
+    teams = quota("a", {mig: 3}), quota("b", {mig: 4})
+    cluster = Cluster(node(room={mig: 7}), *teams, *jobs("b", 7, {mig: 1}, kind="Job"))
+
+    assert len(reclaimed(cluster.add(*jobs("a", 4, {mig: 1})))) == 3
+    assert len(started(cluster.wait(600))) == 3
+
+
+def test_a_victim_that_leaves_its_team_the_guarantee_goes_before_a_lower_priority():
+    cluster = Cluster(*gpu_nodes(2), quota("a", 8, 16), quota("b", 8, 16), *gang_of("b", "g", 2, 4))
+    cluster.add(job("b", "small", priority=100))
+
+    assert reclaimed(cluster.add(job("a", "p", 8))) == ["b/small"]
