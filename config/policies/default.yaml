@@ -4,6 +4,8 @@ poolLabel: null
 packing: fragmentation
 holdAfter: 10m
 holdBudgetPercent: 4
+backfill: true
+predictRunTimes: true
 preemption: true
 devicePlugins: []
 gangs:

@@ -94,12 +94,18 @@ _NETWORK = keep_object(spec=keep("networkTopologySpec"))
 _BUDGET_SPEC = keep("selector", "minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
 _BUDGET = keep_object(metadata=_NAME, spec=_BUDGET_SPEC, status=keep("disruptionsAllowed"))
 _REPLICAS = keep_object(metadata=_NAME, spec=keep("replicas", template=_TEMPLATE))
-_OWNED = keep("name", "namespace", "uid", "resourceVersion", "ownerReferences", annotations=trimming.keep_annotations)
+_OWNED_FIELDS = "name", "namespace", "uid", "resourceVersion", "ownerReferences"
+_OWNED = keep(*_OWNED_FIELDS, annotations=trimming.keep_annotations)
 _STATEFUL_SET = keep_object(metadata=_OWNED, spec=keep("replicas", template=_TEMPLATE))
 _JOB_TEMPLATE = keep(metadata=keep(annotations=trimming.keep_annotations), spec=keep("nodeName"))
 _JOB_FAILURES = "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy"
-_JOB_SPEC = keep("parallelism", "completions", "suspend", *_JOB_FAILURES, template=_JOB_TEMPLATE)
-_JOB = keep_object(metadata=_OWNED, spec=_JOB_SPEC, status=keep("failed", "failedIndexes", "succeeded"))
+_JOB_SPEC = keep(
+    "activeDeadlineSeconds", "parallelism", "completions", "suspend", *_JOB_FAILURES, template=_JOB_TEMPLATE
+)
+_JOB_LABELS = keep("kueue.x-k8s.io/max-exec-time-seconds")
+_JOB_METADATA = keep(*_OWNED_FIELDS, annotations=trimming.keep_annotations, labels=_JOB_LABELS)
+_JOB_STATUS = keep("failed", "failedIndexes", "startTime", "succeeded")
+_JOB = keep_object(metadata=_JOB_METADATA, spec=_JOB_SPEC, status=_JOB_STATUS)
 _NODE_STATUS = keep("allocatable", "capacity", conditions=keep_readiness)
 _NODE_SPEC = keep("taints", "unschedulable")
 _NODE = keep_object(spec=lambda spec: without_our_taints(_NODE_SPEC(spec)), status=_NODE_STATUS)
@@ -193,7 +199,7 @@ KINDS = (
     ),
     Kind("ReplicaSet", "apps/v1", "replicasets", _REPLICAS, _NO_REPLICAS),
     Kind("StatefulSet", "apps/v1", "statefulsets", _STATEFUL_SET, _NO_REPLICAS),
-    Kind("Job", "batch/v1", "jobs", _JOB, "a Job's gang annotation, progress and failure limits are not seen"),
+    Kind("Job", "batch/v1", "jobs", _JOB, "a Job's gang annotation, progress and limits are not seen"),
     Kind("DeviceClass", _DRA, "deviceclasses", _DEVICE_CLASS, _NO_DRA, is_custom=True, binder_reads=True),
     Kind(
         "DeviceTaintRule",

@@ -40,6 +40,7 @@ _OTHER_ANNOTATIONS = frozenset(
         "pv.kubernetes.io/bind-completed",
         "scheduling.k8s.io/group-name",
         "scheduling.volcano.sh/queue-name",
+        "slurmjob.slinky.slurm.net/timelimit",
         "storageclass.kubernetes.io/is-default-class",
         "volcano.sh/preemptable",
         "volcano.sh/task-spec",
@@ -131,6 +132,7 @@ STORAGE_FIELDS = ("accessModes", "storageClassName", "volumeAttributesClassName"
 CLAIM_SPEC = keep(*STORAGE_FIELDS, "resources", "selector", "volumeName")
 _EPHEMERAL = keep(volumeClaimTemplate=keep(spec=CLAIM_SPEC))
 POD_SPEC = keep(
+    "activeDeadlineSeconds",
     "affinity",
     "hostNetwork",
     "nodeName",

@@ -11,11 +11,11 @@ from connectors.trouble import Backoff
 from streams.agents.clock import now, now_text
 from streams.binding.orders import Nominee, Order
 from streams.model import Decision
-from streams.model.decision import HALF_BOUND, PREEMPT, RECLAIM
+from streams.model.decision import HALF_BOUND, OVERRUN, PREEMPT, RECLAIM
 from streams.model.pod import has_finished
 
 _PREEMPTED_AT_ONCE = 32  # one at a time, a large gang's victims would miss the deadline
-_PREEMPTING = PREEMPT, RECLAIM  # For these reasons a pod is deleted, whatever its disruption budget allows.
+_PREEMPTING = PREEMPT, RECLAIM, OVERRUN  # For these reasons a pod is deleted, whatever its disruption budget allows.
 
 
 class Stay(NamedTuple):
@@ -114,6 +114,10 @@ def farewell(decision: Decision) -> str:
     if decision.reason == RECLAIM:
         why = "this pod ran on borrowed quota, and that pod's team is taking back its guarantee or fair share"
         return f"Reclaimed on {decision.node} for {decision.for_pod}: {why}"
+    if decision.reason == OVERRUN:
+        return (
+            f"Ended on {decision.node}: it started early on held room, and has outrun the time limit that allowed that"
+        )
     if decision.reason == HALF_BOUND:
         return f"Evicted from {decision.node}, since its gang stayed half bound past its waiting time"
     gain = "" if decision.for_pod == decision.pod else f", so that {decision.for_pod} can start"

@@ -12,6 +12,7 @@ What this module exports is all that other packages may import. docs/internals.m
 | claims     | The choice of devices for resource claims                    | DynamicResources          |
 | preemption | The choice of victims                                        | PostFilter                |
 | holds      | Room that is held for a pod                                  | Nominated pods            |
+| run_times  | How long pods run: declared or predicted                     |                           |
 | gangs      | Pods that start together                                     | PodGroups                 |
 | teams      | Quotas, what each team uses, and who goes first              | Capacity scheduling       |
 | cache      | What is known of the cluster, and its stored rows            | The cache and snapshot    |

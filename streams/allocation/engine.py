@@ -25,10 +25,12 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.half_bound import evict_if_overdue
 from streams.allocation.gangs.tracker import GangTracker
+from streams.allocation.holds.backfill import Backfill
 from streams.allocation.holds.expiry import expire
 from streams.allocation.holds.hold import StarvationScan, SurveyClock
 from streams.allocation.holds.lapses import Lapses
 from streams.allocation.holds.moves import Moves
+from streams.allocation.holds.overruns import check_overruns
 from streams.allocation.holds.plan import Plan, Rounds
 from streams.allocation.holds.starvation import Starvation
 from streams.allocation.holds.survey import Survey
@@ -37,6 +39,7 @@ from streams.allocation.preemption.reclaim import Reclaim, Reclaimed
 from streams.allocation.preemption.restraint import end_pauses
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.allocation.queue.hints import RoomHints
+from streams.allocation.run_times.learning import date_runs
 from streams.allocation.teams.upkeep import TeamUpkeep
 from streams.model import Decision, Grant, Json, Pod, Policy
 from streams.model.instants import microseconds
@@ -60,6 +63,7 @@ class Engine:
         self.pod_placer = PodPlacer(state, self.shape_placer)
         gang_placer = GangPlacer(self.pod_placer)
         self.unit_placer, self.victim_search = UnitPlacer(gang_placer), VictimSearch(gang_placer)
+        self.backfill = Backfill(self.unit_placer, policy)
         self.copies, self.counters = gang_placer.copies, self.shape_placer.devices.counters
 
         # These change the state.
@@ -72,14 +76,14 @@ class Engine:
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
         self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
         self._cycle = SchedulingCycle(
-            state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep
+            state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep, self.backfill
         )
         self.apply = EventHandlers(state, self.shape_placer.devices, self._moves, self._preemption, self._tracker).apply
 
     @property
     def busy(self) -> bool:
         state = self._state
-        has_changes = state.unreserves or state.gangs.changed or state.plans_changed
+        has_changes = state.unreserves or state.gangs.changed or state.plans_changed or state.may_backfill
         has_changes = has_changes or (bool(state.suspects) and has_new_suspects(state))
         return bool(has_changes or state.queue.busy or state.learner.due or (state.teams.active and self._upkeep.busy))
 
@@ -89,6 +93,8 @@ class Engine:
         state, soonest = self._state, self._starvation.next_timer
         if state.teams.active and (timer := self._upkeep.next_timer) is not None:
             soonest = timer if soonest is None else min(timer, soonest)
+        if deadlines := state.run_times.deadlines:
+            soonest = min(deadlines.values()) if soonest is None else min(soonest, *deadlines.values())
         is_any_held = state.holds.queued or state.holds.planned
         has_timers = state.backing_off or state.victims or is_any_held or state.protected_until or state.attempts
         if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
@@ -116,6 +122,7 @@ class Engine:
         for hold in list(state.holds):
             state.drop_hold(hold)
         state.queue.retry.teams.clear()
+        state.may_backfill = False
         while state.gangs.changed:
             for name in sorted(state.gangs.changed):
                 self._tracker.review(name, now)
@@ -208,6 +215,8 @@ class Engine:
             self._moves.note_change()
         if state.ledger.claims.users or state.releasing_since:
             state.date_releases(now)
+        if state.run_times.undated:
+            date_runs(state, now)
         if state.attempts:
             end_pauses(state, now)
         if state.gangs.timers:
@@ -222,6 +231,8 @@ class Engine:
         state, queue, owed = self._state, self._state.queue, self._state.unreserves
         for each in heapq.nsmallest(limit, owed.values(), key=lambda each: (each.full_name, each.uid)) if owed else ():
             yield [unreserve(state, each, now)]
+        if state.run_times.deadlines:
+            yield from check_overruns(state, now, microseconds(self.policy.descheduler.move_timeout))
         while True:
             if state.gangs.changed:
                 yield from self._review_gangs(now)
@@ -243,22 +254,27 @@ class Engine:
             else:
                 if state.teams.active and not queue.busy:
                     self._upkeep.review_holds(now)
-                if (queue or state.hold_budgets or state.hold_histories or state.survey.due) and not queue.busy:
-                    self._review_holds(now)
-                if not (queue.busy or state.gangs.changed):
+                has_holds = state.hold_budgets or state.hold_histories or state.survey.due or state.may_backfill
+                if (queue or has_holds) and not queue.busy and (started := self._review_holds(now)):
+                    yield started
+                if not (queue.busy or state.gangs.changed or state.may_backfill):
                     return
 
-    def _review_holds(self, now: int) -> None:
+    def _review_holds(self, now: int) -> list[Decision]:
         """Each step needs every waiting pod to have been tried, and may itself give some of them another turn."""
         state = self._state
         if state.hold_budgets or state.hold_histories:
             self._lapses.step(now)
             if state.queue.busy:
-                return
+                return []
         self._starvation.step(now)
+        is_at_rest = not (state.queue.busy or state.gangs.changed)
+        if state.may_backfill and is_at_rest and (started := self._cycle.backfill(now)):
+            return started
         has_work = state.holds.queued or state.holds.planned or state.hold_budgets or state.survey.due
-        if has_work and not state.queue.busy:
+        if has_work and not (state.queue.busy or state.may_backfill):
             self._survey.step(now)
+        return []
 
     def _review_gangs(self, now: int) -> Iterator[list[Decision]]:
         changed = self._state.gangs.changed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streams.model import evictors
 from streams.model.accelerators import KAI_FRACTIONS
-from streams.model.ecosystem import jobs, kai, kubeflow, kueue, lws, scheduler_plugins, volcano
+from streams.model.ecosystem import jobs, kai, kubeflow, kueue, lws, scheduler_plugins, time_limits, volcano
 from streams.model.ecosystem.ranks import RANK_LABELS
 from streams.model.koordinator import names
 from streams.model.node_rules import OS_LABEL
@@ -67,6 +67,7 @@ CONSTRAINTS = (
         *(scheduler_plugins.GROUP_LABEL, kai.SUBGROUP_LABEL, lws.GROUP_INDEX, jobs.JOBS_IN_ALL, kubeflow.ROLE),
         *RANK_LABELS,
         *(names.QUOTA_NAME, kai.QUEUE_LABEL),
+        time_limits.KUEUE_SECONDS,
     ),
     Constraint(Where.POD_LABEL, Support.REFUSED, "scheduling.koordinator.sh/operating-mode", ("Reservation",)),
     *_rows(
@@ -94,6 +95,7 @@ CONSTRAINTS = (
         *(names.GANG_MATCH_POLICY, names.GANG_MATCH_POLICY_ALIAS, names.GANG_TOPOLOGY, names.NETWORK_SELECTOR),
         *(volcano.GROUP_ANNOTATION, volcano.TASK, kai.GROUP_ANNOTATION, kai.REQUIRED_LEVEL, kai.PREFERRED_LEVEL),
         volcano.QUEUE_ANNOTATION,
+        time_limits.SLURM_MINUTES,
         *(jobs.GANG, jobs.EXCLUSIVE, lws.SIZE, lws.EXCLUSIVE, kueue.GROUP_NAME, kueue.GROUP_SIZE, kueue.FAST_ADMISSION),
         *(
             kueue.REQUIRED,

@@ -11,7 +11,7 @@ from streams.model.fields import Invalid, mapping
 FORMAT_VERSION = 1
 
 DecisionType = Literal["reserve", "unreserve", "unschedulable", "evict"]
-PREEMPT, RECLAIM, HALF_BOUND = "preempt", "reclaim", "half-bound"  # reasons of an `evict`
+PREEMPT, RECLAIM, HALF_BOUND, OVERRUN = "preempt", "reclaim", "half-bound", "overrun"  # reasons of an `evict`
 OVER_QUOTA = "over-quota"  # the reason of an `unschedulable` that a quota keeps waiting, however many nodes there are
 
 GANG_NOT_READY = "gang-not-ready"  # the reason of an `unschedulable` whose gang no new node would start

@@ -1,8 +1,9 @@
-"""The fields of a pod that matter when it is evicted."""
+"""The fields of a pod that matter when it ends or is evicted."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streams.model.ecosystem.time_limits import NO_LIMIT, TimeLimit, read_time_limit
 from streams.model.evictors import Protection, pod_protection, volunteers
 from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mappings, text
 from streams.model.instants import read_time
@@ -24,6 +25,7 @@ class Lifecycle(NamedTuple):
     ready: bool = True  # true until a kubelet says otherwise, since a replay has no kubelet
     grace_seconds: int = _DEFAULT_GRACE_SECONDS
     ends_at: int = 0  # when a terminating pod is due to be gone
+    time_limit: TimeLimit = NO_LIMIT
     cost: int = 0
     has_evict_annotation: bool = False  # descheduler.alpha.kubernetes.io/evict, unless it says no
     protection: Protection | None = None
@@ -59,15 +61,17 @@ def _lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[st
     sources = _NOTHING.union(*mappings(spec.get("volumes"), "spec.volumes"))
     conditions = mappings(status.get("conditions"), "status.conditions")
     cost = as_integer(annotations.get(names.EVICTION_COST)) or 0
+    labels = metadata.get("labels") or {}
     return Lifecycle(
         *_controller(metadata),
         started=read_time(started, "status.startTime") if started else 0,
         ready=not conditions or all(map(_allows_ready, conditions)),
         grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
         ends_at=read_time(ends_at, "metadata.deletionTimestamp") if ends_at else 0,
+        time_limit=read_time_limit(spec.get("activeDeadlineSeconds"), labels, annotations),
         cost=cost if -NEVER_EVICT - 1 <= cost <= NEVER_EVICT else 0,
         has_evict_annotation=volunteers(annotations),
-        protection=pod_protection(annotations, metadata.get("labels") or {}),
+        protection=pod_protection(annotations, labels),
         static=names.MIRROR in annotations or annotations.get(names.CONFIG_SOURCE, "api") != "api",
         local_storage="emptyDir" in sources or "hostPath" in sources,
     )

@@ -51,7 +51,15 @@ RECORDED_SCHEDULER = "recordedSchedulerName"  # a replay makes every pod ours, a
 _SHAPE_LABELS = frozenset((names.ISOLATION_PROVIDER, names.PREEMPTION_POLICY, OS_LABEL, *REFUSED_POD_LABELS))
 _SHAPE_ANNOTATIONS = frozenset((*REQUEST_ANNOTATIONS, *REFUSED_POD_ANNOTATIONS, *KAI_FRACTIONS))
 _NOT_OF_THE_SHAPE = dict.fromkeys(
-    ("nodeName", "volumes", "resourceClaims", "schedulingGroup", "workloadRef", RECORDED_SCHEDULER)
+    (
+        "activeDeadlineSeconds",
+        "nodeName",
+        "volumes",
+        "resourceClaims",
+        "schedulingGroup",
+        "workloadRef",
+        RECORDED_SCHEDULER,
+    )
 )
 
 _Value = TypeVar("_Value", bound=Hashable)

@@ -202,6 +202,8 @@ class Policy(_PolicySection):
     packing: Packing = "fragmentation"
     hold_after: Duration | None = timedelta(minutes=10)
     hold_budget_percent: int = Field(default=4, ge=1, le=100)
+    backfill: bool = True
+    predict_run_times: bool = True
     preemption: bool = True
     device_plugins: tuple[DevicePluginPolicy, ...] = Field(default=(), max_length=256)
     gangs: GangPolicy = GangPolicy()

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from streams.model.cluster_object import ClusterObject
 from streams.model.ecosystem import jobs
+from streams.model.ecosystem.time_limits import NO_LIMIT, TimeLimit, read_time_limit
 from streams.model.fields import Invalid, Json, as_integer, dig, flag, integer, mapping, mappings, sequence, shown, text
-from streams.model.instants import SECOND
+from streams.model.instants import SECOND, read_time
 from streams.model.pod import workload_name
 from streams.model.selectors import Selector, read_label_selector
 
@@ -44,6 +45,8 @@ class Controller(ClusterObject):
     is_a_gang: bool = False  # its pod template says so
     has_stray_gang_annotation: bool = False  # on itself, where its pods do not get it
     index_0_goes_first: bool = False  # its other pods are created only once that one is bound
+    time_limit: TimeLimit = NO_LIMIT  # a Job's counts from `started`, even while its pods wait
+    started: int = 0
 
     @property
     def pods_at_once(self) -> int:
@@ -74,6 +77,7 @@ def controller_fields(item: Json) -> Json:
     spec, status = mapping(item.get("spec"), "spec"), mapping(item.get("status"), "status")
     is_job, annotations = item["kind"] == "Job", mapping(dig(item, "metadata", "annotations"), "metadata.annotations")
     owners = mappings(dig(item, "metadata", "ownerReferences"), "metadata.ownerReferences")
+    labels = mapping(dig(item, "metadata", "labels"), "metadata.labels")
     is_a_gang = jobs.asks_for_a_gang(dig(spec, "template", "metadata", "annotations", jobs.GANG))
     return {
         "replicas": _number(spec, "parallelism" if is_job else "replicas", 1),
@@ -87,6 +91,8 @@ def controller_fields(item: Json) -> Json:
         "is_a_gang": is_a_gang,
         "has_stray_gang_annotation": is_job and not is_a_gang and jobs.asks_for_a_gang(annotations.get(jobs.GANG)),
         "index_0_goes_first": jobs.EXCLUSIVE in annotations,
+        "time_limit": read_time_limit(spec.get("activeDeadlineSeconds"), labels, annotations) if is_job else NO_LIMIT,
+        "started": read_time(status["startTime"], "status.startTime") if status.get("startTime") else 0,
     }
 
 

@@ -20,6 +20,8 @@ def transcript(decision):
         return f"{name} leaves {decision.node}: {decision.reason}"
     if decision.reason in ("preempt", "reclaim"):
         return f"{name} is {decision.reason}ed on {decision.node} for {decision.for_pod.removeprefix('default/')}"
+    if decision.reason == "overrun":
+        return f"{name} is ended on {decision.node}: overrun"
     if decision.type == "evict":
         gain = "" if decision.for_pod == decision.pod else f" for {decision.for_pod.removeprefix('default/')}"
         verb = "would move" if decision.dry_run else "moves"

@@ -16,6 +16,7 @@ from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.fair_queue import FairQueue
 from streams.allocation.queue.queue import Queue
+from streams.allocation.run_times.history import RunHistory
 from streams.allocation.teams.records import PastUse, QuotaHold
 from streams.model import ClusterObject, Pod
 from streams.model.dra.allocation import Allocation
@@ -46,6 +47,7 @@ class MutableState(State):
             self._join_workload(pod)
         if resident := info.resident():
             self.ledger.add(resident)
+            self.run_times.add(info)
         elif info.failures.retry_at is not None:
             self.backing_off[pod.uid] = info.failures.retry_at
         elif self.is_pending(info) and pod.uid not in self._recipients:
@@ -99,9 +101,17 @@ class MutableState(State):
         self.offer_quota(hold.pod, hold.grant.node)
         self.drop_hold(hold)
 
+    def withdraw_hold(self, hold: Hold) -> None:
+        """Releases a hold whose pod goes on waiting. Where several hold at once, the search has passed that pod."""
+        self.release_hold(hold)
+        if self.run_times.ends:
+            self.starvation = self.starvation._replace(checked_up_to=None, timed_up_to=None)
+
     def offer_room(self, node: str, claimed: Iterable[Allocation], retry_everything: bool = False) -> None:
         """Tells the queue of freed room. A network-attached device is freed for every node that reaches it."""
         self.queue.note_room(node, retry_everything)
+        if self.holds.queued and self.run_times.ends and self.starving_on([node]):
+            self.may_backfill = True
         if pools := [pool for each in claimed for pool in each.pools]:
             for name in self.ledger.claims.pools.nodes_of(pools):
                 self.queue.note_room(name)
@@ -169,6 +179,10 @@ class MutableState(State):
     def set_hold_history(self, owner: str, history: HoldHistory | None) -> None:
         self._set(self.hold_histories, "history", owner, history)
 
+    def set_run_history(self, kind: str, history: RunHistory | None) -> None:
+        self._set(self.run_times.histories, "runs", kind, history)
+        self.run_times.undated.add(kind) if history and history.undated else self.run_times.undated.discard(kind)
+
     def set_protected_until(self, uid: str, time: int | None) -> None:
         self._set(self.protected_until, "shield", uid, time)
 
@@ -207,6 +221,9 @@ class MutableState(State):
             self.teams.note_quota_change()
         elif isinstance(item, Controller):
             self.gangs.note_controller(item)
+            if _time_terms(old) != _time_terms(new):
+                for pod in sorted(self.pods_of(item.key)):
+                    self._sort_again(pod)
         elif isinstance(item, DisruptionBudget):
             self.gangs.review_overdue()
         elif isinstance(item, Reservation):
@@ -248,6 +265,7 @@ class MutableState(State):
         if info := self.pods.pop(uid, None):
             self.queue.discard(uid)
             self.ledger.discard(uid)
+            self.run_times.discard(uid)
             self.backing_off.pop(uid, None)
             if info.pod.gang:
                 self.gangs.remove(info.pod.gang.name, uid)
@@ -276,6 +294,10 @@ class MutableState(State):
             self.teams.recount(hold.key)
 
     def _sort_again(self, uid: str) -> None:
-        """A hold changes the pod's place in the queue, and being a victim changes how its gang counts it."""
+        """A hold changes the pod's place in the queue, being a victim how its gang counts it, and its Job its end."""
         if info := self.pods.get(uid):
             self.set_pod(info)
+
+
+def _time_terms(job: ClusterObject | None) -> tuple[object, int] | None:
+    return (job.time_limit, job.started) if isinstance(job, Controller) and job.time_limit.length else None

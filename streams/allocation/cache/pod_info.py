@@ -52,6 +52,13 @@ class Overtaking(NamedTuple):
     by_reclaim: bool
 
 
+class Backfilled(NamedTuple):
+    """Kept for a pod that was let into held room, since it would be gone in time."""
+
+    until: int  # when it is checked for an overrun
+    limit: int  # the running time that it declared; 0 if it went by a prediction
+
+
 class PodInfo(NamedTuple):
     pod: Pod
     grant: Grant | None = None  # what we chose for it; kept from its `reserve` until its `unreserve`
@@ -69,6 +76,8 @@ class PodInfo(NamedTuple):
     reason: str = ""  # like the next, as in its latest `unschedulable` decision
     nominated_node: str | None = ""  # None if a release that made no nominations wrote that decision
     overtaking: Overtaking | None = None
+    predicted: int = 0  # its running time, as predicted when it was placed; 0 if there was no prediction
+    backfilled: Backfilled | None = None
 
     @property
     def started_at(self) -> int:

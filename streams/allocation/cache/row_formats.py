@@ -11,7 +11,15 @@ from typing import NamedTuple
 import orjson
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import BindFailures, MemberMode, Overtaking, PendingUnreserve, PodInfo, RoughRoom
+from streams.allocation.cache.pod_info import (
+    Backfilled,
+    BindFailures,
+    MemberMode,
+    Overtaking,
+    PendingUnreserve,
+    PodInfo,
+    RoughRoom,
+)
 from streams.allocation.cache.state import State
 from streams.allocation.devices.suspects import DeviceName, Suspect
 from streams.allocation.filters.cause import Cause
@@ -22,6 +30,7 @@ from streams.allocation.holds.hold import Hold, Purpose, StarvationScan, SurveyC
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.queue import Retry
+from streams.allocation.run_times.history import PastRun, RunHistory
 from streams.allocation.scoring.mix import Mix, PodProfile
 from streams.allocation.teams.records import PastUse, QuotaHold, TeamClock
 from streams.model import Grant, Json
@@ -59,8 +68,12 @@ def _save_engine(state: State, _: str) -> Json:
     retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
-    scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
-    changed = {"stirred": state.plans_changed, "gangs_changed": bool(state.gangs.changed)}
+    scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed, "timed_up_to": scan.timed_up_to}
+    changed = {
+        "stirred": state.plans_changed,
+        "gangs_changed": bool(state.gangs.changed),
+        "backfill": state.may_backfill,
+    }
     survey = {"made_at": state.survey.made_at, "due": state.survey.due, "outdated": state.survey.is_outdated}
     teams = {"teams": _save_teams(state.teams.clock, retry)} if state.teams.active or retry.quotas_changed else {}
     return {**row, "retry": retried, **changed, "patience": scanned, "survey": survey, **teams}
@@ -73,7 +86,8 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
-        changes = scan["nodes_changed"], scan["eventful"]
+        changes = scan["nodes_changed"], scan["eventful"], scan.get("timed_up_to")
+        state.may_backfill = row.get("backfill", False)
         state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
         survey = row.get("survey")
         state.survey = SurveyClock(survey["made_at"], survey["due"], survey["outdated"]) if survey else SurveyClock()
@@ -172,11 +186,23 @@ def _save_pod(state: State, uid: str) -> Json | None:
         "told_at": info.told_at,
         "reason": info.reason,
         "nominated_node": info.nominated_node,
-    } | (
-        {"overtaking": {"room": list(passed.room), "by_reclaim": passed.by_reclaim}}
-        if (passed := info.overtaking)
-        else {}
-    )
+    } | _save_start(info)
+
+
+def _save_start(info: PodInfo) -> Json:
+    """The keys that few pods have."""
+    row: Json = {"predicted": info.predicted} if info.predicted else {}
+    if passed := info.overtaking:
+        row["overtaking"] = {"room": list(passed.room), "by_reclaim": passed.by_reclaim}
+    if early := info.backfilled:
+        row["backfilled"] = {"until": early.until, "limit": early.limit}
+    return row
+
+
+def _load_start(row: Json) -> tuple[Overtaking | None, int, Backfilled | None]:
+    passed, early = row.get("overtaking"), row.get("backfilled")
+    overtaking = Overtaking(RoughRoom(*passed["room"]), passed["by_reclaim"]) if passed else None
+    return overtaking, row.get("predicted", 0), Backfilled(early["until"], early["limit"]) if early else None
 
 
 def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
@@ -188,10 +214,7 @@ def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
     queued = row["tried"], causes, row["held_until"], row["waiting_since"], row["restless"], MemberMode(row["role"])
     pod, decision = read_pod(row["object"]), row["decision"]
     told = row.get("told_of", ""), row.get("told_at", 0), row.get("reason", ""), row.get("nominated_node")
-    overtaking = (
-        Overtaking(RoughRoom(*passed["room"]), passed["by_reclaim"]) if (passed := row.get("overtaking")) else None
-    )
-    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told, overtaking))
+    return state.set_pod(PodInfo(pod, grant, decision, row["reserved_at"], failures, *queued, *told, *_load_start(row)))
 
 
 def _save_unreserve(state: State, uid: str) -> Json | None:
@@ -275,7 +298,13 @@ def _save_history(state: State, owner: str) -> Json | None:
     row = {"lapses": list(map(list, history.lapses)), "returns": history.returns, "has_lapsed": history.has_lapsed}
     services = {name: list(known) for name, known in sorted(history.services.items())}
     passes_left = dict(sorted(history.passes_left.items()))
-    return {**row, "spent_before": history.spent_before, "services": services, "passes_left": passes_left}
+    return {
+        **row,
+        "spent_before": history.spent_before,
+        "services": services,
+        "passes_left": passes_left,
+        "misled": history.is_misled,
+    }
 
 
 def _load_history(state: MutableState, owner: str, row: Json | None) -> None:
@@ -283,7 +312,22 @@ def _load_history(state: MutableState, owner: str, row: Json | None) -> None:
         return state.set_hold_history(owner, None)
     lapses = tuple(map(tuple, row["lapses"])), row["returns"], row["has_lapsed"], row["spent_before"]
     services = {name: (revision, count) for name, (revision, count) in row["services"].items()}
-    return state.set_hold_history(owner, HoldHistory(*lapses, services, row["passes_left"]))
+    return state.set_hold_history(owner, HoldHistory(*lapses, services, row["passes_left"], row.get("misled", False)))
+
+
+def _save_runs(state: State, kind: str) -> Json | None:
+    if not (history := state.run_times.histories.get(kind)):
+        return None
+    row = {"runs": list(map(list, history.runs)), "undated": sorted(map(list, history.undated))}
+    return {**row, "changed_at": history.changed_at, "doubted_until": history.doubted_until}
+
+
+def _load_runs(state: MutableState, kind: str, row: Json | None) -> None:
+    if not row:
+        return state.set_run_history(kind, None)
+    runs = tuple(PastRun(integer(length, "a length"), integer(limit, "a limit")) for length, limit in row["runs"])
+    undated = tuple((started, limit) for started, limit in row["undated"])
+    return state.set_run_history(kind, RunHistory(runs, row["changed_at"], row["doubted_until"], undated))
 
 
 def _save_attempt(state: State, uid: str) -> Json | None:
@@ -374,6 +418,7 @@ FORMATS = {
     "earmark": RowFormat(lambda state: state.holds.queued, _save_queued_hold, _load_queued_hold),
     "budget": RowFormat(lambda state: state.hold_budgets, _save_budget, _load_budget),
     "history": RowFormat(lambda state: state.hold_histories, _save_history, _load_history),
+    "runs": RowFormat(lambda state: state.run_times.histories, _save_runs, _load_runs),
     "attempt": RowFormat(lambda state: state.attempts, _save_attempt, _load_attempt),
     "shield": _numbers("until", lambda state: state.protected_until),
     "gang": RowFormat(lambda state: state.gangs.progress, _save_gang, _load_gang),

@@ -18,6 +18,7 @@ from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
+from streams.allocation.run_times.ends import RunTimes
 from streams.allocation.scoring.mix import MixLearner
 from streams.allocation.teams.accounts import Teams
 from streams.allocation.teams.team import Tenure
@@ -38,6 +39,7 @@ class State:
         self.gangs = Gangs(self.objects, policy.gangs, plugins)
         self.holds = Holds()
         self.teams = Teams(self.ledger, self.objects, policy, self._tenure_of)
+        self.run_times = RunTimes(self.objects, policy.predict_run_times)
         self.learner = MixLearner(plugins)
         self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
         self.unreserves: dict[str, PendingUnreserve] = {}
@@ -55,6 +57,7 @@ class State:
         self.hold_histories: dict[str, HoldHistory] = {}  # by the unit's owner
         self.revisions: dict[str, Counter[str]] = {}  # how many pods each service has of each revision
         self.plans_changed = False  # victims and planned holds must be looked at again
+        self.may_backfill = False  # held room has changed since the waiting pods were last tried in it
         self.decisions_made = 0
         self.changed_keys: set[str] = set()  # the rows that have yet to be saved
         self.before_reserve: Callable[[PodInfo, str], None] | None = None  # see `Engine.watch_reserves`

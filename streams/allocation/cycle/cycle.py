@@ -1,5 +1,7 @@
 """One scheduling cycle: the pod or gang is reserved, or preempts, or is told why it waits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from streams.allocation.cache.mutable_state import MutableState
@@ -12,6 +14,7 @@ from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.filters.resource_claims import without_allocated
 from streams.allocation.gangs.diagnosis import diagnose_overdue
 from streams.allocation.gangs.tracker import GangTracker
+from streams.allocation.holds.backfill import Backfill, EarlyStart, note_early_start
 from streams.allocation.holds.hold import HELD_ROOM
 from streams.allocation.holds.rollouts import note_passes
 from streams.allocation.preemption.preemption import Preemption
@@ -34,20 +37,33 @@ class SchedulingCycle:
         reclaim: Reclaim,
         tracker: GangTracker,
         upkeep: TeamUpkeep,
+        backfill: Backfill,
     ) -> None:
         self._state, self._units, self._preemption, self._reclaim = state, units, preemption, reclaim
-        self._tracker, self._upkeep = tracker, upkeep
+        self._tracker, self._upkeep, self._backfill = tracker, upkeep, backfill
 
     def run(self, info: PodInfo, now: int) -> list[Decision]:
         """`info` is the pod that came up in the queue. It stands for its whole gang, if they start together."""
-        state = self._state
-        if not (state.teams.active and state.teams.tree.unlent):
+        if not (self._state.teams.active and self._state.teams.tree.unlent):
             return self._run(info, now)
-        root = state.teams.of(info.pod).root
-        kept, decisions = state.teams.kept_idle(root), self._run(info, now)
-        if kept - state.teams.kept_idle(root):  # The size of the pool is then no longer a limit.
-            state.queue.note_quota(root.key)
-        return decisions
+        with self._noting_unlent(info.pod):
+            return self._run(info, now)
+
+    def backfill(self, now: int) -> list[Decision]:
+        """Starts one waiting pod or gang in held room, if any can."""
+        if not (start := self._backfill.for_the_queue(now)):
+            self._state.may_backfill = False
+            return []
+        with self._noting_unlent(start.unit.pods[0]) if self._state.teams.active else nullcontext():
+            return self._start_early(start, now)
+
+    @contextmanager
+    def _noting_unlent(self, pod: Pod) -> Iterator[None]:
+        teams = self._state.teams
+        kept = teams.kept_idle(root := teams.of(pod).root)
+        yield
+        if kept - teams.kept_idle(root):  # The size of the pool is then no longer a limit.
+            self._state.queue.note_quota(root.key)
 
     def _run(self, info: PodInfo, now: int) -> list[Decision]:
         state, units, preemption = self._state, self._units, self._preemption
@@ -63,6 +79,10 @@ class SchedulingCycle:
         # Reclaim or preempt, if it fits nowhere and is not just waiting for its earlier victims to end.
         if isinstance(result, Diagnosis) and HELD_ROOM not in result.rejections:
             victims, reason, blocked_by_plugin = self._find_victims(unit, now)
+            # A pod that has waited is backfilled only after the sweep, which gives small pods their turn first.
+            may_backfill = state.holds.queued and (victims.victims if victims else not info.tried)
+            if may_backfill and (start := self._backfill.for_unit(unit, now)):
+                return self._start_early(start, now)
             if victims:
                 evictions, nomination = preemption.carry_out(unit, victims, now, reason)
                 result = units.place(unit)
@@ -97,6 +117,11 @@ class SchedulingCycle:
         decisions = [reserve(state, info, grants[info.pod.uid], now, passing.get(info.pod.uid)) for info in members]
         if unit.pods[0].gang:
             self._tracker.members_reserved(unit, assignments)
+        return decisions
+
+    def _start_early(self, start: EarlyStart, now: int) -> list[Decision]:
+        decisions = self._reserve(start.unit, start.assignments, now)
+        note_early_start(self._state, start, now)
         return decisions
 
     def _report(

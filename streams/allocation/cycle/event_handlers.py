@@ -14,6 +14,7 @@ from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.moves import Moves
 from streams.allocation.preemption.preemption import Preemption
+from streams.allocation.run_times.learning import note_run
 from streams.model import ClusterObject, Pod
 from streams.model.dra.claims import ResourceClaim
 from streams.model.events import BindFailed, EvictFailed, ObjectGone, PodEnded
@@ -105,8 +106,9 @@ class EventHandlers:
             return
         if old is None:
             is_early = pod.shape.awaits_claim and not pod.node and state.is_ours(pod)
+            failures = BindFailures(retry_at=pod.created + _CLAIM_GRACE) if is_early else BindFailures()
             state.set_pod(
-                PodInfo(pod, failures=BindFailures(retry_at=pod.created + _CLAIM_GRACE)) if is_early else PodInfo(pod)
+                PodInfo(pod, failures=failures, predicted=state.run_times.prediction_for(pod) if pod.node else 0)
             )
             state.learn_from(pod)
         else:
@@ -133,6 +135,8 @@ class EventHandlers:
             failures = failures if failures.total else BindFailures()
         if pod.shape.demand.claims and not (old.pod.shape.demand.claims or pod.shape.demand.gpu):
             state.learn_from(pod)  # Its size was not known when it arrived.
+        if pod.node and not (old.pod.node or grant):  # Another scheduler has placed it.
+            old = old._replace(predicted=state.run_times.prediction_for(pod), backfilled=None)
         state.set_pod(old._replace(pod=pod, grant=grant, tried=False, mode=mode, failures=failures))
         after = state.ledger.residents.get(pod.uid)
         if before and (after is None or _footprint(after) != _footprint(before)):
@@ -148,6 +152,7 @@ class EventHandlers:
             return
         if resident := state.ledger.residents.get(event.uid):
             self._note_departure(resident)
+            note_run(state, info, event)
         if info.grant:
             owe_unreserve(state, info, "evicted" if event.uid in state.victims else event.reason)
         self._give_up_hold(event.uid)

@@ -23,13 +23,15 @@ def reserve(
         state.release_quota_hold(pod.uid)
     if hold := state.holds.own(pod.uid):
         state.release_hold(hold)
+        state.starvation = state.starvation._replace(timed_up_to=None)  # Those that found no room may find this.
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
     where: Json = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
     where["claims"] = _new_allocations(state, pod, grant.claims) if grant.claims else None
     where["claim_uids"] = _uids_of(pod, where["claims"]) if where["claims"] else None
     decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
-    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, overtaking=overtaking))
+    start: Json = {"overtaking": overtaking, "predicted": state.run_times.prediction_for(pod)}
+    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, **start))
     state.queue.note_reserve()
     return decision
 

@@ -11,7 +11,7 @@ def give_up(state: MutableState, hold: Hold) -> None:
         uids = [uid for gang in state.gangs.group_of(hold.pod.gang.name) for uid in gang.members]
     for uid in uids:
         if each := state.holds.find(uid, hold.purpose):
-            state.release_hold(each)
+            state.withdraw_hold(each)
             if hold.purpose is Purpose.PREEMPTION and uid in state.queue:
                 state.activate(uid)  # so that it looks for other victims
 

@@ -20,6 +20,7 @@ class HoldHistory(NamedTuple):
     # These two are for rollouts.py.
     services: Mapping[str, tuple[str, int]] = MappingProxyType({})  # those in its way: a revision, and how many pods
     passes_left: Mapping[str, int] = MappingProxyType({})  # by SERVICE@REVISION
+    is_misled: bool = False  # a pod has outlived its prediction in its room, so it trusts no other
 
     def after_lapse(self, blockers: Iterable[Pod]) -> "HoldHistory":
         names = tuple(sorted(set(map(lasting_name, blockers)))[:MOST_NAMES])

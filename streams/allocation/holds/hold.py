@@ -6,7 +6,7 @@ pods leave stays free.
 | Purpose         | Held for                           | Made in          | Lasts until                              |
 |-----------------|------------------------------------|------------------|------------------------------------------|
 | PREEMPTION      | a pod that preempts or reclaims    | preemption/      | it starts, or a victim stays too long    |
-| STARVATION      | the longest-waiting pod or gang    | starvation.py    | it starts, or the hold lapses            |
+| STARVATION      | a pod or gang that has waited long | starvation.py    | it starts, or the hold lapses            |
 | REPAIR          | a gang's lost or unbound member    | gangs/tracker.py | a member uses it, or the gang gives up   |
 | REPLACEMENT     | the successor of a moved pod       | moves.py         | the successor starts, or `moveTimeout`   |
 | DEFRAGMENTATION | the pod that a move makes room for | moves.py         | it starts, or `moveTimeout`              |
@@ -150,6 +150,7 @@ class StarvationScan(NamedTuple):
     reviewed_at: int | None = None  # when those pods, and the room that is held, were last looked at again
     nodes_changed: bool = False  # since that review
     cluster_changed: bool = False  # since that review; if not, the next one can be skipped
+    timed_up_to: int | None = None  # like the first, for room that will be free at a known time
 
 
 class SurveyClock(NamedTuple):

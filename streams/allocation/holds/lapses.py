@@ -54,7 +54,7 @@ class Lapses:
         blockers = [residents[uid].pod for hold in holds for uid in hold.blockers if uid in residents]
         state.set_hold_history(owner, state.history_of(owner).after_lapse(blockers))
         for hold in holds:
-            state.release_hold(hold)
+            state.withdraw_hold(hold)
         tell_again(state, holds)
 
     def _review_histories(self) -> None:

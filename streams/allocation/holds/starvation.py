@@ -1,49 +1,29 @@
-"""Holds room for the pod or gang that has waited longest, so that smaller pods cannot overtake it for ever."""
+"""Holds room for the pods and gangs that have waited longest, so that smaller pods cannot overtake them for ever.
+
+Room that will be free at a known time can be backfilled, so it is held for several at once. Other room only stands
+idle, so it is held for one at a time.
+"""
 
 from collections.abc import Hashable
 from itertools import islice
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.resident import Resident
-from streams.allocation.cache.state import State
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
-from streams.allocation.holds.history import lasting_name
+from streams.allocation.holds.choice import HoldBehind
+from streams.allocation.holds.due import due_after, due_of, times_of_doubt
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.holds.lapses import Lapses, tell_again
 from streams.allocation.holds.rollouts import with_services_of
-from streams.allocation.holds.staying import staying_under
-from streams.allocation.preemption.victim_policies import LeastPrice, VictimPolicy
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
-from streams.model import Pod, Policy
+from streams.model import Policy
 from streams.model.instants import microseconds
-from streams.model.policy import DeschedulerPolicy
-from streams.model.services import is_service
+from streams.model.quantity import LARGEST
 
 _PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
 _MOST_AT_ONCE = 16
-
-
-class HoldBehind(VictimPolicy):
-    """Room behind services is the last choice, above all if they will not be moved.
-
-    Room behind a pod that has outlasted a hold is no choice at all.
-    """
-
-    def __init__(self, state: State, unit: SchedulingUnit, moves: DeschedulerPolicy) -> None:
-        super().__init__(state, unit)
-        lapses = (lapse for history in state.hold_histories.values() for lapse in history.lapses)
-        self._outlasting = frozenset[str]().union(*lapses)
-        self._staying = staying_under(moves, state)
-        self.key = self.key, self._outlasting, self._staying
-
-    def least_price(self, resident: Resident) -> LeastPrice:
-        if not is_service(pod := resident.pod):
-            return LeastPrice()
-        return LeastPrice(priority=2 if self._staying and self._staying.includes(pod, self.state) else 1)
-
-    def exempts(self, pod: Pod) -> bool:
-        return bool(self._outlasting) and lasting_name(pod) in self._outlasting
+_MOST_TRIED_FOR_TIMED = 16  # kinds of pod in vain, since where few ends are known nearly all would be
+_MOST_TIMED = 12
 
 
 class Starvation:
@@ -51,14 +31,23 @@ class Starvation:
         self, state: MutableState, units: UnitPlacer, search: VictimSearch, lapses: Lapses, policy: Policy
     ) -> None:
         self._state, self._units, self._search, self._lapses = state, units, search, lapses
-        self._moves = policy.descheduler
+        self._policy = policy
         self._hold_after = None if policy.hold_after is None else microseconds(policy.hold_after)
 
     @property
     def next_timer(self) -> int | None:
-        if self._hold_after is None or not self._state.queue:
+        state = self._state
+        if self._hold_after is None or not state.queue:
             return None
-        state, period, scan = self._state, self._hold_after, self._state.starvation
+        timer = self._next_review(self._hold_after)
+        if self._has_space_for_timed() and (
+            oldest := next(state.queue.oldest_after(state.starvation.timed_up_to), None)
+        ):
+            return min(oldest[0] + self._hold_after, timer or LARGEST)
+        return timer
+
+    def _next_review(self, period: int) -> int | None:
+        state, scan = self._state, self._state.starvation
         oldest = next(state.queue.oldest_after(scan.checked_up_to), None)
         if not (state.holds.queued or state.hold_budgets):
             return oldest and oldest[0] + period
@@ -66,7 +55,7 @@ class Starvation:
         # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
         if holds and scan.cluster_changed:
             return reviewed_at + period
-        changes = self._lapses.refills()
+        changes = self._lapses.refills() + times_of_doubt(holds, state)
         if len(state.queue) > len(holds) > 0:
             changes.append(max(hold.since for hold in holds) + _PERIODS_ALONE * period)
             changes += (since + period for since, _ in islice(state.queue.oldest_after(reviewed_at - period), 1))
@@ -86,52 +75,84 @@ class Starvation:
         is_due = reviewed_at is None or now - reviewed_at >= self._hold_after
         if is_due or state.starvation.nodes_changed:
             state.starvation = StarvationScan(None, now if is_due else reviewed_at)
-            for holds in state.holds.against_starvation().values():
+            # The oldest goes first, so that it has the choice of any room that now frees sooner.
+            owners = state.holds.against_starvation().values()
+            for holds in sorted(owners, key=lambda holds: state.pods[holds[0].pod.uid].waiting_since or 0):
                 self._review(holds, now, may_move=is_due)
+            state.may_backfill = bool(state.holds.queued and state.run_times.ends)
         if not state.starvation.cluster_changed and state.starvation.reviewed_at != now:
             state.starvation = state.starvation._replace(cluster_changed=True)
         latest = now - self._hold_after
-        if not (state.holds.queued and (holds := state.holds.with_purpose(Purpose.STARVATION))):
-            state.starvation = state.starvation._replace(checked_up_to=self._hold_for_the_first(latest, now))
-        elif is_due and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
-            latest_hold = max(hold.since for hold in holds)
-            if now - latest_hold >= max(1, _PERIODS_ALONE * self._hold_after):
-                self._hold_for_the_first(latest, now)
+        while not (blind := self._blind_holds(now)) and (not state.holds.queued or self._may_add_one()):
+            checked_up_to, is_held = self._hold_for_the_first(state.starvation.checked_up_to, latest, now)
+            state.starvation = state.starvation._replace(checked_up_to=checked_up_to)
+            if not is_held:
+                break
+        has_stood = blind and now - max(hold.since for hold in blind) >= max(1, _PERIODS_ALONE * self._hold_after)
+        if is_due and has_stood and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
+            self._hold_for_the_first(state.starvation.checked_up_to, latest, now)
+        is_held = True
+        while is_held and self._has_space_for_timed():
+            timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, latest, now, only_timed=True)
+            state.starvation = state.starvation._replace(timed_up_to=timed_up_to)
 
-    def _hold_for_the_first(self, latest: int, now: int) -> int | None:
-        """Of the pods that have waited since `latest` or longer, takes the first for which room can be held.
+    def _blind_holds(self, now: int) -> list[Hold]:
+        """Those whose room will be free at no known time."""
+        state = self._state
+        if not (state.holds.queued and self._policy.backfill and state.run_times.ends):
+            return state.holds.with_purpose(Purpose.STARVATION)
+        owners = state.holds.against_starvation().values()
+        return [hold for holds in owners if not due_of(holds, state, now) for hold in holds]
 
-        Returns the time up to which they have been checked.
+    def _may_add_one(self) -> bool:
+        return len({hold.owner for hold in self._state.holds.with_purpose(Purpose.STARVATION)}) < _MOST_TIMED
+
+    def _has_space_for_timed(self) -> bool:
+        return self._policy.backfill and bool(self._state.run_times.ends) and self._may_add_one()
+
+    def _hold_for_the_first(
+        self, after: int | None, latest: int, now: int, only_timed: bool = False
+    ) -> tuple[int | None, bool]:
+        """Of the pods that began to wait between these times, takes the first for which room can be held.
+
+        Returns the time up to which they have been checked, and whether there was one.
         """
         state = self._state
         seen: set[Hashable] = set()
-        for checked_up_to, info in state.queue.starving(state.starvation.checked_up_to, latest):
+        for checked_up_to, info in state.queue.starving(after, latest):
             is_unlike_others = info.pod.uid in state.hold_histories
+            if state.holds.find(info.pod.uid, Purpose.STARVATION):
+                continue
             key = info.starts_with or (info.pod.uid if is_unlike_others else self._units.pods.equivalence_key(info.pod))
+            if only_timed and len(seen) >= _MOST_TRIED_FOR_TIMED:
+                break
             if key not in seen:
                 seen.add(key)
-                if found := self._room_to_hold(unit := unit_of(info, state), now):
+                if found := self._room_to_hold(unit := unit_of(info, state), now, only_timed):
                     self._hold(unit, found, now)
-                    return checked_up_to
-        return latest
+                    return checked_up_to, True
+        return latest, False
 
-    def _room_to_hold(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
-        state = self._state
-        has_hold = any(hold.purpose is Purpose.STARVATION for hold in unit.holds(state))
-        if has_hold or not self._lapses.affords(unit.owner, state.pool_of(unit.pods[0]), now):
+    def _room_to_hold(self, unit: SchedulingUnit, now: int, only_timed: bool) -> VictimSet | None:
+        state, knows_time = self._state, self._policy.backfill and self._state.run_times.ends
+        if any(hold.purpose is Purpose.STARVATION for hold in unit.holds(state)):
             return None
-        return self._closest_to_free(unit)
+        affords = self._lapses.affords(unit.owner, state.pool_of(unit.pods[0]), now)
+        if not (found := self._closest_to_free(unit, now) if affords or knows_time else None):
+            return None
+        due = due_after((each.pod.uid for each in found.victims), state, now) if knows_time else None
+        return found if (due and due.is_firm) or (affords and (due or not only_timed)) else None
 
-    def _closest_to_free(self, unit: SchedulingUnit) -> VictimSet | None:
+    def _closest_to_free(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
         if self._units.prefilter(unit) or any(hold.purpose is Purpose.PREEMPTION for hold in unit.holds(self._state)):
             return None
         with unit.without_its_holds(self._state):
             if self._units.over_quota(unit):
                 return None
-            return self._search.run(unit, HoldBehind(self._state, unit, self._moves))
+            return self._search.run(unit, HoldBehind(self._state, unit, self._policy, now))
 
     def _review(self, holds: list[Hold], now: int, may_move: bool) -> None:
-        """Moving restarts the wait, so a usable hold moves only to room that is much closer to free."""
+        """Moving restarts the wait, so a usable hold moves only to room that frees sooner or is much emptier."""
         state, residents = self._state, self._state.ledger.residents
         # If the gangs of a group do not all list each other, the unit is that of a gang which lists the rest.
         gangs = {hold.pod.gang and hold.pod.gang.name: hold.pod.uid for hold in holds}
@@ -140,9 +161,9 @@ class Starvation:
             is_usable = not self._units.prefilter(unit) and self._units.will_be_free(unit, holds)
         if is_usable and not may_move:
             return
-        found = self._closest_to_free(unit)
+        found = self._closest_to_free(unit, now)
         blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
-        left = HoldBehind(state, unit, self._moves).cost(blockers)
+        left = HoldBehind(state, unit, self._policy, now).cost(blockers)
         is_closer = found and found.cost < left and (found.cost.priority, 2 * found.cost.work) <= left[1:3]
         if not is_usable or is_closer:
             for hold in holds:
@@ -154,6 +175,7 @@ class Starvation:
         state, holds = self._state, [hold._replace(owner=unit.owner) for hold in found.holds(Purpose.STARVATION, now)]
         for hold in holds:
             state.set_hold(hold)
+        state.may_backfill = bool(state.run_times.ends)
         history = with_services_of((each.pod for each in found.victims), state.history_of(unit.owner), state)
         if history.spent_before is None and (budget := state.hold_budgets.get(state.pool_of(unit.pods[0]))):
             history = history._replace(spent_before=budget.spent_by(now))

@@ -6,6 +6,7 @@ from itertools import islice
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.budget import HoldBudget
+from streams.allocation.holds.due import firm_owners
 from streams.allocation.holds.hold import Hold, Purpose, SurveyClock
 from streams.allocation.holds.kept_out import KeptOut, kept_out_by
 from streams.allocation.holds.rollouts import passable_holds
@@ -53,8 +54,10 @@ class Survey:
         news = self._news(starving, kept_out)
         news |= self._news(others, kept_out_by(others, self._units, None, now)) if others else {}
         rolling = self._rolling_out(kept_out)
+        firm = firm_owners(state, now) if self._policy.backfill else ()
         for hold, cost in self._charges(starving, kept_out):
-            costs[state.pool_of(hold.pod)][hold.owner] += cost
+            if hold.owner not in firm:
+                costs[state.pool_of(hold.pod)][hold.owner] += cost
         for uid in rolling:
             state.activate(uid)
         timely = {uid: key for uid, key in news.items() if now - state.pods[uid].told_at >= _BETWEEN_MESSAGES}

@@ -70,6 +70,12 @@ class FairQueue(Queue):
             return True
         return (retry.reclaims or lane.team.key in retry.teams) and self._may_reclaim(lane)
 
+    def standing_of(self, info: PodInfo) -> tuple[Any, ...]:
+        self._sort()
+        head = self._lane_of[info.pod.uid].head
+        assert head
+        return *self._fair_position(head)[:2], *super().standing_of(info)
+
     def starving(self, after: int | None, latest: int) -> Iterator[tuple[int | None, PodInfo]]:
         """In the fair order. Otherwise a team with many old pods would get all the room that is freed."""
         if not any(super().starving(after, latest)):

@@ -102,6 +102,10 @@ class Queue:
         """The pods that have been tried, in the order of each bucket's first. Do not change the lists."""
         return sorted((*self._lacking_room.values(), *self._gangs_and_holds.values(), *self._needing_more.values()))
 
+    def standing_of(self, info: PodInfo) -> tuple[Any, ...]:
+        """Its place in the order, but for its age and name."""
+        return self._places[info.pod.uid].position[:1]
+
     def lacks_only_room(self, uid: str) -> bool:
         return self._places[uid].buckets is self._lacking_room
 

@@ -1,0 +1,216 @@
+"""Room is held where it frees soonest, and a pod may use it meanwhile if it will be gone in time."""
+
+import pytest
+
+from tests.support.jobs import gang_settings
+from tests.support.objects import GPU, changed, node, owned, workload_object
+from tests.support.scenario import Cluster, held, placed
+from tests.support.teams import quota
+from tests.support.timed import HOUR, MINUTE, teach, timed
+
+KUEUE, SLURM = "kueue.x-k8s.io/max-exec-time-seconds", "slurmjob.slinky.slurm.net/timelimit"
+
+
+def nodes(names="a"):
+    return [node(name, room={GPU: 4}) for name in names]
+
+
+def with_a_hold(cluster=None, limit=2 * HOUR, **policy):
+    """Three GPUs are idle and held for `big`, behind a pod that ends about 110 minutes from now."""
+    cluster = cluster or Cluster(*nodes(), **policy)
+    cluster.add(timed("blocker", 1, limit))
+    cluster.add(timed("big", 4))
+    cluster.wait(10 * MINUTE)
+    assert "big" in held(cluster)
+    return cluster
+
+
+def overruns(lines):
+    return [line.split()[0] for line in lines if " is ended " in line]
+
+
+@pytest.mark.parametrize(("limit", "starts"), [(109 * MINUTE, True), (111 * MINUTE, False), (None, False)])
+def test_a_pod_uses_held_room_only_if_it_will_be_gone_in_time(limit, starts):
+    lines = with_a_hold().add(timed("small", 1, limit))
+
+    assert lines == ["small -> a" if starts else f"small waits: insufficient {GPU}"]
+
+
+def test_its_grace_period_counts():
+    assert not placed(with_a_hold().add(timed("small", 1, HOUR, terminationGracePeriodSeconds=HOUR)))
+
+
+@pytest.mark.parametrize("options", [{"limit": None}, {"backfill": False}])
+def test_nothing_is_lent_without_a_known_end_or_against_the_policy(options):
+    assert not placed(with_a_hold(**options).add(timed("small", 1, MINUTE)))
+
+
+@pytest.mark.parametrize(
+    ("declared", "starts"),
+    [
+        ({"labels": {KUEUE: "600"}}, True),
+        ({"annotations": {SLURM: "10"}}, True),
+        ({"annotations": {SLURM: "600"}}, False),
+        ({"annotations": {SLURM: "10"}, "limit": 9 * HOUR}, True),
+        ({"labels": {KUEUE: "soon"}}, False),
+        ({"labels": {KUEUE: "-5"}}, False),
+        ({"annotations": {SLURM: "10", "karpenter.sh/do-not-disrupt": "true"}}, False),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "true"}, "limit": 600}, True),
+    ],
+)
+def test_each_form_of_limit(declared, starts):
+    assert bool(placed(with_a_hold().add(timed("small", **declared)))) == starts
+
+
+@pytest.mark.parametrize(("seconds", "starts"), [(115 * MINUTE, True), (125 * MINUTE, False)])
+def test_a_jobs_deadline_counts_from_the_jobs_start(seconds, starts):
+    job = workload_object("Job", "j", {"startTime": "2026-01-01T00:00:00Z"}, activeDeadlineSeconds=seconds)
+
+    assert bool(placed(with_a_hold().add(job, owned(timed("small"), "j", "Job")))) == starts
+
+
+def test_a_job_that_is_seen_after_its_pod_still_gives_it_an_end():
+    cluster = Cluster(*nodes(), owned(timed("blocker"), "j", "Job"), timed("big", 4, created="2026-01-02T00:00:00Z"))
+    cluster.wait(10 * MINUTE)
+    assert not placed(cluster.add(timed("small", 1, MINUTE)))
+
+    cluster.add(changed(workload_object("Job", "j"), "metadata.labels", {KUEUE: str(HOUR)}))
+
+    assert placed(cluster.wait(10 * MINUTE)) == {"small": "a"}
+
+
+def test_room_that_comes_free_under_a_hold_goes_to_the_least_work_that_fits():
+    cluster = Cluster(*nodes(), timed("blocker", 2, 2 * HOUR), first := timed("first", 2, HOUR))
+    cluster.add(timed("big", 4))
+    cluster.wait(10 * MINUTE)
+    cluster.add(timed("long", 1, 3 * HOUR), timed("pair", 2, HOUR), timed("x", 1, HOUR), timed("y", 1, 20 * MINUTE))
+
+    assert list(placed(cluster.delete(first))) == ["y", "x"]
+
+
+def test_a_gang_is_backfilled_whole_or_not_at_all():
+    def gang(name, *limits):
+        return [timed(f"{name}{i}", 1, each, gang_settings(len(limits), name=name)) for i, each in enumerate(limits)]
+
+    cluster = with_a_hold()
+
+    assert not placed(cluster.add(*gang("slow", HOUR, 3 * HOUR), *gang("wide", *[HOUR] * 4)))
+    assert placed(cluster.add(*gang("quick", HOUR, HOUR))).keys() == {"quick0", "quick1"}
+
+
+def test_a_teams_limit_still_applies():
+    cluster = with_a_hold(Cluster(*nodes(), quota("t", 0, 1)))
+
+    assert len(placed(cluster.add(*(timed(name, 1, HOUR, namespace="t") for name in "xy")))) == 1
+
+
+def test_the_room_that_frees_soonest_is_held_for_each_in_turn():
+    ends = {"a": (1, 9 * HOUR), "b": (3, HOUR), "c": (2, 2 * HOUR)}
+    cluster = Cluster(*nodes("abc"), *(timed(f"on-{name}", *each, nodeName=name) for name, each in ends.items()))
+    for name in ("first", "second"):
+        cluster.add(timed(name, 4))
+    cluster.wait(10 * MINUTE)
+
+    assert held(cluster) == {"first": "b", "second": "c"}
+
+
+def test_room_with_no_known_end_is_held_for_one_at_a_time():
+    running = timed("x", nodeName="a"), timed("y", nodeName="b"), timed("z", 1, 9 * HOUR, nodeName="c")
+    cluster = Cluster(*nodes("abc"), *running, timed("first", 4), timed("second", 4))
+    cluster.wait(HOUR)
+
+    assert held(cluster).keys() == {"first"}
+
+
+def test_a_hold_moves_when_its_blocker_outlives_its_limit():
+    running = timed("liar", 1, 30 * MINUTE, nodeName="a"), timed("honest", 1, 2 * HOUR, nodeName="b")
+    cluster = Cluster(*nodes("ab"), *running, timed("big", 4))
+    cluster.wait(15 * MINUTE)
+    assert held(cluster) == {"big": "a"}
+
+    assert not overruns(cluster.wait(30 * MINUTE))
+    assert held(cluster) == {"big": "b"}
+
+
+@pytest.mark.parametrize(("limit", "lapses"), [(20 * HOUR, False), (None, True), (30 * 24 * HOUR, True)])
+def test_a_hold_does_not_lapse_if_limits_free_its_room_within_a_day(limit, lapses):
+    cluster = with_a_hold(limit=limit)
+    cluster.add(timed("endless"))
+
+    assert bool(placed(cluster.wait(19 * HOUR))) == lapses
+
+
+def test_a_pod_that_outruns_the_limit_that_let_it_in_is_evicted_and_not_believed_again():
+    cluster = with_a_hold()
+    assert placed(cluster.add(owned(timed("liar", 1, 10 * MINUTE), "liar", "Job")))
+    assert not overruns(cluster.wait(11 * MINUTE - 1))
+
+    lines = cluster.wait(2)
+
+    assert (overruns(lines), placed(lines)) == (["liar"], {})
+    assert not placed(cluster.wait(HOUR))
+    assert placed(cluster.add(timed("honest", 1, 10 * MINUTE)))
+
+
+def test_editing_the_limit_afterwards_gains_nothing():
+    cluster = with_a_hold()
+    cluster.add(timed("liar", annotations={SLURM: "10"}))
+    cluster.modify(timed("liar", annotations={SLURM: "1000"}))
+
+    assert overruns(cluster.wait(12 * MINUTE)) == ["liar"]
+
+
+def test_the_limit_counts_from_when_the_kubelet_started_the_pod():
+    cluster = with_a_hold()
+    cluster.add(item := timed("slow", 1, 10 * MINUTE))
+    cluster.modify(changed(item, "status.startTime", "2026-01-01T00:15:00Z"))
+
+    assert not overruns(cluster.wait(15 * MINUTE))
+    assert overruns(cluster.wait(2 * MINUTE)) == ["slow"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "policy", "starts"),
+    [
+        ((600, 700, 800), {}, True),
+        ((600, 700), {}, False),
+        ((300, 700, 800), {}, False),
+        ((7000, 7000, 7000), {}, False),
+        ((600, 700, 800), {"predict_run_times": False}, False),
+    ],
+)
+def test_runs_that_agree_predict_the_next(runs, policy, starts):
+    teach(cluster := Cluster(*nodes(), **policy), "nightly", *runs)
+
+    assert bool(placed(with_a_hold(cluster).add(timed("nightly-9")))) == starts
+
+
+def test_a_wrong_prediction_evicts_nobody_and_is_the_last_that_the_job_trusts():
+    cluster = Cluster(*nodes())
+    for stem in ("wrong", "other"):
+        teach(cluster, stem, 600, 600, 600)
+    with_a_hold(cluster).add(wrong := timed("wrong-9"))
+
+    assert not overruns(cluster.wait(30 * MINUTE))
+    cluster.delete(wrong)
+    assert not placed(cluster.add(timed("other-9")))
+    assert placed(cluster.add(timed("declared", 1, 10 * MINUTE)))
+
+
+def test_after_a_wrong_prediction_the_job_takes_the_next_room_to_free():
+    teach(cluster := Cluster(*nodes()), "wrong", 600, 600, 600)
+    cluster.add(*nodes("b"), timed("next", 4, 150 * MINUTE, nodeName="b"))
+    with_a_hold(cluster).add(timed("wrong-9"))
+    assert held(cluster) == {"big": "a"}
+
+    cluster.wait(11 * MINUTE)
+
+    assert held(cluster) == {"big": "b"}
+
+
+def test_a_limit_counts_even_on_a_pod_of_a_service():
+    running = owned(timed("served", 2, HOUR, nodeName="a"), "web"), timed("job", 1, 2 * HOUR, nodeName="b")
+    cluster = Cluster(*nodes("ab"), *running, timed("big", 4))
+    cluster.wait(10 * MINUTE)
+
+    assert held(cluster) == {"big": "a"}
