@@ -35,6 +35,7 @@ TEAMS = (1 / 4, 0.6), (3 / 16, 1.5), (1 / 8, 0.5), (1 / 8, 1), (1 / 8, 0.7), (1 
 TEAM_LIFE_SECONDS, DAY = 7200, 86_400
 
 _POD_LIST = "openb_pod_list_"
+RECURRING = ("test", 15), ("evaluate", 45), ("tune", 120), ("train", 250)  # each with its minutes
 
 
 def write(path, events):
@@ -141,10 +142,12 @@ def crowded_pool(job_hours, blocker_hours=0, nodes=8, load=0.7, hours=48, seed=1
     yield from sorted((event for event in events if event[0] <= hours * 3600), key=lambda event: event[0])
 
 
-def teams(quotas="elastic", nodes=64, days=4, seed=1):
+def teams(quotas="elastic", nodes=64, days=4, seed=1, limits=0.0, recurring=False):
     """Eight teams whose busy hours differ. A job has 1 to 32 GPUs with their NICs, and above 8 it is a gang.
 
-    With `static` quotas a team may not borrow. The jobs are the same with those, and with `none`.
+    With `static` quotas a team may not borrow. The jobs are the same with those, and with `none`. `limits` is the part
+    of the jobs that declare one, of one to three times their running time. `recurring` jobs are Jobs of four kinds,
+    whose runs differ by up to a fifth, except for 3% that take five times as long.
     """
     rng, events = Random(seed), []
     for number in range(nodes):
@@ -164,18 +167,23 @@ def teams(quotas="elastic", nodes=64, days=4, seed=1):
             count += 1
             gpus = min(rng.choices(sizes, odds)[0], least // 8 * 8)
             life = 30 + rng.lognormvariate(math.log(TEAM_LIFE_SECONDS) - 0.72, 1.2)
-            rng.random()  # It is kept for a time limit, so that adding one would change no job.
-            for item in _members(team, f"job-{count}", gpus, second):
+            name, margin, own = f"job-{count}", rng.uniform(1, 3), Random(f"{seed}/{team}/{count}")
+            if recurring:
+                stem, minutes = own.choice(RECURRING)
+                name, life = f"{stem}-{count}", 60 * minutes * own.uniform(0.8, 1.2) * (5 if own.random() < 0.03 else 1)
+            limit = {"activeDeadlineSeconds": math.ceil(life * margin)} if own.random() < limits else {}
+            for member in _members(team, name, gpus, second, **limit):
+                item = owned(member, name, "Job") if recurring else member
                 events += (second, "ADDED", item), (second + life, "DELETED", item)
     yield from sorted((event for event in events if event[0] <= days * DAY), key=lambda event: int(event[0] * 1000))
 
 
-def _members(team, name, gpus, second):
+def _members(team, name, gpus, second, **spec):
     each, created = min(gpus, 8), f"{START + timedelta(seconds=second):%Y-%m-%dT%H:%M:%SZ}"
     asked = {"cpu": 12 * each, "memory": f"{96 * each}Gi", GPU: each, RDMA: 100 * each}
     annotations = JOINT | ({GANG + "name": name, GANG + "min-available": str(gpus // 8)} if gpus > 8 else {})
     for member in (f"{name}-{index}" for index in range(gpus // each)):
-        yield job(member, asked, annotations, namespace=team, uid=f"pod-{team}-{member}", created=created)
+        yield job(member, asked, annotations, namespace=team, uid=f"pod-{team}-{member}", created=created, **spec)
 
 
 def _request(rng):
