@@ -25,7 +25,7 @@ from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.overlaps import overlapping
 from streams.allocation.cache.pod_info import PodInfo
-from streams.allocation.cache.resident import Resident, claims_of, resident_of
+from streams.allocation.cache.resident import CLAIM_PREFIX, Resident, claims_of, resident_of
 from streams.allocation.cache.room import WHOLE_NODE, DeviceState, Room
 from streams.allocation.cache.rows import ENGINE_KEY, is_row_key, pods_among
 from streams.allocation.cache.state import State
@@ -57,6 +57,8 @@ from streams.allocation.preemption.shortfall import Shortfall, best_possible_ali
 from streams.allocation.preemption.victim_policies import BudgetUse, LeastPrice, Price, VictimPolicy, WaitForPods
 from streams.allocation.preemption.victim_search import VictimSet
 from streams.allocation.queue.order import queue_order
+from streams.allocation.run_times.ends import LEEWAY
+from streams.allocation.run_times.history import RunHistory, requests_in, run_kind
 from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.status import (
     TeamStatus,
@@ -85,6 +87,8 @@ __all__ = [  # noqa: RUF022 - grouped by purpose
     # Asking about teams
     "TeamStatus", "team_statuses", "fair_shares_by_team", "in_fair_order", "QuotaProblem", "quota_problems",
     "quota_cause",
+    # Forecasting
+    "RunHistory", "run_kind", "requests_in", "LEEWAY", "CLAIM_PREFIX",
     # Planning moves
     "Move", "Plan", "Hold", "Purpose", "DisruptionBudgets", "Shortfall", "could_relieve", "best_possible_alignment",
     "VictimPolicy", "Price", "LeastPrice", "BudgetUse",

@@ -140,6 +140,14 @@ class Engine:
         engine.watch_reserves(self._state.before_reserve)
         return engine
 
+    def copy(self) -> "Engine":
+        """An engine that decides as this one would. Pods and nodes never change in place, so the two share them."""
+        engine = Engine(self.policy)
+        engine.rows.restore({key: self.rows.snapshot(key) for key in self.rows.all_keys()})
+        engine._state.gangs.changed.update(self._state.gangs.changed)
+        engine._state.choose_queue()
+        return engine
+
     def reconsider(self) -> None:
         """Has every waiting pod and every hold looked at again, as is needed after a change of policy."""
         state = self._state

@@ -7,6 +7,7 @@ from zlib import crc32
 
 from streams.model import Pod
 from streams.model.resources import Totals
+from streams.model.services import is_service
 
 MOST_KINDS = 4096
 
@@ -41,9 +42,17 @@ class RunHistory(NamedTuple):
 
 
 def run_kind(pod: Pod) -> str:
-    """Pods of one kind have the same namespace and requests, and their jobs' names differ only in serials."""
+    """Pods of one kind have the same namespace and requests, and their jobs' names differ only in serials.
+
+    A service's pods are kept apart, since their runs serve only for estimates and must predict no job's.
+    """
     stem = _SERIAL.sub("", pod.lifecycle.controller_name or pod.name)
-    return f"{pod.namespace}/{stem}/{_digest(pod.own_shape.demand.totals)}"
+    return f"{pod.namespace}/{stem}/{_digest(pod.own_shape.demand.totals)}{'-service' * is_service(pod)}"
+
+
+def requests_in(kind: str) -> str:
+    """The part that is the same for all jobs, or all services, with the same requests."""
+    return kind.rpartition("/")[2]
 
 
 @lru_cache(maxsize=4096)

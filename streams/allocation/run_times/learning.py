@@ -18,7 +18,9 @@ def note_run(state: MutableState, info: PodInfo, event: PodEnded) -> None:
     """For a pod that took up room. One that failed or was evicted says nothing of how long its work takes."""
     pod, times = info.pod, state.run_times
     has_failed = event.reason == "finished" and not event.succeeded
-    if times.predicts and not (has_failed or pod.uid in state.victims or is_service(pod)):
+    # Most services have no accelerators, and nobody waits for their room.
+    is_of_use = not is_service(pod) or state.accelerators_of(state.ledger.residents[pod.uid])
+    if times.predicts and is_of_use and not (has_failed or pod.uid in state.victims):
         history = times.histories.get(kind := run_kind(pod), RunHistory())
         run = info.started_at, times.limit_of(pod, info.started_at).length
         state.set_run_history(kind, history._replace(undated=(*history.undated, run)))

@@ -6,7 +6,7 @@ from streams.allocation.run_times import learning
 from streams.allocation.run_times.history import run_kind
 from streams.model.instants import SECOND
 from streams.model.pod import read_pod
-from tests.support.objects import GPU, changed, node, owned
+from tests.support.objects import GPU, changed, node, owned, pod
 from tests.support.scenario import Cluster
 from tests.support.timed import teach, timed
 
@@ -41,15 +41,28 @@ def test_the_last_eight_runs_are_kept():
     assert lengths(cluster) == list(range(30, 110, 10))
 
 
-def test_a_pod_that_fails_is_evicted_never_starts_or_serves_teaches_nothing():
-    failing, service = timed("failing"), owned(timed("service"), "web")
-    cluster = Cluster(node(room={GPU: 3}), failing, service, timed("victim", priority=-1), waiting := timed("x", 4))
+def test_a_pod_that_fails_is_evicted_never_starts_or_serves_without_gpus_teaches_nothing():
+    failing, service = timed("failing"), owned(pod("service", {"cpu": 1}), "web")
+    cluster = Cluster(node(room={GPU: 2}), failing, service, timed("victim", priority=-1), waiting := timed("x", 4))
     cluster.add(timed("urgent", priority=9))
     cluster.wait(100)
     cluster.modify(changed(failing, "status.phase", "Failed"))
     cluster.delete(service, waiting)
 
     assert lengths(cluster) == []
+
+
+def test_the_runs_of_a_service_are_kept_but_predict_nothing():
+    cluster = Cluster(node(room={GPU: 2}))
+    for number in range(4):
+        cluster.add(item := owned(timed(f"web-{number}"), "web"))
+        cluster.wait(99)
+        cluster.delete(item)
+    cluster.add(owned(timed("web-9"), "web"), owned(timed("web-10"), "web", "Job"))
+
+    assert lengths(cluster) == [100] * 4
+    assert len(cluster.engine.state.ledger.residents) == 2
+    assert not cluster.engine.state.run_times.ends
 
 
 def test_the_kinds_that_ran_longest_ago_are_forgotten(monkeypatch):
