@@ -34,6 +34,8 @@ class Where(Enum):
     DEVICE_ANNOTATION = "Device annotation"
     RESERVATION_LABEL = "Reservation label"
     RESERVATION_ANNOTATION = "Reservation annotation"
+    QUOTA_LABEL = "ElasticQuota label"
+    QUOTA_ANNOTATION = "ElasticQuota annotation"
 
 
 class Constraint(NamedTuple):
@@ -165,6 +167,8 @@ CONSTRAINTS = (
     ),
     *_rows(Where.RESERVATION_ANNOTATION, Support.HONOURED, names.ALLOCATED),
     *_rows(Where.RESERVATION_ANNOTATION, Support.HARMLESS, "scheduling.koordinator.sh/reservation-restricted-options"),
+    *_rows(Where.QUOTA_LABEL, Support.HONOURED, names.QUOTA_PARENT, names.QUOTA_LENDS),
+    *_rows(Where.QUOTA_ANNOTATION, Support.HONOURED, names.QUOTA_WEIGHT, names.QUOTA_NAMESPACES),
 )
 
 

@@ -22,8 +22,8 @@ _NEVER = 2**40  # in seconds
 class HoldBehind(VictimPolicy):
     """The room that frees soonest is best. A pod's price is its end, in seconds, and an unknown one is some hours off.
 
-    Room behind services with no end is the last choice, above all if they will not be moved. Room behind a pod that has outlasted
-    a hold is no choice at all.
+    Room behind services with no end is the last choice, above all if they will not be moved. Room behind a pod that
+    has outlasted a hold is no choice at all.
     """
 
     def __init__(self, state: State, unit: SchedulingUnit, policy: Policy, now: int) -> None:

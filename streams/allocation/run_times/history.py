@@ -12,7 +12,8 @@ from streams.model.services import is_service
 MOST_KINDS = 4096
 
 _RUNS_KEPT, _FEWEST_RUNS = 8, 3
-_WIDEST_SPREAD = 2  # of the longest run over the shortest; runs that differ more predict nothing
+# By how many per cent the longest run may exceed the shortest. A few runs often agree by chance, so they get less.
+_SPREAD_FOR_EACH_RUN, _WIDEST_SPREAD = 20, 100
 # What differs between the runs of one job: a suffix from generateName, a hash, or a number.
 _SERIAL = re.compile(r"[-.]?(?:\b[bcdfghjklmnpqrstvwxz2-9]{5}\b|\b(?=[a-f]*[0-9])[0-9a-f]{6,}\b|[0-9]+\b)")
 
@@ -33,8 +34,9 @@ class RunHistory(NamedTuple):
         """The longest of the runs, if they agree; or else 0."""
         if len(self.runs) < _FEWEST_RUNS:
             return 0
+        spread = min(_WIDEST_SPREAD, _SPREAD_FOR_EACH_RUN * (len(self.runs) - _FEWEST_RUNS + 1))
         longest = max(self.runs).length
-        return longest if longest <= _WIDEST_SPREAD * min(self.runs).length else 0
+        return longest if 100 * longest <= (100 + spread) * min(self.runs).length else 0
 
     def dated(self, now: int) -> "RunHistory":
         ended = (PastRun(now - started, limit) for started, limit in sorted(self.undated) if started < now)

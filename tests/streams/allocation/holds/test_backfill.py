@@ -172,11 +172,12 @@ def test_the_limit_counts_from_when_the_kubelet_started_the_pod():
 @pytest.mark.parametrize(
     ("runs", "policy", "starts"),
     [
-        ((600, 700, 800), {}, True),
+        ((600, 650, 700), {}, True),
+        ((400, 500, 600, 700, 800, 600, 500), {}, True),
         ((600, 700), {}, False),
-        ((300, 700, 800), {}, False),
+        ((600, 700, 800), {}, False),
         ((7000, 7000, 7000), {}, False),
-        ((600, 700, 800), {"predict_run_times": False}, False),
+        ((600, 650, 700), {"predict_run_times": False}, False),
     ],
 )
 def test_runs_that_agree_predict_the_next(runs, policy, starts):
