@@ -4,9 +4,11 @@ import time
 
 import pytest
 
+from streams.allocation.run_times.ends import LEEWAY
+from streams.model.instants import SECOND
 from tests.support.apps import NEW_VERSION, bare_pod, deployment, gang_job, gpu_node, has_rolled_out, job
 from tests.support.cluster_state import catch_up, overview, pods_of, refused, runs
-from tests.support.objects import GPU, node
+from tests.support.objects import GPU, changed, node
 from tests.support.promises import name_of, node_of
 from tests.support.servers.control_plane import PATHS
 from tests.support.servers.processes import eventually
@@ -137,3 +139,33 @@ def test_the_last_index_of_a_job_starts_under_a_scheduler_that_never_saw_the_oth
     assert node_of(retry) == "a"
     kubelet.succeed(retry)
     counted(kube, "tail", succeeded=3)
+
+
+def test_a_job_with_a_deadline_uses_held_room_and_one_that_outruns_its_limit_is_evicted(
+    kube, kubelet, stack, scheduler
+):
+    """The kubelet here enforces no limit, and neither would a real one enforce that of the label."""
+
+    def limited(name, seconds):
+        return changed(job(name, 1, 1, {GPU: 1}), "spec.activeDeadlineSeconds", seconds)
+
+    liar = bare_pod("liar", {GPU: 1}, grace=0)
+    liar["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = "1"
+    kube.create(*gpu_node("a", 4), limited("blocker", 3600))
+    scheduler(holdAfter=f"{HOLD_AFTER}s")
+    (blocker,) = runs(kube, "blocker")
+    starve(kube, bare_pod("large", {GPU: 4}))
+
+    kube.create(liar, limited("short", 600), limited("long", 7200))
+
+    runs(kube, "liar")
+    (short,) = runs(kube, "short")
+    assert "is held for default/large" in refused(kube, "long")
+    time.sleep(LEEWAY / SECOND - 10)
+    assert kubelet.evicted() == []
+    eventually(kubelet.evicted, "the overrun")
+    assert list(map(name_of, kubelet.evicted())) == ["liar"]
+    kubelet.succeed(short)
+    kubelet.succeed(blocker)
+    runs(kube, "large")
+    stack.assert_journal_replays()

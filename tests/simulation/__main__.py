@@ -2,7 +2,8 @@
 
 usage: python -m tests.simulation FIRST [COUNT [PROCESSES [STEP]]]
 
-A FIRST of 2 and a STEP of 4 give only the seeds that have resource claims, and 1 and 3 those that have teams.
+A FIRST of 2 and a STEP of 4 give only the seeds that have resource claims, 1 and 3 those that have teams, and 3 and 5
+those whose pods declare time limits.
 """
 
 import asyncio

@@ -5,7 +5,7 @@ from contextvars import Context
 from itertools import count
 
 from connectors.trouble import log
-from streams.model.instants import format_time
+from streams.model.instants import SECOND, format_time, read_time
 from tests.simulation.api import DENIED, ApiServer, copied, is_denied
 from tests.support.jobs import gang_settings
 from tests.support.objects import GPU, PERCENT, RDMA, SAME_PCIE, device, node, owned, pod, running
@@ -30,6 +30,8 @@ _REQUESTS = (({GPU: 1}, {}), ({GPU: 1}, {}), ({GPU: 2}, {}), ({PERCENT: 50}, {})
 
 
 class Cluster:
+    declares_limits = False
+
     def __init__(self, loop, weather, pools):
         self.api = ApiServer(loop, weather, self._check_bind, self._evict)
         self.pods, self.nodes, self.devices = (self.api.objects[each] for each in ("pods", "nodes", "devices"))
@@ -81,6 +83,8 @@ class Cluster:
         elif size == 1 and self._rng.random() < 0.2:
             spec["labels"] = {"pod-template-hash": (revision := self._rng.choice(("v1", "v2")))}
             owner = f"web-{revision}"
+        if self.declares_limits and (limit := self._rng.choice((None, 1, 10, 100, 100))):
+            spec["activeDeadlineSeconds"] = limit  # No kubelet enforces it, so many pods overrun.
         for rank in range(size):
             item = pod(f"{name}-{rank}", asked, annotations, terminationGracePeriodSeconds=2, **spec)
             self._create(owned(item, owner) if owner else item)
@@ -178,13 +182,15 @@ class Cluster:
 
     def _evict(self, item, is_preempted):
         uid = item["metadata"]["uid"]
-        if not any(self._allows(each, item, is_preempted) for each in self.evictions.get(uid, ())):
+        decisions = self.evictions.get(uid, ())
+        if not any(self._allows(each, item, is_preempted) or _has_overrun(each, item) for each in decisions):
             self.faults.append(f"{name_of(item)} was evicted without cause")
             return
         if not item["metadata"].get("deletionTimestamp"):
             self._check_gain(item, self.evictions[uid][-1])
             self.counts["preemptions" if is_preempted else "moves"] += 1
             self.counts["of which reclaims"] += self.evictions[uid][-1]["reason"] == "reclaim"
+            self.counts["of which overruns"] += self.evictions[uid][-1]["reason"] == "overrun"
             item["metadata"]["deletionTimestamp"] = self._time(2)
             self.api.put("pods", item)
             self._loop.call_later(self._rng.uniform(0, 2), self._replace, item, context=Context())
@@ -222,6 +228,12 @@ class Cluster:
 
     def _time(self, later=0):
         return format_time(self._loop.time_ns() // 1000 + later * 10**6)
+
+
+def _has_overrun(decision, item):
+    limit, created = item["spec"].get("activeDeadlineSeconds"), item["metadata"]["creationTimestamp"]
+    age = read_time(decision["time"], "time") - read_time(created, "time")
+    return decision["reason"] == "overrun" and limit and age > limit * SECOND
 
 
 def _unbound(item):

@@ -55,6 +55,7 @@ class World:
         self._rng, self._loop, self._workers = Random(seed), loop, {}
         self._weather, pools = Weather(self._rng, self.kill), self._rng.choice(((), ("red",), ("red", "blue")))
         self.cluster = _cluster_for(seed)(loop, self._weather, pools)
+        self.cluster.declares_limits = seed % 5 == 3
         self.kafka = Kafka(loop, self._weather, 2 if pools else 1)
         self.kafka.on_commit = self._check_commit
         self.counts, self._faults = self.cluster.counts, self.cluster.faults

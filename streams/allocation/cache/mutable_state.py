@@ -104,8 +104,8 @@ class MutableState(State):
     def withdraw_hold(self, hold: Hold) -> None:
         """Releases a hold whose pod goes on waiting. Where several hold at once, the search has passed that pod."""
         self.release_hold(hold)
-        if self.run_times.ends:
-            self.starvation = self.starvation._replace(checked_up_to=None, timed_up_to=None)
+        if self.run_times.ends or self.starvation.is_blocked:
+            self.starvation = self.starvation._replace(checked_up_to=None, timed_up_to=None, is_blocked=False)
 
     def offer_room(self, node: str, claimed: Iterable[Allocation], retry_everything: bool = False) -> None:
         """Tells the queue of freed room. A network-attached device is freed for every node that reaches it."""

@@ -68,7 +68,8 @@ def _save_engine(state: State, _: str) -> Json:
     retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
-    scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed, "timed_up_to": scan.timed_up_to}
+    scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
+    scanned |= {"timed_up_to": scan.timed_up_to, "blocked": scan.is_blocked}
     changed = {
         "stirred": state.plans_changed,
         "gangs_changed": bool(state.gangs.changed),
@@ -86,7 +87,7 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
-        changes = scan["nodes_changed"], scan["eventful"], scan.get("timed_up_to")
+        changes = scan["nodes_changed"], scan["eventful"], scan.get("timed_up_to"), scan.get("blocked", False)
         state.may_backfill = row.get("backfill", False)
         state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
         survey = row.get("survey")

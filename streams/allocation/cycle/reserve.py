@@ -23,7 +23,7 @@ def reserve(
         state.release_quota_hold(pod.uid)
     if hold := state.holds.own(pod.uid):
         state.release_hold(hold)
-        state.starvation = state.starvation._replace(timed_up_to=None)  # Those that found no room may find this.
+        state.starvation = state.starvation.after_a_start()
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
     where: Json = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}

@@ -53,7 +53,7 @@ class Backfill:
         return self._place(unit, gaps, now, set()) if (gaps := self._gaps(now)) else None
 
     def for_the_queue(self, now: int) -> EarlyStart | None:
-        """Among equals in the queue, whatever needs the least GPU time goes first. So small pods do not wait longer."""
+        """Among equals in the queue, the smallest goes first and then the shortest. Holds keep small pods out most."""
         if not (gaps := self._gaps(now)):
             return None
         failed: set[object] = set()
@@ -91,15 +91,18 @@ class Backfill:
             for position in bucket[: 1 if is_gang else max(_FEWEST_OF_A_BUCKET, _MOST_LOOKED_AT // len(small))]:
                 info = state.pods[position[-1]]
                 if 0 < (length := self._stay_of(info.pod, now).length) <= time:
-                    work = length * max(1, gpus) * (len(bucket) if is_gang else 1)
-                    yield (state.queue.standing_of(info), work, position), info
+                    size = gpus * len(bucket) if is_gang else gpus
+                    yield (state.queue.standing_of(info), size, length, position), info
 
     def _place(self, unit: SchedulingUnit, gaps: list[Gap], now: int, failed: set[object]) -> EarlyStart | None:
         lengths, declared = zip(*(self._stay_of(pod, now) for pod in unit.pods), strict=True)
         stay, least = StayLength(max(lengths), all(declared)), min(map(self._gpus_of, unit.pods))
         fitting = (gap for gap in gaps if stay.length <= gap.length and least <= gap.gpus)
         holds = (hold for gap in fitting if stay.is_declared or gap.trusts_predictions for hold in gap.holds)
-        passed = [hold for hold in holds if hold.owner != unit.owner] if all(lengths) else []
+        own = {pod.uid for pod in unit.pods}
+        passed = (
+            [hold for hold in holds if hold.pod.uid not in own and hold.owner != unit.owner] if all(lengths) else []
+        )
         keys = tuple(hold.key for hold in passed)
         if not keys or (attempt := (self._units.pods.equivalence_key(unit.pods[0]), keys)) in failed:
             return None

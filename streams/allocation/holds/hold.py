@@ -151,6 +151,12 @@ class StarvationScan(NamedTuple):
     nodes_changed: bool = False  # since that review
     cluster_changed: bool = False  # since that review; if not, the next one can be skipped
     timed_up_to: int | None = None  # like the first, for room that will be free at a known time
+    is_blocked: bool = False  # the next pod needs room that is held for others, so no later one gets a hold
+
+    def after_a_start(self) -> "StarvationScan":
+        """Those that found no room to hold may find the room that is no longer held."""
+        checked_up_to = None if self.is_blocked else self.checked_up_to
+        return self._replace(checked_up_to=checked_up_to, timed_up_to=None, is_blocked=False)
 
 
 class SurveyClock(NamedTuple):

@@ -17,13 +17,13 @@ _SEVERAL = "*"  # differs from every revision
 
 
 def passable_holds(pods: Iterable[Pod], state: State) -> list[Hold]:
-    """The holds of others that these pods may disregard."""
+    """The holds of others that these pods may disregard, except those that a trial has taken out."""
     if not (state.holds.queued and state.revisions and (rolling := [pod for pod in pods if revision_of(pod)])):
         return []
     holds, own = state.holds.with_purpose(Purpose.STARVATION), {pod.uid for pod in rolling}
     owners = {hold.owner for hold in holds} - {hold.owner for hold in holds if hold.pod.uid in own}
     passed = {owner for owner in owners if any(_may_pass(pod, state.history_of(owner), state) for pod in rolling)}
-    return [hold for hold in holds if hold.owner in passed]
+    return [hold for hold in holds if hold.owner in passed and hold.key in state.ledger.residents]
 
 
 def note_passes(state: MutableState, assignments: list[Assignment]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from itertools import islice
 
 from streams.allocation.cache.mutable_state import MutableState
+from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.choice import HoldBehind
@@ -23,7 +24,6 @@ from streams.model.quantity import LARGEST
 _PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
 _MOST_AT_ONCE = 16
 _MOST_TRIED_FOR_TIMED = 16  # kinds of pod in vain, since where few ends are known nearly all would be
-_MOST_TIMED = 12
 
 
 class Starvation:
@@ -40,11 +40,8 @@ class Starvation:
         if self._hold_after is None or not state.queue:
             return None
         timer = self._next_review(self._hold_after)
-        if self._has_space_for_timed() and (
-            oldest := next(state.queue.oldest_after(state.starvation.timed_up_to), None)
-        ):
-            return min(oldest[0] + self._hold_after, timer or LARGEST)
-        return timer
+        waiting = state.queue.oldest_after(state.starvation.timed_up_to) if self._holds_several() else ()
+        return next((min(since + self._hold_after, timer or LARGEST) for since, _ in waiting), timer)
 
     def _next_review(self, period: int) -> int | None:
         state, scan = self._state, self._state.starvation
@@ -82,33 +79,39 @@ class Starvation:
             state.may_backfill = bool(state.holds.queued and state.run_times.ends)
         if not state.starvation.cluster_changed and state.starvation.reviewed_at != now:
             state.starvation = state.starvation._replace(cluster_changed=True)
-        latest = now - self._hold_after
-        while not (blind := self._blind_holds(now)) and (not state.holds.queued or self._may_add_one()):
-            checked_up_to, is_held = self._hold_for_the_first(state.starvation.checked_up_to, latest, now)
+        self._add_holds(now, self._hold_after, is_due)
+
+    def _add_holds(self, now: int, period: int, is_due: bool) -> None:
+        state, is_held = self._state, True
+        while not (blind := self._blind_holds(now)) and is_held and self._may_add_one():
+            checked_up_to, is_held = self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
             state.starvation = state.starvation._replace(checked_up_to=checked_up_to)
-            if not is_held:
-                break
-        has_stood = blind and now - max(hold.since for hold in blind) >= max(1, _PERIODS_ALONE * self._hold_after)
-        if is_due and has_stood and len(state.holds.against_starvation()) < _MOST_AT_ONCE:
-            self._hold_for_the_first(state.starvation.checked_up_to, latest, now)
+        has_stood = blind and now - max(hold.since for hold in blind) >= max(1, _PERIODS_ALONE * period)
+        if is_due and has_stood and self._may_add_one():
+            self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
         is_held = True
-        while is_held and self._has_space_for_timed():
-            timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, latest, now, only_timed=True)
+        while is_held and self._holds_several():
+            timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, now - period, now, True)
             state.starvation = state.starvation._replace(timed_up_to=timed_up_to)
+
+    @property
+    def _knows_time(self) -> bool:
+        return self._policy.backfill and bool(self._state.run_times.ends)
 
     def _blind_holds(self, now: int) -> list[Hold]:
         """Those whose room will be free at no known time."""
         state = self._state
-        if not (state.holds.queued and self._policy.backfill and state.run_times.ends):
+        if not (state.holds.queued and self._knows_time):
             return state.holds.with_purpose(Purpose.STARVATION)
         owners = state.holds.against_starvation().values()
         return [hold for holds in owners if not due_of(holds, state, now) for hold in holds]
 
     def _may_add_one(self) -> bool:
-        return len({hold.owner for hold in self._state.holds.with_purpose(Purpose.STARVATION)}) < _MOST_TIMED
+        owners = {hold.owner for hold in self._state.holds.with_purpose(Purpose.STARVATION)}
+        return len(owners) < _MOST_AT_ONCE and not (owners and self._state.starvation.is_blocked)
 
-    def _has_space_for_timed(self) -> bool:
-        return self._policy.backfill and bool(self._state.run_times.ends) and self._may_add_one()
+    def _holds_several(self) -> bool:
+        return self._knows_time and self._may_add_one()
 
     def _hold_for_the_first(
         self, after: int | None, latest: int, now: int, only_timed: bool = False
@@ -121,27 +124,43 @@ class Starvation:
         seen: set[Hashable] = set()
         for checked_up_to, info in state.queue.starving(after, latest):
             is_unlike_others = info.pod.uid in state.hold_histories
-            if state.holds.find(info.pod.uid, Purpose.STARVATION):
-                continue
             key = info.starts_with or (info.pod.uid if is_unlike_others else self._units.pods.equivalence_key(info.pod))
+            if key in seen or state.holds.find(info.pod.uid, Purpose.STARVATION):
+                continue
             if only_timed and len(seen) >= _MOST_TRIED_FOR_TIMED:
                 break
-            if key not in seen:
-                seen.add(key)
-                if found := self._room_to_hold(unit := unit_of(info, state), now, only_timed):
-                    self._hold(unit, found, now)
-                    return checked_up_to, True
+            seen.add(key)
+            if not (found := self._room_to_hold(unit := unit_of(info, state), now)):
+                if self._needs_held_room(unit, now):
+                    state.starvation = state.starvation._replace(is_blocked=True)
+                    break
+            elif self._may_hold(unit, found, now, only_timed):
+                self._hold(unit, found, now)
+                return checked_up_to, True
         return latest, False
 
-    def _room_to_hold(self, unit: SchedulingUnit, now: int, only_timed: bool) -> VictimSet | None:
-        state, knows_time = self._state, self._policy.backfill and self._state.run_times.ends
-        if any(hold.purpose is Purpose.STARVATION for hold in unit.holds(state)):
-            return None
-        affords = self._lapses.affords(unit.owner, state.pool_of(unit.pods[0]), now)
-        if not (found := self._closest_to_free(unit, now) if affords or knows_time else None):
-            return None
-        due = due_after((each.pod.uid for each in found.victims), state, now) if knows_time else None
-        return found if (due and due.is_firm) or (affords and (due or not only_timed)) else None
+    def _room_to_hold(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
+        is_worth_a_search = not self._has_hold(unit) and (self._knows_time or self._affords(unit, now))
+        return self._closest_to_free(unit, now) if is_worth_a_search else None
+
+    def _needs_held_room(self, unit: SchedulingUnit, now: int) -> bool:
+        """If so, holds for later pods could follow one another for ever, and never leave it enough at once."""
+        keys = [hold.key for hold in self._state.holds.with_purpose(Purpose.STARVATION)]
+        if not (keys and self._knows_time) or self._has_hold(unit):
+            return False
+        with Trial(self._state.ledger, without=keys):
+            found = self._closest_to_free(unit, now)
+        return bool(found and self._may_hold(unit, found, now, only_timed=False))
+
+    def _may_hold(self, unit: SchedulingUnit, found: VictimSet, now: int, only_timed: bool) -> bool:
+        due = due_after((each.pod.uid for each in found.victims), self._state, now) if self._knows_time else None
+        return bool(due and due.is_firm) or (self._affords(unit, now) and bool(due or not only_timed))
+
+    def _affords(self, unit: SchedulingUnit, now: int) -> bool:
+        return self._lapses.affords(unit.owner, self._state.pool_of(unit.pods[0]), now)
+
+    def _has_hold(self, unit: SchedulingUnit) -> bool:
+        return any(hold.purpose is Purpose.STARVATION for hold in unit.holds(self._state))
 
     def _closest_to_free(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
         if self._units.prefilter(unit) or any(hold.purpose is Purpose.PREEMPTION for hold in unit.holds(self._state)):

@@ -79,7 +79,7 @@ def test_a_job_that_is_seen_after_its_pod_still_gives_it_an_end():
     assert placed(cluster.wait(10 * MINUTE)) == {"small": "a"}
 
 
-def test_room_that_comes_free_under_a_hold_goes_to_the_least_work_that_fits():
+def test_room_that_comes_free_under_a_hold_goes_to_the_smallest_and_shortest_that_fits():
     cluster = Cluster(*nodes(), timed("blocker", 2, 2 * HOUR), first := timed("first", 2, HOUR))
     cluster.add(timed("big", 4))
     cluster.wait(10 * MINUTE)
@@ -215,3 +215,27 @@ def test_a_limit_counts_even_on_a_pod_of_a_service():
     cluster.wait(10 * MINUTE)
 
     assert held(cluster) == {"big": "a"}
+
+
+def test_holds_for_later_pods_do_not_keep_a_gang_from_ever_getting_one():
+    first, second = timed("x", 4, HOUR, nodeName="a"), timed("y", 4, 2 * HOUR, nodeName="b")
+    cluster = Cluster(*nodes("ab"), first, second, timed("early", 4, 3 * HOUR))
+    cluster.add(*(timed(f"wide{index}", 4, HOUR, gang_settings(2, name="wide")) for index in range(2)))
+    cluster.add(timed("late", 4, 3 * HOUR))
+    cluster.wait(20 * MINUTE)
+    assert held(cluster) == {"early": "a"}
+
+    cluster.delete(first)
+
+    assert held(cluster).keys() == {"wide0", "wide1"}
+
+
+def test_a_pod_that_may_pass_a_hold_in_two_ways_is_still_refused_if_it_does_not_fit():
+    def web(revision, **options):
+        return owned(
+            timed(f"web-{revision}", 1, HOUR, labels={"pod-template-hash": revision}, **options), f"web-{revision}"
+        )
+
+    cluster = with_a_hold(Cluster(*nodes(), web("v1")))
+
+    assert not placed(cluster.add(web("v2", nodeSelector={"zone": "none"})))
