@@ -50,6 +50,14 @@ class ApiServer:
         self._jobs: dict[str, Json] = {}  # as recorded, by workload
         self._job_failures: Counter[str] = Counter()  # the failures that our evictions add
 
+    def adopt(self, pods: list[Pod], objects: list[ClusterObject]) -> None:
+        """Takes over what an engine knows already."""
+        for pod in pods:
+            self._pods[pod.uid] = _SeenPod((pod.namespace, pod.name), not pod.node, {}, format_time(pod.created))
+        for item in objects:
+            self._volumes.note(item)
+        self._claims.adopt(pods, [item for item in objects if isinstance(item, ResourceClaim)])
+
     def accept(self, record: Record) -> Event | None:
         if record.item["kind"] == "Pod":
             # Defaults depend on the instant's time and its PriorityClasses, which are known only at its end.

@@ -45,6 +45,17 @@ class ClaimController:
         self._lacking: set[str] = set()  # the pods that have yet to get a claim from a template
         self._has_news = False  # for those pods
 
+    def adopt(self, pods: list[Pod], claims: list[ResourceClaim]) -> None:
+        """Takes over what an engine knows already."""
+        named = {pod.uid: {ref.claim for ref in pod.claim_refs} for pod in pods}
+        for claim in claims:
+            self.note_claim(claim)
+            if claim.owner in named and claim.name not in named[claim.owner]:
+                self._extended[claim.owner] = claim.uid
+        for pod in pods:
+            if pod.claim_refs:
+                self.note_pod(pod.unresolved())
+
     def note_template(self, key: str, spec: object) -> None:
         """None deletes it."""
         self._templates[key], self._has_news = spec, True
