@@ -20,12 +20,14 @@ from streams.inspection.explanation import (
 )
 from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
+from streams.replay.submission.answer import EvictedPod, SubmittedPod, SubmittedWorkload, WhatIf
 from topostream.accounting import Usage
 from topostream.api import audit, compare, deschedule, explain, replay, usage
 from topostream.auditing import Audit
 from topostream.comparing import Comparison, Outcome, SizeClass
 from topostream.descheduling import Descheduling, MovePlan, PassedOver, PlannedMove
 from topostream.policy_file import load_policy
+from topostream.submitting import what_if
 from topostream.summary import Fence, GpuUse, Summary, WaitingPod, Waits
 from topostream.team_usage import ModelUsage, TeamUsage
 
@@ -36,6 +38,7 @@ __all__ = [
     "Comparison",
     "Decision",
     "Descheduling",
+    "EvictedPod",
     "Explanation",
     "Fence",
     "Finding",
@@ -57,12 +60,15 @@ __all__ = [
     "QuotaFigures",
     "Remedy",
     "SizeClass",
+    "SubmittedPod",
+    "SubmittedWorkload",
     "Summary",
     "TeamStanding",
     "TeamUsage",
     "Usage",
     "WaitingPod",
     "Waits",
+    "WhatIf",
     "audit",
     "compare",
     "deschedule",
@@ -70,4 +76,5 @@ __all__ = [
     "load_policy",
     "replay",
     "usage",
+    "what_if",
 ]

@@ -11,7 +11,7 @@ import orjson
 from connectors.kubernetes.api import Api, ApiError, open_api
 from connectors.kubernetes.changes import Change, Known, Listed
 from connectors.kubernetes.forbidden import ForbiddenKinds
-from connectors.kubernetes.kinds import WATCHED, Kind
+from connectors.kubernetes.kinds import KINDS, WATCHED, Kind
 from connectors.kubernetes.listing import is_served, list_all
 from connectors.kubernetes.watching import Watcher
 from connectors.logs.cursor import Fetched
@@ -25,26 +25,31 @@ from topostream.service import serve
 _READ = [
     kind._replace(without="reserved devices look free") if kind.name == "Reservation" else kind for kind in WATCHED
 ]
+# Pods that exist have their priorities and claims already.
+_FOR_NEW_PODS = [
+    kind._replace(without="only those that other pods use are known") for kind in KINDS if not kind.watched
+]
 
 
 @contextmanager
-def snapshot_of(kubeconfig: str) -> Iterator[list[str]]:
+def snapshot_of(kubeconfig: str, for_new_pods: bool = False) -> Iterator[list[str]]:
     """Saves the cluster as it is now to a temporary file, and gives that as a command's input."""
     with TemporaryDirectory() as folder:
-        if not serve(_save(kubeconfig, path := os.path.join(folder, "cluster"))):
+        kinds = [*_FOR_NEW_PODS, *_READ] if for_new_pods else _READ
+        if not serve(_save(kubeconfig, kinds, path := os.path.join(folder, "cluster"))):
             raise KeyboardInterrupt
         yield [Fetched(path, f"<snapshot of {kubeconfig}>")]
 
 
-async def _save(kubeconfig: str, out: str) -> bool:
+async def _save(kubeconfig: str, kinds: list[Kind], out: str) -> bool:
     async with open_api(kubeconfig) as api:
         api.outage.is_quiet = True  # Nothing is retried here, and the error says it all.
         try:
-            found = {kind.name: await _readable(api, kind) for kind in _READ}
+            found = {kind.name: await _readable(api, kind) for kind in kinds}
         except ApiError as error:
             cause = api.outage.cause or str(error)
             raise Misconfigured(f"{api.outage.subject}: {cause}") from None
-    lists = [Listed(found[kind.name] or []) for kind in _READ if not kind.needs or found[kind.needs] is not None]
+    lists = [Listed(found[kind.name] or []) for kind in kinds if not kind.needs or found[kind.needs] is not None]
     with open_lines(out) as write:
         _write_events(write, [change for each in lists for change in Known().as_events(each)])
     return True

@@ -36,6 +36,7 @@ class Inputs:
         self.policy = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
         self.policy_path = None if policy is None or isinstance(policy, Policy) else os.fspath(policy)
         self.tally = Tally()
+        self.on_record: Callable[[Record], None] | None = None
         self._strict, self._on_problem, self._on_progress = strict, on_problem, on_progress
         self._copies: dict[str, str] = {}
         self._told: set[Problem] | None = None
@@ -78,10 +79,15 @@ class Inputs:
         for result in read_log(self._copies.get(path, path), on_progress, name_of(path)):
             if isinstance(result, Problem):
                 self.report(result)
-            elif isinstance(result, Skipped):
+                continue
+            if result.unapplied:
+                self.tally.unapplied.add(result.unapplied)
+            if isinstance(result, Skipped):
                 self.tally.skipped[result.kind] += 1
-            else:
-                yield result
+                continue
+            if self.on_record:
+                self.on_record(result)
+            yield result
 
 
 def _copy(path: str, folder: str) -> str:

@@ -14,9 +14,10 @@ from connectors.logs.cursor import Fetched
 from connectors.logs.problems import InputError
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now
+from streams.allocation import Engine
 from streams.inspection.explainer import NoSuchPod, explain, pod_named
 from streams.inspection.explanation import Explanation
-from streams.model.instants import microseconds, moment_of
+from streams.model.instants import SECOND, microseconds, moment_of
 from topostream import api, recording
 from topostream.service import serve
 from topostream.web.live_source import LiveSource
@@ -53,6 +54,11 @@ def explain_live(broker: Broker, pod: str) -> Explanation:
     # Replaying may give another choice if another release wrote the journal, or its start has expired.
     agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
     return explain(engine, info, now(), placement if agrees and placement and placement.decided_by else None)
+
+
+def present_state(broker: Broker) -> tuple[Engine, int]:
+    """With the time."""
+    return _fetched(broker, recording.read_state(broker)), now() // SECOND * SECOND
 
 
 async def serve_live(broker: Broker, listen: str | None, announce: Callable[[str], object]) -> None:

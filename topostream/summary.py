@@ -88,6 +88,7 @@ class Summary:
     problem_count: int
     problems: tuple[Problem, ...]
     counters: dict[str, int]
+    workloads_without_pods: tuple[str, ...] = ()  # manifests that were probably meant for `what_if`
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream replay --json` prints."""

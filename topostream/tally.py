@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from connectors.logs.problems import Problem
+from connectors.logs.unapplied import Unapplied
 from streams.allocation import Diagnosis, Engine, NodeInfo
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
 from streams.inspection.words import holder_name
 from streams.model import Alignment
 from streams.model.accelerators import CLAIM
 from streams.model.instants import format_time
+from streams.model.pod import workload_name
 from streams.replay.instant import Instant, Overlap
 from streams.replay.journal_replay import JournalReplay
 from streams.replay.replay import Replay
@@ -21,6 +23,7 @@ from topostream.summary import MOST_LISTED, Fence, GpuUse, Summary, WaitingPod, 
 class Tally:
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()
+        self.unapplied: set[Unapplied] = set()
         self.trend = Trend()
         self.problems: list[Problem] = []
         self.problem_count = self._events = self._ended_waiting = self._overlap_count = 0
@@ -103,7 +106,16 @@ class Tally:
             problem_count=self.problem_count,
             problems=tuple(self.problems),
             counters=counters,
+            workloads_without_pods=self.workloads_without_pods(engine),
         )
+
+    def workloads_without_pods(self, engine: Engine) -> tuple[str, ...]:
+        """A dump that has lost its UIDs is told by its pods, whose controllers are named after their workloads."""
+        owned = (info.pod for info in engine.state.pods.values() if info.pod.lifecycle.controller_name)
+        owners = {(pod.namespace, pod.lifecycle.controller_name) for pod in owned} if self.unapplied else set()
+        stems = {(space, name.rsplit("-", cuts)[0]) for space, name in owners for cuts in range(name.count("-") + 1)}
+        found = (each for each in sorted(self.unapplied) if (each.namespace, each.name) not in stems)
+        return tuple(workload_name(each.namespace, each.kind, each.name) for each in found)[:MOST_LISTED]
 
     def _gpu_use(self) -> GpuUse:
         trend = self.trend

@@ -26,10 +26,7 @@ def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Rec
     `name` is shown in messages in place of the path, for a temporary copy.
     """
     with open_cursor(path, on_read, name) as cursor:
-        if not cursor.peek(_HEAD).strip() and not cursor.skip_space():
-            raise InputError(Problem(cursor.name, None, "the file is empty"))
-        values = filterfalse(is_empty_list, _values(cursor))
-        results = (each if isinstance(each, Problem) else as_record(cursor.name, *each) for each in values)
+        results = (each if isinstance(each, Problem) else as_record(cursor.name, *each) for each in _values(cursor))
         leading: list[Problem] = []
         for result in results:
             if not isinstance(result, Problem):
@@ -43,11 +40,23 @@ def read_log(path: str, on_read: OnRead = None, name: str = "") -> Generator[Rec
             raise InputError(leading[0])
 
 
+def read_documents(path: str) -> Iterator[tuple[str, int, object]]:
+    """Each value whole, with its file and line. Raises InputError at the first that cannot be parsed."""
+    with open_cursor(path, None, "") as cursor:
+        for each in _values(cursor):
+            if isinstance(each, Problem):
+                raise InputError(each)
+            yield cursor.name, *each
+
+
 def _values(cursor: Cursor) -> Iterator[Parsed | Problem]:
     """Picks the parser by content, since standard input has no name.
 
     It looks at several lines, since one may be bad.
     """
+    if not cursor.peek(_HEAD).strip() and not cursor.skip_space():
+        raise InputError(Problem(cursor.name, None, "the file is empty"))
     head = cursor.peek(_HEAD).replace(BYTE_ORDER_MARK, "").partition(f"\n{CONTAINER_LOG}")[0]
     is_json = _JSON_START.search(head) and (_JSON_SEQUENCE.search(head) or not _YAML_SEPARATOR.search(head))
-    return json_values(cursor) if is_json or _INDENTED_LOG.match(head) else yaml_values(cursor)
+    parse = json_values if is_json or _INDENTED_LOG.match(head) else yaml_values
+    return filterfalse(is_empty_list, parse(cursor))

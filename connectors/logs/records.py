@@ -7,6 +7,7 @@ from connectors.kubernetes.kinds import intended_kind, qualified_kind, trimmed
 from connectors.kubernetes.misspellings import misspelling_in
 from connectors.kubernetes.trimming import Json
 from connectors.logs.problems import Problem
+from connectors.logs.unapplied import Unapplied, unapplied_workload
 
 WITH_OBJECT = ("ADDED", "MODIFIED", "DELETED")
 
@@ -19,6 +20,7 @@ class Record(NamedTuple):
     item: Json  # trimmed; empty if the type has no object
     bare: bool = False  # an object of a dump or manifest, with no event around it
     entry: Json | None = None  # the whole line, if it comes from a journal
+    unapplied: Unapplied | None = None
 
     def problem(self, cause: str) -> Problem:
         return Problem(self.file, self.line, cause)
@@ -28,6 +30,7 @@ class Skipped(NamedTuple):
     """An object of a kind that we do not use."""
 
     kind: str
+    unapplied: Unapplied | None = None
 
 
 def as_record(file: str, line: int, value: object) -> Record | Skipped | Problem:
@@ -60,7 +63,8 @@ def as_record(file: str, line: int, value: object) -> Record | Skipped | Problem
         typed = not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
         if typed and (misspelling := misspelling_in(item)):
             return Problem(file, line, f"{kind}: {misspelling}")
-        return Record(file, line, event_type, event.get("time"), kept, bare, entry)
+        unapplied = unapplied_workload(item) if typed and bare else None
+        return Record(file, line, event_type, event.get("time"), kept, bare, entry, unapplied)
     if intended_kind(kind) != kind:
         return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")
-    return Skipped(qualified_kind(item))
+    return Skipped(qualified_kind(item), unapplied_workload(item) if bare else None)

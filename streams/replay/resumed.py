@@ -14,7 +14,7 @@ class Resumed(Replay):
     def __init__(self, engine: Engine, now: int, report: Report) -> None:
         """It works on a copy of the engine."""
         super().__init__(engine.policy, report)
-        self.engine = Engine(engine.policy, engine.rows.all())
+        self.engine = engine.copy()
         state = self.engine.state
         self._round_clock.stop()
         self._api_server.adopt([info.pod for info in state.pods.values()], list(state.objects.by_uid.values()))

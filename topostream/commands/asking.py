@@ -27,6 +27,7 @@ from topostream.commands.options import (
     reading,
 )
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
 from topostream.comparing import RECORDED
 from topostream.inputs import Inputs
 from topostream.text.audit import audit_sections
@@ -54,6 +55,8 @@ def explain(
     recorded: AsRecorded = False,
     as_json: AsJson = False,
     strict: Strict = False,
+    submit: Submit = None,
+    namespace: SubmitTo = None,
 ) -> None:
     """Say why a pod waits and what would let it start, or why it is where it is.
 
@@ -61,7 +64,10 @@ def explain(
     """
     with clear_errors():
         time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
-        if not (time or policy or recorded) and (broker := source.broker()):
+        refuse_given("goes with --submit; name the pod as NAMESPACE/POD", namespace=namespace and not submit)
+        if submit:
+            result = question_from(source, submit, namespace, at, policy, recorded, strict).explain(pod)
+        elif not (time or policy or recorded) and (broker := source.broker()):
             from topostream.pipeline import explain_live
 
             result = explain_live(broker, pod)

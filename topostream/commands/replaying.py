@@ -8,9 +8,11 @@ from connectors.logs.writer import STANDARD_OUTPUT
 from streams.model import Decision
 from topostream import api
 from topostream.commands.options import (
+    KAFKA_VARIABLE,
     AsJson,
     At,
     PolicyFile,
+    Prefix,
     ReportFile,
     Rows,
     Strict,
@@ -18,10 +20,13 @@ from topostream.commands.options import (
     moment,
     present,
     reading,
+    was_typed,
 )
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
 from topostream.text.descheduling import descheduling_sections
 from topostream.text.summary import summary_sections
+from topostream.text.what_if import what_if_sections
 
 
 def replay(
@@ -36,11 +41,32 @@ def replay(
     as_json: AsJson = False,
     strict: Strict = False,
     rows: Rows = 20,
+    submit: Submit = None,
+    namespace: SubmitTo = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="With --submit: `now`, or an RFC 3339 time. Default: the end.")
+    ] = None,
+    recorded: Annotated[
+        bool, typer.Option("--recorded", help="With --submit: follow the log's own bindings until then.")
+    ] = False,
+    kafka: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", envvar=KAFKA_VARIABLE, help="With --submit: a running pipeline.")
+    ] = None,
+    prefix: Prefix = "topostream",
 ) -> None:
-    """Place the pending pods of a dump or log, and say why the rest wait.
+    """Place the pending pods of a dump or log, and say why the rest wait. With --submit, say where and when a new
+    workload would run.
 
-    For example:  topostream replay --kubeconfig ~/.kube/config
+    For example:  topostream replay --kubeconfig ~/.kube/config --submit job.yaml
     """
+    with clear_errors():
+        if submit:
+            refuse_given("does not go with --submit", out=out, report=report)
+            source = Input(logs, kubeconfig, kafka, prefix)
+            answer = question_from(source, submit, namespace, at, policy, recorded, strict).answer()
+            present(answer, what_if_sections(answer), as_json, rows)
+            return
+        refuse_given("goes with --submit", namespace=namespace, at=at, recorded=recorded, kafka=was_typed(kafka))
     placements: list[Decision] = []
 
     def keep(decision: Decision) -> None:

@@ -54,7 +54,9 @@ class Input:
         except Invalid as error:
             raise Misconfigured(f"--since {error}") from None
 
-    def paths(self, *outs: str | None, since: int | None = None) -> AbstractContextManager[list[str]]:
+    def paths(
+        self, *outs: str | None, since: int | None = None, for_new_pods: bool = False
+    ) -> AbstractContextManager[list[str]]:
         """Saves a cluster or a journal to a temporary file. `outs` are the files that the command will write."""
         if broker := self.broker():
             from topostream.pipeline import journal_of
@@ -64,5 +66,5 @@ class Input:
             from topostream.cluster import snapshot_of
 
             check_paths([self.kubeconfig], *outs)
-            return snapshot_of(self.kubeconfig)
+            return snapshot_of(self.kubeconfig, for_new_pods)
         return nullcontext(self.logs or [])

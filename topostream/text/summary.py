@@ -34,6 +34,10 @@ def summary_sections(summary: Summary, placements: Sequence[Decision]) -> Iterat
     yield Section("Summary", None, list(_figures(summary)))
 
 
+def about_unsubmitted(workloads: Sequence[str]) -> str:
+    return f"no pods were made for {some(workloads)}; to see where they would run, give the file as --submit FILE"
+
+
 def bad_input(count: int, problems: Sequence[Problem]) -> Iterator[tuple[str, str]]:
     if count:
         yield "Bad input", f"{counted(count, 'problem')}; the first is {problems[0]}"
@@ -56,6 +60,8 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     others["already bound"] = summary.bound_by_others
     rest = "".join(f", {count:,} {label}" for label, count in others.items() if count)
     yield "Pods", f"{summary.placed:,} placed, {summary.waiting:,} waiting{rest}"
+    if summary.workloads_without_pods:
+        yield "Manifests", about_unsubmitted(summary.workloads_without_pods)
     if gpus.total:
         over_time = f" at the end; mean {gpus.mean_percent:g}%, peak {gpus.peak_percent:g}%" if timed else ""
         yield "GPU use", f"{gpus.allocated:,.10g} of {gpus.total:,} ({gpus.percent:g}%){over_time}"

@@ -15,7 +15,7 @@ _FEWEST = 8  # distinct times of creation; a few jobs, however many pods they ha
 def recent_arrivals(state: State, now: int) -> list[PodInfo]:
     """Those of the last period that are still there, from the earliest."""
     recent = [info for info in state.pods.values() if now - _PERIOD < info.pod.created <= now and _repeats(info, state)]
-    is_a_trend = len({info.pod.created for info in recent}) >= _FEWEST
+    is_a_trend = len({info.pod.created // SECOND for info in recent}) >= _FEWEST
     return sorted(recent, key=lambda info: (info.pod.created, info.pod.uid)) if is_a_trend else []
 
 

@@ -10,6 +10,7 @@ from streams.model.gang import GangSpec, read_minimum
 from streams.model.network import HOSTNAME, LARGEST_MULTIPLE, GatherRule
 
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"  # a label or an annotation
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"  # a label on a job that Kueue is to admit
 GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 GROUP_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
 FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"

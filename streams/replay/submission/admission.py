@@ -104,7 +104,9 @@ class Admission:
             spec = orjson.loads(info.pod.source).get("spec")
             # A replay gives priority 0 to a pod whose class it lacks, so that value shows nothing.
             if dig(spec, "priorityClassName") == name and info.pod.priority:
-                self._priorities.note(name, {"value": spec["priority"], "preemptionPolicy": spec.get("preemptionPolicy")})
+                self._priorities.note(
+                    name, {"value": spec["priority"], "preemptionPolicy": spec.get("preemptionPolicy")}
+                )
                 return
         raise workload.refusal(_lacking("PriorityClass", name, ""))
 

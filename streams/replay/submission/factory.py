@@ -90,7 +90,7 @@ class Factory:
 
     def claim(self, template: Json, name: str, namespace: str, labels: Json) -> Json:
         metadata = mapping(template.get("metadata"), "a claim template's metadata")
-        item = {"apiVersion": "v1", "kind": CLAIM_KIND, "spec": template.get("spec")}
+        item: Json = {"apiVersion": "v1", "kind": CLAIM_KIND, "spec": template.get("spec")}
         item["metadata"] = {"name": name, "namespace": namespace, "annotations": metadata.get("annotations")}
         item["metadata"]["labels"] = texts(metadata.get("labels"), "a claim template's labels") | labels
         if misspelling := misspelling_in(item):
@@ -121,7 +121,7 @@ class Factory:
 
 def checked_pod(given: Json) -> Json:
     """The fields of a pod or template that bear on scheduling. Raises Invalid if no scheduler could place it."""
-    item = given | {"apiVersion": "v1", "kind": "Pod", "status": {}}
+    item: Json = given | {"apiVersion": "v1", "kind": "Pod", "status": {}}
     if misspelling := misspelling_in(item):
         raise Invalid(misspelling)
     if not mappings(mapping(item.get("spec"), "spec").get("containers"), "spec.containers"):
@@ -166,7 +166,8 @@ def with_uid(item: Json) -> Json:
 
 def with_claims(template: Json, claims: dict[str, str]) -> Json:
     """Mounts the claims, by the names of their volumes. They replace any volumes that have those names."""
-    others = [each for each in mappings(template["spec"].get("volumes"), "volumes") if each.get("name") not in [*claims]]
+    volumes = mappings(template["spec"].get("volumes"), "volumes")
+    others = [each for each in volumes if str(each.get("name")) not in claims]
     mounted = [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()]
     return with_spec(template, {"volumes": mounted + others}) if claims else template
 

@@ -91,7 +91,7 @@ class SubmissionRun:
         node = leader and self.engine.state.ledger.row_of(str(leader.node)).node
         for pod in creation.pods:
             # The queue goes by age, and a dump's clock is the age of its newest pod. So each is made a little newer.
-            self._newest = max(self._newest + 1, self.now)
+            self._newest = max(self._newest, self.now) + 1
             pod = with_metadata(self._admission.with_priority(pod), {"creationTimestamp": format_time(self._newest)})
             name = f"{workload.namespace}/{pod['metadata']['name']}"
             self.uids[name] = stable_uid(workload.namespace, pod["metadata"]["name"])

@@ -1,0 +1,116 @@
+"""Where and when would this run? Submits manifests to the state that an input ends in."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+
+from connectors.logs.problems import Problem
+from connectors.logs.reader import read_documents
+from connectors.logs.records import Record
+from streams.allocation import Engine
+from streams.inspection.archive import Archive
+from streams.inspection.explanation import Explanation
+from streams.model import Invalid, Policy
+from streams.model.instants import read_time
+from streams.replay.journal_replay import JournalReplay
+from streams.replay.submission.admission import DEFINITIONS
+from streams.replay.submission.answer import WhatIf
+from streams.replay.submission.answering import answer_of
+from streams.replay.submission.factory import names_of
+from streams.replay.submission.manifests import Submission
+from streams.replay.submission.run import SubmissionRun
+from topostream import runs
+from topostream.inputs import FilePath, Inputs, check_paths, paths_of
+from topostream.tally import Tally
+
+_NO_CLOCK = "The input has no clock, so the time is that of its newest object. For a fresh dump, give --at now."
+
+
+def what_if(
+    manifests: FilePath | Iterable[FilePath],
+    logs: FilePath | Iterable[FilePath],
+    *,
+    namespace: str = "default",
+    policy: Policy | FilePath | None = None,
+    at: datetime | None = None,
+    recorded: bool = False,
+    strict: bool = False,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> WhatIf:
+    """Where and when the pods of the manifests would run, if those were applied at the time `at` or the logs' end.
+
+    `namespace` is for the objects that name none. Any fault in a manifest raises InputError. The rest is as for
+    `explain`.
+    """
+    submission = read_submission(manifests, namespace, beside=(paths := paths_of(logs)))
+    inputs = Inputs(paths, policy, (), strict, on_problem, on_progress)
+    return question_of_logs(submission, inputs, at, recorded).answer()
+
+
+def read_submission(manifests: FilePath | Iterable[FilePath], namespace: str, beside: Sequence[str]) -> Submission:
+    check_paths([*(paths := paths_of(manifests)), *beside])
+    return Submission(chain.from_iterable(map(read_documents, paths)), namespace)
+
+
+def question_of_logs(submission: Submission, inputs: Inputs, at: datetime | None, recorded: bool) -> "Question":
+    definitions: list[Record] = []
+    has_clock = at is not None
+
+    def note(record: Record) -> None:
+        nonlocal has_clock
+        has_clock |= record.time is not None
+        if record.item.get("kind") in DEFINITIONS:
+            definitions.append(record)
+
+    inputs.on_record = note
+    run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
+    end = max((instant.time for instant in instants), default=run.start if isinstance(run, JournalReplay) else 0)
+    now = runs.time_at(at) if at else end
+    known = [each for each in definitions if _is_by(now, each)]
+    return Question(SubmissionRun(run.engine, now, submission, known, inputs.report), inputs.tally, has_clock)
+
+
+def question_of_state(submission: Submission, engine: Engine, now: int) -> "Question":
+    tally = Tally()
+    return Question(SubmissionRun(engine, now, submission, (), tally.add_problem), tally, has_clock=True)
+
+
+class Question:
+    """It can be asked once."""
+
+    def __init__(self, run: SubmissionRun, tally: Tally, has_clock: bool) -> None:
+        self._run, self._tally, self._has_clock = run, tally, has_clock
+
+    def answer(self) -> WhatIf:
+        for _ in self._run.run():
+            pass
+        found, tally = answer_of(self._run), self._tally
+        if not self._has_clock and any(each.estimate and each.estimate.start for each in found.pods):
+            found = replace(found, notes=(*found.notes, _NO_CLOCK))
+        return replace(found, problem_count=tally.problem_count, problems=tuple(tally.problems))
+
+    def explain(self, pod: str) -> Explanation:
+        """Any pod, after the submission. The name of a workload stands for the first of its pods that waits."""
+        run = self._run
+        archive = Archive(lambda: run.engine)
+        for instant in run.run():
+            archive.add(instant.time, instant.changed, instant.ended)
+        for each in run.submission.workloads:
+            if pod in (each.name, f"{each.namespace}/{each.name}"):
+                infos = [info for name in names_of([*each.pods]) if (info := run.info_of(f"{each.namespace}/{name}"))]
+                if not infos:
+                    raise each.refusal("none of its pods is created; `topostream replay --submit` says why")
+                pod = min(infos, key=lambda info: bool(info.grant)).pod.full_name
+                break
+        found = archive.explain(pod, run.now)
+        return replace(found, notes=(*found.notes, "This is a what-if; nothing has been submitted."))
+
+
+def _is_by(now: int, record: Record) -> bool:
+    """The input is read ahead of the replay."""
+    try:
+        return record.time is None or read_time(record.time, "time") <= now
+    except Invalid:
+        return True
