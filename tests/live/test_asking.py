@@ -8,6 +8,7 @@ from tests.support.browser import ask, chromium, fetch, opened
 from tests.support.cluster_state import bound
 from tests.support.objects import GPU, pod, running, server
 from tests.support.servers.processes import eventually
+from tests.support.submissions import new_job
 
 
 def answer(stack, *arguments, status=0):
@@ -39,6 +40,9 @@ def test_the_commands_and_the_routes(stack, kube, kubeconfig):
     ]
     assert "schedulerName: topostream" in answer(stack, "explain", "theirs")["remedies"][0]["message"]
     assert answer(stack, "audit")["faults"] == 0
+    (manifest := stack.folder / "job.json").write_text(json.dumps(new_job("more", parallelism=2)))
+    fits, waits = answer(stack, "replay", "--submit", manifest)["pods"]
+    assert (fits["node"], fits["devices"]["gpu"][0]["minor"], waits["estimate"]["place"]) == ("a", 1, 2)
     assert stack.decisions() == decisions
 
     kube.create(running("thief", "b", gpus=[0]))

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from streams.allocation import PodInfo
+from streams.inspection.estimates.estimate import Estimate
 from streams.inspection.estimates.forecast import forecast
+from streams.inspection.estimates.wording import worded
 from streams.inspection.explainer import explain, status_of
 from streams.inspection.explanation import Explanation
 from streams.inspection.words import counted, describe_seconds
@@ -45,8 +48,11 @@ def answer_of(run: SubmissionRun) -> WhatIf:
 
 
 def how_soon(start: str, now: int) -> str:
-    seconds = (read_time(start, "start") - now) // SECOND
-    return f"in {describe_seconds(seconds)}" if seconds > 0 else "now"
+    return f"in {describe_seconds(seconds)}" if (seconds := _seconds_until(start, now)) > 0 else "now"
+
+
+def _seconds_until(start: str, now: int) -> int:
+    return (read_time(start, "start") - now) // SECOND
 
 
 class _Fates:
@@ -73,7 +79,7 @@ class _Fates:
             reserve = self._run.reserves[name]
             place = {key: getattr(reserve, key) for key in ("node", "devices", "claims", "alignment")}
             return SubmittedPod(pod=name, workload=workload, status="placed", start=reserve.time, **place)
-        (status, message, rejections), estimate = self._status_of(info), self._estimates.get(info.pod.uid)
+        (status, message, rejections), estimate = self._status_of(info), self._estimate_of(info)
         return SubmittedPod(
             pod=name,
             workload=workload,
@@ -83,6 +89,13 @@ class _Fates:
             rejections=rejections,
             estimate=estimate,
         )
+
+    def _estimate_of(self, info: PodInfo) -> Estimate | None:
+        """Its time left counts from the submission, although the run may have gone on for a grace period."""
+        run, found = self._run, self._estimates.get(info.pod.uid)
+        if not (found and found.start):
+            return found
+        return worded(replace(found, seconds_left=_seconds_until(found.start, run.submitted_at)), run.now)
 
     def _status_of(self, info: PodInfo) -> tuple[str, str, dict[str, int]]:
         """Asking about one member of a gang tries them all, so alike members share one answer."""
@@ -105,7 +118,7 @@ def _verdict(
         subject = f"{len(placed):,} of its {len(pods):,} pods start{'s' * (len(placed) == 1)}" if rest else "It starts"
         starts = sorted({str(each.start) for each in placed}, key=lambda start: read_time(start, "start"))
         first, last = how_soon(starts[0], now), how_soon(starts[-1], now)
-        when = first if first == last else f"{first}, the last pod {last}"
+        when = first if first == last else f"{first} (the last pod {last})"
         after = " and ".join(f"{_EVICTS.get(why, why)} {counted(n, 'pod')}" for why, n in (evicted or {}).items())
         clauses.append(f"{subject} {when}, on {counted(len({each.node for each in placed}), 'node')}")
         clauses[-1] += f", after {after}" if after else ""
@@ -130,8 +143,8 @@ def _about_the_rest(rest: list[SubmittedPod], are_others_placed: bool, now: int)
         return f"{subject}, with no known start"
     when = how_soon(str(_last_start(expected)), now)
     if len(expected) < len(rest):
-        return f"{subject}; {len(expected):,} should have started {when}, and the others have no known start"
-    return f"{subject}, and should have started {when}"
+        return f"{subject}; the expected start of {len(expected):,} is {when}, and that of the others is unknown"
+    return f"{subject}; the expected start is {when}"
 
 
 def _last_start(pods: list[SubmittedPod]) -> str | None:
