@@ -35,6 +35,10 @@ def test_the_python_example():
     assert python("-c", block("docs/replay.md", "python")) == "1 default/hello-gpu node-1 pcie\n"
 
 
+def test_the_python_example_of_a_what_if():
+    assert "('Job ml/train', 'waits', '2026-01-01T12:00:00Z')" in python("-c", block("docs/what-if.md", "python"))
+
+
 @pytest.mark.parametrize("key", [field.alias for field in DeschedulerPolicy.model_fields.values()])
 def test_each_descheduler_key_is_explained_and_listed(key):
     assert f"`{key}" in (ROOT / "docs/descheduling.md").read_text()

@@ -20,6 +20,7 @@ from topostream.comparing import Comparison, run_comparison
 from topostream.descheduling import Descheduling, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.policy_file import load_policy
+from topostream.submitting import pointing_to_submit
 from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
@@ -123,7 +124,8 @@ def explain(
     inputs = Inputs(logs, policy, (), strict, on_problem, on_progress)
     run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
     archive = runs.archived(run, instants, only=pod)
-    found = archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
+    with pointing_to_submit(inputs, run.engine):
+        found = archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
     if isinstance(run, Replay) and found.placement and found.placement.decision:
         return replace(found, notes=(*found.notes, _ONLY_REPLAYED))
     return found

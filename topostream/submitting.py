@@ -1,6 +1,7 @@
 """Where and when would this run? Submits manifests to the state that an input ends in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
@@ -10,6 +11,7 @@ from connectors.logs.reader import read_documents
 from connectors.logs.records import Record
 from streams.allocation import Engine
 from streams.inspection.archive import Archive
+from streams.inspection.explainer import NoSuchPod
 from streams.inspection.explanation import Explanation
 from streams.model import Invalid, Policy
 from streams.model.instants import read_time
@@ -23,6 +25,7 @@ from streams.replay.submission.run import SubmissionRun
 from topostream import runs
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.tally import Tally
+from topostream.text.summary import about_unsubmitted
 
 _NO_CLOCK = "The input has no clock, so the time is that of its newest object. For a fresh dump, give --at now."
 
@@ -89,6 +92,8 @@ class Question:
         found, tally = answer_of(self._run), self._tally
         if not self._has_clock and any(each.estimate and each.estimate.start for each in found.pods):
             found = replace(found, notes=(*found.notes, _NO_CLOCK))
+        if unsubmitted := tally.workloads_without_pods(self._run.engine):
+            found = replace(found, notes=(*found.notes, f"In the logs, {about_unsubmitted(unsubmitted)}."))
         return replace(found, problem_count=tally.problem_count, problems=tuple(tally.problems))
 
     def explain(self, pod: str) -> Explanation:
@@ -106,6 +111,17 @@ class Question:
                 break
         found = archive.explain(pod, run.now)
         return replace(found, notes=(*found.notes, "This is a what-if; nothing has been submitted."))
+
+
+@contextmanager
+def pointing_to_submit(inputs: Inputs, engine: Engine) -> Iterator[None]:
+    """A pod may be missing because its workload's manifest was given as a log."""
+    try:
+        yield
+    except NoSuchPod as error:
+        if unsubmitted := inputs.tally.workloads_without_pods(engine):
+            raise NoSuchPod(f"{error} ({about_unsubmitted(unsubmitted)})") from None
+        raise
 
 
 def _is_by(now: int, record: Record) -> bool:

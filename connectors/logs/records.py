@@ -63,7 +63,7 @@ def as_record(file: str, line: int, value: object) -> Record | Skipped | Problem
         typed = not (isinstance(kept.get("metadata"), dict) and kept["metadata"].get("uid"))
         if typed and (misspelling := misspelling_in(item)):
             return Problem(file, line, f"{kind}: {misspelling}")
-        unapplied = unapplied_workload(item) if typed and bare else None
+        unapplied = unapplied_workload(item) if bare else None
         return Record(file, line, event_type, event.get("time"), kept, bare, entry, unapplied)
     if intended_kind(kind) != kind:
         return Problem(file, line, f"the kind {kind[:40]!r} must be spelled {intended_kind(kind)}")

@@ -2,10 +2,15 @@
 
 from typing import NamedTuple
 
-from connectors.kubernetes.kinds import qualified_kind
 from connectors.kubernetes.trimming import Json
 
-_WORKLOADS = "Job", "Deployment.apps", "Deployment", "ReplicaSet", "StatefulSet", "JobSet.jobset.x-k8s.io", "JobSet"
+_GROUPS = {
+    "Job": "batch",
+    "Deployment": "apps",
+    "ReplicaSet": "apps",
+    "StatefulSet": "apps",
+    "JobSet": "jobset.x-k8s.io",
+}
 
 
 class Unapplied(NamedTuple):
@@ -15,12 +20,13 @@ class Unapplied(NamedTuple):
 
 
 def unapplied_workload(item: Json) -> Unapplied | None:
-    """A workload that no API server has seen has a template, but no UID and no figures in its status."""
-    if qualified_kind(item) not in _WORKLOADS:
+    """An API server gives a workload a UID and a status, and its controller puts figures in that."""
+    if not (group := _GROUPS.get(item["kind"])) or not str(item.get("apiVersion", f"{group}/")).startswith(f"{group}/"):
         return None
     parts = (item.get(key) for key in ("metadata", "spec", "status"))
     metadata, spec, status = (part if isinstance(part, dict) else {} for part in parts)
-    if metadata.get("uid") or any(status.values()) or not (spec.get("template") or spec.get("replicatedJobs")):
+    is_applied = any(status.values()) or (metadata.get("uid") and "status" in item)
+    if is_applied or not (spec.get("template") or spec.get("replicatedJobs")):
         return None
     name = metadata.get("name") or metadata.get("generateName") or ""
     return Unapplied(item["kind"], str(metadata.get("namespace") or "default")[:253], str(name)[:253])

@@ -3,7 +3,7 @@
 import json
 import re
 
-from connectors.kubernetes.kinds import trimmed
+from connectors.kubernetes.kinds import KIND_NAMED
 from streams.model.objects import read_object
 from streams.model.pod import read_pod
 from tests.support.apps import HIGH
@@ -42,7 +42,7 @@ CHOSEN = re.compile(r"[0-9a-f-]{36}|(?<![a-z0-9])[bcdfghjklmnpqrstvwxz2456789]{5
 
 def as_the_engine_reads(item):
     """Without the tolerations that admission adds."""
-    pod = read_pod(trimmed(changed(item, "spec.tolerations", [])))
+    pod = read_pod(KIND_NAMED["Pod"].trim(changed(item, "spec.tolerations", [])))
     lifecycle = pod.lifecycle._replace(
         controller_uid="", controller_name=CHOSEN.sub("*", pod.lifecycle.controller_name)
     )
@@ -57,7 +57,6 @@ def alike(pods):
 def test_the_pods_are_those_of_the_real_controllers(kube, tmp_path):
     (path := tmp_path / "web.json").write_text(json_lines(MANIFESTS[7]))
     kube.create(node("a", labels={"pool": "a"}, room={GPU: 2}))
-    kube.call("PATCH", "/api/v1/nodes/a", {"spec": {"taints": None}})
     asked = topostream("replay", "--kubeconfig", kube.admin_kubeconfig, "--submit", path, "--json", env=environment())
     # Only the cluster has its PriorityClass.
     assert (asked.stderr, [each["node"] for each in json.loads(asked.stdout)["pods"]]) == ("", ["a", "a"])
@@ -65,7 +64,7 @@ def test_the_pods_are_those_of_the_real_controllers(kube, tmp_path):
 
     pods, objects = made_of([*MANIFESTS, kube.call("GET", "/apis/scheduling.k8s.io/v1/priorityclasses/high")])
     with kube.running("kube-controller-manager", f"--controllers={CONTROLLERS}"):
-        kube.create(*MANIFESTS)
+        kube.create(*(changed(each, "metadata.namespace", "default") for each in MANIFESTS))
 
         def are_all_seen():
             apps = (*kube.objects("Deployment").values(), *kube.objects("StatefulSet").values())
@@ -76,11 +75,11 @@ def test_the_pods_are_those_of_the_real_controllers(kube, tmp_path):
 
     assert len(pods) == 14
     assert alike(pods) == alike(kube.pods())
-    claims = {name: read_object(trimmed(each)) for name, each in kube.objects("PersistentVolumeClaim").items()}
-    ours = {name: read_object(each) for name, each in objects.items() if each["kind"] == "PersistentVolumeClaim"}
+    claims = kube.objects("PersistentVolumeClaim")
+    ours = [name for name, each in objects.items() if each["kind"] == "PersistentVolumeClaim"]
     assert sorted(ours) == sorted(claims) == ["data-ordered-0", "data-parallel-5", "data-parallel-6"]
     for name, real in kube.objects("Job").items():
         if name != "suspended":
-            theirs, own = read_object(trimmed(real)), read_object(objects[name])
+            theirs, own = read_object(real | {"kind": "Job"}), read_object(objects[name])
             for field in "pods_at_once", "completions_left", "time_limit", "is_a_gang", "retries":
                 assert getattr(own, field) == getattr(theirs, field), (name, field)

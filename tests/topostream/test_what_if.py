@@ -231,15 +231,19 @@ def test_a_job_sets_labels_and_claims():
     ]
     labels = [*pods.values()][-1]["metadata"]["labels"]
     assert {key.removeprefix(JOB_SET): value for key, value in labels.items() if key.startswith(JOB_SET)} == {
-        **{"jobset-name": "s", "jobset-uid": objects["s-c-1"]["metadata"]["ownerReferences"][0]["uid"]},
-        **{"replicatedjob-name": "c", "replicatedjob-replicas": "2", "job-index": "1", "restart-attempt": "0"},
-        **{
-            "global-replicas": "5",
-            "job-global-index": "4",
-            "priority": "0",
-            "job-key": "e66e0194c0d8ea7239b318e0c1e60ddd42dab7d2",
-        },
-        **{"group-name": "g", "group-replicas": "3", "job-group-index": "2"},
+        "jobset-name": "s",
+        "jobset-uid": objects["s-c-1"]["metadata"]["ownerReferences"][0]["uid"],
+        "replicatedjob-name": "c",
+        "replicatedjob-replicas": "2",
+        "job-index": "1",
+        "restart-attempt": "0",
+        "global-replicas": "5",
+        "job-global-index": "4",
+        "priority": "0",
+        "job-key": "e66e0194c0d8ea7239b318e0c1e60ddd42dab7d2",
+        "group-name": "g",
+        "group-replicas": "3",
+        "job-group-index": "2",
     }
 
 
@@ -367,7 +371,7 @@ def test_a_workload_of_another_kind_is_never_dropped_in_silence(ask):
 
 def test_a_manifest_among_the_logs_points_to_the_flag_and_a_dump_does_not(tmp_path):
     new = new_job("a"), new_app("Deployment", "b"), new_app("StatefulSet", "c"), new_job_set("d", replicated("w"))
-    dumped = [changed(each, "metadata.uid", f"uid-{each['kind']}") for each in new]
+    dumped = [changed(each, "metadata.uid", f"uid-{each['kind']}") | {"status": {}} for each in new]
     owners = ("a", "Job"), ("b-5d8f", "ReplicaSet"), ("c", "StatefulSet"), ("d-w-0", "Job")
     their_pods = [owned(pod(f"{name}-0"), name, kind) for name, kind in owners]
 
@@ -377,7 +381,7 @@ def test_a_manifest_among_the_logs_points_to_the_flag_and_a_dump_does_not(tmp_pa
 
     assert named(*dumped) == named(*new, *their_pods) == named(new[0] | {"status": {"succeeded": 1}}) == ()
     assert named(*new) == ("Deployment default/b", "Job default/a", "JobSet default/d", "StatefulSet default/c")
-    for arguments in ["replay"], ["explain", "a"]:
+    for arguments in ["replay"], ["explain", "a"], ["replay", *EXAMPLE[2:]]:
         assert "--submit FILE" in command(*arguments, tmp_path / "input").output
 
 
