@@ -57,7 +57,7 @@ def read_submission(manifests: FilePath | Iterable[FilePath], namespace: str, be
     return Submission(chain.from_iterable(map(read_documents, paths)), namespace)
 
 
-def question_of_logs(submission: Submission, inputs: Inputs, at: datetime | None, recorded: bool) -> "Question":
+def question_of_logs(submission: Submission, inputs: Inputs, at: datetime | None, recorded: bool) -> "WhatIfQuestion":
     definitions: list[Record] = []
     has_clock = at is not None
 
@@ -72,15 +72,15 @@ def question_of_logs(submission: Submission, inputs: Inputs, at: datetime | None
     end = max((instant.time for instant in instants), default=run.start if isinstance(run, JournalReplay) else 0)
     now = runs.time_at(at) if at else end
     known = [each for each in definitions if _is_by(now, each)]
-    return Question(SubmissionRun(run.engine, now, submission, known, inputs.report), inputs.tally, has_clock)
+    return WhatIfQuestion(SubmissionRun(run.engine, now, submission, known, inputs.report), inputs.tally, has_clock)
 
 
-def question_of_state(submission: Submission, engine: Engine, now: int) -> "Question":
+def question_of_state(submission: Submission, engine: Engine, now: int) -> "WhatIfQuestion":
     tally = Tally()
-    return Question(SubmissionRun(engine, now, submission, (), tally.add_problem), tally, has_clock=True)
+    return WhatIfQuestion(SubmissionRun(engine, now, submission, (), tally.add_problem), tally, has_clock=True)
 
 
-class Question:
+class WhatIfQuestion:
     """It can be asked once."""
 
     def __init__(self, run: SubmissionRun, tally: Tally, has_clock: bool) -> None:

@@ -8,7 +8,7 @@ from connectors.trouble import Misconfigured
 from topostream.commands.options import moment, reading
 from topostream.commands.sources import Input
 from topostream.inputs import Inputs
-from topostream.submitting import Question, question_of_logs, question_of_state, read_submission
+from topostream.submitting import WhatIfQuestion, question_of_logs, question_of_state, read_submission
 
 Submit = Annotated[
     list[str] | None,
@@ -36,7 +36,7 @@ def question_from(
     policy: str | None,
     recorded: bool,
     strict: bool,
-) -> Question:
+) -> WhatIfQuestion:
     time, submission = moment(at), read_submission(manifests, namespace or "default", beside=source.logs or ())
     if not (time or policy or recorded) and (broker := source.broker()):
         from topostream.pipeline import present_state
