@@ -99,6 +99,10 @@ def test_a_start_behind_services_is_unknown(ask):
     assert (answer.pods[0].estimate.unknown, answer.workloads[0].start) == ("services", None)
 
 
+def test_a_job_that_no_node_could_hold_is_told_so(ask):
+    assert "would not start even if" in ask(gpu_nodes(2, 1), new_job("x", template(2))).workloads[0].message
+
+
 def test_it_preempts_and_starts_after_each_grace_period(ask):
     victims = (owned(pod(name, {GPU: 1}, terminationGracePeriodSeconds=20), name) for name in "pq")
 
@@ -107,6 +111,24 @@ def test_it_preempts_and_starts_after_each_grace_period(ask):
     assert [each.start for each in answer.pods] == [stamp(20), stamp(40)]
     assert sorted(each.pod for each in answer.evictions) == ["default/p", "default/q"]
     assert [(each.for_pod, each.node) for each in answer.evictions] == [("default/db-0", "n0"), ("default/db-1", "n0")]
+
+
+def test_an_eviction_that_is_under_way_goes_on_and_is_not_its_doing(ask):
+    old = added(0, *gpu_nodes(1, 2), HIGH, pod("p", {GPU: 1}), pod("q", {GPU: 1}))
+    log = log_of(old, added(10, pod("earlier", {GPU: 1}, **URGENT)))
+
+    answer = ask(log, new_job("x", template(**URGENT)), at=at(20))
+
+    assert (len(answer.evictions), answer.pods[0].start) == (1, stamp(50))
+
+
+def test_it_takes_the_devices_of_a_recorded_claim(ask):
+    cluster = [*dra.dra_server("a", "g"), dra.gpu_class(), HIGH, *dra.holding("old", "a", "gpu-0", of="old")]
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "t"}]
+
+    answer = ask(cluster, new_job("x", template(0, resourceClaims=claims, **URGENT)), recorded=True)
+
+    assert (places(answer), [each.pod for each in answer.evictions]) == (["a"], ["default/old"])
 
 
 def test_it_reclaims_for_the_team_of_its_namespace(ask):
@@ -315,6 +337,7 @@ def test_a_name_that_has_pods_is_refused_and_one_that_has_none_is_a_new_run(ask)
         ("spec.template.spec.schedulerName", None, "the pods go to default-scheduler"),
         ("spec.template.spec.restartPolicy", None, "restartPolicy must be Never or OnFailure"),
         ("spec.fromTheFuture", 1, "'fromTheFuture', which is ignored"),
+        ("spec.managedBy", "example.com/other", "it is managed by 'example.com/other'"),
         ("metadata.name", "My_Job", "would refuse its name"),
         ("apiVersion", "v1", "it is read as batch/v1"),
     ],
@@ -345,7 +368,7 @@ BAD = [
     ([new_job_set("x", replicated("w", 5000, 5000))], "25,000,000 pods"),
     ([new_job_set("x", replicated("w", 10**9, 0))], "1,000,000,000 Jobs"),
     ([new_job_set("x", replicated("w", dependsOn=[{"name": "w", "status": "Ready"}]))], "no earlier entry"),
-    ([new_job_set("x")], "spec.replicatedJobs is missing"),
+    ([new_job_set("x") | {"spec": None}], "spec.replicatedJobs is missing"),
     ([new_job("x"), pod_group("g", "all")], "PodGroup g: "),
     ([new_job("x"), node("a")], "Node a: it is part of the cluster"),
     ([{"type": "ADDED", "object": new_job("x")}], "an event of a log"),

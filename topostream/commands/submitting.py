@@ -37,7 +37,8 @@ def question_from(
     recorded: bool,
     strict: bool,
 ) -> WhatIfQuestion:
-    time, submission = moment(at), read_submission(manifests, namespace or "default", beside=source.logs or ())
+    others = [*(source.logs or ()), *filter(None, [policy])]
+    time, submission = moment(at), read_submission(manifests, namespace or "default", beside=others)
     if not (time or policy or recorded) and (broker := source.broker()):
         from topostream.pipeline import present_state
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from streams.allocation import PodInfo
-from streams.inspection.estimates.estimate import Estimate
+from streams.inspection.estimates.estimate import NEVER_FITS, Estimate
 from streams.inspection.estimates.forecast import forecast
 from streams.inspection.estimates.wording import worded
 from streams.inspection.explainer import explain, status_of
@@ -139,6 +139,8 @@ def _verdict(
 
 def _about_the_rest(rest: list[SubmittedPod], are_others_placed: bool, now: int) -> str:
     subject = ("The rest wait" if rest[1:] else "The other waits") if are_others_placed else "It waits"
+    if {each.estimate.unknown for each in rest if each.estimate} == {NEVER_FITS}:
+        return f"{subject}, and would not start even if the cluster's other pods ended"
     if not (expected := [each for each in rest if each.start]):
         return f"{subject}, with no known start"
     when = how_soon(str(_last_start(expected)), now)

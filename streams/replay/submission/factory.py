@@ -16,9 +16,10 @@ from streams.replay.api_server import stable_uid
 MOST_PODS = 10_000
 MOST_OTHER_OBJECTS = 50_000
 MOST_BYTES = 128 * 2**20
+LONGEST_PREFIX = 58  # of a generated name
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of the API server's generated names
-_SUFFIX, _LONGEST_PREFIX = 5, 58
+_SUFFIX = 5
 _OF_A_POD = (
     *("affinity", "containers", "nodeSelector", "priorityClassName", "resourceClaims", "resources", "restartPolicy"),
     *("schedulerName", "tolerations", "topologySpreadConstraints", "volumes"),
@@ -113,7 +114,7 @@ class Factory:
 
     def generated_name(self, prefix: str, number: int = 0) -> str:
         """As from `generateName`, but the same in every run."""
-        while (name := prefix[:_LONGEST_PREFIX] + digest(f"{prefix}{number}".encode(), _SUFFIX)) in self._generated:
+        while (name := prefix[:LONGEST_PREFIX] + digest(f"{prefix}{number}".encode(), _SUFFIX)) in self._generated:
             number += MOST_PODS
         self._generated.add(name)
         return name

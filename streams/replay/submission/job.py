@@ -4,6 +4,7 @@ from streams.model import Json
 from streams.model.ecosystem import jobs, kueue
 from streams.model.fields import dig, flag, one_of
 from streams.replay.submission.factory import (
+    LONGEST_PREFIX,
     Creation,
     Expansion,
     Factory,
@@ -19,24 +20,21 @@ _FIELDS = (
     *("manualSelector", "maxFailedIndexes", "parallelism", "podFailurePolicy", "podReplacementPolicy", "selector"),
     *("successPolicy", "suspend", "template", "ttlSecondsAfterFinished"),
 )
-_LONGEST_PREFIX = 58  # of a generated name
 
 
 def expand_job(job: Json, factory: Factory) -> Expansion:
     spec, template = read_job(job, "spec", factory)
     if dig(spec, "template", "spec", "restartPolicy") not in ("Never", "OnFailure"):
         factory.notes.append("the API server would refuse it, since its restartPolicy must be Never or OnFailure")
-    if is_suspended(job, factory):
+    if is_suspended(job):
         return Expansion(why_no_pods=SUSPENDED)
     creation, later = start_job(job | {"spec": spec}, template, factory)
     return Expansion((creation,), later_pods=later)
 
 
-def is_suspended(item: Json, factory: Factory) -> bool:
+def is_suspended(item: Json) -> bool:
     """Kueue itself lifts the suspension, so the question is where the pods go once it has."""
-    if queue := item["metadata"]["labels"].get(kueue.QUEUE_NAME):
-        factory.notes.append(f"it first waits in Kueue's queue {queue}; this answer is as if Kueue admitted it now")
-    return flag(item["spec"].get("suspend"), "spec.suspend") and not queue
+    return flag(item["spec"].get("suspend"), "spec.suspend") and not item["metadata"]["labels"].get(kueue.QUEUE_NAME)
 
 
 def read_job(job: Json, place: str, factory: Factory, mode: str = "NonIndexed") -> tuple[Json, Json]:
@@ -72,7 +70,7 @@ def start_job(job: Json, template: Json, factory: Factory) -> tuple[Creation, in
             pods.append(factory.pod(template, factory.generated_name(f"{name}-", index), job))
             continue
         ending, mark = f"-{index}-", {jobs.COMPLETION_INDEX: str(index)}
-        pod_name = factory.generated_name(name[: _LONGEST_PREFIX - len(ending)] + ending)
+        pod_name = factory.generated_name(name[: LONGEST_PREFIX - len(ending)] + ending)
         pods.append(factory.pod(template, pod_name, job, mark))
     later = (spec["completions"] or len(pods)) - len(pods) if pods else 0
     return Creation((factory.made(with_spec(job, {"suspend": False, "template": template})),), tuple(pods)), later

@@ -55,7 +55,7 @@ def expand_job_set(item: Json, factory: Factory) -> Expansion:
     entries = _read_entries(item, {volume: f"{volume}-{name}" for volume in volumes}, factory)
     order = mapping(spec.get("startupPolicy"), "spec.startupPolicy").get("startupPolicyOrder")
     is_in_order = one_of(order, "spec.startupPolicy.startupPolicyOrder", ("AnyOrder", "InOrder")) == "InOrder"
-    if is_suspended(item, factory):
+    if is_suspended(item):
         return Expansion(why_no_pods=SUSPENDED)
 
     claims = (factory.claim(each, f"{key}-{name}", namespace, {jobs.JOB_SET: name}) for key, each in volumes.items())

@@ -9,6 +9,7 @@ from connectors.kubernetes.kinds import qualified_kind
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record, Skipped, as_record
 from streams.model import Invalid, Json
+from streams.model.ecosystem import kueue
 from streams.model.fields import mapping, mappings, object_name, shown, text, texts
 from streams.model.objects import OBJECT_KINDS, kind_of, read_object
 from streams.model.pod import metadata_text, workload_name
@@ -19,6 +20,7 @@ from streams.replay.submission.job_set import expand_job_set
 
 _KINDS_IN_WORDS = "Job, Deployment, StatefulSet, ReplicaSet, JobSet or Pod"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_OWN_CONTROLLERS = None, "kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"
 _CLUSTER_WIDE = (
     *("ClusterNetworkTopology", "CSINode", "DeviceClass", "DeviceTaintRule", "Namespace", "PersistentVolume"),
     *("PriorityClass", "Queue", "Reservation", "ResourceSlice", "StorageClass"),
@@ -105,7 +107,12 @@ class Submission:
         if not _NAME.fullmatch(metadata["name"]):
             factory.notes.append("the API server would refuse its name, which may have only a-z, 0-9, - and .")
         self._take_name(workload_name(metadata["namespace"], item["kind"], metadata["name"]))
-        expansion = expand(with_uid(item | {"apiVersion": version}), factory)
+        if queue := metadata["labels"].get(kueue.QUEUE_NAME):
+            factory.notes.append(f"it first waits in Kueue's queue {queue}; this answer is as if Kueue admitted it now")
+        spec = mapping(item.get("spec"), "spec")
+        if (manager := spec.get("managedBy")) not in _OWN_CONTROLLERS:
+            factory.notes.append(f"it is managed by {shown(manager)}, which may run it elsewhere or otherwise")
+        expansion = expand(with_uid(item | {"apiVersion": version, "spec": spec}), factory)
         workload = NewWorkload(item["kind"], metadata["namespace"], metadata["name"], origin, expansion)
         for creation in expansion.creations:
             for each in creation.objects:

@@ -10,7 +10,7 @@ from streams.allocation import Engine, PodInfo, Purpose
 from streams.model import Decision, Json
 from streams.model.dra.claims import TEMPLATE_KIND
 from streams.model.instants import SECOND, format_time
-from streams.model.volumes import VOLUME_KIND, Claim
+from streams.model.volumes import VOLUME_KIND, Claim, StorageClass
 from streams.replay.api_server import stable_uid
 from streams.replay.instant import Instant
 from streams.replay.resumed import Resumed
@@ -106,7 +106,7 @@ class SubmissionRun:
                 continue
             self._known_claims.add(claim.uid)
             if (of := objects.class_of(claim)) and of.provisions and not of.waits_for_consumer:
-                volumes.append(origin._replace(item=_volume_for(claim, of.name, orjson.loads(of.source))))
+                volumes.append(origin._replace(item=_volume_for(claim, of)))
                 self.provisioned.append(claim.key)
         self._claims_checked = objects.changes[Claim]
         if volumes:
@@ -138,13 +138,14 @@ class SubmissionRun:
         return instant
 
 
-def _volume_for(claim: Claim, class_name: str, storage_class: Json) -> Json:
+def _volume_for(claim: Claim, storage_class: StorageClass) -> Json:
     asked = orjson.loads(claim.source)["spec"]
     spec = {key: asked[key] for key in ("accessModes", "volumeMode", "volumeAttributesClassName") if key in asked}
-    spec |= {"storageClassName": class_name, "capacity": {"storage": str(claim.size)}}
+    spec |= {"storageClassName": storage_class.name, "capacity": {"storage": str(claim.size)}}
     spec["claimRef"] = {"namespace": claim.namespace, "name": claim.name}
-    allowed = [each.get("matchLabelExpressions") or () for each in storage_class.get("allowedTopologies") or ()]
-    if terms := [{"matchExpressions": [each | {"operator": "In"} for each in term]} for term in allowed]:
+    if storage_class.nodes is not None:
+        possible = (term for term in storage_class.nodes if all(each.key and each.values for each in term))
+        terms = [{"matchExpressions": [x._asdict() | {"values": [*x.values]} for x in term]} for term in possible]
         spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
     metadata = {"name": f"pvc-{stable_uid(claim.namespace, claim.name)}"}
     return {"apiVersion": "v1", "kind": VOLUME_KIND, "metadata": metadata, "spec": spec}
