@@ -1,7 +1,9 @@
 """The pods of a new Deployment, ReplicaSet or StatefulSet."""
 
+import orjson
+
 from streams.model import Json
-from streams.model.fields import flag, frozen, mapping, mappings, object_name, one_of
+from streams.model.fields import flag, mapping, mappings, object_name, one_of
 from streams.model.selectors import read_label_selector, selects
 from streams.replay.submission.factory import (
     Creation,
@@ -86,4 +88,4 @@ def _replicated(replica_set: Json, replicas: int, template: Json, factory: Facto
 
 def _revision_of(template: Json) -> str:
     """The controllers hash a Go structure, so theirs differs. Only its being new matters to a scheduler."""
-    return digest(frozen(template), 10)
+    return digest(orjson.dumps(template, option=orjson.OPT_SORT_KEYS), 10)
