@@ -233,6 +233,8 @@ class Engine:
             review_suspects(state, now)
         if state.learner.due:
             state.revise_mix(self.table.count(), self.table.gpu_percent // 100, self.table.free.commonest_gpu_memory())
+        if state.learner.hosts_due:
+            state.revise_host_mix(self.table.count(), self.table.free.has_node_without_gpus())
 
     def _decide(self, now: int, limit: int) -> Iterator[list[Decision]]:
         """The main loop. The state is consistent at each yield, because the tick may end there."""

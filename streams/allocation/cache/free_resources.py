@@ -131,6 +131,9 @@ class FreeResources:
             amounts[list(self.rooms)] = [measure(room, subject) for room in self.rooms.values()]
         return amounts
 
+    def has_node_without_gpus(self) -> bool:
+        return not all(room.physical_percent for room in self.rooms.values())
+
     def commonest_gpu_memory(self) -> int:
         """The memory size that most of the cluster's GPUs have, in MEMORY_UNIT."""
         sizes: Counter[int] = Counter()

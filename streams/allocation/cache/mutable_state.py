@@ -239,6 +239,12 @@ class MutableState(State):
     def learn_from(self, pod: Pod) -> None:
         if profile := self.learner.count(pod.shape):
             self.changed_keys.add(f"kind/{profile}")
+        elif self.is_ours(pod) and not pod.node and (size := self.learner.count_without_gpus(pod.shape)):
+            self.changed_keys.add(f"cpu-kind/{size}")
+
+    def revise_host_mix(self, nodes: int, has_node_without_gpus: bool) -> None:
+        self.changed_keys.update(["mix", *(f"cpu-kind/{size}" for size in self.learner.host_weights)])
+        self.learner.revise_hosts(nodes, has_node_without_gpus)
 
     def revise_mix(self, nodes: int, gpus: int, gpu_memory: int) -> None:
         self.changed_keys.update(["mix", *(f"kind/{profile}" for profile in self.learner.weights)])

@@ -32,6 +32,7 @@ from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.queue import Retry
 from streams.allocation.run_times.history import PastRun, RunHistory
 from streams.allocation.scoring.mix import Mix, PodProfile
+from streams.allocation.scoring.tiling import HostSize
 from streams.allocation.teams.records import PastUse, QuotaHold, TeamClock
 from streams.model import Grant, Json
 from streams.model.dra.allocation import read_allocation
@@ -65,6 +66,8 @@ def _load_grant(row: Json) -> Grant:
 def _save_engine(state: State, _: str) -> Json:
     retry, scan, learner = state.queue.retry, state.starvation, state.learner
     row = {"v": FORMAT_VERSION, "decisions": state.decisions_made, "seen": learner.seen, "revise_at": learner.revise_at}
+    if learner.hosts_seen:
+        row |= {"hosts_seen": learner.hosts_seen, "revise_hosts_at": learner.revise_hosts_at}
     retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
@@ -84,6 +87,8 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
     if row:
         retry, scan = row["retry"], row["patience"]
         state.learner.seen, state.learner.revise_at = row.get("seen", 0), row.get("revise_at", 1)
+        state.learner.hosts_seen = row.get("hosts_seen", 0)
+        state.learner.revise_hosts_at = row.get("revise_hosts_at", 1)
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
@@ -141,7 +146,8 @@ def _save_mix(state: State, _: str) -> Json | None:
     mix = state.learner.mix
     row = {"samples": [each.to_text() for each in mix.samples], "shares": list(map(list, mix.shares))}
     figures = {"multi_gpu_permille": mix.multi_gpu_permille, "gpu_memory": mix.gpu_memory, "scale": mix.scale}
-    return None if mix == Mix() else {**row, **figures}
+    hosts = {"host_samples": [each.to_text() for each in mix.host_samples]} if mix.host_samples else {}
+    return None if mix == Mix() else {**row, **figures, **hosts}
 
 
 def _load_mix(state: MutableState, _: str, row: Json | None) -> None:
@@ -149,7 +155,15 @@ def _load_mix(state: MutableState, _: str, row: Json | None) -> None:
         state.learner.mix = Mix()
     else:
         samples, shares = tuple(map(PodProfile.from_text, row["samples"])), tuple(map(tuple, row["shares"]))
-        state.learner.mix = Mix(samples, shares, row["multi_gpu_permille"], row["gpu_memory"], row["scale"])
+        hosts = tuple(map(HostSize.from_text, row.get("host_samples", ())))
+        state.learner.mix = Mix(samples, shares, row["multi_gpu_permille"], row["gpu_memory"], row["scale"], hosts)
+
+
+def _load_host_size(state: MutableState, name: str, row: Json | None) -> None:
+    if row:
+        state.learner.host_weights[HostSize.from_text(name).to_text()] = integer(row["weight"], "weight")
+    else:
+        state.learner.host_weights.pop(name, None)
 
 
 def _load_profile(state: MutableState, name: str, row: Json | None) -> None:
@@ -432,4 +446,5 @@ FORMATS = {
     "release": _numbers("since", lambda state: state.releasing_since),
     "eviction": _numbers("time", lambda state: state.last_evictions),
     "kind": _numbers("weight", lambda state: state.learner.weights)._replace(load=_load_profile),
+    "cpu-kind": _numbers("weight", lambda state: state.learner.host_weights)._replace(load=_load_host_size),
 }

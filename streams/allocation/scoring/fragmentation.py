@@ -13,6 +13,7 @@ from streams.allocation.scoring.mix import ANY_NODE, SAMPLES, Mix, PodProfile
 from streams.allocation.scoring.packing import PackingPolicy, Scorer, host_left
 from streams.allocation.scoring.remnants import PERCENT, remnant_waste
 from streams.allocation.scoring.size import Size
+from streams.allocation.scoring.tiling import PARTS, Tiling
 from streams.model.device import MAX_DEVICES
 
 # This sample is always present, so GPUs beside free NICs are kept even before any pod has asked for a NIC.
@@ -25,6 +26,7 @@ _BLOCK_PERCENT = 10  # the extra worth of an idle GPU on an empty node, if every
 _LEAST_MULTI_GPU_PERMILLE = 60  # keeps some nodes empty for a multi-GPU job that has not been seen yet
 _ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # the worth of each GPU of a multi-GPU sample that still fits on the node
 _TIE = PERCENT // 10_000  # a small cost for each free per cent, so that the fullest node wins a tie
+_STRANDED_PART = 2**8  # just more than the fullness of a node can count
 _NEXT_TO_NOTHING = np.float32(2**-20)  # stands in for 0, since 0 times an infinite yield is NaN
 
 Floats = NDArray[np.float32]
@@ -52,6 +54,7 @@ class Fragmentation(PackingPolicy):
         self._has_selectors = any(profile.terms != ANY_NODE for profile in self._samples)
         self._allowed: Mask = np.zeros((0, 0), np.bool_)  # whether a sample's selector matches a node; [sample, slot]
         self._generation = -1
+        self._tiling = Tiling(mix.host_samples) if mix.host_samples else None
 
     def scorer(self, size: Size) -> Scorer:
         before_and_after = np.array([(0, amount) for amount in self._need(size)], np.float32)[:, None, :, None]
@@ -75,6 +78,10 @@ class Fragmentation(PackingPolicy):
                 change -= room_lost.take(nodes[fields.IDLE_GPUS], mode="clip")
             elif fitting is None:
                 change -= host_left(nodes, size) >> 4  # The shift makes this small enough to only break ties.
+                if self._tiling and not size.gpus:
+                    # It is a bonus, so that no node without GPUs falls behind a node that has some.
+                    spared = PARTS - self._tiling.stranded_by(size, nodes)
+                    change += (nodes[fields.GPU_TOTAL] == 0) * spared * _STRANDED_PART
             else:
                 change -= np.minimum.reduce(np.where(fitting, gains.take(nodes[fields.SHARES]), worst_gain))
             return change

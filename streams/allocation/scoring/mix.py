@@ -1,14 +1,16 @@
-"""Learns the mix of sizes that GPU pods ask for. It is stored with the state, so a restored engine packs the same."""
+"""Learns the mix of sizes that pods ask for. It is stored with the state, so a restored engine packs the same."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import orjson
 
 from streams.allocation.scoring.size import Size, size_of
+from streams.allocation.scoring.tiling import HostSize, host_samples
 from streams.model import Shape
 from streams.model.device_plugins import DevicePlugins
 from streams.model.selectors import Requirement, Selector
@@ -48,6 +50,7 @@ class Mix(NamedTuple):
     multi_gpu_permille: int = 0  # how much of the GPU demand comes from pods with several GPUs
     gpu_memory: int = 0  # the most common GPU's memory, to turn a request in bytes into a share
     scale: int = 0  # the number of pods seen or of GPUs in the cluster, whichever is smaller
+    host_samples: tuple[HostSize, ...] = ()  # the common sizes of pods without GPUs, if some node has no GPUs
 
 
 class MixLearner:
@@ -58,6 +61,9 @@ class MixLearner:
         self.weights: dict[str, int] = {}  # by profile, as text
         self.seen = 0  # the number of GPU pods counted
         self.revise_at = 1
+        # The same three for pods without GPUs. They are revised apart, so that they never change a GPU pod's place.
+        self.host_weights: dict[str, int] = {}
+        self.hosts_seen, self.revise_hosts_at = 0, 1
 
     def count(self, shape: Shape) -> str | None:
         if profile := _profile_of(shape, self.plugins):
@@ -65,18 +71,47 @@ class MixLearner:
             self.seen += 1
         return profile
 
+    def count_without_gpus(self, shape: Shape) -> str | None:
+        if (size := size_of(shape.demand, self.plugins)).gpus or not size.cpu:
+            return None
+        key = HostSize(size.cpu, size.memory).to_text()
+        self.host_weights[key] = self.host_weights.get(key, 0) + _POD_WEIGHT
+        self.hosts_seen += 1
+        return key
+
     @property
     def due(self) -> bool:
         return self.seen >= self.revise_at
 
+    @property
+    def hosts_due(self) -> bool:
+        return self.hosts_seen >= self.revise_hosts_at
+
     def revise(self, nodes: int, gpus: int, gpu_memory: int) -> None:
         """Computes a new mix. This empties the score caches, so a larger cluster does it less often."""
         weights = {PodProfile.from_text(profile): weight for profile, weight in self.weights.items()}
-        self.mix = _mix_of(weights, gpu_memory)._replace(scale=min(self.seen, gpus))
-        self.revise_at = self.seen + min(_EARLY_GROWTH * self.seen, max(_LEAST_INTERVAL, 2 * nodes))
-        heaviest = sorted(weights.items(), key=lambda item: (-item[1] * item[0].size.gpus, item[0]))
-        faded = ((profile, weight * _KEPT_PERCENT // 100) for profile, weight in heaviest[:_MOST_PROFILES])
-        self.weights = {profile.to_text(): weight for profile, weight in faded if weight}
+        self.mix = _mix_of(weights, gpu_memory)._replace(scale=min(self.seen, gpus), host_samples=self.mix.host_samples)
+        self.revise_at = _next_revision(self.seen, nodes)
+        heaviest = sorted(weights, key=lambda profile: (-weights[profile] * profile.size.gpus, profile))
+        self.weights = _faded((profile.to_text(), weights[profile]) for profile in heaviest)
+
+    def revise_hosts(self, nodes: int, has_node_without_gpus: bool) -> None:
+        weights = {HostSize.from_text(size): weight for size, weight in self.host_weights.items()}
+        samples = host_samples(weights, SAMPLES) if has_node_without_gpus else ()
+        if samples != self.mix.host_samples:  # A new mix empties the score caches.
+            self.mix = self.mix._replace(host_samples=samples)
+        self.revise_hosts_at = _next_revision(self.hosts_seen, nodes)
+        heaviest = sorted(weights, key=lambda size: (-weights[size] * size.cpu, size))
+        self.host_weights = _faded((size.to_text(), weights[size]) for size in heaviest)
+
+
+def _next_revision(seen: int, nodes: int) -> int:
+    return seen + min(_EARLY_GROWTH * seen, max(_LEAST_INTERVAL, 2 * nodes))
+
+
+def _faded(heaviest_first: Iterable[tuple[str, int]]) -> dict[str, int]:
+    faded = ((key, weight * _KEPT_PERCENT // 100) for key, weight in islice(heaviest_first, _MOST_PROFILES))
+    return {key: weight for key, weight in faded if weight}
 
 
 @lru_cache(maxsize=4096)
