@@ -22,11 +22,13 @@ from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
 from streams.replay.submission.answer import EvictedPod, SubmittedPod, SubmittedWorkload, WhatIf
 from topostream.accounting import Usage
-from topostream.api import audit, compare, deschedule, explain, replay, usage
+from topostream.api import audit, compare, deschedule, explain, replay, size, usage
 from topostream.auditing import Audit
+from topostream.cluster_changes import ClusterChange
 from topostream.comparing import Comparison, Outcome, SizeClass
 from topostream.descheduling import Descheduling, MovePlan, PassedOver, PlannedMove
 from topostream.policy_file import load_policy
+from topostream.sizing import SizeRun, Sizing, UnhelpedPod
 from topostream.submitting import what_if
 from topostream.summary import Fence, GpuUse, Summary, WaitingPod, Waits
 from topostream.team_usage import ModelUsage, TeamUsage
@@ -35,6 +37,7 @@ __all__ = [
     "Alternative",
     "Audit",
     "ClaimedDevice",
+    "ClusterChange",
     "Comparison",
     "Decision",
     "Descheduling",
@@ -60,11 +63,14 @@ __all__ = [
     "QuotaFigures",
     "Remedy",
     "SizeClass",
+    "SizeRun",
+    "Sizing",
     "SubmittedPod",
     "SubmittedWorkload",
     "Summary",
     "TeamStanding",
     "TeamUsage",
+    "UnhelpedPod",
     "Usage",
     "WaitingPod",
     "Waits",
@@ -75,6 +81,7 @@ __all__ = [
     "explain",
     "load_policy",
     "replay",
+    "size",
     "usage",
     "what_if",
 ]

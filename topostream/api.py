@@ -4,31 +4,37 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 
 from connectors.logs.problems import Problem
 from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
-from streams.model import Decision, Policy
+from streams.model import Decision, Invalid, Policy
+from streams.model.instants import microseconds
 from streams.model.policy import without_moves
+from streams.model.selector_text import read_selector
 from streams.replay.replay import Replay
 from topostream import runs
 from topostream.accounting import Usage, run_usage
 from topostream.auditing import Audit, run_audit
+from topostream.cluster_changes import ClusterChange
 from topostream.comparing import Comparison, run_comparison
 from topostream.descheduling import Descheduling, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.policy_file import load_policy
+from topostream.sizing import SizeRun, Sizing, run_sizing
 from topostream.submitting import pointing_to_submit
 from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
+from topostream.text.sizing import sizing_sections
 from topostream.text.summary import summary_sections
 from topostream.text.usage import usage_sections
 from topostream.web.camera import Camera
 from topostream.web.plots import plots_of, team_plots
 from topostream.web.report import ROWS, open_report
+from topostream.web.size_plots import size_plots
 
 _ONLY_REPLAYED = "This is where a replay puts it, whatever its schedulerName. --recorded shows what the input has."
 
@@ -157,6 +163,7 @@ def compare(
     logs: FilePath | Iterable[FilePath],
     policies: Mapping[str, Policy | FilePath],
     *,
+    clusters: Mapping[str, ClusterChange] | None = None,
     afresh: bool = False,
     report: FilePath | None = None,
     strict: bool = False,
@@ -166,8 +173,9 @@ def compare(
 ) -> Comparison:
     """Replays the logs under each named policy, beside what they record. Each pod keeps its recorded running time.
 
-    With `afresh`, the device pods that are first seen bound are placed anew too. `on_decision` is given the
-    policy's name as well. The rest is as for `replay`.
+    Each of the named `clusters` adds a column for each policy; ValueError is raised if it names nodes that the logs
+    lack. With `afresh`, the device pods that are first seen bound are placed anew too. `on_decision` is given the
+    column's name as well. The rest is as for `replay`.
     """
     paths = paths_of(logs)
     files = {name: os.fspath(each) for name, each in policies.items() if not isinstance(each, Policy)}
@@ -175,7 +183,7 @@ def compare(
     loaded = {name: each if isinstance(each, Policy) else load_policy(each) for name, each in policies.items()}
     inputs = Inputs(paths, None, (), strict, on_problem, on_progress)
     with open_report(report, inputs.name) as page, inputs.kept():
-        result, trends, maps = run_comparison(inputs, loaded, files, afresh, bool(page), on_decision)
+        result, trends, maps = run_comparison(inputs, loaded, files, clusters or {}, afresh, bool(page), on_decision)
         if page:
             page.write("Comparison", comparison_sections(result), plots_of(trends), maps)
     return result
@@ -203,4 +211,34 @@ def usage(
         result, trends = run_usage(inputs, start, end, replay, with_trends=bool(page))
         if page:
             page.write("Usage", usage_sections(result), team_plots(trends), [])
+    return result
+
+
+def size(
+    logs: FilePath | Iterable[FilePath],
+    *,
+    nodes: str,
+    max_wait: timedelta,
+    policy: Policy | FilePath | None = None,
+    afresh: bool = False,
+    report: FilePath | None = None,
+    strict: bool = False,
+    on_run: Callable[[SizeRun], object] | None = None,
+    on_replay: Callable[[int, float], object] | None = None,
+    on_problem: Callable[[Problem], object] | None = None,
+    on_progress: Callable[[int], object] | None = None,
+) -> Sizing:
+    """The fewest nodes like those of the label selector `nodes` with which no pod waits longer than `max_wait`.
+
+    `on_replay` is given the size that is being tried and the part of the log that is done, and `on_run` each result.
+    Raises ValueError if the selector matches no node. The rest is as for `compare`.
+    """
+    if (limit := microseconds(max_wait)) < 0:
+        raise Invalid("max_wait must not be negative")
+    read_selector(nodes)
+    inputs = Inputs(logs, policy, [report], strict, on_problem, on_progress)
+    with open_report(report, inputs.name) as page, inputs.kept():
+        result = run_sizing(inputs, nodes, limit, afresh, bool(page), on_replay, on_run)
+        if page:
+            page.write("Size", sizing_sections(result), size_plots(result), [])
     return result

@@ -1,24 +1,32 @@
-"""Policies side by side, and beside what the log's own scheduler did."""
+"""Policies and changed clusters side by side, and beside what the log's own scheduler did."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from connectors.logs.problems import Problem
+from connectors.logs.records import Record
 from streams.inspection.scorecard import Scorecard
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
-from streams.inspection.words import counted
-from streams.model import Alignment, Decision, Json, Policy
+from streams.inspection.words import counted, some
+from streams.journal.event_log import as_event_log
+from streams.model import Alignment, Decision, Invalid, Json, Policy
 from streams.model.instants import format_time
 from streams.model.policy import without_moves
+from streams.replay.additions import Additions, Provenance
 from streams.replay.instant import Instant
 from streams.replay.metering.meter import TeamMeter
 from streams.replay.metering.regrouping import with_teams_of
 from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay
+from streams.replay.resizing.census import Census
 from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
+from streams.replay.timeline import Step
+from streams.replay.timeline import instants as instants_of
 from streams.replay.unbinding import unbound
 from topostream import runs
+from topostream.cluster_changes import ClusterChange, notes_on, resized
 from topostream.inputs import Inputs
 from topostream.summary import Waits, waits_of
 from topostream.team_usage import TeamUsage, team_usages
@@ -50,6 +58,9 @@ class Outcome:
     evictions: int
     displaced: int  # pods that were placed again, since the log removed their node or bound another pod over them
     teams: tuple[TeamUsage, ...] = ()  # empty if there is only one team
+    cluster: str | None = None  # the name of its change; None for the log's own cluster
+    nodes_added: int = 0
+    nodes_removed: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,37 +87,55 @@ def run_comparison(
     inputs: Inputs,
     policies: Mapping[str, Policy],
     files: Mapping[str, str],
+    changes: Mapping[str, ClusterChange],
     afresh: bool,
     with_maps: bool,
     on_decision: Callable[[str, Decision], object] | None,
 ) -> tuple[Comparison, dict[str, Trend], list[Json]]:
-    """The log is read once for what it records, and once for each policy. `files` has the paths of policies."""
+    """The log is read once for what it records, and once for each other column. `files` has the paths of policies."""
+    planned = _planned(policies, changes)
     # A column whose policy names no teams is given those of another, so that its rows can be compared.
     source = _source_of_teams(policies)
     grouping = policies.get(source, Policy())
-    stopwatch, recorded = Stopwatch(), Recorded(with_teams_of(Policy(), grouping), inputs.report)
+
+    def follow(steps: Iterable[Step]) -> tuple[Recorded, _Measured]:
+        run = Recorded(with_teams_of(Policy(), grouping), inputs.report)
+        instants = runs.followed(run, steps, inputs.quota_warnings(grouping, files.get(source)))
+        return run, _measure(RECORDED, run, instants, TeamMeter(), afresh, with_maps)
+
+    stopwatch, census, provenance = Stopwatch(), Census(), Provenance()
     steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
-    instants = runs.followed(recorded, steps, inputs.quota_warnings(grouping, files.get(source)))
-    first = _measure(RECORDED, recorded, instants, TeamMeter(), afresh, with_maps)
+    steps = provenance.watch(steps) if inputs.are_several else steps
+    recorded, first = follow(census.watch(steps) if changes else steps)
+    clusters = {name: resized(change, census) for name, change in changes.items()}
     start, end = first.trend.span or (0, 0)
     has_teams = len(first.outcome.teams) > 1 or any(each.teams.quotas for each in policies.values())
     # If the log has no bindings, there is no recorded scheduler to compare with.
     has_record = bool(stopwatch.bindings or (stopwatch.seen_bound and (start == end or afresh)))
+    if additions := provenance.additions() if has_record else Additions():
+        _, first = follow(_timeline(inputs, additions.left_out, shows_progress=False))
     columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
     regrouped = [RECORDED] * bool(has_record and grouping.teams.quotas)
     has_quotas = grouping.teams.quotas or any(each.guarantee_mean for each in first.outcome.teams)
-    for name, policy in policies.items():
-        run = Replay(_without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
-        steps = with_distinct_uids(runs.timeline(inputs))
+    for name, (policy_name, cluster_name) in planned.items():
+        policy, cluster = policies[policy_name], None if cluster_name is None else clusters[cluster_name]
+        run = Replay(without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
+        steps = _timeline(inputs, additions.undated if additions.nodes else None)
+        steps = cluster.applied_to(steps) if cluster else steps
         steps = unbound(steps, run.engine.state.plugins) if afresh else steps
-        instants = runs.followed(run, steps, inputs.quota_warnings(policy, files.get(name)))
+        instants = runs.followed(run, steps, inputs.quota_warnings(policy, files.get(policy_name)))
         instants = _told(name, instants, on_decision) if on_decision else instants
         meter = None
         if has_teams:
             shown_by = policy if policy.teams.quotas else with_teams_of(policy, grouping)
             meter = TeamMeter(teams_of=None if shown_by == policy else shown_by)
             regrouped += [name] * bool(meter.regrouping and has_quotas)
-        columns.append(_measure(name, run, instants, meter, afresh, with_maps))
+        column = _measure(name, run, instants, meter, afresh, with_maps)
+        outcome = replace(column.outcome, cluster=cluster_name)
+        if cluster:
+            outcome = replace(outcome, nodes_added=len(cluster.copies), nodes_removed=len(cluster.removed))
+        columns.append(column._replace(outcome=outcome))
+        start, end = column.trend.span or (start, end)
     if len({(team.pool, team.name) for each in columns for team in each.outcome.teams}) < 2:
         columns, regrouped = [each._replace(outcome=replace(each.outcome, teams=())) for each in columns], []
     has_no_nodes = not any(recorded.engine.state.ledger.existing_nodes()) and not first.trend.mean(GPU_TOTAL)
@@ -116,8 +145,10 @@ def run_comparison(
         columns=tuple(each.outcome for each in columns),
         notes=(
             *["The input has no nodes, so nothing could start. Give a dump of nodes,devices beside it."] * has_no_nodes,
-            *_notes(stopwatch, policies, afresh, start == end),
+            *notes_on_timing(stopwatch, policies, start == end, 0 if afresh else stopwatch.seen_bound),
             *(_left_pending(first.outcome) if has_record else ()),
+            *_left_out(additions),
+            *(note for name, change in changes.items() for note in notes_on(name, change, census, clusters[name])),
             *(_displaced(each.outcome) for each in columns if each.outcome.displaced),
             *(
                 f"{name} is shown by the teams and guarantees of {source}, although it did not run under them."
@@ -128,6 +159,23 @@ def run_comparison(
         problems=tuple(inputs.tally.problems),
     )
     return result, {each.outcome.name: each.trend for each in columns}, [one for each in columns for one in each.maps]
+
+
+def _planned(policies: Iterable[str], changes: Iterable[str]) -> dict[str, tuple[str, str | None]]:
+    """The policy and the changed cluster of each column, by the column's name."""
+    pairs = [(policy, change) for change, policy in product([None, *changes], policies)]
+    named = {policy if change is None else f"{policy} {change}": (policy, change) for policy, change in pairs}
+    if len(named) < len(pairs):
+        raise Invalid("two columns would have the same name; rename a policy or a cluster")
+    return named
+
+
+def _timeline(
+    inputs: Inputs, edit: Callable[[Iterable[Record]], Iterable[Record]] | None, shows_progress: bool = True
+) -> Iterator[Step]:
+    """Each file is edited before they are merged, since any record may move the clock."""
+    logs = [edit(as_event_log(log)) for log in inputs.read(shows_progress)] if edit else []
+    return with_distinct_uids(instants_of(logs, inputs.report) if edit else runs.timeline(inputs))
 
 
 def _source_of_teams(policies: Mapping[str, Policy]) -> str:
@@ -144,7 +192,7 @@ def _told(name: str, instants: Iterable[Instant], on_decision: Callable[[str, De
         yield instant
 
 
-def _without_dry_runs(policy: Policy) -> Policy:
+def without_dry_runs(policy: Policy) -> Policy:
     """Turns a dry-run descheduler off, since it would take time and change nothing."""
     return without_moves(policy) if policy.descheduler.dry_run else policy
 
@@ -199,17 +247,26 @@ def _displaced(outcome: Outcome) -> str:
     return f"Under {outcome.name}, {pods} had to be placed again: the log removed the node, or bound a pod over it."
 
 
+def _left_out(additions: Additions) -> Iterator[str]:
+    for noun, names in (("node", additions.nodes), ("pod", additions.pods)):
+        if names:
+            which = f"{counted(len(names), noun)} ({some(sorted(names))})"
+            yield f"{RECORDED} leaves out {which}, given beside the record and unknown to it. No other column does."
+
+
 def _left_pending(recorded: Outcome) -> Iterator[str]:
     if recorded.waiting_end:
         pods = counted(recorded.waiting_end, "pod")
         yield f"The record ends with {pods} pending, which its scheduler may not have tried. Each policy tries them."
 
 
-def _notes(stopwatch: Stopwatch, policies: Mapping[str, Policy], afresh: bool, is_dump: bool) -> Iterator[str]:
+def notes_on_timing(
+    stopwatch: Stopwatch, policies: Mapping[str, Policy], is_dump: bool, stayed: int = 0
+) -> Iterator[str]:
     if not stopwatch.bindings and not is_dump:
         yield "The log records no pod being bound, so each pod's running time is from its arrival to its end."
-    if stopwatch.seen_bound and not afresh:
-        bound = counted(stopwatch.seen_bound, "pod")
+    if stayed:
+        bound = counted(stayed, "pod")
         yield f"{bound} first seen bound stayed in place. --afresh lets each policy place those with devices too."
     if stopwatch.untimed_ends:
         pods = counted(stopwatch.untimed_ends, "pod")

@@ -45,6 +45,10 @@ class Inputs:
     def name(self) -> str:
         return ", ".join(map(name_of, self._paths))
 
+    @property
+    def are_several(self) -> bool:
+        return len(self._paths) > 1
+
     def read(self, shows_progress: bool = True) -> list[Iterator[Record]]:
         return [self._records(path, self._on_progress if shows_progress else None) for path in self._paths]
 

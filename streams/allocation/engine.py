@@ -85,7 +85,8 @@ class Engine:
         state = self._state
         has_changes = state.unreserves or state.gangs.changed or state.plans_changed or state.may_backfill
         has_changes = has_changes or (bool(state.suspects) and has_new_suspects(state))
-        return bool(has_changes or state.queue.busy or state.learner.due or (state.teams.active and self._upkeep.busy))
+        has_changes = has_changes or state.learner.due or state.learner.hosts_due
+        return bool(has_changes or state.queue.busy or (state.teams.active and self._upkeep.busy))
 
     @property
     def next_timer(self) -> int | None:

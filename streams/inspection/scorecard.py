@@ -17,9 +17,15 @@ _ALL_GPUS = 2**31, "all GPUs of a node"
 @dataclass(slots=True)
 class PodWait:
     size: tuple[int, str]  # a sort key, and the size in words
+    uid: str  # of the first pod, if it was evicted and replaced
+    name: str
+    is_in_gang: bool
     length: int = 0
     since: int | None = None  # when its current wait began
     started: bool = False
+
+    def until(self, now: int) -> int:
+        return self.length + (0 if self.since is None else now - self.since)
 
 
 class Scorecard:
@@ -27,20 +33,22 @@ class Scorecard:
         """With `counts_bound`, a device pod that is first seen bound counts as one that started at once."""
         self._plugins, self._counts_bound = plugins, counts_bound
         self.alignment: Counter[str] = Counter()
-        self._waits: list[PodWait] = []
+        self.waits: list[PodWait] = []
         self._living: dict[str, PodWait | None] = {}  # by UID; None if it was first seen bound
         self._placed: set[str] = set()
         self._by_name: dict[str, PodWait | None] = {}
 
-    def add(self, engine: Engine, now: int, changed: Collection[str]) -> None:
-        state = engine.state
+    def add(self, engine: Engine, now: int, changed: Collection[str]) -> list[PodWait]:
+        """Returns the waits that may have begun or ended."""
+        state, touched = engine.state, []
         for uid in sorted(
             pods_among(changed), key=lambda uid: (uid in state.pods, uid)
         ):  # A victim is handled before its replacement.
             info, resident = state.pods.get(uid), state.ledger.residents.get(uid)
             if wait := self._living.get(uid):
+                touched.append(wait)
                 is_waiting = bool(info and not (resident or info.pod.gated or info.pod.terminating))
-                wait.length += 0 if wait.since is None else now - wait.since
+                wait.length = wait.until(now)
                 wait.since, wait.started = now if is_waiting else None, wait.started or bool(resident)
                 if info and info.pod.claims:  # Its claims may be seen only after the pod.
                     wait.size = _size_with_claims(info.pod, state) or wait.size
@@ -52,6 +60,7 @@ class Scorecard:
             if not info:
                 self._living.pop(uid, None)
                 self._placed.discard(uid)
+        return touched
 
     def note_sightings(self, pods: Iterable[Pod], replacements: Collection[str]) -> None:
         """Call this before `add`, since a pod may arrive and start within one instant."""
@@ -68,8 +77,8 @@ class Scorecard:
     def waits_by_size(self, end: int) -> dict[str, list[tuple[int, bool]]]:
         """Each pod's wait, and whether it started. A pod that still waits is counted up to the end of the run."""
         found = defaultdict(list)
-        for wait in sorted(self._waits, key=lambda wait: wait.size):
-            found[wait.size[1]].append((wait.length + (0 if wait.since is None else end - wait.since), wait.started))
+        for wait in sorted(self.waits, key=lambda wait: wait.size):
+            found[wait.size[1]].append((wait.until(end), wait.started))
         return found
 
     def _arrive(self, pod: Pod, is_replacement: bool) -> None:
@@ -77,7 +86,7 @@ class Scorecard:
         wait = self._by_name.get(pod.full_name) if is_replacement else None
         has_devices = self._counts_bound and (pod.claim_refs or self._plugins.asks_for_devices(pod.shape.demand))
         if not wait and (not pod.node or has_devices):
-            self._waits.append(wait := PodWait(_size(pod, self._plugins)))
+            self.waits.append(wait := PodWait(_size(pod, self._plugins), pod.uid, pod.full_name, bool(pod.gang)))
         self._living[pod.uid] = self._by_name[pod.full_name] = wait
 
 

@@ -31,18 +31,18 @@ def with_distinct_uids(timeline: Iterable[Step]) -> Iterator[Step]:
     lives: Counter[str] = Counter()  # how many pods have had each recorded UID
     ended: set[str] = set()
     for step in timeline:
-        if not _is_about_a_pod(step):
+        if not is_about_a_pod(step):
             yield step
             continue
         name, given = _name(step.item), metadata_text(step.item, "uid")
         uid = living[name] = given or (step.type != "ADDED" and living.get(name)) or stable_uid(*name)
-        if _is_an_end(step):
+        if is_an_end(step):
             ended.add(uid)
         elif uid in ended:
             ended.remove(uid)
             lives[uid] += 1
         distinct = f"{uid}-{lives[uid]}" if lives[uid] else uid
-        if distinct != _uid(step.item):
+        if distinct != pod_uid(step.item):
             step = step._replace(item=step.item | {"metadata": step.item["metadata"] | {"uid": distinct}})
         yield step
 
@@ -60,6 +60,10 @@ class Stopwatch:
         self._ran: dict[str, RunningTime] = {}
         self._lived: dict[str, RunningTime] = {}  # the lifetimes of pods that were never bound
 
+    @property
+    def has_seen_an_end(self) -> bool:
+        return bool(self._ran or self._lived or self.untimed_ends)
+
     def running_times(self) -> dict[str, RunningTime]:
         """Running times by UID. If the log records no bindings, a pod's lifetime counts as its running time."""
         return self._ran if self.bindings else self._ran | self._lived
@@ -71,19 +75,19 @@ class Stopwatch:
                 for each in seen:
                     self._note(step.time, each)
                 seen = []
-            elif _is_about_a_pod(step):
+            elif is_about_a_pod(step):
                 seen.append(step)
             yield step
 
     def _note(self, now: int, record: Record) -> None:
-        item, ends, timed = record.item, _is_an_end(record), record.time is not None
-        uid, bound, phase = _uid(item), bound_node(item), _phase(item)
+        item, ends, timed = record.item, is_an_end(record), record.time is not None
+        uid, bound, phase = pod_uid(item), bound_node(item), _phase(item)
         if was_evicted(item):
             self.evicted.add(uid)
         self.untimed &= not timed
         if bound and uid not in self._bound_since:
             was_pending = self._pending_since.pop(uid, None) is not None
-            self._bound_since[uid] = now if was_pending or not _is_leaving(record) else None
+            self._bound_since[uid] = now if was_pending or not is_leaving(record) else None
             self.bindings += was_pending
             self.seen_bound += not (was_pending or ends)
         elif not ends and uid not in self._bound_since:
@@ -121,14 +125,14 @@ class Runners:
         for step in timeline:
             if isinstance(step, Record) and (key := _need_met_by(step.item)):
                 yield from self._of_an_object(step, key)
-            elif not (_is_about_a_pod(step) and self._withholds(step)):
+            elif not (is_about_a_pod(step) and self._withholds(step)):
                 yield step
 
     def _withholds(self, record: Record) -> bool:
-        uid = _uid(record.item)
+        uid = pod_uid(record.item)
         if uid not in self._times:
             return False
-        if not (is_withheld := _is_leaving(record) or uid in self._over):
+        if not (is_withheld := is_leaving(record) or uid in self._over):
             self._needs[uid] = _needs_of(record.item)
         return is_withheld
 
@@ -137,7 +141,7 @@ class Runners:
 
     def _of_an_object(self, record: Record, key: _Need) -> Iterator[Record]:
         """Delays the deletion of a PodGroup or claim until the pods that need it have ended, which may now be later."""
-        if _is_leaving(record) and self._is_needed(key):
+        if is_leaving(record) and self._is_needed(key):
             self._put_off.setdefault(key, []).append(record)
             return
         if record.type == "ADDED":  # A new object replaces the old one of that name.
@@ -177,16 +181,16 @@ def _need_met_by(item: Json) -> _Need | None:
     return (kind, "/".join(_name(item))) if kind else None
 
 
-def _is_leaving(record: Record) -> bool:
-    is_an_end = _is_an_end(record) if record.item["kind"] == "Pod" else record.type == "DELETED"
-    return is_an_end or bool(dig(record.item, "metadata", "deletionTimestamp"))
+def is_leaving(record: Record) -> bool:
+    is_over = is_an_end(record) if record.item["kind"] == "Pod" else record.type == "DELETED"
+    return is_over or bool(dig(record.item, "metadata", "deletionTimestamp"))
 
 
-def _is_about_a_pod(step: Step) -> TypeGuard[Record]:
+def is_about_a_pod(step: Step) -> TypeGuard[Record]:
     return isinstance(step, Record) and step.item["kind"] == "Pod" and isinstance(step.item.get("metadata"), dict)
 
 
-def _is_an_end(record: Record) -> bool:
+def is_an_end(record: Record) -> bool:
     return end_of("", record.item, record.type == "DELETED") is not None
 
 
@@ -198,5 +202,5 @@ def _name(item: Json) -> tuple[str, str]:
     return metadata_text(item, "namespace") or "default", metadata_text(item, "name")
 
 
-def _uid(item: Json) -> str:
+def pod_uid(item: Json) -> str:
     return metadata_text(item, "uid") or stable_uid(*_name(item))

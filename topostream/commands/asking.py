@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -10,8 +12,10 @@ import typer
 from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
 from streams.model import Policy
+from streams.model.fields import shown
 from streams.model.policy import Packing
 from topostream import api
+from topostream.cluster_changes import ClusterChange
 from topostream.commands.options import (
     KAFKA,
     AsJson,
@@ -39,6 +43,7 @@ FOUND_SOMETHING = 1
 Logs = Annotated[list[str] | None, typer.Argument(metavar="LOG...", help="As for replay; - is stdin.")]
 Kafka = Annotated[str | None, KAFKA]
 AsRecorded = Annotated[bool, typer.Option("--recorded", help="Follow the log's own bindings, not a replay's.")]
+Afresh = Annotated[bool, typer.Option("--afresh", help="Also place the device pods that are first seen bound.")]
 Since = Annotated[
     str | None, typer.Option(metavar="DURATION", help="With --kafka: such as 6h. Default: the whole journal.")
 ]
@@ -109,9 +114,16 @@ def compare(
         list[str] | None,
         typer.Option(metavar="FILE", help="A policy, or default, fragmentation, binpack or spread; may be repeated."),
     ] = None,
-    afresh: Annotated[
-        bool, typer.Option("--afresh", help="Also place the device pods that are first seen bound.")
-    ] = False,
+    add_nodes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE=COUNT", help="A column with COUNT more nodes like NODE; may be repeated."),
+    ] = None,
+    without_nodes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="A column without the nodes with these labels; may be repeated."),
+    ] = None,
+    together: Annotated[bool, typer.Option("--together", help="Make all those changes in one column.")] = False,
+    afresh: Afresh = False,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     prefix: Prefix = "topostream",
@@ -121,17 +133,20 @@ def compare(
     strict: Strict = False,
     rows: Rows = 20,
 ) -> None:
-    """Set policies side by side, and beside what the log's own scheduler did.
+    """Set policies or changed clusters side by side, and beside what the log's own scheduler did.
 
     For example:  topostream compare day.jsonl --policy default --policy binpack
     """
     with clear_errors():
-        policies, source = _named(policy or ["default"]), Input(logs, kubeconfig, kafka, prefix)
+        policies, source = named_policies(policy or ["default"]), Input(logs, kubeconfig, kafka, prefix)
+        clusters = _clusters(add_nodes or [], without_nodes or [], together)
         with (
             source.paths(report, since=source.time_ago(since)) as paths,
-            reading(paths * (1 + len(policies))) as callbacks,
+            reading(paths * (1 + len(policies) * (1 + len(clusters)))) as callbacks,
         ):
-            result = api.compare(paths, policies, afresh=afresh, report=report, strict=strict, **callbacks)
+            result = api.compare(
+                paths, policies, clusters=clusters, afresh=afresh, report=report, strict=strict, **callbacks
+            )
     present(result, comparison_sections(result), as_json, rows, report == STANDARD_OUTPUT)
 
 
@@ -170,7 +185,23 @@ def serve(
         service.serve(serve_until_cancelled(shown, listen, announce))
 
 
-def _named(given: list[str]) -> dict[str, Policy | str]:
+def _clusters(added: list[str], without: list[str], together: bool) -> dict[str, ClusterChange]:
+    changes = [*map(_more_nodes, added), *(ClusterChange(without=each.strip()) for each in without)]
+    if together and not changes:
+        raise Misconfigured("--together goes with --add-nodes or --without-nodes")
+    if together:
+        counts = sum((Counter(each.add) for each in changes), Counter[str]())
+        changes = [ClusterChange(add=counts, without=[typed for each in changes for typed in each.selectors])]
+    return {each.title: each for each in changes}
+
+
+def _more_nodes(typed: str) -> ClusterChange:
+    if not (found := re.fullmatch(r"(?:nodes?/)?(\S+?)\s*=\s*\+?([0-9]{1,18})", typed.strip())):
+        raise Misconfigured(f"--add-nodes takes a node's name and a number, such as gpu-7=4, not {shown(typed)}")
+    return ClusterChange(add={found[1]: int(found[2])})
+
+
+def named_policies(given: list[str]) -> dict[str, Policy | str]:
     """Names each column after its file, or after its full path if two files have the same name."""
     built_in = {"default": Policy()} | {packing: Policy(packing=packing) for packing in get_args(Packing)}
     given = list(dict.fromkeys(given))

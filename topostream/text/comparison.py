@@ -18,7 +18,9 @@ def comparison_sections(result: Comparison) -> Iterator[Section]:
         return label, *(f"{value:,}" if isinstance(value := figure(each), int) else str(value) for each in columns)
 
     at_end = " at the end" if timed else ""
-    lines = [row("GPU use, mean", lambda each: f"{each.gpu_mean_percent:g}%")] * timed
+    lines = [row("Nodes added", lambda each: each.nodes_added)] * any(each.nodes_added for each in columns)
+    lines += [row("Nodes removed", lambda each: each.nodes_removed)] * any(each.nodes_removed for each in columns)
+    lines += [row("GPU use, mean", lambda each: f"{each.gpu_mean_percent:g}%")] * timed
     lines.append(row(f"GPU use{at_end}", lambda each: f"{each.gpu_end_percent:g}%"))
     lines += [row("Wholly free nodes, mean", lambda each: f"{each.free_nodes_mean:,g}")] * timed
     lines.append(row(f"Wholly free nodes{at_end}", lambda each: each.free_nodes_end))

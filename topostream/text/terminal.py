@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
 BAD_INPUT = 2
 
@@ -43,7 +43,28 @@ def progress(output: Console, paths: Sequence[str]) -> Iterator[Callable[[int], 
     if not output.is_terminal:
         yield lambda size: None
         return
-    total = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
     columns = ("Replaying", BarColumn(), DownloadColumn(), TimeElapsedColumn())
     with Progress(*columns, console=output, transient=True, redirect_stdout=False) as display:
-        yield partial(display.advance, display.add_task("", total=total))
+        yield partial(display.advance, display.add_task("", total=_size_of(paths)))
+
+
+@contextmanager
+def stages(
+    output: Console, paths: Sequence[str]
+) -> Iterator[tuple[Callable[[int], None], Callable[[str, float], None]]]:
+    """Like `progress`, with a second function that names a later stage and says which part of it is done."""
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    if not output.is_terminal:
+        yield lambda size: None, lambda name, part: None
+        return
+    with Progress(*columns, console=output, transient=True, redirect_stdout=False) as display:
+        # The task is never quite complete, since that would stop its clock.
+        task = display.add_task("Reading", total=(size := _size_of(paths)) and size + 1)
+        yield (
+            partial(display.advance, task),
+            lambda name, part: display.update(task, description=name, total=1, completed=min(part, 0.999)),
+        )
+
+
+def _size_of(paths: Sequence[str]) -> int | None:
+    return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None

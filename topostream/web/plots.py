@@ -39,6 +39,8 @@ class Plot(NamedTuple):
     lines: list[Line]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    x_axis: str = "over time"
+    dots: Sequence[tuple[int, float, float]] = ()  # each with the index of its line
 
 
 def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
@@ -66,12 +68,40 @@ def team_plots(trends: Mapping[str, Trend]) -> Iterator[Plot]:
             yield _plot(f"GPUs of {name}", points, start, end)
 
 
+def plot_by_size(
+    title: str, points: Mapping[str, Sequence[tuple[int, float]]], level: tuple[str, float] | None
+) -> Plot:
+    """Figures against a number of nodes, with a dot for each that was measured. `level` is a named flat line."""
+    sizes = [size for each in points.values() for size, _ in each]
+    least, most = min(sizes), max(*sizes, min(sizes) + 1)
+    flat = {level[0]: [(least, level[1]), (most, level[1])]} if level else {}
+    step = _round_step(max(value for each in (*points.values(), *flat.values()) for _, value in each))
+
+    def place(size: int, value: float) -> tuple[float, float]:
+        return round(WIDTH * (size - least) / (most - least), 1), round(HEIGHT * (1 - value / (4 * step)), 1)
+
+    paths = {name: "L".join("{} {}".format(*place(*one)) for one in each) for name, each in {**points, **flat}.items()}
+    gap = _round_step((most - least) * 4 / _MOST_TICKS)
+    return Plot(
+        title,
+        [Line(name, f"M{path}") for name, path in paths.items()],
+        [(place(size, 0)[0], f"{size:,}") for size in range(least + -least % gap, most + 1, gap)],
+        _value_ticks(step),
+        "by the number of nodes",
+        [(index, *place(*one)) for index, each in enumerate(points.values()) for one in each],
+    )
+
+
+def _value_ticks(step: int) -> list[tuple[float, str]]:
+    return [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)]
+
+
 def _plot(
     title: str, points: Mapping[str, list[tuple[int, float]]], start: int, end: int, step: int | None = None
 ) -> Plot:
     step = step or _round_step(max(value for each in points.values() for _, value in each))
     lines = [Line(name, _path(each, start, end, 4 * step)) for name, each in points.items()]
-    return Plot(title, lines, _time_ticks(start, end), [(HEIGHT * (1 - n / 4), f"{n * step:,}") for n in range(5)])
+    return Plot(title, lines, _time_ticks(start, end), _value_ticks(step))
 
 
 def _round_step(peak: float) -> int:

@@ -8,6 +8,7 @@ import pytest
 from streams.allocation import Engine
 from streams.allocation.scoring.remnants import PERCENT as WASTE_UNIT
 from streams.allocation.scoring.remnants import remnant_waste
+from streams.model.pod import read_pod
 from streams.model.policy import Policy
 from tests.support.objects import GPU, MEMORY, MODEL, PARTITIONS, PERCENT, RDMA, device, node, pod, running, server
 from tests.support.scenario import Cluster, outcome
@@ -163,6 +164,49 @@ class TestOnANode:
         items = *server("a", "ggggn | gggg", annotations=table), running("r", gpus=[0])
 
         assert outcome(pod("x", {GPU: 1}), *items) == "-> a gpu 1"
+
+
+class TestNodesWithoutGpus:
+    HALF, THIRD, QUARTER = ({"cpu": cpu, "memory": f"{5 * cpu}Gi"} for cpu in (96, 64, 48))
+
+    def cluster(self, *requests, cpu=192):
+        """Half of node a is taken, and b is empty."""
+        nodes = (node(name, room={"cpu": cpu, "memory": "1Ti"}) for name in "ab")
+        return taught(Cluster(*nodes, pod("first", self.HALF, nodeName="a")), *requests, count=70)
+
+    @pytest.mark.parametrize(("asked", "chosen"), [(THIRD, "b"), (HALF, "a"), (QUARTER, "a")])
+    def test_a_pod_takes_the_fullest_node_on_which_it_strands_nothing(self, asked, chosen):
+        cluster = self.cluster(self.HALF, self.THIRD, self.QUARTER)
+
+        assert cluster.add(pod("x", asked)) == [f"x -> {chosen}"]
+
+    def test_cpu_that_would_lack_memory_is_no_room_for_another_pod(self):
+        cluster = self.cluster(self.HALF, self.THIRD, self.QUARTER)
+
+        assert cluster.add(pod("x", {"cpu": 48, "memory": "400Gi"})) == ["x -> b"]
+
+    @pytest.mark.parametrize("other", [{"cpu": 8}, {"cpu": 72}], ids=["small", "does not divide the node"])
+    def test_with_other_sizes_about_it_takes_the_fullest_node(self, other):
+        assert self.cluster(self.HALF, self.THIRD, other).add(pod("x", self.THIRD)) == ["x -> a"]
+
+    def test_it_strands_cpu_sooner_than_take_a_gpu_node(self):
+        cluster = self.cluster(self.HALF, self.THIRD)
+        cluster.add(pod("fill", {"cpu": 192}, nodeName="b"), *machine("c", "g", cpu=64), running("r", "c", gpus=[0]))
+
+        assert cluster.add(pod("x", self.THIRD)) == ["x -> a"]
+
+    def test_what_it_has_learned_is_saved(self):
+        engine = self.cluster(self.HALF, self.THIRD).engine
+        restored = Engine(Policy(), json.loads(json.dumps(engine.rows.all())))
+
+        assert vars(restored.state.learner) == vars(engine.state.learner)
+        assert restored.try_pod(read_pod(pod("x", self.THIRD))).node == "b"
+
+    def test_where_all_nodes_have_gpus_the_scores_are_never_emptied_for_it(self):
+        cluster = Cluster(*server())
+        mix = cluster.engine.state.learner.mix
+
+        assert taught(cluster, self.HALF, count=70).engine.state.learner.mix is mix
 
 
 class TestTheSavedMix:

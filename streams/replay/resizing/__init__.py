@@ -1,0 +1,1 @@
+"""Replays a log on other nodes than it had: with copies of some, and without others."""
