@@ -206,8 +206,8 @@ def test_the_command_its_progress_and_its_report(tmp_path):
     longest = {each["nodes"]: each["waits"]["max_seconds"] for each in result["runs"]}
 
     assert (output.returncode, result["nodes"], "3 nodes: enough" in output.stderr) == (0, 3, True)
-    assert longest == {1: 500, 2: 200, 3: 100, 4: 100, 5: 100}
-    assert report.read_text().count("<circle") == 5 * 5
+    assert longest == {0: 990, 1: 500, 2: 200, 3: 100, 4: 100, 5: 100}
+    assert report.read_text().count("<circle") == 5 * len(longest)
 
 
 @pytest.mark.parametrize(

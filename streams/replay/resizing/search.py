@@ -60,7 +60,8 @@ class Search:
             return below if below < best else None
         if max(failed) < best - 1:
             return (max(failed) + best) // 2
-        near = range(best - 1, max(self.floor, best - MARGIN) - 1, -1)
+        least = self.floor if self.floor <= best else 0
+        near = range(best - 1, max(least, best - MARGIN) - 1, -1)
         return next((size for size in near if size not in failed), None)
 
     def _excuse(self, ample: Attempt) -> None:
