@@ -39,6 +39,10 @@ def test_the_python_example_of_a_what_if():
     assert "('Job ml/train', 'waits', '2026-01-01T12:00:00Z')" in python("-c", block("docs/what-if.md", "python"))
 
 
+def test_the_example_of_an_estimate():
+    assert python("-c", block("docs/estimates.md", "python")) == "2 2026-01-01T16:00:00Z ('limits',)\n"
+
+
 @pytest.mark.parametrize("key", [field.alias for field in DeschedulerPolicy.model_fields.values()])
 def test_each_descheduler_key_is_explained_and_listed(key):
     assert f"`{key}" in (ROOT / "docs/descheduling.md").read_text()

@@ -5,6 +5,7 @@ What this module exports is the public Python API. Every other module is interna
 
 from connectors.logs.problems import InputError, Problem
 from streams.inspection.auditor import Finding
+from streams.inspection.estimates.estimate import Estimate
 from streams.inspection.explainer import NoSuchPod
 from streams.inspection.explanation import (
     Alternative,
@@ -41,6 +42,7 @@ __all__ = [
     "Comparison",
     "Decision",
     "Descheduling",
+    "Estimate",
     "EvictedPod",
     "Explanation",
     "Fence",

@@ -14,8 +14,9 @@ from connectors.logs.cursor import Fetched
 from connectors.logs.problems import InputError
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now
+from streams.agents.state_reading import read_state
 from streams.allocation import Engine
-from streams.inspection.explainer import NoSuchPod, explain, pod_named
+from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
 from streams.model.instants import SECOND, microseconds, moment_of
 from topostream import api, recording
@@ -41,7 +42,7 @@ def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
 
 def explain_live(broker: Broker, pod: str) -> Explanation:
     """Explains from the state topic. The journal is read only for why a node was chosen, or for a pod that ended."""
-    engine = _fetched(broker, recording.read_state(broker))
+    engine = _fetched(broker, read_state(broker))
     try:
         info = pod_named(engine, pod)
     except NoSuchPod:
@@ -53,12 +54,13 @@ def explain_live(broker: Broker, pod: str) -> Explanation:
             placement = api.explain(info.pod.full_name, paths, at=moment_of(info.reserved_at)).placement
     # Replaying may give another choice if another release wrote the journal, or its start has expired.
     agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
-    return explain(engine, info, now(), placement if agrees and placement and placement.decided_by else None)
+    found = explain(engine, info, time := now(), placement if agrees and placement and placement.decided_by else None)
+    return with_estimate(found, engine, time)
 
 
 def present_state(broker: Broker) -> tuple[Engine, int]:
     """With the time."""
-    return _fetched(broker, recording.read_state(broker)), now() // SECOND * SECOND
+    return _fetched(broker, read_state(broker)), now() // SECOND * SECOND
 
 
 async def serve_live(broker: Broker, listen: str | None, announce: Callable[[str], object]) -> None:

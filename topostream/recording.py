@@ -1,4 +1,4 @@
-"""Fetches the journal or the state from Kafka, for the commands that read logs."""
+"""Fetches the journal from Kafka, for the commands that read logs."""
 
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -6,18 +6,16 @@ from contextlib import AsyncExitStack, aclosing, suppress
 import orjson
 
 from connectors.kafka.broker import Broker
-from connectors.kafka.messages import JOURNAL, STATE, BadMessage, json_object
+from connectors.kafka.messages import JOURNAL, BadMessage, json_object
 from connectors.kafka.reading import Reader, open_reader, spans_of
 from connectors.kafka.topics import require_topic
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
 from connectors.trouble import Misconfigured, log
-from streams.allocation import Engine
 from streams.journal.entries import SNAPSHOT
 from streams.model import Invalid, Json
 from streams.model.instants import SECOND, read_time
 from streams.steps.allocator import SNAPSHOT_INTERVAL
-from streams.steps.state_mirror import StateView
 
 
 async def record_journal(broker: Broker, out: str, since: int | None = None) -> int:
@@ -82,18 +80,3 @@ async def _snapshot_before(time: int, reader: Reader, partition: int, span: rang
         if found is not None:
             return found
     return span.start
-
-
-async def read_state(broker: Broker) -> Engine:
-    """Merges the last committed state of every partition into one engine."""
-    await broker.reach()
-    await require_topic(broker, STATE)
-    spans, view = await spans_of(broker, STATE, committed=True), StateView()
-    async with open_reader(broker, STATE) as reader, broker.watched():
-        async for message in reader.until(spans):
-            view.take([message])
-    try:
-        view.load(view.take_rows())
-    except Invalid as error:
-        raise Misconfigured(f"the topic {broker.name(STATE)} cannot be used: {error}") from None
-    return view.engine

@@ -6,6 +6,7 @@ holdAfter: 10m
 holdBudgetPercent: 4
 backfill: true
 predictRunTimes: true
+estimateEvents: true
 preemption: true
 devicePlugins: []
 gangs:

@@ -26,6 +26,14 @@ def about_quota(involved: Json, message: str, since: str) -> Json:
     return _event(involved, "Warning", "InvalidQuota", message, since, suffix)
 
 
+def joined(message: str, ending: str) -> str:
+    """If the two are too long for an Event, it is the first that is cut."""
+    if not ending:
+        return message
+    most = _LONGEST_MESSAGE - len(ending) - 1
+    return f"{message if len(message) <= most else message[: most - 3] + '...'} {ending}"
+
+
 async def post(api: Api, event: Json) -> None:
     namespace = event["involvedObject"].get("namespace", "default")
     await api.call("POST", f"/api/v1/namespaces/{quote(namespace, safe='')}/events", event)

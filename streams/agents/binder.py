@@ -23,6 +23,7 @@ from connectors.kubernetes.taints import our_taints
 from connectors.kubernetes.watching import Watcher
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
+from streams.agents.estimate_reporter import EstimateReporter
 from streams.agents.evictor import Evictor, Stay, event_reason, farewell
 from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics
@@ -49,7 +50,8 @@ class Binder:
     ) -> None:
         self._broker, self._api, self._forbidden, self._metrics = broker, api, forbidden, metrics
         self._view = View()
-        self._pods = PodWriter(api, lease, self._view)
+        self._estimates = EstimateReporter(broker, self._view, policy)
+        self._pods = PodWriter(api, lease, self._view, self._estimates.words_for)
         self._nodes = NodeReporter(policy, self._pods.queue_event)
         self._evictor = Evictor(api, lease)
         self._tainter = Tainter(api, lease, self._view)
@@ -80,6 +82,7 @@ class Binder:
             status.set_role(ROLE, ACTIVE)
             tasks.create_task(rights.warn_of_claim_rights(self._api))
             tasks.create_task(self._pods.post_events())
+            tasks.create_task(self._estimates.run(self._pods.queue_event))
             tasks.create_task(self._tainter.keep_clearing())
             tasks.create_task(self._keep_committing(reader))
             tasks.create_task(self._quotas.follow(self._broker, partial(self._reject, writer)))

@@ -40,8 +40,9 @@ _GATE_IS_OFF = f"the API server dropped the pod's {EXTENDED_STATUS}; it needs th
 
 
 class PodWriter:
-    def __init__(self, api: Api, lease: Lease, view: View) -> None:
-        self._api, self._lease, self._view = api, lease, view
+    def __init__(self, api: Api, lease: Lease, view: View, estimate_for: Callable[[str], str] = lambda _: "") -> None:
+        """`estimate_for` takes a UID, and gives the pod's expected start in words, if it has one."""
+        self._api, self._lease, self._view, self._estimate_for = api, lease, view, estimate_for
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._volumes = VolumeWriter(api, lease, view)
         self._claims = ResourceClaimWriter(api, lease, view, self._requests)
@@ -231,7 +232,8 @@ class PodWriter:
                 if not is_stamped:
                     text = stamped(message, decision)
                     await pods.mark_unscheduled(self._api, pod, reason, text, decision.time, nominated)
-                    self.add_event("FailedScheduling", message, decision)
+                    estimate = self._estimate_for(decision.uid) if decision.type == "unschedulable" else ""
+                    self.add_event("FailedScheduling", events.joined(message, estimate), decision)
                 elif not await pods.probe(self._api, pod, now_text()):
                     await backoff.pause()
                     continue

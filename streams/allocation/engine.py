@@ -122,6 +122,8 @@ class Engine:
         self._run_timers(now)
         for hold in list(state.holds):
             state.drop_hold(hold)
+        for uid in list(state.teams.quota_holds):
+            state.set_quota_hold(uid, None)
         state.queue.retry.teams.clear()
         state.may_backfill = False
         while state.gangs.changed:

@@ -24,6 +24,11 @@ def stamped(message: str, decision: Decision) -> str:
     return f"{message} (topostream decision {decision.id} at {decision.time})"
 
 
+def unstamped(message: str) -> str:
+    """The decision's own message, or "" if the condition is not ours."""
+    return message[: match.start()].rstrip() if (match := _STAMP.search(message)) else ""
+
+
 def stamp_in(message: str) -> Stamp | None:
     match = _STAMP.search(message)
     try:

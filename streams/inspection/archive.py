@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from streams.allocation import Engine, PodInfo, pods_among
 from streams.inspection.choice import as_decided
-from streams.inspection.explainer import explain, full_name_of
+from streams.inspection.explainer import explain, full_name_of, with_estimate
 from streams.inspection.explanation import Explanation
 from streams.inspection.history import History, Rewinder
 from streams.model.instants import format_time
@@ -73,7 +73,7 @@ class Archive:
         else:
             placement = as_decided(self._past.to(before), pod_info)
             found = explain(engine if ended is None else self._past.to(life.last_seen), pod_info, now, placement)
-        return found if ended is None else replace(found, ended=format_time(ended))
+        return with_estimate(found, engine, now) if ended is None else replace(found, ended=format_time(ended))
 
     def _is_kept(self, pod_info: PodInfo) -> bool:
         return not self._only or pod_info.pod.name == self._only

@@ -1,11 +1,14 @@
 """Explains one pod, by asking the engine what it would do with it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 
 from streams.allocation import HELD_ROOM, Engine, PodInfo, quota_cause
 from streams.inspection.choice import as_it_stands
+from streams.inspection.estimates.estimate import NOT_QUEUED, Estimate
+from streams.inspection.estimates.forecast import forecast
+from streams.inspection.estimates.wording import without_start
 from streams.inspection.explanation import Explanation, Placement, Remedy
 from streams.inspection.misses import nearest_misses
 from streams.inspection.remedies import Remedies
@@ -22,6 +25,8 @@ from streams.model.fields import shown
 from streams.model.instants import SECOND, format_time
 
 _MOST_COMPARED = 2000
+
+Forecaster = Callable[[Engine, int, Collection[str]], Mapping[str, Estimate]]  # the last argument has UIDs
 
 
 class NoSuchPod(LookupError):
@@ -94,6 +99,14 @@ def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None
     if has_team(engine.state, pod, placement.node):
         known = replace(known, team=standing_of_placed(engine, pod, placement.node))
     return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))
+
+
+def with_estimate(known: Explanation, engine: Engine, now: int, forecaster: Forecaster = forecast) -> Explanation:
+    if known.placement or known.ended:
+        return known
+    is_queued = engine.state.is_pending(engine.state.pods[known.uid])
+    estimate = forecaster(engine, now, {known.uid}).get(known.uid) if is_queued else None
+    return replace(known, estimate=estimate or without_start(NOT_QUEUED))
 
 
 def _unplaced(engine: Engine, info: PodInfo, now: int, known: Explanation) -> Explanation:

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from streams.inspection.estimates.estimate import Estimate
+
 
 @dataclass(frozen=True, slots=True)
 class Lack:
@@ -130,6 +132,7 @@ class Explanation:
     notes: tuple[str, ...] = ()
     placement: Placement | None = None
     team: TeamStanding | None = None  # None where there are no teams
+    estimate: Estimate | None = None  # None for a pod that is placed or has ended
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream explain --json` prints."""

@@ -26,6 +26,7 @@ from streams.descheduler.strategies import Defragment
 from streams.inspection.claim_relaxations import looser_claims, smaller_claims
 from streams.inspection.clearing import Clearing, Waiting, held_against, on_a_cleared_cluster
 from streams.inspection.explanation import Remedy
+from streams.inspection.limit_remedy import with_a_limit
 from streams.inspection.misses import nodes_by_cause
 from streams.inspection.overage import Overage, waits_for_quota
 from streams.inspection.quota_remedies import QuotaRemedies, about_room
@@ -109,7 +110,7 @@ class Remedies:
         if GANG_SEARCH_GAVE_UP in diagnosis.rejections:
             self.notes.append("The search gave up, so the gang may fit as things are, and may need less than this.")
         found = [*ends, *(self._move(ends[0].pods) if ends else ()), *(self._preemption() if ends else ())]
-        found += self._changes()
+        found += (*with_a_limit(self._engine, self._unit, self._now), *self._changes())
         pinned = self._pinning_claims()
         if not ends:
             found += () if found else self._several_changes()

@@ -204,6 +204,7 @@ class Policy(_PolicySection):
     hold_budget_percent: int = Field(default=4, ge=1, le=100)
     backfill: bool = True
     predict_run_times: bool = True
+    estimate_events: bool = True
     preemption: bool = True
     device_plugins: tuple[DevicePluginPolicy, ...] = Field(default=(), max_length=256)
     gangs: GangPolicy = GangPolicy()

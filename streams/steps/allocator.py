@@ -11,6 +11,7 @@ from connectors.kubernetes.oversize import why_too_large
 from connectors.logs.records import Record, as_record
 from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
+from streams.inspection.estimates.lengths import may_know_ends
 from streams.journal import entries
 from streams.journal.player import OUTCOME_FIELDS
 from streams.model import Decision, Invalid, Json, Policy
@@ -101,6 +102,7 @@ class Allocator:
         for decision in out.decisions:
             self._publish(out, decision)
         saved.idle = self.ready and not self.engine.busy
+        saved.knows_ends = may_know_ends(self.engine.state)
 
         saved.decisions_end += len(out.decisions)
         rows = self.engine.rows.take_changed() | {checkpoint.KEY: saved.to_dict()}

@@ -21,7 +21,7 @@ _MARKED_BY_EVERY_RELEASE = frozenset(
 # These are the keys of the stored row, so the fields cannot be renamed.
 _STORED_FIELDS = (
     *("offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"),
-    *("object_limit", "reads_dra", "reads_quotas"),
+    *("object_limit", "reads_dra", "reads_quotas", "knows_ends"),
 )
 
 
@@ -38,6 +38,7 @@ class Checkpoint:
     object_limit: int = 0  # larger objects were read as stand-ins; 0 if that is not known
     reads_dra: bool = False  # an earlier release drops this key, and skips the objects of DRA
     reads_quotas: bool = False  # likewise
+    knows_ends: bool = False  # some pod has a time limit or past runs, so starts are worth estimating
 
     @property
     def all_synced(self) -> bool:

@@ -291,6 +291,7 @@ def _seams(world, loop):
         agents + "worker.ensure_topics": ensure_topics,
         agents + "worker.watch_topics": watch_topics,
         agents + "binder.Binder.run": run_binder,
+        agents + "binder.EstimateReporter.run": lambda *_: asyncio.Event().wait(),  # It would start a real process.
         agents + "clock.time": SimpleNamespace(time_ns=loop.time_ns),
         "connectors.kubernetes.watching.RELIST_SECONDS": RELIST_SECONDS,
         "connectors.kubernetes.watching._WATCH_SECONDS": RELIST_SECONDS,

@@ -55,6 +55,10 @@ def _facts(result: Explanation) -> Iterator[tuple[str, str]]:
         yield "Waited", describe_seconds(result.waited_seconds)
     if not (placement := result.placement):
         yield "Why", result.message
+        if (estimate := result.estimate) and estimate.place:
+            yield "Queue", f"number {estimate.place:,} of {estimate.queue_length:,}"
+        if estimate:
+            yield "Start", estimate.message
         return
     if placement.decision:
         yield "Placed", f"at {placement.time}, by topostream's decision {placement.decision}"

@@ -45,5 +45,5 @@ def _placed(each: SubmittedPod, now: int) -> tuple[str, ...]:
 
 def _places(pods: list[SubmittedPod]) -> str:
     estimates = [each.estimate for each in pods if each.estimate]
-    first, last = min(each.place for each in estimates), max(each.place for each in estimates)
-    return f"{first:,}{f' to {last:,}' * (last > first)} of {max(each.queue_length for each in estimates):,}"
+    first, last = min(places := [each.place or 0 for each in estimates]), max(places)
+    return f"{first:,}{f' to {last:,}' * (last > first)} of {max(each.queue_length or 0 for each in estimates):,}"

@@ -1,11 +1,12 @@
 """The page's JSON, route by route. docs/page.md describes it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 
 import orjson
 
 from streams.allocation import Engine, PodInfo, in_fair_order, queue_order
+from streams.inspection.estimates.estimate import Estimate
 from streams.inspection.explainer import status_of
 from streams.inspection.standing import has_team
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
@@ -25,6 +26,7 @@ class Question:
     offset: int
     limit: int
     pod: str
+    estimates: bool
 
     def finds(self, words: str) -> bool:
         return all(term in words for term in self.search.lower().split())
@@ -72,9 +74,12 @@ class Routes:
             if question.finds("\n".join(filter(None, words)).lower()):
                 gang = info.starts_with if state.is_pending(info) else None
                 units.setdefault((gang,) if gang else pod.uid, []).append(info)
+        shown = list(units.values())[question.page]
+        uids = {each[0].pod.uid for each in shown if state.is_pending(each[0])}
+        estimates = self._source.estimates(uids, question.time) if question.estimates and uids else {}
         return {
             "total": len(units),
-            "pods": [_waiting(each, engine, now) for each in list(units.values())[question.page]],
+            "pods": [_waiting(each, engine, now, estimates.get(each[0].pod.uid)) for each in shown],
         }
 
     def teams(self, question: Question) -> Json:
@@ -107,7 +112,7 @@ def _team_of(info: PodInfo, engine: Engine) -> str | None:
     return engine.state.teams.of(info.pod).name if has_team(engine.state, info.pod) else None
 
 
-def _waiting(members: list[PodInfo], engine: Engine, now: int) -> Json:
+def _waiting(members: list[PodInfo], engine: Engine, now: int, estimate: Estimate | None) -> Json:
     pod, (status, message, _) = members[0].pod, status_of(engine, members[0])
     return {
         "pod": pod.full_name,
@@ -118,4 +123,5 @@ def _waiting(members: list[PodInfo], engine: Engine, now: int) -> Json:
         "waited_seconds": max(0, now - pod.created) // SECOND,
         "status": status,
         "message": message,
+        "estimate": estimate and asdict(estimate),
     }

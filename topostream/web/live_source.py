@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import itemgetter
 
@@ -14,10 +14,12 @@ from connectors.trouble import Misconfigured, described, first_cause
 from streams.agents.clock import now
 from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
-from streams.inspection.explainer import explain, pod_named
+from streams.inspection.estimates.estimate import Estimate
+from streams.inspection.explainer import explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
 from streams.model import Decision, Invalid, Json
 from streams.steps.state_mirror import StateView
+from topostream.web.paced_forecast import PacedForecast
 from topostream.web.sources import Listed, NotReady, listed, map_of
 
 RECENT_DECISIONS = 2000
@@ -33,6 +35,7 @@ class _Following:
         self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
         self.recent: list[tuple[float, Listed]] = []  # with their times; replaced whole, so threads can read it
         self.drawing: ClusterMap | None = None
+        self.forecast = PacedForecast()
         self.is_over, self.trouble = False, ""
         self._broker = broker
         self.task = asyncio.create_task(self._follow())
@@ -124,8 +127,11 @@ class LiveSource:
         return following.drawing
 
     def explain(self, pod: str, _: int | None) -> Explanation:
-        engine = self._current.view.engine
-        return explain(engine, pod_named(engine, pod), now())
+        engine, time = self.at(None)
+        return with_estimate(explain(engine, pod_named(engine, pod), time), engine, time, self._current.forecast)
+
+    def estimates(self, uids: Collection[str], _: int | None) -> dict[str, Estimate]:
+        return self._current.forecast(*self.at(None), uids)
 
     def decisions(self, _: int | None) -> Iterable[Listed]:
         return (each for _, each in reversed(self._current.recent))

@@ -2,11 +2,13 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
 from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
+from streams.inspection.estimates.estimate import Estimate
+from streams.inspection.estimates.forecast import forecast
 from streams.inspection.explanation import Explanation
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.model import Decision, Json
@@ -35,6 +37,8 @@ class Source(Protocol):
     def drawing(self, time: int | None) -> ClusterMap: ...
 
     def explain(self, pod: str, time: int | None) -> Explanation: ...
+
+    def estimates(self, uids: Collection[str], time: int | None) -> dict[str, Estimate]: ...
 
     def decisions(self, time: int | None) -> Iterable[Listed]:
         """The latest first."""
@@ -84,6 +88,9 @@ class LogSource:
 
     def explain(self, pod: str, time: int | None) -> Explanation:
         return self._archive.explain(pod, self._within(time))
+
+    def estimates(self, uids: Collection[str], time: int | None) -> dict[str, Estimate]:
+        return forecast(*self.at(time), uids)
 
     def decisions(self, time: int | None) -> Iterator[Listed]:
         return (self._decisions[index] for index in reversed(range(bisect_right(self._decided_at, self._within(time)))))

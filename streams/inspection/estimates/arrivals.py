@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from streams.allocation import PodInfo, State
+from streams.inspection.estimates.lengths import Draw, RunLengths, has_accelerators
 from streams.model import Pod
 from streams.model.instants import SECOND
 
@@ -15,15 +16,22 @@ _FEWEST = 8  # distinct times of creation; a few jobs, however many pods they ha
 def recent_arrivals(state: State, now: int) -> list[PodInfo]:
     """Those of the last period that are still there, from the earliest."""
     recent = [info for info in state.pods.values() if now - _PERIOD < info.pod.created <= now and _repeats(info, state)]
-    is_a_trend = len({info.pod.created // SECOND for info in recent}) >= _FEWEST
-    return sorted(recent, key=lambda info: (info.pod.created, info.pod.uid)) if is_a_trend else []
+    return sorted(recent, key=lambda info: (info.pod.created, info.pod.uid))
 
 
-def repeated(recent: list[PodInfo], state: State) -> Iterator[Pod]:
-    """The same pods again in each later period, without end."""
-    for number in count(1) if recent else ():
-        for info in recent:
-            yield successor_of(info, info.pod.created + number * _PERIOD, state)
+class Arrivals:
+    """The recent pods again in each later period, without end. One that would never end is left out."""
+
+    def __init__(self, recent: list[PodInfo], state: State, lengths: RunLengths) -> None:
+        waiting = {has_accelerators(info.pod, state) for info in state.pending()}
+        rivals = (info for info in recent if has_accelerators(info.pod, state) in waiting)
+        ending = [info for info in rivals if lengths.of(info.pod, info.started_at, info.started_at, Draw(0, 1))]
+        self._state, self._recent = state, ending if len({info.pod.created for info in ending}) >= _FEWEST else []
+
+    def __iter__(self) -> Iterator[Pod]:
+        for number in count(1) if self._recent else ():
+            for info in self._recent:
+                yield successor_of(info, info.pod.created + number * _PERIOD, self._state)
 
 
 def successor_of(info: PodInfo, created: int, state: State) -> Pod:

@@ -3,21 +3,17 @@
 from dataclasses import dataclass
 
 # What an estimate can rest on.
-LIMITS, PREDICTIONS, PAST_RUNS, ARRIVALS, TERMINATIONS = (
-    "limits",
-    "predictions",
-    "past-runs",
-    "arrivals",
-    "terminations",
-)
+LIMITS, PREDICTIONS, PAST_RUNS = "limits", "predictions", "past-runs"
+ARRIVALS, TERMINATIONS = "arrivals", "terminations"
 # Why there may be none.
-UNKNOWN_ENDS, SERVICES, NEVER_FITS, TOO_FAR = "unknown-ends", "services", "never-fits", "too-far"
+NOTHING_KNOWN, UNKNOWN_ENDS, SERVICES = "nothing-known", "unknown-ends", "services"
+NEVER_FITS, TOO_FAR, NOT_QUEUED, TOO_NEW = "never-fits", "too-far", "not-queued", "too-new"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Estimate:
-    place: int  # in its pool's queue, from 1; a gang has that of its first member
-    queue_length: int
+    place: int | None = None  # in its pool's queue, from 1; a gang has that of its first member
+    queue_length: int | None = None
     start: str | None = None
     earliest: str | None = None
     latest: str | None = None  # None beside a `start` means that the range has no known end

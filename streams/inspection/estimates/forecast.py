@@ -1,21 +1,23 @@
 """Runs several forecasts, and makes an estimate of them for each waiting pod."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from math import inf
 
-from streams.allocation import Engine, Event, State, in_fair_order
-from streams.inspection.estimates.arrivals import recent_arrivals, repeated
-from streams.inspection.estimates.estimate import LIMITS, TERMINATIONS, TOO_FAR, UNKNOWN_ENDS, Estimate
-from streams.inspection.estimates.future import Future, Start, departure_of
-from streams.inspection.estimates.lengths import Draw, RunLengths
+from streams.allocation import Engine, Event, PodInfo, State, in_fair_order
+from streams.inspection.estimates.arrivals import Arrivals, recent_arrivals
+from streams.inspection.estimates.estimate import NOTHING_KNOWN, PAST_RUNS, TOO_FAR, UNKNOWN_ENDS, Estimate
+from streams.inspection.estimates.future import Future, Start, Starts
+from streams.inspection.estimates.lengths import Draw, RunLengths, may_know_ends
 from streams.inspection.estimates.obstacles import obstacles
-from streams.inspection.estimates.wording import worded
+from streams.inspection.estimates.wording import goes_by_limits, worded
 from streams.model.instants import SECOND, format_time
 
-MOST_WORK = 15_000  # for all the forecasts together
+MOST_WORK = 50_000  # for all the forecasts together
 _FORECASTS = 5
+_CHEAP_TO_COPY = 500  # pods and nodes
+_WIDENING = 1.25  # One start in three would be outside the range of so few forecasts.
 
 
 def forecast(
@@ -30,69 +32,84 @@ def forecast(
     With `only` it stops once those pods have started, which changes none of their estimates. `events` are applied to
     the copies first.
     """
-    if not ((events := list(events)) or engine.state.count_waiting()):
+    state, events = engine.state, list(events)
+    if not (events or state.count_waiting()):
         return {}
-    recent, present = recent_arrivals(engine.state, now), engine.copy()
+    if not (events or _is_worth_copying(state)):
+        places = _places(state, only)
+        return {uid: worded(replace(place, unknown=NOTHING_KNOWN)) for uid, place in places.items()}
+    recent, present = recent_arrivals(state, now), engine.copy()
+    if state.teams.active and not state.decisions_made:  # A state from the history has lost the teams' timers.
+        present.reconsider()
     for event in events:
         present.apply(event)
-    places = {uid: place for uid, place in _places(present.state).items() if only is None or uid in only}
-    if not places:
+    if not (places := _places(present.state, only)):
         return {}
+
     # What the engine does at once is the same in all forecasts. A dump's pods have not even been tried yet.
     lengths = RunLengths(present.state)
     first = Future(present, now, lengths, Draw(0, 1), iter(()))
-    first.settle()
-    stuck = obstacles(present, now, lengths, places.keys() - first.starts.keys())
-    futures = [first]
-    if wanted := places.keys() - first.starts.keys() - stuck.keys():
-        ending = [each for each in recent if departure_of(each, present, lengths, each.started_at, Draw(0, 1))]
-        number, recent = (_FORECASTS, ending) if lengths.has_past_runs else (2, [])
-        futures = []
-        for each in range(number):
-            futures.append(Future(present.copy(), now, lengths, Draw(each, number), repeated(recent, present.state)))
-            futures[-1].run(wanted, most_work // number)
-            del futures[-1].engine
-    return {
-        uid: worded(
-            replace(place, unknown=stuck[uid])
-            if uid in stuck
-            else _from_starts(place, uid, [first] if uid in first.starts else futures, now),
-            now,
-        )
-        for uid, place in places.items()
-    }
+    at_once = first.run((), most_work)
+    stuck = obstacles(present, now, lengths, places.keys() - at_once.starts.keys())
+    wanted = places.keys() - at_once.starts.keys() - stuck.keys()
+    outcomes = list(_outcomes(present, now, lengths, recent, wanted, most_work)) if wanted else []
+    found = {uid: replace(places[uid], unknown=reason) for uid, reason in stuck.items()}
+    for uid in places.keys() - stuck.keys():
+        found[uid] = _from_starts(places[uid], uid, outcomes if uid in wanted else [at_once], now)
+    return {uid: worded(found[uid]) for uid in places}
 
 
-def _places(state: State) -> dict[str, Estimate]:
+def _is_worth_copying(state: State) -> bool:
+    """Where no end is known, copies could tell only why a start is unknown. A large cluster is spared that."""
+    if len(state.pods) + len(state.ledger.nodes) <= _CHEAP_TO_COPY:
+        return True
+    is_any_leaving = state.victims or state.ledger.terminating
+    return bool(may_know_ends(state) or is_any_leaving or not all(info.tried for info in state.pending()))
+
+
+def _outcomes(
+    present: Engine, now: int, lengths: RunLengths, recent: list[PodInfo], wanted: set[str], most_work: int
+) -> Iterator[Starts]:
+    """Without past runs, one forecast ends pods at their limits, and another after their grace periods."""
+    number = _FORECASTS if lengths.has_past_runs else 2
+    arrivals = Arrivals(recent if lengths.has_past_runs else [], present.state, lengths)
+    for each in range(number):
+        future = Future(present.copy(), now, lengths, Draw(each, number), iter(arrivals))
+        yield future.run(wanted, most_work // number)
+
+
+def _places(state: State, only: Collection[str] | None) -> dict[str, Estimate]:
     queue, found = in_fair_order(state), {}
     lengths, seen = Counter(state.pool_of(info.pod) for info in queue), Counter[str]()
     firsts: dict[str, int] = {}
     for info in queue:
         seen[pool := state.pool_of(info.pod)] += 1
         place = firsts.setdefault(info.starts_with or info.pod.uid, seen[pool])
-        found[info.pod.uid] = Estimate(place=place, queue_length=lengths[pool])
+        if only is None or info.pod.uid in only:
+            found[info.pod.uid] = Estimate(place=place, queue_length=lengths[pool])
     return found
 
 
-def _from_starts(place: Estimate, uid: str, futures: list[Future], now: int) -> Estimate:
+def _from_starts(place: Estimate, uid: str, futures: list[Starts], now: int) -> Estimate:
     """The start is that of the middle forecast. One in which the pod did not start counts as the latest."""
     starts = sorted((each.starts.get(uid) for each in futures), key=lambda start: start.time if start else inf)
     known: list[Start] = list(filter(None, starts))
     if not (middle := starts[(len(starts) - 1) // 2]):
         has_run_out = any(each.has_run_out and uid not in each.starts for each in futures)
         return replace(place, unknown=TOO_FAR if has_run_out else UNKNOWN_ENDS)
-    rests_on = frozenset().union(*(start.rests_on for start in known))
-    # A limit says only when a pod will have ended, and not how much sooner it may.
-    earliest = now if middle.rests_on & {LIMITS, TERMINATIONS} == middle.rests_on != frozenset() else known[0].time
+    rests_on = tuple(sorted(frozenset().union(*(start.rests_on for start in known))))
+    widening = _WIDENING if PAST_RUNS in rests_on else 1
+    earliest = now if goes_by_limits(rests_on) else now + int((known[0].time - now) / widening)
+    latest = now + int((known[-1].time - now) * widening)
     return replace(
         place,
         start=_to_the_second(middle.time, now),
         earliest=_to_the_second(earliest, now),
-        latest=_to_the_second(known[-1].time, now) if starts[-1] else None,
+        latest=_to_the_second(latest, now) if starts[-1] else None,
         seconds_left=(middle.time - now) // SECOND,
         node=middle.node,
         after=middle.after,
-        rests_on=tuple(sorted(rests_on)),
+        rests_on=rests_on,
     )
 
 

@@ -38,6 +38,21 @@ class _Runs(NamedTuple):
     shares: Sequence[float] = ()  # of the limit, where there was one
 
 
+def has_accelerators(pod: Pod, state: State) -> bool:
+    """Pods with them and pods without have little in common, and are seldom in each other's way."""
+    demand = pod.own_shape.demand
+    return bool(demand.gpu or demand.foreign or state.plugins.percent_in(demand))
+
+
+def may_know_ends(state: State) -> bool:
+    """Whether any placed pod could have a known end. It takes constant time."""
+    histories = state.run_times.histories if state.run_times.predicts else {}
+    has_past_runs = len(histories) * (_FEWEST_OF_A_KIND - 1) >= _FEWEST_IN_ALL or any(
+        len(history.runs) >= _FEWEST_OF_A_KIND for history in histories.values()
+    )
+    return has_past_runs or bool(state.run_times.ends)
+
+
 class RunLengths:
     """A pod goes by the runs of its own kind, and by those of other pods that also have, or also lack, accelerators."""
 
@@ -62,11 +77,15 @@ class RunLengths:
 
     def of(self, pod: Pod, start: int, now: int, draw: Draw) -> RunLength | None:
         """For a pod that is still running now. None if nothing says when it will end."""
-        age, limit = now - start, self._times.limit_of(pod, start).length
+        age, limit = max(0, now - start), self._times.limit_of(pod, start).length
         grace = pod.lifecycle.grace_seconds * SECOND
         if limit and age >= limit + grace + LEEWAY:  # Nothing enforces this one.
             limit = 0
-        drawn = self._drawn(pod, age, limit, draw.quantile_for(pod)) if self._histories else None
+        drawn = None
+        if self._histories:
+            drawn = self._drawn(pod, age, limit, quantile := draw.quantile_for(pod))
+            if not (drawn or limit) and (overdue := self._drawn(pod, max(0, age - LEEWAY), limit, quantile)):
+                drawn = overdue._replace(time=overdue.time + LEEWAY)  # The engine waits as long for a predicted end.
         if drawn and not 0 < limit <= drawn.time:
             return drawn
         return RunLength(limit + grace * (draw.number == draw.out_of - 1), LIMITS) if limit else None
@@ -91,8 +110,7 @@ class RunLengths:
         return RunLength(int(unit * theirs[-1 - min(left - 1, int((point - len(mine)) / weight * left))]), PAST_RUNS)
 
     def _class_of(self, pod: Pod) -> tuple[bool, bool]:
-        demand = pod.own_shape.demand
-        return is_service(pod), bool(demand.gpu or demand.foreign or self._state.plugins.percent_in(demand))
+        return is_service(pod), has_accelerators(pod, self._state)
 
 
 def _runs_in(histories: Sequence[RunHistory], fewest: int) -> _Runs:

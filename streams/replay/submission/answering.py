@@ -95,7 +95,7 @@ class _Fates:
         run, found = self._run, self._estimates.get(info.pod.uid)
         if not (found and found.start):
             return found
-        return worded(replace(found, seconds_left=_seconds_until(found.start, run.submitted_at)), run.now)
+        return worded(replace(found, seconds_left=_seconds_until(found.start, run.submitted_at)))
 
     def _status_of(self, info: PodInfo) -> tuple[str, str, dict[str, int]]:
         """Asking about one member of a gang tries them all, so alike members share one answer."""

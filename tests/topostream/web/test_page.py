@@ -270,3 +270,26 @@ def test_a_thousand_teams_come_a_page_at_a_time(browser, write, tmp_path):
         page.locator(".team").get_by_role("button", name="all").click()
         expect(page.locator("#panel .badge")).to_have_text(["team t999"] * 5)
         expect(page.locator(".node h3")).to_have_text(["n0"])
+
+
+def test_a_dump_shows_when_each_pod_is_expected_to_start(browser, tmp_path):
+    with served(tmp_path, EXAMPLES / "limits.yaml") as url, opened(browser, url) as page:
+        starts = [
+            re.compile(f"number {place} of 2 .* by 2026-01-01T{hour}:00:00Z") for place, hour in ((1, 14), (2, 16))
+        ]
+        expect(page.locator("#panel .estimate")).to_have_text(starts)
+        page.get_by_role("button", name="Hide expected starts").click()
+        expect(page.locator("#panel .estimate")).to_have_count(0)
+
+        page.locator("#panel").get_by_role("button", name="ml/tune").click()
+        expect(page.get_by_role("row", name="Queue")).to_contain_text("number 2 of 2")
+        expect(page.get_by_role("row", name="Start It is")).to_contain_text("by 2026-01-01T16:00:00Z (in 4h00m)")
+
+
+def test_a_log_shows_expected_starts_when_asked(page):
+    expect(page.locator("#panel .estimate")).to_have_count(0)
+
+    page.get_by_role("button", name="Show expected starts").click()
+
+    expect(page.locator("#panel .estimate")).to_contain_text("number 1 of 1 in the queue. Its start is unknown")
+    expect(focused(page)).to_have_text("Hide expected starts")

@@ -6,13 +6,14 @@ const PLAN_MS = 15000; // A round of the descheduler is the one costly answer.
 const PANELS = { waiting: waitingPanel, teams: teamsPanel, decisions: decisionsPanel, plan: planPanel };
 const MODES = { live: "● Live:", replay: "Replay of", recorded: "As recorded in" };
 
-const view = { at: "", q: "", tab: "waiting", pod: "", offset: 0 };
+const view = { at: "", q: "", tab: "waiting", pod: "", offset: 0, estimates: null };
 const drawn = {}; // by part of the page: the request, and the version of the state, that it shows
 const clusterMap = new ClusterMap(byId("map"), { onChange: refresh, onPod: openPod });
 const go = {
   pod: openPod,
   node: (name) => change({ q: name, tab: view.tab === "teams" ? "waiting" : view.tab }),
   page: (offset) => change({ offset }),
+  estimates: (estimates) => change({ estimates }),
   waiting: (team) => change({ tab: "waiting", q: `team=${team}`, offset: 0 }),
 };
 let slider = null, opener = null, poll = null, isBusy = false, isStale = false;
@@ -54,7 +55,7 @@ async function refresh() {
   if (isLive && !document.hidden) poll = setTimeout(refresh, POLL_MS);
 }
 
-async function load({ at, q, tab, pod, offset }) {
+async function load({ at, q, tab, pod, offset, estimates }) {
   const summary = await get("summary", { at }), isLive = summary.mode === "live";
   drawSummary(summary);
   if (!slider && summary.start !== summary.end) {
@@ -71,10 +72,12 @@ async function load({ at, q, tab, pod, offset }) {
     await update("explanation", "explain", { at, pod }, [summary.version, slowly], (answer) =>
       fill(byId("explanation"), answer.error ? h("p", answer.error) : explanationPanel(answer, go)));
   } else {
-    const parameters = tab === "plan" ? { at } : { at, q, offset, limit: ITEMS_ON_A_PAGE };
+    // A forecast may take seconds, so it is made unasked only for a dump, which needs just one.
+    estimates = tab === "waiting" && (estimates ?? (!isLive && !slider));
+    const parameters = tab === "plan" ? { at } : { at, q, offset, limit: ITEMS_ON_A_PAGE, estimates };
     await update("panel", tab, parameters, [tab !== "plan" && summary.version, slowly], (answer) => {
       if (offset && answer.total <= offset) change({ offset: 0 });
-      else fill(byId("panel"), PANELS[tab](answer, offset, go));
+      else fill(byId("panel"), PANELS[tab](answer, offset, go, estimates));
     });
   }
   return isLive;

@@ -28,15 +28,20 @@ const titled = (title, list, content) => list.length > 0 && [h("h3", title), con
 const facts = (...pairs) =>
   h("table", h("tbody", pairs.filter(Boolean).map(([label, ...value]) => h("tr", h("th", { scope: "row" }, label), h("td", value)))));
 
-function waitingPanel({ total, pods }, offset, go) {
+const queuePlace = (estimate) => `number ${number(estimate.place)} of ${number(estimate.queue_length)}`;
+
+function waitingPanel({ total, pods }, offset, go, estimates) {
+  const toggle = h("p.row", h("button", { "data-key": "estimates", onclick: () => go.estimates(!estimates) },
+    `${estimates ? "Hide" : "Show"} expected starts`));
   const item = (each) => h("li",
     h("div.row", link(each.pod, go.pod),
       each.team && h("span.badge", `team ${each.team}`),
       each.members > 1 && h("span.badge", `+${number(each.members - 1)} of its gang`),
       each.status !== "waiting" && h("span.badge.warn", each.status),
       h("span.grow"), h("span.soft", duration(each.waited_seconds))),
-    h("p", each.asks), h("p.soft", each.message));
-  return total ? [h("ul.items", pods.map(item)), pager("pods", offset, ITEMS_ON_A_PAGE, total, go.page)] : h("p.soft", "No pod is waiting.");
+    h("p", each.asks), h("p.soft", each.message),
+    each.estimate && h("p.estimate", each.estimate.place && `It is ${queuePlace(each.estimate)} in the queue. `, each.estimate.message));
+  return total ? [h("ul.items", pods.map(item)), toggle, pager("pods", offset, ITEMS_ON_A_PAGE, total, go.page)] : h("p.soft", "No pod is waiting.");
 }
 
 function decisionWords(each) {
@@ -99,7 +104,7 @@ function placementParts(placement, go) {
 }
 
 function explanationPanel(found, go) {
-  const { placement } = found, causes = Object.entries(found.rejections);
+  const { placement, estimate } = found, causes = Object.entries(found.rejections);
   const miss = (each) => h("li", link(each.node, go.node), `${each.message.slice(each.node.length)}.`);
   return [
     h("h3", found.pod, " ", h(placement ? "span.badge" : "span.badge.warn", found.ended ? "ended" : found.status)),
@@ -108,6 +113,8 @@ function explanationPanel(found, go) {
       ["Asks", found.asks, found.priority !== 0 && `; priority ${found.priority}`],
       found.gang && ["Gang", found.gang],
       found.waited_seconds > 0 && ["Waited", duration(found.waited_seconds)],
+      estimate?.place && ["Queue", queuePlace(estimate)],
+      estimate && ["Start", estimate.message],
       placement && ["Node", link(placement.node, go.node), placement.time && `, since ${placement.time}`],
       placement?.alignment && ["Alignment", `${placement.alignment}: ${ALIGNMENTS[placement.alignment]}`]),
     placement ? placementParts(placement, go) : [h("h3", "Why"), h("p", found.message)],
