@@ -44,6 +44,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.waits
 	$(BIN)/python -m benchmarks.holds
 	$(BIN)/python -m benchmarks.backfill
+	$(BIN)/python -m benchmarks.estimates
 	$(BIN)/python -m benchmarks.teams
 	$(BIN)/python -m benchmarks.many_teams
 	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
