@@ -245,7 +245,7 @@ class Engine:
         for each in heapq.nsmallest(limit, owed.values(), key=lambda each: (each.full_name, each.uid)) if owed else ():
             yield [unreserve(state, each, now)]
         if state.run_times.deadlines:
-            yield from check_overruns(state, now, microseconds(self.policy.descheduler.move_timeout))
+            yield from check_overruns(state, self.policy, now)
         while True:
             if state.gangs.changed:
                 yield from self._review_gangs(now)

@@ -4,8 +4,10 @@ from random import Random
 
 from tests.support.jobs import gang_settings
 from tests.support.objects import GPU, changed, event, node, owned, pod, server
+from tests.support.scenario import Cluster, held
 
 MINUTE, HOUR = 60, 3600
+KUEUE, SLURM = "kueue.x-k8s.io/max-exec-time-seconds", "slurmjob.slinky.slurm.net/timelimit"
 
 
 def timed(name, gpus=1, limit=None, annotations=None, **options):
@@ -44,3 +46,21 @@ def timed_log(seed, length=70, liars=0.0, unknown=0.0, priorities=(0,)):
             events.setdefault(second, []).append(event(item, "ADDED", second))
             events.setdefault(second + life, []).append(event(item, "DELETED", second + life))
     return [events[each] for each in sorted(events)]
+
+
+def nodes(names="a"):
+    return [node(name, room={GPU: 4}) for name in names]
+
+
+def with_a_hold(cluster=None, limit=2 * HOUR, **policy):
+    """Three GPUs are idle and held for `big`, behind a pod that ends about 110 minutes from now."""
+    cluster = cluster or Cluster(*nodes(), **policy)
+    cluster.add(timed("blocker", 1, limit))
+    cluster.add(timed("big", 4))
+    cluster.wait(10 * MINUTE)
+    assert "big" in held(cluster)
+    return cluster
+
+
+def overruns(lines):
+    return [line.split()[0] for line in lines if " is ended " in line]

@@ -56,7 +56,8 @@ class Backfilled(NamedTuple):
     """Kept for a pod that was let into held room, since it would be gone in time."""
 
     until: int  # when it is checked for an overrun
-    limit: int  # the running time that it declared; 0 if it went by a prediction
+    limit: int  # the running time that it was let in for; 0 if it went by a prediction
+    may_be_evicted: bool  # if it outruns that
 
 
 class PodInfo(NamedTuple):

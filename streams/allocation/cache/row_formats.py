@@ -210,14 +210,15 @@ def _save_start(info: PodInfo) -> Json:
     if passed := info.overtaking:
         row["overtaking"] = {"room": list(passed.room), "by_reclaim": passed.by_reclaim}
     if early := info.backfilled:
-        row["backfilled"] = {"until": early.until, "limit": early.limit}
+        row["backfilled"] = {"until": early.until, "limit": early.limit, "evictable": early.may_be_evicted}
     return row
 
 
 def _load_start(row: Json) -> tuple[Overtaking | None, int, Backfilled | None]:
     passed, early = row.get("overtaking"), row.get("backfilled")
     overtaking = Overtaking(RoughRoom(*passed["room"]), passed["by_reclaim"]) if passed else None
-    return overtaking, row.get("predicted", 0), Backfilled(early["until"], early["limit"]) if early else None
+    backfilled = Backfilled(early["until"], early["limit"], early["evictable"]) if early else None
+    return overtaking, row.get("predicted", 0), backfilled
 
 
 def _load_pod(state: MutableState, uid: str, row: Json | None) -> None:
@@ -282,6 +283,7 @@ def _save_queued_hold(state: State, uid: str) -> Json | None:
         return None
     row = {"pod": orjson.loads(hold.pod.source), "grant": _save_grant(hold.grant), "purpose": hold.purpose.value}
     row |= {"owner": hold.owner} | ({"reclaimed": True} if hold.is_reclaimed else {})
+    row |= {"due": hold.due} if hold.due else {}
     return row | {"until": hold.until, "blockers": list(hold.blockers), "order": hold.order, "since": hold.since}
 
 
@@ -290,7 +292,8 @@ def _load_queued_hold(state: MutableState, uid: str, row: Json | None) -> None:
         return state.drop_hold(state.holds.queued.get(uid))
     terms = Purpose(row["purpose"]), row["until"], tuple(row["blockers"]), row["order"], row["since"]
     hold = Hold(read_pod(row["pod"]), _load_grant(row["grant"]), *terms)
-    return state.set_hold(hold._replace(owner=row.get("owner", ""), is_reclaimed=row.get("reclaimed", False)))
+    added = {"owner": row.get("owner", ""), "is_reclaimed": row.get("reclaimed", False), "due": row.get("due", 0)}
+    return state.set_hold(hold._replace(**added))
 
 
 def _save_budget(state: State, pool: str) -> Json | None:

@@ -141,6 +141,10 @@ class State:
         holds = self.holds.with_purpose(Purpose.STARVATION)
         return [hold.key for hold in holds if hold.grant.node in nodes and hold.key in self.ledger.residents]
 
+    def is_on_lent_room(self, info: PodInfo) -> bool:
+        """Whether the pod was backfilled into room that is still held. If it ends, that room is not its gang's."""
+        return bool(info.backfilled and info.grant and self.starving_on([info.grant.node]))
+
     def ending_soon(self, now: int, timeout: int, below_priority: float = -inf) -> set[str]:
         """The UIDs of the pods that are worth waiting for, so that no other pod is evicted in their place.
 

@@ -80,8 +80,8 @@ class SchedulingCycle:
         if isinstance(result, Diagnosis) and HELD_ROOM not in result.rejections:
             victims, reason, blocked_by_plugin = self._find_victims(unit, now)
             # A pod that has waited is backfilled only after the sweep, which gives small pods their turn first.
-            may_backfill = state.holds.queued and (victims.victims if victims else not info.tried)
-            if may_backfill and (start := self._backfill.for_unit(unit, now)):
+            may_backfill = victims.victims and self._backfill.adds_no_risk(unit, now) if victims else not info.tried
+            if may_backfill and state.holds.queued and (start := self._backfill.for_unit(unit, now)):
                 return self._start_early(start, now)
             if victims:
                 evictions, nomination = preemption.carry_out(unit, victims, now, reason)

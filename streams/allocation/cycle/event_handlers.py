@@ -169,8 +169,9 @@ class EventHandlers:
         if info and info.grant and info.decision == event.decision and not info.pod.node:
             self._note_departure(state.ledger.residents[event.uid])
             owe_unreserve(state, info, "bind-failed")
-            state.set_pod(PodInfo(info.pod, failures=info.failures.one_more(info.grant.node, event.time)))
-            if event.uid in state.victims:
+            failures = info.failures.one_more(info.grant.node, event.time)
+            state.set_pod(PodInfo(info.pod, failures=failures, backfilled=info.backfilled if info.pod.gang else None))
+            if event.uid in state.victims or state.is_on_lent_room(info):
                 return
             if info.pod.gang:
                 state.set_hold(Hold(info.pod, info.grant, Purpose.REPAIR))

@@ -20,7 +20,7 @@ from streams.model.network import GatherRule
 @dataclass(slots=True)
 class SchedulingUnit:
     pods: list[Pod]
-    repairs: bool  # its pods would bring a half-bound gang back to its minimum
+    repairs: bool  # its pods would bring a half-bound gang back to its minimum, and so may take held room
 
     @property
     def priority(self) -> int:
@@ -92,8 +92,9 @@ class PendingGang(SchedulingUnit):
 
 
 def unit_of(info: PodInfo, state: State) -> SchedulingUnit:
+    repairs = info.mode.repairs and not _was_backfilled(info, state)
     if not (name := info.starts_with):
-        return SinglePod([without_allocated(info.pod, state)], info.mode is MemberMode.REPAIR_ALONE)
+        return SinglePod([without_allocated(info.pod, state)], repairs and info.mode is MemberMode.REPAIR_ALONE)
     own, group, pods, needs = state.gangs[name], state.gangs.group_of(name), list[Pod](), {}
     in_batches = own.settings.match_policy == ONLY_WAITING
     for gang in group if in_batches or not own.placed else [own]:
@@ -110,7 +111,13 @@ def unit_of(info: PodInfo, state: State) -> SchedulingUnit:
         if gang.name in needs
         for task, count in gang.tasks_lack(counted_members(gang)).items()
     }
-    return PendingGang(pods, info.mode.repairs, name, needs, gather_rules_of(group), peers, joins, tasks)
+    return PendingGang(pods, repairs, name, needs, gather_rules_of(group), peers, joins, tasks)
+
+
+def _was_backfilled(info: PodInfo, state: State) -> bool:
+    """Such a gang must be gone in time, so its repair is backfilled too or waits."""
+    members = state.gangs[info.pod.gang.name].members if info.pod.gang and state.run_times.ends else ()
+    return any(state.pods[uid].backfilled for uid in members)
 
 
 def _has_yet_to_start(gang: Gang, waiting: list[Pod], state: State) -> bool:

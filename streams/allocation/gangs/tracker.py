@@ -49,7 +49,7 @@ class GangTracker:
             annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
             claims = {each.name: each.allocation for each in pod.claims if each.allocation and not each.is_shared}
             grant = Grant(pod.node, orjson.loads(annotation) if pod.allocations else None, claims=claims or None)
-        if grant and pod.uid not in state.victims:
+        if grant and pod.uid not in state.victims and not state.is_on_lent_room(info):
             state.set_hold(Hold(pod, grant, Purpose.REPAIR))
 
     def members_reserved(self, unit: SchedulingUnit, assignments: list[Assignment]) -> None:

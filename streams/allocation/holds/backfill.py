@@ -15,6 +15,7 @@ from streams.allocation.holds.due import due_of
 from streams.allocation.holds.hold import Hold
 from streams.allocation.run_times.ends import LEEWAY
 from streams.model import Assignment, Pod, Policy
+from streams.model.ecosystem.time_limits import shortest
 from streams.model.instants import SECOND
 
 _MOST_LOOKED_AT, _FEWEST_OF_A_BUCKET = 1000, 4  # waiting pods, each time that held room changes
@@ -23,7 +24,8 @@ _MOST_TRIED = 32
 
 class StayLength(NamedTuple):
     length: int  # with the grace period; 0 if it is unknown
-    is_declared: bool = False
+    limit: int = 0  # the declared limit that it rests on, if it is no prediction
+    may_be_evicted: bool = False
 
 
 class Gap(NamedTuple):
@@ -39,7 +41,7 @@ class EarlyStart(NamedTuple):
     unit: SchedulingUnit
     assignments: list[Assignment]
     passed: list[Hold]
-    stay: StayLength
+    stays: dict[str, StayLength]  # by UID
 
 
 class Backfill:
@@ -51,6 +53,11 @@ class Backfill:
     def for_unit(self, unit: SchedulingUnit, now: int) -> EarlyStart | None:
         """For a unit that fits nowhere else."""
         return self._place(unit, gaps, now, set()) if (gaps := self._gaps(now)) else None
+
+    def adds_no_risk(self, unit: SchedulingUnit, now: int) -> bool:
+        """Whether being backfilled would end it no sooner than Kubernetes does anyway."""
+        limits = (self._state.run_times.limit_of(pod, now) for pod in unit.pods)
+        return all(limit.length == limit.enforced for limit in limits)
 
     def for_the_queue(self, now: int) -> EarlyStart | None:
         """Among equals in the queue, the smallest goes first and then the shortest. Holds keep small pods out most."""
@@ -69,7 +76,7 @@ class Backfill:
         if not (self._policy.backfill and state.holds.queued and state.run_times.ends):
             return []
         for owner, holds in state.holds.against_starvation().items():
-            left[owner] = due.time - now if (due := due_of(holds, state, now)) else 0
+            left[owner] = _lendable_until(holds, state, now) - now
             for hold in holds:
                 by_node[hold.grant.node].append(hold)
         misled = {owner for owner in left if state.history_of(owner).is_misled}
@@ -95,14 +102,13 @@ class Backfill:
                     yield (state.queue.standing_of(info), size, length, position), info
 
     def _place(self, unit: SchedulingUnit, gaps: list[Gap], now: int, failed: set[object]) -> EarlyStart | None:
-        lengths, declared = zip(*(self._stay_of(pod, now) for pod in unit.pods), strict=True)
-        stay, least = StayLength(max(lengths), all(declared)), min(map(self._gpus_of, unit.pods))
-        fitting = (gap for gap in gaps if stay.length <= gap.length and least <= gap.gpus)
-        holds = (hold for gap in fitting if stay.is_declared or gap.trusts_predictions for hold in gap.holds)
-        own = {pod.uid for pod in unit.pods}
-        passed = (
-            [hold for hold in holds if hold.pod.uid not in own and hold.owner != unit.owner] if all(lengths) else []
-        )
+        stays, least = {pod.uid: self._stay_of(pod, now) for pod in unit.pods}, min(map(self._gpus_of, unit.pods))
+        if not min(stays.values()).length:
+            return None
+        longest, is_declared = max(stays.values()).length, all(stay.limit for stay in stays.values())
+        fitting = (gap for gap in gaps if longest <= gap.length and least <= gap.gpus)
+        holds = (hold for gap in fitting if is_declared or gap.trusts_predictions for hold in gap.holds)
+        passed = [hold for hold in holds if hold.pod.uid not in stays and hold.owner != unit.owner]
         keys = tuple(hold.key for hold in passed)
         if not keys or (attempt := (self._units.pods.equivalence_key(unit.pods[0]), keys)) in failed:
             return None
@@ -111,19 +117,20 @@ class Backfill:
         if isinstance(result, Diagnosis):
             failed.add(attempt)
             return None
-        return EarlyStart(unit, result, passed, stay)
+        return EarlyStart(unit, result, passed, stays)
 
     def _stay_of(self, pod: Pod, now: int) -> StayLength:
-        """A limit counts only if Kubernetes enforces it, or we may."""
-        times = self._state.run_times
+        """A pod that we may not evict is let in only on its own `activeDeadlineSeconds`, which nobody can raise."""
+        times, grace = self._state.run_times, pod.lifecycle.grace_seconds * SECOND
         if (history := times.history_of(pod)) and now < history.doubted_until:
             return StayLength(0)
-        if (limit := times.limit_of(pod, now)).length:
-            may_evict = self._policy.preemption and not (pod.lifecycle.protection or pod.is_non_preemptible)
-            length = limit.length if may_evict else limit.enforced
-        else:
-            length = history.prediction if history and times.predicts else 0
-        return StayLength(length and length + pod.lifecycle.grace_seconds * SECOND, bool(limit.length))
+        if not (limit := times.limit_of(pod, now).length):
+            predicted = history.prediction if history and times.predicts else 0
+            return StayLength(predicted and predicted + grace)
+        if self._policy.preemption and not (pod.lifecycle.protection or pod.is_non_preemptible):
+            return StayLength(limit + grace, limit, may_be_evicted=True)
+        limit = pod.lifecycle.time_limit.enforced
+        return StayLength(limit and limit + grace, limit)
 
     def _gpus_of(self, pod: Pod) -> int:
         return pod.shape.demand.gpu_percent or self._state.plugins.percent_in(pod.shape.demand)
@@ -131,15 +138,29 @@ class Backfill:
 
 def note_early_start(state: MutableState, start: EarlyStart, now: int) -> None:
     """To be called once the pods are reserved. They are now in the way of the holds on their nodes."""
-    by_node, (length, is_declared) = defaultdict(list), start.stay
+    by_node = defaultdict(list)
     for pod, grant in start.assignments:
         by_node[grant.node].append(pod.uid)
-        terms = Backfilled(now + length + LEEWAY, length if is_declared else 0)
+        length, limit, may_be_evicted = start.stays[pod.uid]
+        terms = Backfilled(now + (limit or length) + LEEWAY, limit, may_be_evicted)
         state.set_pod(state.pods[pod.uid]._replace(backfilled=terms))
+    owners = state.holds.against_starvation()
     for hold in {(hold.owner, hold.grant.node): hold for hold in reversed(start.passed)}.values():
         if uids := by_node.get(hold.grant.node):
-            present = (uid for uid in hold.blockers if uid in state.ledger.residents)
-            state.set_hold(hold._replace(blockers=tuple(sorted({*present, *uids}))))
+            present, due = (uid for uid in hold.blockers if uid in state.ledger.residents), hold.due
+            due = due or _lendable_until(owners[hold.owner], state, now)
+            state.set_hold(hold._replace(blockers=tuple(sorted({*present, *uids})), due=due))
+
+
+def _lendable_until(holds: list[Hold], state: State, now: int) -> int:
+    """For the holds of one pod or gang. A gang that has lost a member is about to end, whatever its limit says."""
+    blockers = (state.pods[uid].pod for hold in holds for uid in hold.blockers if uid in state.pods)
+    gangs = (
+        state.gangs.progress_of(pod.gang.name) for pod in blockers if pod.gang and not state.pods[pod.uid].backfilled
+    )
+    if not (due := due_of(holds, state, now)) or any(each.succeeded or each.half_bound_since for each in gangs):
+        return 0
+    return shortest(due.time, *(hold.due for hold in holds))
 
 
 def _idle_on(name: str, state: State) -> float:

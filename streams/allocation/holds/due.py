@@ -8,24 +8,30 @@ from streams.allocation.holds.hold import Hold
 from streams.allocation.run_times.ends import LEEWAY
 from streams.model.instants import SECOND
 
-HORIZON = 86_400 * SECOND  # A declared end that is further off makes no hold firm.
+# How soon declared limits must free a hold's room for it to be firm. Limits are often far too long, and many holds
+# that wait a day would leave the pool idle, so only a pool's oldest gets that long.
+_HORIZON, _HORIZON_OF_THE_OLDEST = 6 * 3600 * SECOND, 24 * 3600 * SECOND
 
 
 class Due(NamedTuple):
     time: int
-    is_firm: bool  # declared limits alone free the room within the horizon
+    is_declared: bool  # it rests on no prediction, but for those of backfilled pods
+
+    def is_firm(self, now: int, is_oldest: bool) -> bool:
+        """A firm hold draws on no budget, and so does not lapse."""
+        return self.is_declared and self.time <= now + (_HORIZON_OF_THE_OLDEST if is_oldest else _HORIZON)
 
 
 def due_after(blockers: Iterable[str], state: State, now: int) -> Due | None:
     """Takes UIDs. None if the end of any pod that is still there is unknown."""
-    time, is_firm = 0, True
+    time, is_declared = 0, True
     for uid in blockers if state.run_times.ends else ():
         if uid in state.ledger.residents:
             if not (end := state.run_times.end_of(uid, now)):
                 return None
             time = max(time, end.time)
-            is_firm &= end.is_declared and end.time <= now + HORIZON
-    return Due(time, is_firm) if time else None
+            is_declared &= end.is_declared or uid in state.run_times.deadlines
+    return Due(time, is_declared) if time else None
 
 
 def due_of(holds: Iterable[Hold], state: State, now: int) -> Due | None:
@@ -33,9 +39,20 @@ def due_of(holds: Iterable[Hold], state: State, now: int) -> Due | None:
     return due_after((uid for hold in holds for uid in hold.blockers), state, now)
 
 
+def oldest_first(state: State) -> list[list[Hold]]:
+    """The holds against starvation of each pod or gang."""
+    owners = state.holds.against_starvation().values()
+    return sorted(owners, key=lambda holds: state.pods[holds[0].pod.uid].waiting_since or 0)
+
+
 def firm_owners(state: State, now: int) -> set[str]:
-    owners = state.holds.against_starvation().items() if state.run_times.ends else ()
-    return {owner for owner, holds in owners if (due := due_of(holds, state, now)) and due.is_firm}
+    found, pools = set(), set[str]()
+    for holds in oldest_first(state) if state.run_times.ends else ():
+        pool, due = state.pool_of(holds[0].pod), due_of(holds, state, now)
+        if due and due.is_firm(now, is_oldest=pool not in pools):
+            found.add(holds[0].owner)
+        pools.add(pool)
+    return found
 
 
 def times_of_doubt(holds: Iterable[Hold], state: State) -> list[int]:

@@ -56,6 +56,7 @@ class Hold(NamedTuple):
     recipient: str = ""  # a UID, for a planned hold; empty until the pod is known
     owner: str = ""  # of the unit, for a hold against starvation
     is_reclaimed: bool = False  # it was cleared for a team's guarantee, so no priority takes it over
+    due: int = 0  # the time first known for a hold against starvation; its room is not lent beyond that
 
     @property
     def key(self) -> str:

@@ -4,44 +4,47 @@ A pod that outruns its declared limit is evicted, so that a false limit gains no
 is not, since the guess was ours. The job that it delays looks for other room, and trusts no more predictions.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import Backfilled, PodInfo
+from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cycle.decisions import evict, next_id
 from streams.allocation.holds.hold import Purpose
 from streams.allocation.holds.plan import Victim
 from streams.allocation.run_times.ends import LEEWAY
 from streams.allocation.run_times.learning import doubt_kind
-from streams.model import Decision
+from streams.model import Decision, Pod, Policy
 from streams.model.decision import OVERRUN
-from streams.model.instants import SECOND
+from streams.model.instants import SECOND, microseconds
 
 
-def check_overruns(state: MutableState, now: int, timeout: int) -> Iterator[list[Decision]]:
+def check_overruns(state: MutableState, policy: Policy, now: int) -> Iterator[list[Decision]]:
     """Yields a plan for each pod or gang, with the state consistent."""
-    overdue = defaultdict(list)
+    timeout, evicts = microseconds(policy.descheduler.move_timeout), policy.backfill and policy.preemption
     for uid in sorted(uid for uid, until in state.run_times.deadlines.items() if until <= now):
-        overdue[gang.name if (gang := state.pods[uid].pod.gang) else uid].append(uid)
-    for uids in overdue.values():
-        if victims := [state.pods[uid] for uid in uids if _must_go(state, state.pods[uid], now, timeout)]:
-            yield _evict(state, victims, now, timeout)
+        info = state.pods[uid]
+        assert info.backfilled
+        _, limit, may_be_evicted = terms = info.backfilled
+        ends_at = info.started_at + limit + LEEWAY  # The limit counts from when the kubelet started it.
+        if limit and now < ends_at:
+            state.set_pod(info._replace(backfilled=terms._replace(until=ends_at)))
+        elif may_be_evicted and evicts:
+            # It is checked again, in case the eviction fails.
+            state.set_pod(info._replace(backfilled=terms._replace(until=now + timeout)))
+            if not state.is_leaving(info.pod):
+                yield _evict(state, _with_its_gang(info.pod, state), now, timeout)
+        else:
+            state.set_pod(info._replace(backfilled=None))
+            _note_overstay(state, info, now)
 
 
-def _must_go(state: MutableState, info: PodInfo, now: int, timeout: int) -> bool:
-    """It also sets the next check, which tries again if an eviction has failed."""
-    assert info.backfilled
-    if not (limit := info.backfilled.limit):
-        state.set_pod(info._replace(backfilled=None))
-        _note_wrong_prediction(state, info, now)
-        return False
-    ends_at = info.started_at + limit + LEEWAY  # The limit counts from when the kubelet started it.
-    state.set_pod(info._replace(backfilled=Backfilled(ends_at if now < ends_at else now + timeout, limit)))
-    return ends_at <= now and not state.is_leaving(info.pod)
+def _with_its_gang(pod: Pod, state: MutableState) -> list[Pod]:
+    """A gang that had only lost one member would be repaired in the same room."""
+    infos = (state.pods[uid] for uid in sorted(state.gangs[pod.gang.name].placed - {pod.uid})) if pod.gang else ()
+    return [pod, *(each.pod for each in infos if not (each.pod.lifecycle.protection or each.pod.is_non_preemptible))]
 
 
-def _note_wrong_prediction(state: MutableState, info: PodInfo, now: int) -> None:
+def _note_overstay(state: MutableState, info: PodInfo, now: int) -> None:
     doubt_kind(state, info.pod, now)
     for hold in state.holds.with_purpose(Purpose.STARVATION):
         if info.pod.uid in hold.blockers:
@@ -49,8 +52,7 @@ def _note_wrong_prediction(state: MutableState, info: PodInfo, now: int) -> None
             state.starvation = state.starvation._replace(reviewed_at=None)
 
 
-def _evict(state: MutableState, victims: list[PodInfo], now: int, timeout: int) -> list[Decision]:
-    pods = [info.pod for info in victims]
+def _evict(state: MutableState, pods: list[Pod], now: int, timeout: int) -> list[Decision]:
     plan, until = next_id(state, pods[0]), now + max(pod.lifecycle.grace_seconds for pod in pods) * SECOND + timeout
     nodes = {pod.uid: state.ledger.residents[pod.uid].node for pod in pods}
     for pod in pods:

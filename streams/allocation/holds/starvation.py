@@ -12,7 +12,7 @@ from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.choice import HoldBehind
-from streams.allocation.holds.due import due_after, due_of, times_of_doubt
+from streams.allocation.holds.due import Due, due_after, due_of, oldest_first, times_of_doubt
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
 from streams.allocation.holds.lapses import Lapses, tell_again
 from streams.allocation.holds.rollouts import with_services_of
@@ -73,8 +73,7 @@ class Starvation:
         if is_due or state.starvation.nodes_changed:
             state.starvation = StarvationScan(None, now if is_due else reviewed_at)
             # The oldest goes first, so that it has the choice of any room that now frees sooner.
-            owners = state.holds.against_starvation().values()
-            for holds in sorted(owners, key=lambda holds: state.pods[holds[0].pod.uid].waiting_since or 0):
+            for holds in oldest_first(state):
                 self._review(holds, now, may_move=is_due)
             state.may_backfill = bool(state.holds.queued and state.run_times.ends)
         if not state.starvation.cluster_changed and state.starvation.reviewed_at != now:
@@ -153,8 +152,14 @@ class Starvation:
         return bool(found and self._may_hold(unit, found, now, only_timed=False))
 
     def _may_hold(self, unit: SchedulingUnit, found: VictimSet, now: int, only_timed: bool) -> bool:
-        due = due_after((each.pod.uid for each in found.victims), self._state, now) if self._knows_time else None
-        return bool(due and due.is_firm) or (self._affords(unit, now) and bool(due or not only_timed))
+        state, due = self._state, self._due_of(found, now)
+        pools = (state.pool_of(hold.pod) for hold in state.holds.with_purpose(Purpose.STARVATION))
+        if due and due.is_firm(now, is_oldest=state.pool_of(unit.pods[0]) not in pools):
+            return True
+        return self._affords(unit, now) and bool(due or not only_timed)
+
+    def _due_of(self, found: VictimSet, now: int) -> Due | None:
+        return due_after((each.pod.uid for each in found.victims), self._state, now) if self._knows_time else None
 
     def _affords(self, unit: SchedulingUnit, now: int) -> bool:
         return self._lapses.affords(unit.owner, self._state.pool_of(unit.pods[0]), now)
@@ -171,7 +176,10 @@ class Starvation:
             return self._search.run(unit, HoldBehind(self._state, unit, self._policy, now))
 
     def _review(self, holds: list[Hold], now: int, may_move: bool) -> None:
-        """Moving restarts the wait, so a usable hold moves only to room that frees sooner or is much emptier."""
+        """Moving restarts the wait, so a usable hold moves only to room that frees sooner or is much emptier.
+
+        It never gives up a known time for a less certain one.
+        """
         state, residents = self._state, self._state.ledger.residents
         # If the gangs of a group do not all list each other, the unit is that of a gang which lists the rest.
         gangs = {hold.pod.gang and hold.pod.gang.name: hold.pod.uid for hold in holds}
@@ -184,6 +192,8 @@ class Starvation:
         blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
         left = HoldBehind(state, unit, self._policy, now).cost(blockers)
         is_closer = found and found.cost < left and (found.cost.priority, 2 * found.cost.work) <= left[1:3]
+        if found and is_closer and (due := due_of(holds, state, now)) and self._knows_time:
+            is_closer = bool((new := self._due_of(found, now)) and new.is_declared >= due.is_declared)
         if not is_usable or is_closer:
             for hold in holds:
                 state.release_hold(hold)
@@ -191,7 +201,10 @@ class Starvation:
                 self._hold(unit, found, now)
 
     def _hold(self, unit: SchedulingUnit, found: VictimSet, now: int) -> None:
-        state, holds = self._state, [hold._replace(owner=unit.owner) for hold in found.holds(Purpose.STARVATION, now)]
+        state, due = self._state, self._due_of(found, now)
+        holds = [
+            hold._replace(owner=unit.owner, due=due.time if due else 0) for hold in found.holds(Purpose.STARVATION, now)
+        ]
         for hold in holds:
             state.set_hold(hold)
         state.may_backfill = bool(state.run_times.ends)

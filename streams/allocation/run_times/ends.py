@@ -58,13 +58,15 @@ class RunTimes:
     def add(self, info: PodInfo) -> None:
         """For a pod that takes up room."""
         pod, predicted = info.pod, info.predicted if self.predicts else 0
-        if info.backfilled:
-            self.deadlines[pod.uid] = info.backfilled.until
-        if not (predicted or pod.lifecycle.time_limit.length or pod.lifecycle.controller_kind == "Job"):
+        if terms := info.backfilled:
+            self.deadlines[pod.uid] = terms.until
+        elif not (predicted or pod.lifecycle.time_limit.length or pod.lifecycle.controller_kind == "Job"):
             return
-        declared = self.limit_of(pod, start := info.started_at).length
+        # A backfilled pod is held to the limit that let it in, whatever it says now.
+        declared = terms.limit if terms else self.limit_of(pod, info.started_at).length
         if length := declared or predicted:
-            end = self.ends[pod.uid] = PodEnd(start + length + pod.lifecycle.grace_seconds * SECOND, bool(declared))
+            time = info.started_at + length + pod.lifecycle.grace_seconds * SECOND
+            self.ends[pod.uid] = end = PodEnd(shortest(time, pod.lifecycle.ends_at), bool(declared))
             insort(self._by_time, (end.time, pod.uid))
 
     def discard(self, uid: str) -> None:

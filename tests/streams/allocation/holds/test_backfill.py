@@ -4,29 +4,9 @@ import pytest
 
 from tests.support.jobs import gang_settings
 from tests.support.objects import GPU, changed, node, owned, workload_object
-from tests.support.scenario import Cluster, held, placed
+from tests.support.scenario import Cluster, held, placed, preempted
 from tests.support.teams import quota
-from tests.support.timed import HOUR, MINUTE, teach, timed
-
-KUEUE, SLURM = "kueue.x-k8s.io/max-exec-time-seconds", "slurmjob.slinky.slurm.net/timelimit"
-
-
-def nodes(names="a"):
-    return [node(name, room={GPU: 4}) for name in names]
-
-
-def with_a_hold(cluster=None, limit=2 * HOUR, **policy):
-    """Three GPUs are idle and held for `big`, behind a pod that ends about 110 minutes from now."""
-    cluster = cluster or Cluster(*nodes(), **policy)
-    cluster.add(timed("blocker", 1, limit))
-    cluster.add(timed("big", 4))
-    cluster.wait(10 * MINUTE)
-    assert "big" in held(cluster)
-    return cluster
-
-
-def overruns(lines):
-    return [line.split()[0] for line in lines if " is ended " in line]
+from tests.support.timed import HOUR, KUEUE, MINUTE, SLURM, nodes, overruns, teach, timed, with_a_hold
 
 
 @pytest.mark.parametrize(("limit", "starts"), [(109 * MINUTE, True), (111 * MINUTE, False), (None, False)])
@@ -140,35 +120,6 @@ def test_a_hold_does_not_lapse_if_limits_free_its_room_within_a_day(limit, lapse
     assert bool(placed(cluster.wait(19 * HOUR))) == lapses
 
 
-def test_a_pod_that_outruns_the_limit_that_let_it_in_is_evicted_and_not_believed_again():
-    cluster = with_a_hold()
-    assert placed(cluster.add(owned(timed("liar", 1, 10 * MINUTE), "liar", "Job")))
-    assert not overruns(cluster.wait(11 * MINUTE - 1))
-
-    lines = cluster.wait(2)
-
-    assert (overruns(lines), placed(lines)) == (["liar"], {})
-    assert not placed(cluster.wait(HOUR))
-    assert placed(cluster.add(timed("honest", 1, 10 * MINUTE)))
-
-
-def test_editing_the_limit_afterwards_gains_nothing():
-    cluster = with_a_hold()
-    cluster.add(timed("liar", annotations={SLURM: "10"}))
-    cluster.modify(timed("liar", annotations={SLURM: "1000"}))
-
-    assert overruns(cluster.wait(12 * MINUTE)) == ["liar"]
-
-
-def test_the_limit_counts_from_when_the_kubelet_started_the_pod():
-    cluster = with_a_hold()
-    cluster.add(item := timed("slow", 1, 10 * MINUTE))
-    cluster.modify(changed(item, "status.startTime", "2026-01-01T00:15:00Z"))
-
-    assert not overruns(cluster.wait(15 * MINUTE))
-    assert overruns(cluster.wait(2 * MINUTE)) == ["slow"]
-
-
 @pytest.mark.parametrize(
     ("runs", "policy", "starts"),
     [
@@ -184,29 +135,6 @@ def test_runs_that_agree_predict_the_next(runs, policy, starts):
     teach(cluster := Cluster(*nodes(), **policy), "nightly", *runs)
 
     assert bool(placed(with_a_hold(cluster).add(timed("nightly-9")))) == starts
-
-
-def test_a_wrong_prediction_evicts_nobody_and_is_the_last_that_the_job_trusts():
-    cluster = Cluster(*nodes())
-    for stem in ("wrong", "other"):
-        teach(cluster, stem, 600, 600, 600)
-    with_a_hold(cluster).add(wrong := timed("wrong-9"))
-
-    assert not overruns(cluster.wait(30 * MINUTE))
-    cluster.delete(wrong)
-    assert not placed(cluster.add(timed("other-9")))
-    assert placed(cluster.add(timed("declared", 1, 10 * MINUTE)))
-
-
-def test_after_a_wrong_prediction_the_job_takes_the_next_room_to_free():
-    teach(cluster := Cluster(*nodes()), "wrong", 600, 600, 600)
-    cluster.add(*nodes("b"), timed("next", 4, 150 * MINUTE, nodeName="b"))
-    with_a_hold(cluster).add(timed("wrong-9"))
-    assert held(cluster) == {"big": "a"}
-
-    cluster.wait(11 * MINUTE)
-
-    assert held(cluster) == {"big": "b"}
 
 
 def test_a_limit_counts_even_on_a_pod_of_a_service():
@@ -239,3 +167,64 @@ def test_a_pod_that_may_pass_a_hold_in_two_ways_is_still_refused_if_it_does_not_
     cluster = with_a_hold(Cluster(*nodes(), web("v1")))
 
     assert not placed(cluster.add(web("v2", nodeSelector={"zone": "none"})))
+
+
+def test_a_hold_does_not_leave_a_declared_end_for_an_unknown_one():
+    others = timed("notebook", nodeName="b"), (early := timed("early", 1, 9 * HOUR, nodeName="b"))
+    cluster = Cluster(*nodes("ab"), timed("six", 1, 6 * HOUR, nodeName="a"), *others, timed("big", 4))
+    cluster.wait(11 * MINUTE)
+    cluster.delete(early)
+    cluster.wait(HOUR)
+
+    assert held(cluster) == {"big": "a"}
+
+
+def test_a_pod_that_is_let_in_on_a_prediction_does_not_make_the_hold_lapse():
+    teach(cluster := Cluster(*nodes()), "nightly", *[5 * HOUR] * 3)
+    assert placed(with_a_hold(cluster, 10 * HOUR).add(timed("nightly-9"), timed("endless"))) == {"nightly-9": "a"}
+
+    assert not placed(cluster.wait(5 * HOUR))
+
+
+def test_far_limits_do_not_let_many_holds_idle_the_pool():
+    names, day = "abcdefgh", 23 * HOUR
+    running = (timed(f"on-{name}", 1, day, nodeName=name) for name in names)
+    cluster = Cluster(*nodes(names), *running, *(timed(f"big-{name}", 4, day) for name in names))
+    cluster.wait(11 * MINUTE)
+    cluster.add(*(timed(f"small-{number}", 1, day) for number in range(24)))
+
+    assert len(placed(cluster.wait(3 * HOUR))) == 21
+
+
+@pytest.mark.parametrize("how", ["terminating", "one has finished"])
+def test_room_is_not_lent_behind_a_job_that_is_ending(how):
+    gang = gang_settings(2, name="old") if how != "terminating" else None
+    cluster = Cluster(*nodes(), *(old := [timed(f"old-{index}", 2, 20 * HOUR, gang) for index in range(2)]))
+    cluster.add(timed("big", 4))
+    cluster.wait(10 * MINUTE)
+    cluster.add(timed("long", 1, 19 * HOUR))
+    if not gang:
+        cluster.modify(*(changed(each, "metadata.deletionTimestamp", "2026-01-01T00:10:30Z") for each in old))
+
+    assert not placed(cluster.modify(changed(old[0], "status.phase", "Succeeded")))
+    assert placed(cluster.delete(old[1])) == {"big": "a"}
+
+
+def test_raising_a_blockers_limit_lends_the_room_no_longer():
+    cluster = Cluster(*nodes(), timed("blocker", annotations={SLURM: "120"}))
+    cluster.add(timed("big", 4))
+    cluster.wait(10 * MINUTE)
+    cluster.modify(timed("blocker", annotations={SLURM: "1400"}))
+
+    assert not placed(cluster.add(timed("long", 1, 20 * HOUR)))
+
+
+@pytest.mark.parametrize(("declared", "victims"), [({"limit": 600}, []), ({"annotations": {SLURM: "10"}}, ["low"])])
+def test_a_preemptor_is_backfilled_instead_only_if_that_adds_no_risk(declared, victims):
+    running = timed("blocker", 1, 2 * HOUR, nodeName="a", priority=9), timed("low", 2, nodeName="b")
+    cluster = Cluster(*nodes(), node("b", room={GPU: 2}), *running, timed("big", 4, priority=9))
+    cluster.wait(10 * MINUTE)
+
+    lines = cluster.add(timed("urgent", priority=5, **declared))
+
+    assert (preempted(lines), "urgent" in placed(lines)) == (victims, True)

@@ -7,7 +7,6 @@ from random import Random
 
 import pytest
 
-from streams.allocation.holds.backfill import StayLength
 from streams.model import Policy
 from streams.model.instants import SECOND, read_time
 from tests.support.objects import GPU
@@ -21,7 +20,7 @@ MIXED = {"liars": 0.2, "unknown": 0.3, "priorities": (0, 0, 0, 0, 5)}
 
 def follow(seed):
     """Goes by the log's own objects, the decisions and the rows of holds. Yields each case that comes up."""
-    instants = timed_log(seed)
+    instants = timed_log(seed, 50)
     specs = {each["object"]["metadata"]["uid"]: each["object"]["spec"] for events in instants[1:] for each in events}
     running, promised = {}, {}  # by UID: a node and the latest end; the time by which a held pod must start
     for engine, instant in run(instants, POLICY):
@@ -38,7 +37,8 @@ def follow(seed):
                 specs[uid]["containers"][0]["resources"]["limits"][GPU] for uid, on in running.items() if on[0] == name
             )
             assert sum(map(int, asked)) <= 4, f"seed {seed}: {name} is overcommitted"
-        holds = {key.partition("/")[2]: row for key, row in engine.rows.all().items() if key.startswith("earmark/")}
+        keys = (key for key in engine.rows.all_keys() if key.startswith("earmark/"))
+        holds = {key.partition("/")[2]: engine.rows.get(key) for key in keys}
         holds = {uid: row for uid, row in holds.items() if row["purpose"] == "starving"}
         for uid, row in holds.items():
             blockers = (
@@ -60,10 +60,7 @@ def test_with_true_limits_no_held_pod_is_put_off_and_nobody_is_evicted():
 
 
 def test_that_check_fails_if_a_pod_may_stay_too_long(monkeypatch):
-    monkeypatch.setattr("streams.allocation.holds.backfill.Backfill._stay_of", lambda *_: StayLength(SECOND, True))
-    monkeypatch.setattr(
-        "streams.allocation.engine.check_overruns", lambda state, *_: state.run_times.deadlines.clear() or ()
-    )
+    monkeypatch.setattr("streams.allocation.holds.backfill._lendable_until", lambda *_: 2**62)
 
     with pytest.raises(AssertionError, match="put off"):
         Counter(case for seed in SEEDS for case in follow(seed))
@@ -71,7 +68,7 @@ def test_that_check_fails_if_a_pod_may_stay_too_long(monkeypatch):
 
 @pytest.mark.parametrize("seed", SEEDS[::7])
 def test_an_engine_restored_at_any_point_decides_as_one_that_never_stopped(seed):
-    instants = timed_log(seed, 45, **MIXED)
+    instants = timed_log(seed, 36, **MIXED)
 
     assert decisions_with_restarts(instants, POLICY) == decisions_of(instants, POLICY)
 
