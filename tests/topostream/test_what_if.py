@@ -415,6 +415,7 @@ def test_the_commands():
     assert "give --at now" in printed["notes"][-1]
     waiting, placed = (json.loads(command("explain", name, *EXAMPLE, "--json").stdout) for name in ("train", "ml/chat"))
     assert (waiting["pod"], waiting["status"]) == (printed["pods"][2]["pod"], "waiting")
+    assert waiting["estimate"]["start"] == printed["explanations"][0]["estimate"]["start"] == "2026-01-01T12:00:00Z"
     assert placed["placement"]["decided_by"] == "only node"
     for arguments, words in ((*EXAMPLE, "--out", "-"), "--out does not go"), ((EXAMPLE[0], "--at", "now"), "--at goes"):
         assert ((result := command("replay", *arguments)).exit_code, words in result.output) == (2, True)

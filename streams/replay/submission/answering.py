@@ -162,4 +162,4 @@ def _explanations(run: SubmissionRun, pods: tuple[SubmittedPod, ...]) -> Iterato
         distinct.setdefault(each.message, each)
     for each in [*distinct.values()][:_MOST_EXPLAINED]:
         if info := run.info_of(each.pod):
-            yield explain(run.engine, info, run.now)
+            yield replace(explain(run.engine, info, run.now), estimate=each.estimate)
