@@ -61,7 +61,7 @@ class Archive:
         """An engine in the state of that time. It is valid until the next call."""
         return self._present.to(self._positions[max(0, bisect_right(self.times, time) - 1)])
 
-    def explain(self, asked: str, time: int) -> Explanation:
+    def explain(self, asked: str, time: int, estimates: bool = True) -> Explanation:
         """Explains the latest pod of that name that had arrived by then. Raises NoSuchPod."""
         known = {name for name, lives in self._lives.items() if not lives or lives[0].began <= time}
         life = [each for each in self._lives[full_name_of(asked, known)] if each.began <= time][-1]
@@ -73,7 +73,9 @@ class Archive:
         else:
             placement = as_decided(self._past.to(before), pod_info)
             found = explain(engine if ended is None else self._past.to(life.last_seen), pod_info, now, placement)
-        return with_estimate(found, engine, now) if ended is None else replace(found, ended=format_time(ended))
+        if ended is not None:
+            return replace(found, ended=format_time(ended))
+        return with_estimate(found, engine, now) if estimates else found
 
     def _is_kept(self, pod_info: PodInfo) -> bool:
         return not self._only or pod_info.pod.name == self._only

@@ -102,7 +102,7 @@ def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None
 
 
 def with_estimate(known: Explanation, engine: Engine, now: int, forecaster: Forecaster = forecast) -> Explanation:
-    if known.placement or known.ended:
+    if known.placement:
         return known
     is_queued = engine.state.is_pending(engine.state.pods[known.uid])
     estimate = forecaster(engine, now, {known.uid}).get(known.uid) if is_queued else None

@@ -26,7 +26,7 @@ class Question:
     offset: int
     limit: int
     pod: str
-    estimates: bool
+    estimates: bool | None
 
     def finds(self, words: str) -> bool:
         return all(term in words for term in self.search.lower().split())
@@ -102,7 +102,7 @@ class Routes:
         return plan_round(engine, now, explain=False).to_dict() | {"descheduler": acts, "under_way": under_way}
 
     def explain(self, question: Question) -> Json:
-        return self._source.explain(question.pod, question.time).to_dict()
+        return self._source.explain(question.pod, question.time, question.estimates is not False).to_dict()
 
     def timeline(self, _: Question) -> Json:
         return {"points": self._source.timeline()}

@@ -126,9 +126,10 @@ class LiveSource:
         following.drawing = map_of(following.view.engine, following.drawing)
         return following.drawing
 
-    def explain(self, pod: str, _: int | None) -> Explanation:
+    def explain(self, pod: str, _: int | None, estimates: bool) -> Explanation:
         engine, time = self.at(None)
-        return with_estimate(explain(engine, pod_named(engine, pod), time), engine, time, self._current.forecast)
+        found = explain(engine, pod_named(engine, pod), time)
+        return with_estimate(found, engine, time, self._current.forecast) if estimates else found
 
     def estimates(self, uids: Collection[str], _: int | None) -> dict[str, Estimate]:
         return self._current.forecast(*self.at(None), uids)

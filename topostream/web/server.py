@@ -103,5 +103,5 @@ def _question(query: Mapping[str, str]) -> Question:
         offset=number("offset", 0, 10**8),
         limit=number("limit", 50, MOST_ITEMS),
         pod=query.get("pod", ""),
-        estimates=one_of(query.get("estimates"), "estimates", ("true", "false")) == "true",
+        estimates={"true": True, "false": False}.get(one_of(query.get("estimates"), "estimates", ("true", "false"))),
     )

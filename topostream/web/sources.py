@@ -36,7 +36,7 @@ class Source(Protocol):
 
     def drawing(self, time: int | None) -> ClusterMap: ...
 
-    def explain(self, pod: str, time: int | None) -> Explanation: ...
+    def explain(self, pod: str, time: int | None, estimates: bool) -> Explanation: ...
 
     def estimates(self, uids: Collection[str], time: int | None) -> dict[str, Estimate]: ...
 
@@ -86,8 +86,8 @@ class LogSource:
         self._map = map_of(self.at(time)[0], self._map)
         return self._map
 
-    def explain(self, pod: str, time: int | None) -> Explanation:
-        return self._archive.explain(pod, self._within(time))
+    def explain(self, pod: str, time: int | None, estimates: bool) -> Explanation:
+        return self._archive.explain(pod, self._within(time), estimates)
 
     def estimates(self, uids: Collection[str], time: int | None) -> dict[str, Estimate]:
         return forecast(*self.at(time), uids)

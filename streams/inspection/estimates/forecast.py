@@ -12,6 +12,7 @@ from streams.inspection.estimates.future import Future, Start, Starts
 from streams.inspection.estimates.lengths import Draw, RunLengths, may_know_ends
 from streams.inspection.estimates.obstacles import obstacles
 from streams.inspection.estimates.wording import goes_by_limits, worded
+from streams.model import Pod
 from streams.model.instants import SECOND, format_time
 
 MOST_WORK = 50_000  # for all the forecasts together
@@ -51,12 +52,19 @@ def forecast(
     first = Future(present, now, lengths, Draw(0, 1), iter(()))
     at_once = first.run((), most_work)
     stuck = obstacles(present, now, lengths, places.keys() - at_once.starts.keys())
-    wanted = places.keys() - at_once.starts.keys() - stuck.keys()
+    # An affinity may need one of the pods that were ended there, or one that has yet to start.
+    hopeless = {uid for uid in stuck if not _has_affinity(present.state.pods[uid].pod)}
+    wanted = places.keys() - at_once.starts.keys() - hopeless
     outcomes = list(_outcomes(present, now, lengths, recent, wanted, most_work)) if wanted else []
-    found = {uid: replace(places[uid], unknown=reason) for uid, reason in stuck.items()}
-    for uid in places.keys() - stuck.keys():
-        found[uid] = _from_starts(places[uid], uid, outcomes if uid in wanted else [at_once], now)
-    return {uid: worded(found[uid]) for uid in places}
+    found = {}
+    for uid, place in places.items():
+        estimate = _from_starts(place, uid, outcomes if uid in wanted else [at_once], now)
+        found[uid] = worded(replace(place, unknown=stuck[uid]) if estimate.unknown and uid in stuck else estimate)
+    return found
+
+
+def _has_affinity(pod: Pod) -> bool:
+    return bool(pod.relations and pod.relations.affinity)
 
 
 def _is_worth_copying(state: State) -> bool:

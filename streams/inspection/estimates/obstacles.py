@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from streams.allocation import Diagnosis, Engine
+from streams.allocation import Diagnosis, Engine, SchedulingUnit
 from streams.inspection.estimates.estimate import NEVER_FITS, SERVICES, UNKNOWN_ENDS
 from streams.inspection.estimates.future import departure_of, end_pods, placed_pods
 from streams.inspection.estimates.lengths import Draw, RunLengths
@@ -28,7 +28,16 @@ def obstacles(engine: Engine, now: int, lengths: RunLengths, uids: Collection[st
         for uid in left:
             info = state.pods[uid]
             if (key := info.starts_with or engine.pod_placer.equivalence_key(info.pod)) not in fits:
-                fits[key] = not isinstance(engine.unit_placer.place(engine.unit_of(uid)), Diagnosis)
+                fits[key] = _could_start(engine, engine.unit_of(uid), now)
             if fits[key]:
                 found[uid] = reason
     return {uid: reason for uid, reason in found.items() if reason}
+
+
+def _could_start(engine: Engine, unit: SchedulingUnit, now: int) -> bool:
+    if not isinstance(engine.unit_placer.place(unit), Diagnosis):
+        return True
+    if not engine.policy.preemption or engine.unit_placer.prefilter(unit):
+        return False
+    reclaimed = engine.try_reclaiming(unit, now)
+    return bool((reclaimed and (reclaimed.found or reclaimed.matures_at)) or engine.try_preempting(unit, now))

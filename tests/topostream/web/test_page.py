@@ -293,3 +293,12 @@ def test_a_log_shows_expected_starts_when_asked(page):
 
     expect(page.locator("#panel .estimate")).to_contain_text("number 1 of 1 in the queue. Its start is unknown")
     expect(focused(page)).to_have_text("Hide expected starts")
+
+
+def test_in_a_large_cluster_a_start_is_estimated_only_on_request(browser, write, tmp_path):
+    log = write(json_lines(*gpu_nodes(201), job("ml", "huge", 9)))
+
+    with served(tmp_path, log) as url, opened(browser, f"{url}#pod=ml/huge") as page:
+        page.get_by_role("button", name="Show its expected start").click()
+
+        expect(page.locator("#explanation")).to_contain_text("it would not start even if the running pods ended")

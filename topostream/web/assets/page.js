@@ -2,7 +2,8 @@
 // Keeps the view in step with the server. The view is stored in the URL, so that it can be shared.
 
 const POLL_MS = 1500;
-const PLAN_MS = 15000; // A round of the descheduler is the one costly answer.
+const PLAN_MS = 15000; // A round of the descheduler is costly.
+const MOST_NODES_ESTIMATED = 200; // With more, a pod's start is estimated only on request.
 const PANELS = { waiting: waitingPanel, teams: teamsPanel, decisions: decisionsPanel, plan: planPanel };
 const MODES = { live: "● Live:", replay: "Replay of", recorded: "As recorded in" };
 
@@ -69,11 +70,20 @@ async function load({ at, q, tab, pod, offset, estimates }) {
   if (isStale) return isLive;
   const slowly = isLive ? Math.floor(Date.now() / PLAN_MS) : 0;
   if (pod) {
-    await update("explanation", "explain", { at, pod }, [summary.version, slowly], (answer) =>
-      fill(byId("explanation"), answer.error ? h("p", answer.error) : explanationPanel(answer, go)));
+    const wanted = estimates || summary.nodes <= MOST_NODES_ESTIMATED, version = [summary.version, slowly];
+    const draw = (answer) => {
+      drawn.estimate = answer.placement || answer.ended || answer.error ? "none" : null;
+      fill(byId("explanation"), answer.error ? h("p", answer.error) : explanationPanel(answer, go, wanted));
+    };
+    // A log's explanation is shown before its forecast is made. Live, that would flicker.
+    await update("explanation", "explain", { at, pod, estimates: String(wanted && isLive) }, [version, wanted], draw);
+    if (wanted && !isLive && !isStale && !drawn.estimate) {
+      draw(await get("explain", { at, pod }));
+      drawn.estimate = "shown";
+    }
   } else {
     // A forecast may take seconds, so it is made unasked only for a dump, which needs just one.
-    estimates = tab === "waiting" && (estimates ?? (!isLive && !slider));
+    estimates = tab === "waiting" && (estimates ?? (!isLive && !slider && summary.nodes <= MOST_NODES_ESTIMATED));
     const parameters = tab === "plan" ? { at } : { at, q, offset, limit: ITEMS_ON_A_PAGE, estimates };
     await update("panel", tab, parameters, [tab !== "plan" && summary.version, slowly], (answer) => {
       if (offset && answer.total <= offset) change({ offset: 0 });

@@ -103,7 +103,7 @@ function placementParts(placement, go) {
   ];
 }
 
-function explanationPanel(found, go) {
+function explanationPanel(found, go, isEstimating) {
   const { placement, estimate } = found, causes = Object.entries(found.rejections);
   const miss = (each) => h("li", link(each.node, go.node), `${each.message.slice(each.node.length)}.`);
   return [
@@ -114,7 +114,8 @@ function explanationPanel(found, go) {
       found.gang && ["Gang", found.gang],
       found.waited_seconds > 0 && ["Waited", duration(found.waited_seconds)],
       estimate?.place && ["Queue", queuePlace(estimate)],
-      estimate && ["Start", estimate.message],
+      !placement && !found.ended && ["Start", estimate?.message ?? (isEstimating ? "Estimating…"
+        : h("button", { "data-key": "estimates", onclick: () => go.estimates(true) }, "Show its expected start"))],
       placement && ["Node", link(placement.node, go.node), placement.time && `, since ${placement.time}`],
       placement?.alignment && ["Alignment", `${placement.alignment}: ${ALIGNMENTS[placement.alignment]}`]),
     placement ? placementParts(placement, go) : [h("h3", "Why"), h("p", found.message)],

@@ -6,7 +6,7 @@ from streams.inspection.estimates.forecast import forecast
 from streams.model.instants import SECOND, read_time
 from streams.model.pod import read_pod
 from tests.support import dra
-from tests.support.jobs import gang_settings
+from tests.support.jobs import gang_settings, near, term
 from tests.support.logs import stamp
 from tests.support.objects import GPU, changed, node, owned, workload_object
 from tests.support.scenario import Cluster, held
@@ -137,6 +137,23 @@ def test_a_preemptor_starts_after_the_grace_period_and_its_victim_comes_back_ahe
 
     assert (found["urgent"].start, found["urgent"].rests_on) == (stamp(44), ("terminations",))
     assert found["p"].start == stamp(44 + 10 * MINUTE + HOUR)
+
+
+def test_a_pod_may_need_both_an_end_and_a_victim():
+    cluster = Cluster(*gpu_nodes(1, 4), timed("x", 2, HOUR), owned(timed("web", 2, priority=-1), "web"))
+    cluster.add(timed("p", 4))
+
+    assert estimates(cluster)["p"].start == stamp(1 + HOUR)
+
+
+def test_a_pod_may_need_one_pod_to_end_and_another_to_stay():
+    cluster = Cluster(*gpu_nodes(1, 4), timed("x", 2, HOUR), timed("db", 2, 9 * HOUR, labels={"app": "db"}))
+    cluster.add(timed("p", 2, affinity=near(term("db"))), timed("q", 2, affinity=near(term("nobody"))))
+
+    assert [(each.start, each.unknown) for each in estimates(cluster).values()] == [
+        (stamp(1 + HOUR), None),
+        (None, "never-fits"),
+    ]
 
 
 def test_a_pod_over_its_quota_starts_when_its_teams_pod_ends():

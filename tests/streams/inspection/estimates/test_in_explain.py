@@ -28,7 +28,7 @@ def test_only_a_pod_that_is_on_no_node_has_an_estimate(write):
 
 
 def test_a_reclaim_that_waits_for_the_borrowers_minimum_running_time(write):
-    borrower = job("b", "borrower", 4, activeDeadlineSeconds=9 * HOUR, terminationGracePeriodSeconds=0)
+    borrower = job("b", "borrower", 4, terminationGracePeriodSeconds=0)
     log = write(log_of(added(0, *gpu_nodes(1, 4), quota("a", 4, 4), borrower), added(60, job("a", "p", 4))))
 
     found = topostream.explain("p", log, policy=topostream.Policy(teams={"minRuntime": "1h"}))
