@@ -5,6 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from streams.allocation import HELD_ROOM, Engine, PodInfo, quota_cause
+from streams.inspection.backfill_notes import about_backfill
 from streams.inspection.choice import as_it_stands
 from streams.inspection.estimates.estimate import NOT_QUEUED, Estimate
 from streams.inspection.estimates.forecast import forecast
@@ -92,10 +93,11 @@ def explain(engine: Engine, info: PodInfo, now: int, placement: Placement | None
         waited_seconds=None if until is None else max(0, until - pod.created) // SECOND,
     )
     if not info.resident():
-        return _unplaced(engine, info, now, known)
+        known = _unplaced(engine, info, now, known)
+        return replace(known, notes=(*known.notes, *about_backfill(engine.state, info, now)))
     placement = placement or as_it_stands(engine, info)
     notes = [f"The pod cannot be read: {pod.error}."] if pod.error else []
-    notes += about_eviction(engine.state, pod.uid)
+    notes += (*about_eviction(engine.state, pod.uid), *about_backfill(engine.state, info, now))
     if has_team(engine.state, pod, placement.node):
         known = replace(known, team=standing_of_placed(engine, pod, placement.node))
     return replace(known, message=f"It is on {placement.node}.", placement=placement, notes=tuple(notes))

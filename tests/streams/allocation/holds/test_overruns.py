@@ -2,6 +2,7 @@
 
 import pytest
 
+from streams.inspection.explainer import explain, pod_named
 from streams.model import Policy
 from streams.model.events import BindFailed
 from tests.support.jobs import gang_settings
@@ -121,3 +122,16 @@ def test_the_policy_can_stop_those_evictions(key):
     cluster.replay.engine = cluster.engine.with_policy(Policy(**{key: False}))
 
     assert not overruns(cluster.wait(HOUR))
+
+
+def test_explain_tells_of_the_terms_and_of_what_an_overrun_has_cost():
+    def notes():
+        return " ".join(explain(cluster.engine, pod_named(cluster.engine, "liar"), cluster.now).notes)
+
+    cluster = with_a_hold()
+    cluster.add(owned(timed("liar", 1, 10 * MINUTE), "liar", "Job"))
+    assert "evicted if it outruns that limit, but not before 2026-01-01T00:21:04Z" in notes()
+
+    cluster.wait(HOUR)
+
+    assert "not backfilled before 2026-01-02T00:21:04Z" in notes()
