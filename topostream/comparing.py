@@ -34,6 +34,8 @@ from topostream.web.camera import Camera
 
 RECORDED = "recorded"
 
+_UNTIMED = "The log has no times, so the recorded waits go by creationTimestamps, and may be too short."
+
 
 @dataclass(frozen=True, slots=True)
 class SizeClass:
@@ -146,6 +148,7 @@ def run_comparison(
         notes=(
             *["The input has no nodes, so nothing could start. Give a dump of nodes,devices beside it."] * has_no_nodes,
             *notes_on_timing(stopwatch, policies, start == end, 0 if afresh else stopwatch.seen_bound),
+            *[_UNTIMED] * bool(stopwatch.bindings and stopwatch.untimed),
             *(_left_pending(first.outcome) if has_record else ()),
             *_left_out(additions),
             *(note for name, change in changes.items() for note in notes_on(name, change, census, clusters[name])),
@@ -271,8 +274,6 @@ def notes_on_timing(
     if stopwatch.untimed_ends:
         pods = counted(stopwatch.untimed_ends, "pod")
         yield f"The ends of {pods} have no times, so they came in the log's order. `topostream record` writes times."
-    if stopwatch.bindings and stopwatch.untimed:
-        yield "The log has no times, so the recorded waits go by creationTimestamps, and may be too short."
     for name, policy in policies.items():
         if policy.descheduler.strategies and policy.descheduler.dry_run:
             yield f"{name} moved no pod, since its descheduler has dryRun: true."

@@ -38,6 +38,7 @@ class SizeRun:
     nodes: int
     meets: bool
     late_pod: str | None  # the one that waited longest, if any waited too long
+    unhelped_count: int  # how many pods were known by then to wait too long at any size
     stopped_at: str | None
     late: int | None
     waiting_end: int | None
@@ -194,6 +195,7 @@ def _run_of(search: Search, size: int) -> SizeRun:
         nodes=size,
         meets=not late,
         late_pod=longest.name if longest else None,
+        unhelped_count=len(search.unhelped),
         stopped_at=None if found.stopped_at is None else format_time(found.stopped_at),
         late=len(late) if is_whole else None,
         waiting_end=sum(each.is_waiting for each in waits) if is_whole else None,

@@ -54,6 +54,8 @@ def test_the_commands_and_the_routes(stack, kube, kubeconfig):
     assert answer(stack, "explain", "x")["ended"] == finding["until"]
     columns = answer(stack, "compare", "--policy=spread")["columns"]
     assert [(each["name"], each["sizes"]["1 GPU"]["pods"]) for each in columns] == [("recorded", 1), ("spread", 1)]
+    sizing = json.loads(stack.command("size", "--nodes=kubernetes.io/hostname", "--max-wait=1h", "--json").stdout)
+    assert (sizing["nodes_in_log"], sizing["like"], sizing["nodes"]) == (2, "a", 3)
     assert stack.command("explain", "nobody").returncode == 2
 
 

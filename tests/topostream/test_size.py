@@ -100,6 +100,12 @@ class TestPodsThatNoNumberHelps:
         assert (result.nodes, found.pod, found.started) == (3, "default/stuck", False)
         assert why in found.message.lower()
 
+    def test_a_size_that_failed_only_for_one_is_told_again(self, sized):
+        told = []
+        sized(added(0, *pool("a", 1), pod("x", WHOLE), pod("stuck", {GPU: 3})), on_run=told.append)
+
+        assert [(each.meets, each.unhelped_count) for each in told if each.nodes == 1] == [(False, 0), (True, 1)]
+
     def test_a_pod_that_waits_for_its_quota_may_wait_only_so_much_longer(self, sized):
         limited = (task(f"q{n}", 0, 300, WHOLE, namespace="team") for n in range(2))
         later = task("later", 299, 200, WHOLE)

@@ -75,7 +75,8 @@ def plot_by_size(
     sizes = [size for each in points.values() for size, _ in each]
     least, most = min(sizes), max(*sizes, min(sizes) + 1)
     flat = {level[0]: [(least, level[1]), (most, level[1])]} if level else {}
-    step = _round_step(max(value for each in (*points.values(), *flat.values()) for _, value in each))
+    peak = max(value for each in (*points.values(), *flat.values()) for _, value in each)
+    step = 25 if title.endswith("%") else _round_step(peak)
 
     def place(size: int, value: float) -> tuple[float, float]:
         return round(WIDTH * (size - least) / (most - least), 1), round(HEIGHT * (1 - value / (4 * step)), 1)

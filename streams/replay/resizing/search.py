@@ -35,9 +35,12 @@ class Search:
     def passes(self, size: int) -> bool:
         if self.verdict(size) is None:
             attempt = self.attempts[size] = self._replay(size, not self._has_passed)
+            news = [size]
             if attempt.has_nodes_to_spare and attempt.stopped_at is None and not self._has_passed:
                 self._excuse(attempt)
-            self._on_tried(size)
+                news += (each for each in self.attempts if each != size and self.verdict(each))  # They had failed.
+            for each in news:
+                self._on_tried(each)
         self._has_passed |= bool(verdict := self.verdict(size))
         return bool(verdict)
 
