@@ -11,6 +11,7 @@ from connectors.logs.problems import Problem
 from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
 from streams.model import Decision, Invalid, Policy
+from streams.model.durations import read_duration
 from streams.model.instants import microseconds
 from streams.model.policy import without_moves
 from streams.model.selector_text import read_selector
@@ -218,7 +219,7 @@ def size(
     logs: FilePath | Iterable[FilePath],
     *,
     nodes: str,
-    max_wait: timedelta,
+    max_wait: timedelta | str,
     policy: Policy | FilePath | None = None,
     afresh: bool = False,
     report: FilePath | None = None,
@@ -233,7 +234,11 @@ def size(
     `on_replay` is given the size that is being tried and the part of the log that is done, and `on_run` each result.
     Raises ValueError if the selector matches no node. The rest is as for `compare`.
     """
-    if (limit := microseconds(max_wait)) < 0:
+    try:
+        limit = microseconds(read_duration(max_wait))
+    except Invalid as error:
+        raise Invalid(f"max_wait {error}") from None
+    if limit < 0:
         raise Invalid("max_wait must not be negative")
     read_selector(nodes)
     inputs = Inputs(logs, policy, [report], strict, on_problem, on_progress)

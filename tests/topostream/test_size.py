@@ -171,7 +171,7 @@ class TestTheEndOfTheLog:
         bound = [pod(f"x{n}", {GPU: 1}, nodeName=on) for n, on in enumerate(("a0", "a2", "a3", "a3"))]
         log = write(json_lines(*pool("a", 5), *bound, pod("pending", {GPU: 1})))
 
-        assert topostream.size(log, nodes="pool=a", max_wait=timedelta(hours=1)).nodes == 3
+        assert topostream.size(log, nodes="pool=a", max_wait="1h").nodes == 3
 
     @pytest.mark.parametrize(("runs_for", "wait", "note"), [(None, 50, "No pod ends"), (95, 100, "lasts only")])
     def test_a_log_that_cannot_show_a_long_wait_needs_every_pod_started(self, sized, runs_for, wait, note):
@@ -224,3 +224,9 @@ def test_bad_arguments(nodes, wait, message):
     result = command("size", EXAMPLES / "node.yaml", "--nodes", nodes, "--max-wait", wait)
 
     assert (result.returncode, message in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("wait", [60, "soon", timedelta(seconds=-1)])
+def test_a_bad_wait_in_python(wait):
+    with pytest.raises(ValueError, match="max_wait must"):
+        topostream.size(EXAMPLES / "node.yaml", nodes=HOST, max_wait=wait)
