@@ -60,7 +60,7 @@ class Backfill:
         return all(limit.length == limit.enforced for limit in limits)
 
     def for_the_queue(self, now: int) -> EarlyStart | None:
-        """Among equals in the queue, the smallest goes first and then the shortest. Holds keep small pods out most."""
+        """Among equals in the queue, whatever needs the least GPU time goes first. Holds keep small pods out most."""
         if not (gaps := self._gaps(now)):
             return None
         failed: set[object] = set()
@@ -98,8 +98,8 @@ class Backfill:
             for position in bucket[: 1 if is_gang else max(_FEWEST_OF_A_BUCKET, _MOST_LOOKED_AT // len(small))]:
                 info = state.pods[position[-1]]
                 if 0 < (length := self._stay_of(info.pod, now).length) <= time:
-                    size = gpus * len(bucket) if is_gang else gpus
-                    yield (state.queue.standing_of(info), size, length, position), info
+                    work = length * max(1, gpus) * (len(bucket) if is_gang else 1)
+                    yield (state.queue.standing_of(info), work, position), info
 
     def _place(self, unit: SchedulingUnit, gaps: list[Gap], now: int, failed: set[object]) -> EarlyStart | None:
         stays, least = {pod.uid: self._stay_of(pod, now) for pod in unit.pods}, min(map(self._gpus_of, unit.pods))

@@ -59,7 +59,7 @@ def test_a_job_that_is_seen_after_its_pod_still_gives_it_an_end():
     assert placed(cluster.wait(10 * MINUTE)) == {"small": "a"}
 
 
-def test_room_that_comes_free_under_a_hold_goes_to_the_smallest_and_shortest_that_fits():
+def test_room_that_comes_free_under_a_hold_goes_to_the_least_work_that_fits():
     cluster = Cluster(*nodes(), timed("blocker", 2, 2 * HOUR), first := timed("first", 2, HOUR))
     cluster.add(timed("big", 4))
     cluster.wait(10 * MINUTE)
