@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeGuard
 
 from connectors.logs.records import Record
 from streams.model import Json
+from streams.model.dra.claims import RESOURCE_CLAIM_KIND
 from streams.model.events import end_of
 from streams.model.fields import dig
 from streams.model.lifecycle import was_evicted
@@ -17,7 +18,7 @@ from streams.model.pod import bound_node, metadata_text, read_pod
 from streams.replay.api_server import stable_uid
 from streams.replay.timeline import EndOfInstant, Step
 
-_Need = tuple[str, str]  # "claim" or "gang", and its full name
+_Need = tuple[str, str]  # "claim", "resource claim" or "gang", and its full name
 
 
 class RunningTime(NamedTuple):
@@ -114,6 +115,7 @@ class Runners:
         self._over: set[str] = set()
         self._needs: dict[str, set[_Need]] = {}  # the claims and PodGroups of each pod that has not ended
         self._put_off: dict[_Need, list[Record]] = {}
+        self._allocated: set[_Need] = set()  # the resource claims that the log shows allocated
 
     @property
     def due(self) -> int | None:
@@ -123,10 +125,21 @@ class Runners:
 
     def without_ends(self, timeline: Iterable[Step]) -> Iterator[Step]:
         for step in timeline:
-            if isinstance(step, Record) and (key := _need_met_by(step.item)):
+            if isinstance(step, Record) and (key := _need_met_by(step.item) or self._unallocated_claim(step)):
                 yield from self._of_an_object(step, key)
             elif not (is_about_a_pod(step) and self._withholds(step)):
                 yield step
+
+    def _unallocated_claim(self, record: Record) -> _Need | None:
+        """A log without bindings has such resource claims. The claim controller keeps those that were allocated."""
+        if record.item["kind"] != RESOURCE_CLAIM_KIND:
+            return None
+        key = "resource claim", "/".join(_name(record.item))
+        if record.type == "ADDED":
+            self._allocated.discard(key)
+        if dig(record.item, "status", "allocation"):
+            self._allocated.add(key)
+        return key if record.type == "ADDED" or key not in self._allocated else None
 
     def _withholds(self, record: Record) -> bool:
         uid = pod_uid(record.item)
@@ -171,6 +184,7 @@ class Runners:
 def _needs_of(item: Json) -> set[_Need]:
     pod = read_pod(item)
     claims = {("claim", f"{_name(item)[0]}/{mount.claim}") for mount in pod.mounts}
+    claims |= {("resource claim", f"{_name(item)[0]}/{ref.claim}") for ref in pod.claim_refs if ref.claim}
     return claims | ({("gang", pod.gang.group.name)} if pod.gang and pod.gang.group else set())
 
 
