@@ -20,6 +20,7 @@ class Estimate:
     seconds_left: float | None = None  # until `start`
     node: str | None = None  # where it starts in the forecast that gave `start`
     after: tuple[str, ...] = ()  # the last pods to leave the nodes of the pod or its gang before then
+    job_deadline: str | None = None  # when Kubernetes ends its Job, if that is no later than `start`
     rests_on: tuple[str, ...] = ()
     unknown: str | None = None  # why there is no `start`
     message: str = ""

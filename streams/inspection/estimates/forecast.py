@@ -9,11 +9,11 @@ from streams.allocation import Engine, Event, PodInfo, State, in_fair_order
 from streams.inspection.estimates.arrivals import Arrivals, recent_arrivals
 from streams.inspection.estimates.estimate import NOTHING_KNOWN, PAST_RUNS, TOO_FAR, UNKNOWN_ENDS, Estimate
 from streams.inspection.estimates.future import Future, Start, Starts
-from streams.inspection.estimates.lengths import Draw, RunLengths, may_know_ends
+from streams.inspection.estimates.lengths import Draw, RunLengths, job_deadline_by, may_know_ends
 from streams.inspection.estimates.obstacles import obstacles
 from streams.inspection.estimates.wording import goes_by_limits, worded
 from streams.model import Pod
-from streams.model.instants import SECOND, format_time
+from streams.model.instants import SECOND, format_time, read_time
 
 MOST_WORK = 50_000  # for all the forecasts together
 _FORECASTS = 5
@@ -59,6 +59,9 @@ def forecast(
     found = {}
     for uid, place in places.items():
         estimate = _from_starts(place, uid, outcomes if uid in wanted else [at_once], now)
+        if estimate.start and (info := state.pods.get(uid) or present.state.pods.get(uid)):
+            deadline = job_deadline_by(read_time(estimate.start, "start"), info.pod, present.state)
+            estimate = replace(estimate, job_deadline=format_time(deadline) if deadline else None)
         found[uid] = worded(replace(place, unknown=stuck[uid]) if estimate.unknown and uid in stuck else estimate)
     return found
 

@@ -11,6 +11,7 @@ from streams.inspection.estimates.estimate import LIMITS, PAST_RUNS, PREDICTIONS
 from streams.model import Pod
 from streams.model.instants import SECOND
 from streams.model.services import is_service
+from streams.model.workloads import Controller
 
 _FEWEST_OF_A_KIND, _FEWEST_IN_ALL = 3, 20  # runs
 _WEIGHT_OF_OTHERS = 8  # Together, the runs of all other kinds count as much as so many of the pod's own.
@@ -42,6 +43,13 @@ def has_accelerators(pod: Pod, state: State) -> bool:
     """Pods with them and pods without have little in common, and are seldom in each other's way."""
     demand = pod.own_shape.demand
     return bool(demand.gpu or demand.foreign or state.plugins.percent_in(demand))
+
+
+def job_deadline_by(time: int, pod: Pod, state: State) -> int | None:
+    """When its Job's activeDeadlineSeconds is over, if it is by then. That counts while the pod waits."""
+    job = state.objects.find(Controller, pod.workload) if pod.lifecycle.controller_kind == "Job" else None
+    deadline = job.started + job.time_limit.enforced if job and job.started and job.time_limit.enforced else None
+    return deadline if deadline and deadline <= time else None
 
 
 def may_know_ends(state: State) -> bool:
@@ -77,6 +85,8 @@ class RunLengths:
 
     def of(self, pod: Pod, start: int, now: int, draw: Draw) -> RunLength | None:
         """For a pod that is still running now. None if nothing says when it will end."""
+        if start >= now and job_deadline_by(start, pod, self._state):  # It would have been deleted by now.
+            return RunLength(0, LIMITS)
         age, limit = max(0, now - start), self._times.limit_of(pod, start).length
         grace = pod.lifecycle.grace_seconds * SECOND
         if limit and age >= limit + grace + LEEWAY:  # Nothing enforces this one.

@@ -34,6 +34,13 @@ def without_start(reason: str) -> Estimate:
 
 def in_words(estimate: Estimate, stays_true: bool = False) -> str:
     """With `stays_true` it leaves out the time that is left, for a text that is read later."""
+    words = _about_its_start(estimate, stays_true)
+    if deadline := estimate.job_deadline:
+        words += f" But its Job's activeDeadlineSeconds is over at {deadline}, so the Job may fail before it starts."
+    return words
+
+
+def _about_its_start(estimate: Estimate, stays_true: bool) -> str:
     start, earliest, latest = estimate.start, estimate.earliest, estimate.latest
     if estimate.unknown:
         return f"Its start is unknown: {_WHY_UNKNOWN[estimate.unknown]}."

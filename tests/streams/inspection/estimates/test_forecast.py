@@ -290,3 +290,18 @@ def test_a_terminating_pod_that_is_stuck_has_no_end():
     assert estimates(cluster)["p"].start == stamp(34)
     cluster.wait(HOUR)
     assert estimates(cluster)["p"].start is None
+
+
+@pytest.mark.parametrize(("hours", "is_too_late", "next_start"), [(1, True, 120), (3, False, 180)])
+def test_a_jobs_deadline_counts_while_its_pod_waits(hours, is_too_late, next_start):
+    cluster = Cluster(*gpu_nodes(1, 4))
+    cluster.add(timed("blocker", 4, 2 * HOUR))
+    cluster.add(workload_object("Job", "j", {"startTime": stamp(3)}, activeDeadlineSeconds=hours * HOUR))
+    cluster.add(owned(timed("j-0", 4), "j", "Job"))
+    cluster.add(timed("next", 4))
+
+    found = estimates(cluster)
+
+    assert found["j-0"].job_deadline == (stamp(3 + HOUR) if is_too_late else None)
+    assert ("may fail before it starts" in found["j-0"].message) == is_too_late
+    assert round(minutes_to(found["next"].start, cluster)) == next_start
