@@ -419,3 +419,12 @@ def test_the_commands():
     assert placed["placement"]["decided_by"] == "only node"
     for arguments, words in ((*EXAMPLE, "--out", "-"), "--out does not go"), ((EXAMPLE[0], "--at", "now"), "--at goes"):
         assert ((result := command("replay", *arguments)).exit_code, words in result.output) == (2, True)
+
+
+def test_pods_that_start_in_turn_are_summed_up_by_the_first_and_the_last(ask):
+    cluster = [node("a", room={GPU: 1}), timed("blocker", 1, HOUR)]
+    spec = timed("each", 1, HOUR, restartPolicy="Never")["spec"]
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}}
+    answer = ask(cluster, job | {"spec": {"parallelism": 2, "template": {"spec": spec}}})
+
+    assert answer.workloads[0].message == "It waits; the expected start is in 1h00m (the last pod in 2h00m)."

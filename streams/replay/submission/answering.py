@@ -116,9 +116,7 @@ def _verdict(
     later, clauses = workload.expansion.later_pods, []
     if placed:
         subject = f"{len(placed):,} of its {len(pods):,} pods start{'s' * (len(placed) == 1)}" if rest else "It starts"
-        starts = sorted({str(each.start) for each in placed}, key=lambda start: read_time(start, "start"))
-        first, last = how_soon(starts[0], now), how_soon(starts[-1], now)
-        when = first if first == last else f"{first} (the last pod {last})"
+        when = _when(placed, now)
         after = " and ".join(f"{_EVICTS.get(why, why)} {counted(n, 'pod')}" for why, n in (evicted or {}).items())
         clauses.append(f"{subject} {when}, on {counted(len({each.node for each in placed}), 'node')}")
         clauses[-1] += f", after {after}" if after else ""
@@ -143,10 +141,16 @@ def _about_the_rest(rest: list[SubmittedPod], are_others_placed: bool, now: int)
         return f"{subject}, and would not start even if the cluster's other pods ended"
     if not (expected := [each for each in rest if each.start]):
         return f"{subject}, with no known start"
-    when = how_soon(str(_last_start(expected)), now)
+    when = _when(expected, now)
     if len(expected) < len(rest):
         return f"{subject}; the expected start of {len(expected):,} is {when}, and that of the others is unknown"
     return f"{subject}; the expected start is {when}"
+
+
+def _when(pods: list[SubmittedPod], now: int) -> str:
+    starts = sorted({str(each.start) for each in pods}, key=lambda start: read_time(start, "start"))
+    first, last = how_soon(starts[0], now), how_soon(starts[-1], now)
+    return first if first == last else f"{first} (the last pod {last})"
 
 
 def _last_start(pods: list[SubmittedPod]) -> str | None:
