@@ -45,7 +45,7 @@ def resized(change: ClusterChange, census: Census) -> Resized:
 def notes_on(name: str, change: ClusterChange, census: Census, cluster: Resized) -> Iterator[str]:
     if cluster.pods_unbound:
         pods = counted(cluster.pods_unbound, "pod")
-        yield f"In the cluster {name}, {pods} first seen on the removed nodes needed new room, and count as arrivals."
+        yield f"In the cluster {name}, {pods} first seen on the removed nodes needed new room, as if just arrived."
     if not cluster.copies and len(cluster.removed) == len(census.machines()):
         yield f"The cluster {name} has no nodes left."
     for original in change.add:

@@ -155,7 +155,8 @@ def run_sizing(
             UnhelpedPod(each.name, each.started, each.length / SECOND, each.message) for each in unhelped[:MOST_LISTED]
         ),
         notes=(
-            *_notes_on_nodes(fleet),
+            *_notes_on_nodes(fleet, bool(unhelped)),
+            *(() if afresh or nodes is None else _notes_on_bound_pods(fleet, nodes, search.floor)),
             *_notes_on_search(search, nodes, tried),
             *(() if nodes is None else wrong_quotas[nodes]),
             *_notes_on_log(log, goal),
@@ -204,7 +205,7 @@ def _run_of(search: Search, size: int) -> SizeRun:
     )
 
 
-def _notes_on_nodes(fleet: Fleet) -> Iterator[str]:
+def _notes_on_nodes(fleet: Fleet, has_unhelped: bool) -> Iterator[str]:
     if len(fleet.kinds) > 1:
         kinds = some([f"{len(kind):,} like {kind[0].name}" for kind in fleet.kinds])
         yield (
@@ -218,6 +219,24 @@ def _notes_on_nodes(fleet: Fleet) -> Iterator[str]:
         )
     if fleet.original.has_failed_devices:
         yield f"{fleet.original.name} has failed devices, and so have its copies."
+    if fleet.otherwise_tainted:
+        yield (
+            f"The taints of {some(fleet.otherwise_tainted)} differ from those of {fleet.original.name} and its copies. "
+            "A node counts even if no pod tolerates its taints."
+        )
+    if has_unhelped and (keys := fleet.labels_that_differ()):
+        yield (
+            f"Copies have the labels of {fleet.original.name}, and other matching nodes differ in {some(keys)}. If the "
+            "pods that are not helped need those nodes, size them with a narrower selector."
+        )
+
+
+def _notes_on_bound_pods(fleet: Fleet, nodes: int, floor: int) -> Iterator[str]:
+    if nodes > floor and (stayed := sum(each.first_seen_bound for each in fleet.lasting[:nodes])):
+        yield (
+            f"{counted(stayed, 'pod')} first seen bound to these nodes stayed in place. --afresh places those with "
+            "devices anew, and fewer nodes may then do."
+        )
 
 
 def _notes_on_search(search: Search, nodes: int | None, tried: tuple[SizeRun, ...]) -> Iterator[str]:

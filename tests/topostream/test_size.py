@@ -230,3 +230,37 @@ def test_bad_arguments(nodes, wait, message):
 def test_a_bad_wait_in_python(wait):
     with pytest.raises(ValueError, match="max_wait must"):
         topostream.size(EXAMPLES / "node.yaml", nodes=HOST, max_wait=wait)
+
+
+class TestNodesThatDiffer:
+    @pytest.mark.parametrize(("pods", "needed"), [(1, 1), (3, 4)])
+    def test_a_node_set_aside_by_a_taint_is_not_copied_and_goes_first(self, sized, pods, needed):
+        aside = node("a", labels={"pool": "a"}, room=WHOLE, taints=[{"key": "repair", "effect": "NoSchedule"}])
+        plain = node("b", labels={"pool": "a"}, room=WHOLE)
+        result = sized(added(0, aside, plain, *(pod(f"p{n}", WHOLE) for n in range(pods))))
+
+        assert (result.nodes, result.like, result.unhelped) == (needed, "b", ())
+        assert noted(result, "The taints of a differ")
+
+    def test_pods_that_need_the_labels_of_another_matching_node_get_a_note(self, sized):
+        nodes = (node(name, labels={"pool": "a", "zone": name}, room=WHOLE) for name in "ab")
+        result = sized(added(0, *nodes, *(pod(f"p{n}", WHOLE, nodeSelector={"zone": "b"}) for n in range(2))))
+
+        assert result.unhelped_count == 1
+        assert noted(result, "other matching nodes differ in zone.")
+
+    def test_bound_pods_that_cost_a_node_point_to_afresh(self, write):
+        nodes = (node(name, labels={"pool": "a"}, room=WHOLE) for name in "ab")
+        dump = write(json_lines(*nodes, *(pod(name, {GPU: 1}, nodeName=name) for name in "ab"), pod("big", WHOLE)))
+        kept, anew = (topostream.size(dump, nodes="pool=a", max_wait="1m", afresh=each) for each in (False, True))
+
+        assert (kept.nodes, noted(kept, "--afresh")) == (3, True)
+        assert (anew.nodes, noted(anew, "--afresh")) == (2, False)
+
+
+def test_a_claim_that_the_log_never_allocated_stays_until_its_delayed_pod_ends(sized):
+    cluster = added(0, dra.gpu_class(), *dra.dra_server("a", "gg", labels={"pool": "a"}))
+    items = [each for n in range(3) for each in dra.claiming(f"p{n}", dra.gpus(2))]
+    result = sized(cluster, added(10, *items), deleted(110, *items), until(1000), wait=200)
+
+    assert (result.nodes, result.runs[-1].waits.max_seconds) == (1, 200)

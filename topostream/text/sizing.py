@@ -42,7 +42,7 @@ def _answer(result: Sizing) -> Iterator[tuple[str, str]]:
     goal = f"no pod waits longer than {describe_seconds(result.max_wait_seconds)}"
     goal = goal if result.max_wait_seconds and result.start != result.end else "no pod waits"
     if result.unhelped_count:
-        goal += f", but for {counted(result.unhelped_count, 'pod')} that no number of them helps"
+        goal += f", but for {counted(result.unhelped_count, 'pod')} that more nodes like {result.like} do not help"
     if result.nodes is None:
         yield "Nodes", f"not found: even {result.runs[-1].nodes:,} of {result.selector} are too few"
     else:

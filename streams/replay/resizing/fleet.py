@@ -1,5 +1,6 @@
 """The nodes that a selector picks, and what it means to have a given number of them."""
 
+from collections import Counter
 from collections.abc import Hashable
 from math import isclose
 
@@ -8,7 +9,7 @@ from streams.model.device import GPU
 from streams.model.fields import dig
 from streams.model.koordinator.device import read_device
 from streams.model.koordinator.names import VENDOR_GPUS
-from streams.replay.resizing.census import Census, Machine
+from streams.replay.resizing.census import HOSTNAME, Census, Machine, is_passing
 from streams.replay.resizing.copies import MOST_COPIES
 from streams.replay.resizing.resized import Resized
 
@@ -23,10 +24,14 @@ class Fleet:
     def __init__(self, census: Census, selector: str) -> None:
         self._census, self.matched = census, census.matching(selector)
         self.kinds = sorted(_by_kind(self.matched), key=lambda kind: (_size(kind[0]), len(kind)), reverse=True)
+        # A node that someone has set aside with a taint must not stand for its kind.
+        usual = Counter(map(_taints, self.kinds[0]))
+        self.original = min(self.kinds[0], key=lambda each: (_flaws(each), -usual[_taints(each)], len(_taints(each))))
+        ours = _taints(self.original)
+        self.otherwise_tainted = [each.name for each in self.matched if _taints(each) != ours]
         # The largest nodes are kept longest, and of those the ones with the most pods to move.
-        by_kind = (sorted(kind, key=lambda each: -each.first_seen_bound) for kind in self.kinds)
+        by_kind = (sorted(kind, key=lambda x: (-x.first_seen_bound, _taints(x) != ours)) for kind in self.kinds)
         self.lasting = [each for kind in by_kind for each in kind if each.is_lasting and each.was_in_service]
-        self.original = min(self.kinds[0], key=_flaws)
         self.most = len(self.lasting) + MOST_COPIES
         self._twins = {each.name for each in self.kinds[0] if _is_twin(each, self.original)}
 
@@ -34,6 +39,11 @@ class Fleet:
         kept = {each.name for each in self.lasting[:number]}
         removed = (each.name for each in self.matched if each.name not in kept)
         return Resized(self._census, {self.original.name: number - len(kept)}, removed)
+
+    def labels_that_differ(self) -> list[str]:
+        """The keys of the labels that some node has and a copy would not."""
+        ours = self.original.shared_labels.items()
+        return sorted({key for each in self.matched for key, _ in each.shared_labels.items() - ours} - {HOSTNAME})
 
     def like_one_more(self, cluster: Resized) -> set[str]:
         """The nodes that are, while no pod uses them, just what one more node would be.
@@ -47,6 +57,10 @@ class Fleet:
 
 def _flaws(machine: Machine) -> tuple[bool, ...]:
     return bool(machine.error), machine.has_failed_devices, not machine.was_in_service, not machine.is_lasting
+
+
+def _taints(machine: Machine) -> frozenset[Hashable]:
+    return frozenset(each for each in machine.node.taints if each.is_hard and not is_passing(each.key))
 
 
 def _is_twin(one: Machine, original: Machine) -> bool:
