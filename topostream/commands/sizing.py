@@ -72,7 +72,9 @@ def _shown(paths: list[str]) -> Iterator[dict[str, Any]]:
     errors = terminal.console(stderr=True)
 
     def tell(run: SizeRun) -> None:
-        aside = f" (leaving out {counted(run.unhelped_count, 'pod')} that no number helps)" * bool(run.unhelped_count)
+        aside = f" (leaving out {counted(run.unhelped_count, 'pod')} that more of them do not help)" * bool(
+            run.unhelped_count
+        )
         terminal.say(errors, f"{counted(run.nodes, 'node')}: {describe_run(run)}{aside}", "dim")
 
     with terminal.stages(errors, paths) as (on_bytes, on_stage):

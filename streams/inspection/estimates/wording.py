@@ -15,7 +15,7 @@ _BASES = {
 }
 _WHY_UNKNOWN = {
     terms.NOTHING_KNOWN: "no running pod has a time limit, and too few have been seen to end",
-    terms.UNKNOWN_ENDS: "it waits for pods whose ends no time limit or past run tells",
+    terms.UNKNOWN_ENDS: "it waits for pods that have no time limit or past runs, or have outrun them",
     terms.SERVICES: "it waits for pods of services, which do not end by themselves",
     terms.NEVER_FITS: "it would not start even if the running pods ended",
     terms.TOO_FAR: "it is further off than the forecast reaches",
