@@ -125,7 +125,7 @@ class Backfill:
         if (history := times.history_of(pod)) and now < history.doubted_until:
             return StayLength(0)
         if not (limit := times.limit_of(pod, now).length):
-            predicted = history.prediction if history and times.predicts else 0
+            predicted = times.prediction_for(pod)
             return StayLength(predicted and predicted + grace)
         if self._policy.preemption and not (pod.lifecycle.protection or pod.is_non_preemptible):
             return StayLength(limit + grace, limit, may_be_evicted=True)

@@ -41,11 +41,12 @@ class RunTimes:
         return TimeLimit(shortest(own.length, job.time_limit.length, left), shortest(own.enforced, left))
 
     def history_of(self, pod: Pod) -> RunHistory | None:
-        return self.histories.get(run_kind(pod)) if self.histories and not is_service(pod) else None
+        return self.histories.get(run_kind(pod)) if self.histories else None
 
     def prediction_for(self, pod: Pod) -> int:
-        """Its running time, or 0."""
-        return history.prediction if self.predicts and (history := self.history_of(pod)) else 0
+        """Its running time, or 0. A service's pods end only when they are replaced, so they have none."""
+        history = self.history_of(pod) if self.predicts and not is_service(pod) else None
+        return history.prediction if history else 0
 
     def end_of(self, uid: str, now: int) -> PodEnd | None:
         """None if it is unknown, as it is again once the pod has outlived it."""

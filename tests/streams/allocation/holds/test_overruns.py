@@ -11,9 +11,10 @@ from tests.support.scenario import Cluster, held, placed
 from tests.support.timed import HOUR, MINUTE, SLURM, nodes, overruns, teach, timed, with_a_hold
 
 
-def test_a_pod_that_outruns_the_limit_that_let_it_in_is_evicted_and_not_believed_again():
+@pytest.mark.parametrize("kind", ["Job", "ReplicaSet"])
+def test_a_pod_that_outruns_the_limit_that_let_it_in_is_evicted_and_not_believed_again(kind):
     cluster = with_a_hold()
-    assert placed(cluster.add(owned(timed("liar", 1, 10 * MINUTE), "liar", "Job")))
+    assert placed(cluster.add(owned(timed("liar", 1, 10 * MINUTE), "liar", kind)))
     assert not overruns(cluster.wait(11 * MINUTE - 1))
 
     lines = cluster.wait(2)
