@@ -7,7 +7,7 @@ from streams.inspection.words import counted
 from streams.model import Invalid
 from streams.model.fields import shown
 from streams.model.selector_text import read_selector
-from streams.replay.resizing.census import Census
+from streams.replay.resizing.census import NodeCensus
 from streams.replay.resizing.copies import MOST_COPIES
 from streams.replay.resizing.resized import Resized
 
@@ -38,11 +38,11 @@ class ClusterChange:
         return ", ".join((*added, *(f"without {each}" for each in self.selectors)))
 
 
-def resized(change: ClusterChange, census: Census) -> Resized:
+def resized(change: ClusterChange, census: NodeCensus) -> Resized:
     return Resized(census, change.add, (each.name for typed in change.selectors for each in census.matching(typed)))
 
 
-def notes_on(name: str, change: ClusterChange, census: Census, cluster: Resized) -> Iterator[str]:
+def notes_on(name: str, change: ClusterChange, census: NodeCensus, cluster: Resized) -> Iterator[str]:
     if cluster.pods_unbound:
         pods = counted(cluster.pods_unbound, "pod")
         yield f"In the cluster {name}, {pods} first seen on the removed nodes needed new room, as if just arrived."

@@ -20,7 +20,7 @@ from streams.replay.metering.meter import TeamMeter
 from streams.replay.metering.regrouping import with_teams_of
 from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay
-from streams.replay.resizing.census import Census
+from streams.replay.resizing.census import NodeCensus
 from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
 from streams.replay.timeline import Step
 from streams.replay.timeline import instants as instants_of
@@ -105,7 +105,7 @@ def run_comparison(
         instants = runs.followed(run, steps, inputs.quota_warnings(grouping, files.get(source)))
         return run, _measure(RECORDED, run, instants, TeamMeter(), afresh, with_maps)
 
-    stopwatch, census, provenance = Stopwatch(), Census(), Provenance()
+    stopwatch, census, provenance = Stopwatch(), NodeCensus(), Provenance()
     steps = stopwatch.watch(with_distinct_uids(runs.timeline(inputs)))
     steps = provenance.watch(steps) if inputs.are_several else steps
     recorded, first = follow(census.watch(steps) if changes else steps)

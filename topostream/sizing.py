@@ -15,9 +15,9 @@ from streams.model import Policy
 from streams.model.instants import SECOND, format_time
 from streams.replay.instant import Instant
 from streams.replay.replay import Replay
-from streams.replay.resizing.attempt import Attempt, Goal, attempt
-from streams.replay.resizing.census import Census
-from streams.replay.resizing.counting import Counting
+from streams.replay.resizing.attempt import Goal, SizeAttempt, attempt
+from streams.replay.resizing.census import NodeCensus
+from streams.replay.resizing.counting import FloorCount
 from streams.replay.resizing.fleet import Fleet
 from streams.replay.resizing.search import Search
 from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
@@ -82,7 +82,7 @@ class _Log:
     """A log that has been read once, with what that showed."""
 
     def __init__(self, inputs: Inputs, file: IO[bytes]) -> None:
-        self.stopwatch, self.census, self.start, self.end = Stopwatch(), Census(), 0, 0
+        self.stopwatch, self.census, self.start, self.end = Stopwatch(), NodeCensus(), 0, 0
         steps = self.census.watch(self.stopwatch.watch(with_distinct_uids(runs.timeline(inputs))))
         self.steps = Spool(self._timed(steps), file)
         self.running_times = self.stopwatch.running_times()
@@ -112,7 +112,7 @@ def run_sizing(
         # Otherwise a log that ends too soon to show a long wait would need no nodes at all.
         goal = Goal(max_wait, must_start=log.end - log.start <= max_wait or not log.stopwatch.has_seen_an_end)
 
-        def replay(size: int, may_excuse: bool) -> Attempt:
+        def replay(size: int, may_excuse: bool) -> SizeAttempt:
             run, cluster = (
                 Replay(without_dry_runs(policy), inputs.report, Runners(log.running_times)),
                 fleet.of_size(size),
@@ -131,7 +131,7 @@ def run_sizing(
                 on_run(_run_of(search, size))
 
         names = [each.name for each in fleet.matched]
-        counting = Counting(log.steps, log.running_times, log.census, names, policy)
+        counting = FloorCount(log.steps, log.running_times, log.census, names, policy)
         floor = partial(counting.floor, max_wait, log.end, goal.must_start)
         search = Search(goal, replay, floor, counting.pods_of_other_nodes(), tell)
         if (nodes := search.fewest(fleet.most)) is not None and with_plot:

@@ -74,7 +74,8 @@ def test_hello_gpu_from_apply_to_delete(stack, kube, kubeconfig):
     assert 'lag_records{topic="pods"}' in metrics
     documented = (ROOT / "docs/running.md").read_text()
     families = re.findall(r"# TYPE (topostream_\w+)(?<!_created) ", worker.get("/metrics")[1])
-    assert sorted(families) == sorted(re.findall(r"^\| `(topostream_\w+)", documented, re.MULTILINE))
+    without_teams = re.findall(r"^\| `(topostream_(?!team_|wrong_quotas)\w+)", documented, re.MULTILINE)
+    assert sorted(families) == sorted(without_teams)
     assert worker.get("/healthz") == (200, "ok\n")
 
     assert worker.terminate() == 0

@@ -38,7 +38,6 @@ def test_a_seed_gives_the_same_run_each_time(seed):
         ("fence", "which is taken"),
         ("checkpoint", "ledger"),
         ("resync", "(and the cluster( as None|'s)|waits, though there is room)"),
-        ("budget", "while held room is idle"),
     ],
 )
 def test_it_fails_without(safeguard, complaint):
@@ -48,6 +47,21 @@ def test_it_fails_without(safeguard, complaint):
 
     with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=rf"^seed \d+, .*{complaint}"):
         run_until_it_fails()
+
+
+def test_it_fails_without_the_budget_of_holds():
+    """The usual mix seldom ends with a hold that keeps a pod out, so here no pod ends and many are large gangs."""
+
+    def run():
+        for seed in filterfalse(has_claims, range(40)):
+            seeds.append(seed)
+            simulate(seed)
+
+    seeds = []
+    with patch.object(Cluster, "actions", lambda cluster: [cluster.submit_large_gang, cluster.submit]):
+        with SABOTAGE["budget"](), pytest.raises(AssertionError, match="while held room is idle"):
+            run()
+        assert simulate(seeds[-1]).counts["binds"]
 
 
 def test_it_fails_without_restraint():

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 import topostream
-from streams.replay.resizing.attempt import Attempt, Goal, Waited
+from streams.replay.resizing.attempt import Goal, SizeAttempt, Waited
 from streams.replay.resizing.search import Search
 from tests.support import dra
 from tests.support.command import EXAMPLES
@@ -189,7 +189,7 @@ class TestTheEndOfTheLog:
 @pytest.mark.parametrize("failing", [range(20), [*range(18), 19], [*range(20), 22], range(0)])
 def test_the_search_ends_on_a_size_that_passes_above_sizes_that_fail(floor, failing):
     def replay(size, _):
-        return Attempt({"x": Waited("x", 9, True, False, "")} if size in failing else {}, [], None, False, 0)
+        return SizeAttempt({"x": Waited("x", 9, True, False, "")} if size in failing else {}, [], None, False, 0)
 
     search = Search(Goal(0, False), replay, lambda _: floor, set(), lambda _: None)
     found = search.fewest(1000)
@@ -199,7 +199,7 @@ def test_the_search_ends_on_a_size_that_passes_above_sizes_that_fail(floor, fail
 
 
 def test_the_search_gives_up_at_the_limit():
-    late = Attempt({"x": Waited("x", 9, True, False, "")}, [], 5, False, 0)
+    late = SizeAttempt({"x": Waited("x", 9, True, False, "")}, [], 5, False, 0)
 
     assert Search(Goal(0, False), lambda *_: late, lambda _: 0, set(), lambda _: None).fewest(100) is None
 

@@ -29,7 +29,7 @@ class Goal:
     def limit_of(self, uid: str) -> int | None:
         return self.excused.get(uid, self.max_wait)
 
-    def late_in(self, attempt: "Attempt") -> list[str]:
+    def late_in(self, attempt: "SizeAttempt") -> list[str]:
         must_start = self.must_start and attempt.stopped_at is None
         limits = ((uid, wait, self.limit_of(uid)) for uid, wait in attempt.waits.items())
         return [
@@ -39,7 +39,7 @@ class Goal:
         ]
 
 
-class Attempt(NamedTuple):
+class SizeAttempt(NamedTuple):
     waits: dict[str, Waited]  # by UID; a pod that started at once is not here
     at_once: list[str]  # the UIDs of those
     stopped_at: int | None  # None if it ran to the end
@@ -47,7 +47,7 @@ class Attempt(NamedTuple):
     gpu_mean_percent: float
 
 
-def attempt(engine: Engine, instants: Iterable[Instant], goal: Goal, spare: set[str], stops_early: bool) -> Attempt:
+def attempt(engine: Engine, instants: Iterable[Instant], goal: Goal, spare: set[str], stops_early: bool) -> SizeAttempt:
     """`spare` are the nodes that are like one more. While enough are unused, a late pod does not stop the replay."""
     card, trend, watch = Scorecard(engine.state.plugins, counts_bound=False), Trend(), _Watch(goal)
     unused, messages, now, stopped_at = set(spare), dict[str, str](), 0, None
@@ -73,7 +73,7 @@ def attempt(engine: Engine, instants: Iterable[Instant], goal: Goal, spare: set[
     }
     at_once = [each.uid for each in card.waits if each.uid not in waits]
     use = percent(trend.mean(GPU_USED), trend.mean(GPU_TOTAL))
-    return Attempt(waits, at_once, stopped_at, len(unused) >= watch.nodes_wanted, use)
+    return SizeAttempt(waits, at_once, stopped_at, len(unused) >= watch.nodes_wanted, use)
 
 
 class _Watch:

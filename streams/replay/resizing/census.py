@@ -63,7 +63,7 @@ class Machine:
         )
 
 
-class Census:
+class NodeCensus:
     def __init__(self) -> None:
         # By UID, the node of each pod that would need no room elsewhere: daemons, static pods and terminating ones.
         self.tied_to: dict[str, str] = {}

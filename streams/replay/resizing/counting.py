@@ -8,7 +8,7 @@ from streams.allocation import Engine, Mask, Room
 from streams.model import Pod, Policy, Shape
 from streams.model.pod import read_pod
 from streams.replay.recorded import Recorded
-from streams.replay.resizing.census import Census
+from streams.replay.resizing.census import NodeCensus
 from streams.replay.running_times import RunningTime, is_about_a_pod, is_leaving, pod_uid
 from streams.replay.timeline import EndOfInstant, Step
 from streams.replay.unbinding import belongs_to_its_node
@@ -16,7 +16,7 @@ from streams.replay.unbinding import belongs_to_its_node
 _GPUS = "GPUs"  # in per cent, under whichever name they are asked for
 
 
-class _Need(NamedTuple):
+class _PodNeed(NamedTuple):
     amounts: dict[str, int]
     fits_here: bool  # on an empty node of the fleet
     fits_elsewhere: bool
@@ -24,16 +24,16 @@ class _Need(NamedTuple):
 
 class _Arrival(NamedTuple):
     time: int
-    need: _Need
+    need: _PodNeed
     running_time: int | None  # None if it never ends
 
 
-class Counting:
+class FloorCount:
     def __init__(
         self,
         timeline: Iterable[Step],
         running_times: Mapping[str, RunningTime],
-        census: Census,
+        census: NodeCensus,
         fleet: Collection[str],
         policy: Policy,
     ) -> None:
@@ -41,7 +41,7 @@ class Counting:
         self._here = engine.table.named(fleet)
         self._others = engine.table.in_use() & ~self._here
         self._shared = engine.table.mask()  # the other nodes that a pod of the fleet could use
-        self._needs: dict[tuple[Shape, bool], _Need] = {}
+        self._needs: dict[tuple[Shape, bool], _PodNeed] = {}
         self._arrivals: dict[str, _Arrival] = {}
         self._read(timeline, running_times, set(fleet))
 
@@ -54,7 +54,7 @@ class Counting:
 
         A pod is sure to be running from the latest start that it is allowed until the earliest end that it can have.
         """
-        changes: list[tuple[int, int, _Need]] = []
+        changes: list[tuple[int, int, _PodNeed]] = []
         for uid, (time, need, length) in self._arrivals.items():
             start = min(time + max_wait, end) if must_start else time + max_wait
             is_sure = (must_start or start < end) and (length is None or start < time + length)
@@ -87,12 +87,12 @@ class Counting:
                     if (not pod.node or pod.node in fleet) and not (pod.error or belongs_to_its_node(pod)):
                         arriving[uid] = pod
 
-    def _need_of(self, pod: Pod) -> _Need:
+    def _need_of(self, pod: Pod) -> _PodNeed:
         if (need := self._needs.get(key := (pod.shape, bool(pod.claim_refs)))) is None:
             demand = pod.shape.demand
             gpus = demand.gpu_percent if demand.gpu else self._engine.state.plugins.percent_in(demand)
             fits = self._fits(pod, self._here), self._fits(pod, self._others)
-            need = self._needs[key] = _Need(dict(demand.totals) | {_GPUS: gpus}, *fits)
+            need = self._needs[key] = _PodNeed(dict(demand.totals) | {_GPUS: gpus}, *fits)
             if all(fits):
                 self._shared |= self._engine.shape_placer.match(pod.shape).mask & self._others
         return need
@@ -108,7 +108,7 @@ class Counting:
         return [self._engine.state.ledger.nodes[name].room for name in self._engine.table.names_in(nodes)]
 
 
-def _empty_cluster(census: Census, policy: Policy) -> Engine:
+def _empty_cluster(census: NodeCensus, policy: Policy) -> Engine:
     """Every node of the log, with only its daemons on it."""
     records = (
         record._replace(type="ADDED")
@@ -122,7 +122,7 @@ def _empty_cluster(census: Census, policy: Policy) -> Engine:
     return run.engine
 
 
-def _peaks(changes: Iterable[tuple[int, int, _Need]]) -> Counter[str]:
+def _peaks(changes: Iterable[tuple[int, int, _PodNeed]]) -> Counter[str]:
     now, peaks = Counter[str](), Counter[str]()
     for _, sign, need in changes:
         for name, amount in need.amounts.items():

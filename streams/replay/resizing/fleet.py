@@ -9,7 +9,7 @@ from streams.model.device import GPU
 from streams.model.fields import dig
 from streams.model.koordinator.device import read_device
 from streams.model.koordinator.names import VENDOR_GPUS
-from streams.replay.resizing.census import HOSTNAME, Census, Machine, is_passing
+from streams.replay.resizing.census import HOSTNAME, Machine, NodeCensus, is_passing
 from streams.replay.resizing.copies import MOST_COPIES
 from streams.replay.resizing.resized import Resized
 
@@ -21,7 +21,7 @@ _ALIKE_WITHIN = 0.03  # nodes of one model report a little more or less memory
 class Fleet:
     """Every node of the fleet is there all through the log, since a count would mean nothing otherwise."""
 
-    def __init__(self, census: Census, selector: str) -> None:
+    def __init__(self, census: NodeCensus, selector: str) -> None:
         self._census, self.matched = census, census.matching(selector)
         self.kinds = sorted(_by_kind(self.matched), key=lambda kind: (_size(kind[0]), len(kind)), reverse=True)
         # A node that someone has set aside with a taint must not stand for its kind.

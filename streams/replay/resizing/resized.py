@@ -6,7 +6,7 @@ from itertools import chain
 from connectors.logs.records import Record
 from streams.model.fields import dig
 from streams.model.pod import bound_node, metadata_text
-from streams.replay.resizing.census import Census, node_of_part
+from streams.replay.resizing.census import NodeCensus, node_of_part
 from streams.replay.resizing.copies import copy_of, names_for_copies
 from streams.replay.running_times import is_about_a_pod, pod_uid
 from streams.replay.timeline import EndOfInstant, Step
@@ -14,7 +14,7 @@ from streams.replay.unbinding import with_pods_unbound
 
 
 class Resized:
-    def __init__(self, census: Census, added: Mapping[str, int], removed: Iterable[str]) -> None:
+    def __init__(self, census: NodeCensus, added: Mapping[str, int], removed: Iterable[str]) -> None:
         """`added` has the number of copies, by the name of their original. Raises Invalid if one cannot be made."""
         self.removed, self._census, taken = frozenset(removed), census, census.names
         originals = ((census.named(name), number) for name, number in added.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from streams.replay.resizing.attempt import Attempt, Goal, Waited
+from streams.replay.resizing.attempt import Goal, SizeAttempt, Waited
 
 MARGIN = 3  # waits do not always fall as nodes are added, so this many sizes below the answer must fail
 
@@ -13,14 +13,14 @@ class Search:
     def __init__(
         self,
         goal: Goal,
-        replay: Callable[[int, bool], Attempt],
+        replay: Callable[[int, bool], SizeAttempt],
         floor: Callable[[Collection[str]], int],
         pods_of_other_nodes: set[str],
         on_tried: Callable[[int], object],
     ) -> None:
         """`replay` gets a size, and whether late pods may yet be excused. `floor` gets the pods not to count."""
         self.goal, self.floor = goal, floor(())
-        self.attempts: dict[int, Attempt] = {}
+        self.attempts: dict[int, SizeAttempt] = {}
         self.unhelped: dict[str, Waited] = {}  # by UID: the pods that wait too long with nodes to spare
         self.has_left_out_others = False
         self._replay, self._floor, self._others = replay, floor, pods_of_other_nodes
@@ -67,7 +67,7 @@ class Search:
         near = range(best - 1, max(least, best - MARGIN) - 1, -1)
         return next((size for size in near if size not in failed), None)
 
-    def _excuse(self, ample: Attempt) -> None:
+    def _excuse(self, ample: SizeAttempt) -> None:
         """A pod that does start may still wait only so much longer than it does with nodes to spare."""
         self.unhelped = {uid: ample.waits[uid] for uid in self.goal.late_in(ample)}
         for uid, wait in self.unhelped.items():
