@@ -72,7 +72,7 @@ def _save_engine(state: State, _: str) -> Json:
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
     scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
-    scanned |= {"timed_up_to": scan.timed_up_to, "blocked": scan.is_blocked}
+    scanned |= {"timed_up_to": scan.timed_up_to, "blocked": scan.is_blocked, "rests_until": scan.timed_rests_until}
     changed = {
         "stirred": state.plans_changed,
         "gangs_changed": bool(state.gangs.changed),
@@ -92,9 +92,10 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
-        changes = scan["nodes_changed"], scan["eventful"], scan.get("timed_up_to"), scan.get("blocked", False)
+        changes = scan["nodes_changed"], scan["eventful"]
+        timed = scan.get("timed_up_to"), scan.get("blocked", False), scan.get("rests_until", 0)
         state.may_backfill = row.get("backfill", False)
-        state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes)
+        state.starvation = StarvationScan(scan["passed_over"], scan["reviewed_at"], *changes, *timed)
         survey = row.get("survey")
         state.survey = SurveyClock(survey["made_at"], survey["due"], survey["outdated"]) if survey else SurveyClock()
         state.teams.clock = _load_teams(row["teams"], state.queue.retry) if "teams" in row else TeamClock()

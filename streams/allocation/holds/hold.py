@@ -153,6 +153,7 @@ class StarvationScan(NamedTuple):
     cluster_changed: bool = False  # since that review; if not, the next one can be skipped
     timed_up_to: int | None = None  # like the first, for room that will be free at a known time
     is_blocked: bool = False  # the next pod needs room that is held for others, so no later one gets a hold
+    timed_rests_until: int = 0  # after a search for such room has failed
 
     def after_a_start(self) -> "StarvationScan":
         """Those that found no room to hold may find the room that is no longer held."""

@@ -23,7 +23,8 @@ from streams.model.quantity import LARGEST
 
 _PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
 _MOST_AT_ONCE = 16
-_MOST_TRIED_FOR_TIMED = 16  # kinds of pod in vain, since where few ends are known nearly all would be
+# These bound the search for further holds on room with a known end.
+_MOST_LOOKED_AT, _MOST_TRIED, _TIMED_SEARCHES_PER_PERIOD = 512, 16, 10
 
 
 class Starvation:
@@ -40,8 +41,11 @@ class Starvation:
         if self._hold_after is None or not state.queue:
             return None
         timer = self._next_review(self._hold_after)
-        waiting = state.queue.oldest_after(state.starvation.timed_up_to) if self._holds_several() else ()
-        return next((min(since + self._hold_after, timer or LARGEST) for since, _ in waiting), timer)
+        if not (state.run_times.ends and self._holds_several()):
+            return timer
+        if not (oldest := next(state.queue.oldest_after(state.starvation.timed_up_to), None)):
+            return timer
+        return min(max(oldest[0] + self._hold_after, state.starvation.timed_rests_until), timer or LARGEST)
 
     def _next_review(self, period: int) -> int | None:
         state, scan = self._state, self._state.starvation
@@ -88,10 +92,16 @@ class Starvation:
         has_stood = blind and now - max(hold.since for hold in blind) >= max(1, _PERIODS_ALONE * period)
         if is_due and has_stood and self._may_add_one():
             self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
-        is_held = True
+        if state.run_times.ends and state.starvation.timed_rests_until <= now:
+            self._add_timed_holds(now, period, rests=bool(blind))
+
+    def _add_timed_holds(self, now: int, period: int, rests: bool) -> None:
+        """Where few ends are known nearly every search is in vain, so there they are made only from time to time."""
+        state, is_held = self._state, True
         while is_held and self._holds_several():
             timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, now - period, now, True)
-            state.starvation = state.starvation._replace(timed_up_to=timed_up_to)
+            rests_until = now + period // _TIMED_SEARCHES_PER_PERIOD if rests and not is_held else 0
+            state.starvation = state.starvation._replace(timed_up_to=timed_up_to, timed_rests_until=rests_until)
 
     @property
     def _knows_time(self) -> bool:
@@ -100,12 +110,16 @@ class Starvation:
     def _blind_holds(self, now: int) -> list[Hold]:
         """Those whose room will be free at no known time."""
         state = self._state
-        if not (state.holds.queued and self._knows_time):
+        if not state.holds.queued:
+            return []
+        if not self._knows_time:
             return state.holds.with_purpose(Purpose.STARVATION)
         owners = state.holds.against_starvation().values()
         return [hold for holds in owners if not due_of(holds, state, now) for hold in holds]
 
     def _may_add_one(self) -> bool:
+        if not self._state.holds.queued:
+            return True
         owners = {hold.owner for hold in self._state.holds.with_purpose(Purpose.STARVATION)}
         return len(owners) < _MOST_AT_ONCE and not (owners and self._state.starvation.is_blocked)
 
@@ -121,12 +135,12 @@ class Starvation:
         """
         state = self._state
         seen: set[Hashable] = set()
-        for checked_up_to, info in state.queue.starving(after, latest):
+        for checked_up_to, info in islice(state.queue.starving(after, latest), _MOST_LOOKED_AT if only_timed else None):
             is_unlike_others = info.pod.uid in state.hold_histories
             key = info.starts_with or (info.pod.uid if is_unlike_others else self._units.pods.equivalence_key(info.pod))
             if key in seen or state.holds.find(info.pod.uid, Purpose.STARVATION):
                 continue
-            if only_timed and len(seen) >= _MOST_TRIED_FOR_TIMED:
+            if only_timed and len(seen) >= _MOST_TRIED:
                 break
             seen.add(key)
             if not (found := self._room_to_hold(unit := unit_of(info, state), now)):

@@ -8,6 +8,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from streams.allocation.cache.ledger import Ledger
@@ -32,6 +33,7 @@ from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.guarantees import guarantor
 from streams.allocation.teams.team import Team
 
+_MOST_SORTED = 64  # starving pods; more are found by going through all lanes in order
 _MOST_PASSED = 4096  # that are remembered from one tick to the next; any others are tried again
 
 
@@ -78,16 +80,29 @@ class FairQueue(Queue):
 
     def starving(self, after: int | None, latest: int) -> Iterator[tuple[int | None, PodInfo]]:
         """In the fair order. Otherwise a team with many old pods would get all the room that is freed."""
-        if not any(super().starving(after, latest)):
+        if not (few := [info for _, info in islice(super().starving(after, latest), _MOST_SORTED + 1)]):
             return
         self._sort()
-        heads = self._waiting_for_room
-        by_parent = (map(heads.__getitem__, span) for span in spans_by_parent(heads))
-        for head in heapq.merge(*by_parent, key=self._fair_position):
+        for head in self._heads_of(few) if len(few) <= _MOST_SORTED else self._heads_in_order():
             since = (info := self._places[head.uid].info).waiting_since
             if since is not None and since <= latest and (after is None or after < since):
                 yield after, info
                 self._teams.refresh()
+
+    def _heads_in_order(self) -> Iterable[LaneHead]:
+        """Of the lanes that wait for room."""
+        heads = self._waiting_for_room
+        by_parent = (map(heads.__getitem__, span) for span in spans_by_parent(heads))
+        return heapq.merge(*by_parent, key=self._fair_position)
+
+    def _heads_of(self, infos: Iterable[PodInfo]) -> list[LaneHead]:
+        """Likewise, for only these pods' lanes."""
+        lanes = {self._lane_of[info.pod.uid] for info in infos}
+        heads = (lane.head for lane in lanes if lane.head and self._waits_for_room(lane.bucket))
+        return sorted(heads, key=self._fair_position)
+
+    def _waits_for_room(self, bucket: LanedBucket) -> bool:
+        return any(bucket.buckets is each for each in (self._lacking_room, self._gangs_and_holds, self._needing_more))
 
     def over_quota(self) -> Iterator[PodInfo]:
         sets = *self._over_quota.values(), self._needing_more
@@ -210,7 +225,7 @@ class FairQueue(Queue):
         replace_head(bucket.heads, lane.head, head)
         if bucket.buckets is self._lacking_room and bucket.head is not first:
             self._index.move_head(bucket.key, first, bucket.head)
-        if any(bucket.buckets is each for each in (self._lacking_room, self._gangs_and_holds, self._needing_more)):
+        if self._waits_for_room(bucket):
             replace_head(self._waiting_for_room, lane.head, head)
         lane.head = head
 
