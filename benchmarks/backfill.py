@@ -14,7 +14,6 @@ SIZES = {1: "1 GPU", 2: "2 GPUs", 4: "4 GPUs", 8: "8 GPUs"}
 # The log's options, and whether the policy has backfill. Without limits or recurring jobs it makes no difference.
 CASES = {
     "no limits": ({}, True),
-    "half with limits": ({"limits": 0.5}, True),
     "all with limits": ({"limits": 1}, True),
     "recurring, no backfill": ({"recurring": True}, False),
     "recurring": ({"recurring": True}, True),

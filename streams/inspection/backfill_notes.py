@@ -16,5 +16,5 @@ def about_backfill(state: State, info: PodInfo, now: int) -> Iterator[str]:
     if history and now < history.doubted_until:
         yield (
             f"It is not backfilled before {format_time(history.doubted_until)}, "
-            "since a pod of its kind stayed too long in held room."
+            "since a pod of its kind outran its limit in held room."
         )

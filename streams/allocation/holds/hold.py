@@ -151,7 +151,7 @@ class StarvationScan(NamedTuple):
     reviewed_at: int | None = None  # when those pods, and the room that is held, were last looked at again
     nodes_changed: bool = False  # since that review
     cluster_changed: bool = False  # since that review; if not, the next one can be skipped
-    timed_up_to: int | None = None  # like the first, for room that will be free at a known time
+    timed_up_to: int | None = None  # like the first, for room that declared limits will free
     is_blocked: bool = False  # the next pod needs room that is held for others, so no later one gets a hold
     timed_rests_until: int = 0  # after a search for such room has failed
 

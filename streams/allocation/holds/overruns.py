@@ -45,7 +45,9 @@ def _with_its_gang(pod: Pod, state: MutableState) -> list[Pod]:
 
 
 def _note_overstay(state: MutableState, info: PodInfo, now: int) -> None:
-    doubt_kind(state, info.pod, now)
+    assert info.backfilled
+    if info.backfilled.limit:
+        doubt_kind(state, info.pod, now)
     for hold in state.holds.with_purpose(Purpose.STARVATION):
         if info.pod.uid in hold.blockers:
             state.set_hold_history(hold.owner, state.history_of(hold.owner)._replace(is_misled=True))

@@ -1,7 +1,7 @@
 """Holds room for the pods and gangs that have waited longest, so that smaller pods cannot overtake them for ever.
 
-Room that will be free at a known time can be backfilled, so it is held for several at once. Other room only stands
-idle, so it is held for one at a time.
+Room that declared limits will free is held for several at once. Other room is held for one at a time: where ends are
+only predicted, too few pods can be backfilled, and more holds would mostly keep small pods waiting.
 """
 
 from collections.abc import Hashable
@@ -23,7 +23,7 @@ from streams.model.quantity import LARGEST
 
 _PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
 _MOST_AT_ONCE = 16
-# These bound the search for further holds on room with a known end.
+# These bound the search for further holds on room with a declared end.
 _MOST_LOOKED_AT, _MOST_TRIED, _TIMED_SEARCHES_PER_PERIOD = 512, 16, 10
 
 
@@ -86,17 +86,17 @@ class Starvation:
 
     def _add_holds(self, now: int, period: int, is_due: bool) -> None:
         state, is_held = self._state, True
-        while not (blind := self._blind_holds(now)) and is_held and self._may_add_one():
+        while not (uncertain := self._uncertain_holds(now)) and is_held and self._may_add_one():
             checked_up_to, is_held = self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
             state.starvation = state.starvation._replace(checked_up_to=checked_up_to)
-        has_stood = blind and now - max(hold.since for hold in blind) >= max(1, _PERIODS_ALONE * period)
+        has_stood = uncertain and now - max(hold.since for hold in uncertain) >= max(1, _PERIODS_ALONE * period)
         if is_due and has_stood and self._may_add_one():
             self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
         if state.run_times.ends and state.starvation.timed_rests_until <= now:
-            self._add_timed_holds(now, period, rests=bool(blind))
+            self._add_timed_holds(now, period, rests=bool(uncertain))
 
     def _add_timed_holds(self, now: int, period: int, rests: bool) -> None:
-        """Where few ends are known nearly every search is in vain, so there they are made only from time to time."""
+        """Where few ends are declared nearly every search is in vain, so there they are made only from time to time."""
         state, is_held = self._state, True
         while is_held and self._holds_several():
             timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, now - period, now, True)
@@ -107,15 +107,17 @@ class Starvation:
     def _knows_time(self) -> bool:
         return self._policy.backfill and bool(self._state.run_times.ends)
 
-    def _blind_holds(self, now: int) -> list[Hold]:
-        """Those whose room will be free at no known time."""
+    def _uncertain_holds(self, now: int) -> list[Hold]:
+        """Those whose room no declared limits will free."""
         state = self._state
         if not state.holds.queued:
             return []
         if not self._knows_time:
             return state.holds.with_purpose(Purpose.STARVATION)
         owners = state.holds.against_starvation().values()
-        return [hold for holds in owners if not due_of(holds, state, now) for hold in holds]
+        return [
+            hold for holds in owners if not ((due := due_of(holds, state, now)) and due.is_declared) for hold in holds
+        ]
 
     def _may_add_one(self) -> bool:
         if not self._state.holds.queued:
@@ -170,7 +172,7 @@ class Starvation:
         pools = (state.pool_of(hold.pod) for hold in state.holds.with_purpose(Purpose.STARVATION))
         if due and due.is_firm(now, is_oldest=state.pool_of(unit.pods[0]) not in pools):
             return True
-        return self._affords(unit, now) and bool(due or not only_timed)
+        return self._affords(unit, now) and bool((due and due.is_declared) or not only_timed)
 
     def _due_of(self, found: VictimSet, now: int) -> Due | None:
         return due_after((each.pod.uid for each in found.victims), self._state, now) if self._knows_time else None

@@ -26,17 +26,20 @@ class PastRun(NamedTuple):
 class RunHistory(NamedTuple):
     runs: tuple[PastRun, ...] = ()  # from the earliest
     changed_at: int = 0
-    doubted_until: int = 0  # a pod of this kind has overrun in held room, so none is backfilled until then
+    doubted_until: int = 0  # a pod of this kind has outrun its limit in held room, so none is backfilled until then
     undated: tuple[tuple[int, int], ...] = ()  # the start and limit of each run whose end the next tick will date
 
     @property
     def prediction(self) -> int:
-        """The longest of the runs, if they agree; or else 0."""
+        """The longest of the runs, if they agree; or else 0. Of many, the longest and shortest may be exceptions."""
         if len(self.runs) < _FEWEST_RUNS:
             return 0
-        spread = min(_WIDEST_SPREAD, _SPREAD_FOR_EACH_RUN * (len(self.runs) - _FEWEST_RUNS + 1))
-        longest = max(self.runs).length
-        return longest if 100 * longest <= (100 + spread) * min(self.runs).length else 0
+        lengths = sorted(run.length for run in self.runs)
+        for some in (lengths, lengths[1:-1]) if len(lengths) == _RUNS_KEPT else (lengths,):
+            spread = min(_WIDEST_SPREAD, _SPREAD_FOR_EACH_RUN * (len(some) - _FEWEST_RUNS + 1))
+            if 100 * some[-1] <= (100 + spread) * some[0]:
+                return some[-1]
+        return 0
 
     def dated(self, now: int) -> "RunHistory":
         ended = (PastRun(now - started, limit) for started, limit in sorted(self.undated) if started < now)

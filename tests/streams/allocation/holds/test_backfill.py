@@ -125,6 +125,8 @@ def test_a_hold_does_not_lapse_if_limits_free_its_room_within_a_day(limit, lapse
     [
         ((600, 650, 700), {}, True),
         ((400, 500, 600, 700, 800, 600, 500), {}, True),
+        ((600, 9000, 650, 700, 20, 600, 650, 700), {}, True),
+        ((600, 9000, 650, 700, 9000, 600, 650, 700), {}, False),
         ((600, 700), {}, False),
         ((600, 700, 800), {}, False),
         ((7000, 7000, 7000), {}, False),
@@ -228,3 +230,11 @@ def test_a_preemptor_is_backfilled_instead_only_if_that_adds_no_risk(declared, v
     lines = cluster.add(timed("urgent", priority=5, **declared))
 
     assert (preempted(lines), "urgent" in placed(lines)) == (victims, True)
+
+
+def test_room_with_only_a_predicted_end_is_held_for_one_at_a_time():
+    teach(cluster := Cluster(*nodes("ab")), "nightly", HOUR, HOUR, HOUR)
+    cluster.add(timed("nightly-8", nodeName="a"), timed("nightly-9", nodeName="b"), timed("first", 4), timed("next", 4))
+    cluster.wait(30 * MINUTE)
+
+    assert held(cluster).keys() == {"first"}
