@@ -54,6 +54,9 @@ class Cluster:
     def missed_reclaims(self, pods, restrained):
         return ()
 
+    def note_pools_merged(self):
+        """The policy has no pool label for a while."""
+
     def unrest(self):
         """What else must come right in the end."""
         return ()

@@ -98,6 +98,9 @@ class TeamCluster(Cluster):
         super().change_pool()
         self._has_moved |= {name for name, pool in before.items() if pool != self._pool_of(name)}
 
+    def note_pools_merged(self):
+        self._has_moved |= {name for name in self.nodes if self._pool_of(name) != self._home}
+
     def needless_waits(self, pods):
         quotas, present = self._arithmetic(), list(map(use_of, self._at_home() + self._moved_away()))
 

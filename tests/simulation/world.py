@@ -243,6 +243,8 @@ class World:
         changes["pool_label"] = self._first_policy.pool_label if self._rng.random() < 0.6 else None
         changes["scheduler_names"] = ("topostream",) if self._rng.random() < 0.8 else ("nobody",)
         self.policy = self.policy.model_copy(update=changes)
+        if not changes["pool_label"]:
+            self.cluster.note_pools_merged()
 
     def _expel(self, process):
         for group in self.kafka.groups.values():
