@@ -49,32 +49,24 @@ def test_it_fails_without(safeguard, complaint):
         run_until_it_fails()
 
 
-def test_it_fails_without_the_budget_of_holds():
-    """The usual mix seldom ends with a hold that keeps a pod out, so here no pod ends and many are large gangs."""
+@pytest.mark.parametrize(
+    ("safeguard", "complaint", "action", "count"),
+    [
+        ("budget", "while held room is idle", "submit_large_gang", 40),
+        ("restraint", "again and again", "squat", 20),
+    ],
+)
+def test_it_fails_in_a_narrow_mix_without(safeguard, complaint, action, count):
+    """The usual mix seldom needs these safeguards, so here no pod ends and half of the actions call for one."""
 
     def run():
-        for seed in filterfalse(has_claims, range(40)):
+        for seed in filterfalse(has_claims, range(count)):
             seeds.append(seed)
             simulate(seed)
 
     seeds = []
-    with patch.object(Cluster, "actions", lambda cluster: [cluster.submit_large_gang, cluster.submit]):
-        with SABOTAGE["budget"](), pytest.raises(AssertionError, match="while held room is idle"):
-            run()
-        assert simulate(seeds[-1]).counts["binds"]
-
-
-def test_it_fails_without_restraint():
-    """The usual mix seldom has another scheduler take a preemptor's room twice, so here it has half of the pods."""
-
-    def run():
-        for seed in filterfalse(has_claims, range(20)):
-            seeds.append(seed)
-            simulate(seed)
-
-    seeds = []
-    with patch.object(Cluster, "actions", lambda cluster: [cluster.squat, cluster.submit]):
-        with SABOTAGE["restraint"](), pytest.raises(AssertionError, match="again and again"):
+    with patch.object(Cluster, "actions", lambda cluster: [getattr(cluster, action), cluster.submit]):
+        with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=complaint):
             run()
         assert simulate(seeds[-1]).counts["binds"]
 

@@ -7,6 +7,7 @@ from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PendingUnreserve
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.diagnosis import Diagnosis
+from streams.allocation.holds.plan import Victim
 from streams.model import Assignment, Decision, Json, Pod
 from streams.model.instants import SECOND, format_time
 
@@ -69,3 +70,14 @@ def evict(
     plan: Json = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
     plan |= {"reason": reason, "dry_run": dry_run, "deadline": format_time(now + min(_LATEST_EVICTION, timeout // 2))}
     return [Decision(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]
+
+
+def evict_outright(state: MutableState, pods: Sequence[Pod], reason: str, now: int, timeout: int) -> list[Decision]:
+    """One plan that makes room for nobody in particular."""
+    plan, until = next_id(state, pods[0]), now + max(pod.lifecycle.grace_seconds for pod in pods) * SECOND + timeout
+    nodes = {pod.uid: state.ledger.residents[pod.uid].node for pod in pods}
+    for pod in pods:
+        # Like a preempted pod, it stops counting as a member at once, and no room is held for its successor.
+        state.set_victim(Victim(pod, nodes[pod.uid], plan, until, preempted=True))
+    victims = [(pod, {"node": nodes[pod.uid], "for_pod": pod.full_name}) for pod in pods]
+    return evict(state, victims, reason, now, timeout)

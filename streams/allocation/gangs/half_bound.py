@@ -4,13 +4,11 @@ from collections import Counter
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.state import State
-from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.decisions import evict_outright
 from streams.allocation.gangs.membership import placed_members
-from streams.allocation.holds.plan import Victim
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
 from streams.model import Decision, Pod
 from streams.model.decision import HALF_BOUND
-from streams.model.instants import SECOND
 from streams.model.lifecycle import NEVER_EVICT
 
 
@@ -24,14 +22,7 @@ def evict_if_overdue(state: MutableState, name: str, now: int, timeout: int) -> 
     is_in_vain = state.holds.repairs_of(group) or (state.gangs[name].settings.startup and not progress.started)
     if is_in_vain or not members or not all(_may_go(pod, state) for pod in members) or _exceed_a_budget(members, state):
         return []
-    plan = next_id(state, members[0])
-    until = now + max(pod.lifecycle.grace_seconds for pod in members) * SECOND + timeout
-    nodes = {pod.uid: state.ledger.residents[pod.uid].node for pod in members}
-    for pod in members:
-        # Like a preempted pod, it stops counting as a member at once, and no room is held for its successor.
-        state.set_victim(Victim(pod, nodes[pod.uid], plan, until, preempted=True))
-    victims = [(pod, {"node": nodes[pod.uid], "for_pod": pod.full_name}) for pod in members]
-    return evict(state, victims, HALF_BOUND, now, timeout)
+    return evict_outright(state, members, HALF_BOUND, now, timeout)
 
 
 def _may_go(pod: Pod, state: State) -> bool:

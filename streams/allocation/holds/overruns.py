@@ -8,14 +8,13 @@ from collections.abc import Iterator
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import PodInfo
-from streams.allocation.cycle.decisions import evict, next_id
+from streams.allocation.cycle.decisions import evict_outright
 from streams.allocation.holds.hold import Purpose
-from streams.allocation.holds.plan import Victim
 from streams.allocation.run_times.ends import LEEWAY
 from streams.allocation.run_times.learning import doubt_kind
 from streams.model import Decision, Pod, Policy
 from streams.model.decision import OVERRUN
-from streams.model.instants import SECOND, microseconds
+from streams.model.instants import microseconds
 
 
 def check_overruns(state: MutableState, policy: Policy, now: int) -> Iterator[list[Decision]]:
@@ -55,12 +54,8 @@ def _note_overstay(state: MutableState, info: PodInfo, now: int) -> None:
 
 
 def _evict(state: MutableState, pods: list[Pod], now: int, timeout: int) -> list[Decision]:
-    plan, until = next_id(state, pods[0]), now + max(pod.lifecycle.grace_seconds for pod in pods) * SECOND + timeout
-    nodes = {pod.uid: state.ledger.residents[pod.uid].node for pod in pods}
     for pod in pods:
         doubt_kind(state, pod, now)
-        state.set_victim(Victim(pod, nodes[pod.uid], plan, until, preempted=True))
-        state.queue.note_room(nodes[pod.uid])  # A preemptor may now wait for it, and spare another.
-    return evict(
-        state, [(pod, {"node": nodes[pod.uid], "for_pod": pod.full_name}) for pod in pods], OVERRUN, now, timeout
-    )
+        # A preemptor may now wait for it, and spare another.
+        state.queue.note_room(state.ledger.residents[pod.uid].node)
+    return evict_outright(state, pods, OVERRUN, now, timeout)
