@@ -6,6 +6,10 @@ COPY streams /source/streams
 COPY topostream /source/topostream
 RUN pip install --no-cache-dir /source && rm -r /source
 
+# Without Kafka the topics are kept here. Any user may write to it, since some clusters choose the user themselves.
+RUN mkdir -p -m 1777 /var/lib/topostream
+ENV TOPOSTREAM_DATA=/var/lib/topostream
+
 WORKDIR /app
 COPY examples examples
 COPY config config

@@ -1,0 +1,45 @@
+"""Tries the installation that belongs to this Python. The working folder must have `examples`."""
+
+import importlib
+import pkgutil
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+COMMAND = Path(sys.executable).with_name("topostream")
+
+
+def every_module_imports():
+    for package in map(importlib.import_module, ("connectors", "streams", "topostream")):
+        assert Path(package.__file__).is_relative_to(sys.prefix), f"{package.__file__} is not the installed copy"
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
+    assert {"aiokafka", "faust", "kubernetes_asyncio"} <= sys.modules.keys()
+
+
+def the_compiled_parts_are_there():
+    from faust import streams
+
+    from streams.model.dra import cel
+
+    assert streams._CStreamIterator, "Faust's fallback in Python acknowledges the events that it skips"
+    # The marker in pyproject.toml must bring cel-expr-python on a platform that has a wheel, as this one should.
+    assert not (why := cel.why_unusable(["true"])), why
+
+
+def it_replays(folder):
+    command = [COMMAND, "replay", "examples/node.yaml", "examples/hello-gpu.yaml", "--report", folder / "report.html"]
+    summary = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "default/hello-gpu  node-1  gpu 0,1 + rdma 0,1  pcie" in summary, summary
+    assert "class ClusterMap" in (folder / "report.html").read_text()
+
+
+if __name__ == "__main__":
+    every_module_imports()
+    the_compiled_parts_are_there()
+    with TemporaryDirectory() as scratch:
+        it_replays(Path(scratch))
+    print(f"Python {platform.python_version()}, from {sys.argv[1]}: it works")
