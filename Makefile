@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 SEEDS ?= 10000
+HELM ?= $(or $(TOPOSTREAM_SERVERS),.servers)/kubernetes/bin/helm
 BIN := $(VENV)/bin
 
-.PHONY: demo test simulate faults bench lint check-install servers clean
+.PHONY: demo test simulate faults bench lint check-install manifests servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/topostream replay examples/node.yaml examples/hello-gpu.yaml
@@ -70,6 +71,9 @@ servers:
 
 check-install:
 	PYTHON=$(PYTHON) tests/check-install
+
+manifests: $(VENV)/.installed
+	$(BIN)/python -m config.generate $(HELM)
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

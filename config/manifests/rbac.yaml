@@ -1,3 +1,4 @@
+# `make manifests` writes this file from config/chart.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -7,13 +8,15 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: topostream
-  namespace: topostream
+  namespace: "topostream"
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 ---
 # All that `topostream record --kubeconfig` needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: topostream-reader
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes]
@@ -53,6 +56,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: topostream-binder
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -83,6 +87,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: topostream-tainter
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -93,6 +98,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: topostream-enqueuer
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
@@ -106,6 +112,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: topostream-quota-status
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [scheduling.sigs.k8s.io]
     resources: [elasticquotas]  # Koordinator's CRD has no status subresource, so this right covers the spec too.
@@ -115,60 +122,67 @@ rules:
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-reader
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-reader}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-binder
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-binder}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-tainter
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-tainter}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-enqueuer
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-enqueuer}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: topostream-quota-status
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-quota-status}
+subjects:
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: topostream-leases
-  namespace: topostream
+  namespace: "topostream"
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: topostream-reader
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-reader}
-subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: topostream-binder
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-binder}
-subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: topostream-tainter
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-tainter}
-subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: topostream-enqueuer
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-enqueuer}
-subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: topostream-quota-status
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topostream-quota-status}
-subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: topostream-leases
-  namespace: topostream
+  namespace: "topostream"
+  labels: {app: topostream, app.kubernetes.io/name: topostream}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: topostream-leases}
 subjects:
-  - {kind: ServiceAccount, name: topostream, namespace: topostream}
+  - {kind: ServiceAccount, name: topostream, namespace: "topostream"}

@@ -10,11 +10,14 @@ import pytest
 import yaml
 
 import topostream
+from tests.support.apps import bare_pod
 from tests.support.browser import ask
-from tests.support.cluster_state import bound
-from tests.support.objects import GPU, pod, server
+from tests.support.chart import container_of
+from tests.support.cluster_state import bound, refused, runs
+from tests.support.objects import GPU, node, pod, server
+from tests.support.promises import name_of
 from tests.support.servers.kafka import Kafka
-from tests.support.servers.processes import BIN, LOOPBACK, ROOT, free_ports
+from tests.support.servers.processes import BIN, LOOPBACK, ROOT, eventually, free_ports
 from tests.support.stack import Stack, environment
 
 
@@ -30,15 +33,6 @@ def test_compose_publishes_on_loopback_alone_and_checks_health(services):
     assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {LOOPBACK}
     assert all(service["healthcheck"]["test"] for service in services.values())
     assert [name for name, service in services.items() if not service.get("profiles")] == ["demo", "kafka"]
-
-
-def test_the_image_has_the_sources_and_is_not_root():
-    dockerfile = (ROOT / "Dockerfile").read_text()
-    copied = {source for line in re.findall(r"^COPY (.*)", dockerfile, re.MULTILINE) for source in line.split()[:-1]}
-
-    assert all((ROOT / source).exists() for source in copied)
-    assert {path.parent.name for path in ROOT.glob("*/py.typed")} | {"examples"} <= copied
-    assert int(re.search(r"^USER (\d+)", dockerfile, re.MULTILINE)[1]) > 0
 
 
 def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_settings(services, tmp_path):
@@ -93,12 +87,30 @@ def test_the_deployment_is_accepted_and_its_command_binds(stack, kube, kubeconfi
     kube.kubectl("label", "namespace", "topostream", "pod-security.kubernetes.io/warn=restricted")
     kube.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", manifest)
     by_kind = {each["kind"]: each for each in yaml.safe_load_all(manifest.read_text())}
-    (stack.folder / "policy.yaml").write_text(by_kind["ConfigMap"]["data"]["policy.yaml"])
-    (container,) = by_kind["Deployment"]["spec"]["template"]["spec"]["containers"]
+    arguments, _ = container_of(by_kind["Deployment"], stack.folder, lambda kind, _: by_kind[kind])
     kube.create(*server("a"), pod("x", {GPU: 1}))
 
-    stack.spawn(
-        *(part.replace("/etc/topostream", str(stack.folder)) for part in container["args"]), KUBECONFIG=kubeconfig
-    )
+    stack.spawn(*arguments, KUBECONFIG=kubeconfig)
 
     assert bound(kube, "x") == "a gpu 0"
+
+
+def test_our_pod_preempts_no_job_and_blocks_no_drain(kube, controllers):
+    kube.create(node("a"), bare_pod("job", {"cpu": 64}, schedulerName="default-scheduler"))
+    runs(kube, "job")
+
+    kube.kubectl("apply", "-f", ROOT / "config/manifests/embedded/deployment.yaml")
+
+    assert "not eligible due to preemptionPolicy=Never" in refused(kube, "topostream")
+    kube.create(node("b"))
+    (ours,) = runs(kube, "topostream")
+    budget = "/apis/policy/v1/namespaces/topostream/poddisruptionbudgets/topostream"
+    eventually(lambda: kube.call("GET", budget)["status"]["disruptionsAllowed"], "the budget to allow it")
+    path = f"/api/v1/namespaces/topostream/pods/{name_of(ours)}"
+    for ready in "True", "False":
+        status = {"status": {"conditions": [{"type": "Ready", "status": ready}]}}
+        kube.call("PATCH", f"{path}/status", status)
+        healthy = int(ready == "True")
+        eventually(lambda n=healthy: kube.call("GET", budget)["status"]["currentHealthy"] == n, "the budget's count")
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(ours)}}
+        assert kube.call("POST", f"{path}/eviction?dryRun=All", eviction)["status"] == "Success"

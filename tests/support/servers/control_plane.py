@@ -267,7 +267,7 @@ class ControlPlane:
         """Deletes every object of the kinds in `PATHS`. The controllers must have stopped."""
         for kind in self._kinds():
             self.delete(kind)
-        for kind in "Deployment", "ReplicaSet", "Pod":  # What our own manifest made
+        for kind in "Deployment", "ReplicaSet", "Pod", "PodDisruptionBudget":  # What our own manifest made
             self.call("DELETE", PATHS[kind].replace("/default/", "/topostream/") + "?gracePeriodSeconds=0")
         for kind in "Pod", "ResourceClaim":  # A Job's pods and allocated claims wait for their controllers.
             for name in self.objects(kind):
