@@ -4,13 +4,10 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import DECISIONS, TOPIC_OF_KIND, topic_kind
-from connectors.kafka.reading import open_reader
 from connectors.kafka.security import Security
-from connectors.kafka.topics import ensure_topics
-from connectors.kafka.writing import open_writer
+from connectors.kafka.store import KafkaStore
 from connectors.kubernetes.kinds import trimmed
+from connectors.topics.messages import DECISIONS, TOPIC_OF_KIND, topic_kind
 from streams.agents.clock import now_text
 from streams.steps.router import Router
 from tests.support.objects import CORE, GPU, RATIO, RDMA, SAME_PCIE, VF, device, node, pod
@@ -72,10 +69,10 @@ class Feed:
 
 @asynccontextmanager
 async def feeding(stack, policy_file, partitions):
-    broker = Broker(stack.kafka.address, stack.prefix, Security())
-    await ensure_topics(broker, None, partitions)
-    async with open_writer(broker) as writer, open_reader(broker, DECISIONS) as reader:
-        yield Feed(Router(load_policy(policy_file), broker.partitions, "feed"), writer, reader)
+    store = KafkaStore(stack.kafka.address, stack.prefix, Security())
+    await store.prepare(partitions)
+    async with store.writer() as writer, store.reader(DECISIONS) as reader:
+        yield Feed(Router(load_policy(policy_file), store.partitions, "feed"), writer, reader)
 
 
 def mib(worker):

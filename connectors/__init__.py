@@ -1,1 +1,1 @@
-"""Kafka, Kubernetes and files. This package is internal, and imports none of our others."""
+"""Kafka, SQLite, Kubernetes and files. This package is internal, and imports none of our others."""

@@ -3,22 +3,20 @@
 import sys
 from contextlib import suppress
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import DECISIONS, Incoming
-from connectors.kafka.reading import open_reader, spans_of
-from connectors.kafka.topics import require_topic
+from connectors.topics.messages import DECISIONS, Incoming
+from connectors.topics.store import TopicStore
 from streams.binding.orders import read_order
 from streams.model import Decision
 from streams.model.koordinator.allocation import describe_devices
 from topostream.text.terminal import printable
 
 
-async def tail(broker: Broker, topic: str, last: int | None, follow: bool, raw: bool) -> None:
+async def tail(store: TopicStore, topic: str, last: int | None, follow: bool, raw: bool) -> None:
     """Starts with the `last` records, or with all."""
-    await broker.reach()
-    await require_topic(broker, topic)
-    spans = await spans_of(broker, topic, committed=True)
-    async with open_reader(broker, topic) as reader, broker.watched():
+    await store.reach()
+    await store.require(topic)
+    spans = await store.spans_of(topic, committed=True)
+    async with store.reader(topic) as reader, store.watched():
         if last is None:
             async for message in reader.until(spans):
                 _show([message], raw)

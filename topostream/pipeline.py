@@ -7,11 +7,10 @@ from datetime import timedelta
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import JOURNAL, STATE
-from connectors.kafka.topics import require_topic
 from connectors.logs.cursor import Fetched
 from connectors.logs.problems import InputError
+from connectors.topics.messages import JOURNAL, STATE
+from connectors.topics.store import TopicStore
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now
 from streams.agents.state_reading import read_state
@@ -32,25 +31,25 @@ def time_ago(duration: timedelta) -> int:
 
 
 @contextmanager
-def journal_of(broker: Broker, since: int | None) -> Iterator[list[str]]:
+def journal_of(store: TopicStore, since: int | None) -> Iterator[list[str]]:
     """Saves the journal to a temporary file, and gives that as a command's input."""
     with TemporaryDirectory() as folder:
-        path = os.path.join(folder, broker.name(JOURNAL))
-        _fetched(broker, recording.record_journal(broker, path, since))
-        yield [Fetched(path, broker.name(JOURNAL))]
+        path = os.path.join(folder, store.name(JOURNAL))
+        _fetched(store, recording.record_journal(store, path, since))
+        yield [Fetched(path, store.name(JOURNAL))]
 
 
-def explain_live(broker: Broker, pod: str) -> Explanation:
+def explain_live(store: TopicStore, pod: str) -> Explanation:
     """Explains from the state topic. The journal is read only for why a node was chosen, or for a pod that ended."""
-    engine = _fetched(broker, read_state(broker))
+    engine = _fetched(store, read_state(store))
     try:
         info = pod_named(engine, pod)
     except NoSuchPod:
-        with journal_of(broker, None) as paths:
+        with journal_of(store, None) as paths:
             return api.explain(pod, paths)
     placement = None
     if info.grant:
-        with suppress(NoSuchPod, InputError, Misconfigured), journal_of(broker, info.reserved_at) as paths:
+        with suppress(NoSuchPod, InputError, Misconfigured), journal_of(store, info.reserved_at) as paths:
             placement = api.explain(info.pod.full_name, paths, at=moment_of(info.reserved_at)).placement
     # Replaying may give another choice if another release wrote the journal, or its start has expired.
     agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
@@ -58,30 +57,33 @@ def explain_live(broker: Broker, pod: str) -> Explanation:
     return with_estimate(found, engine, time)
 
 
-def present_state(broker: Broker) -> tuple[Engine, int]:
+def present_state(store: TopicStore) -> tuple[Engine, int]:
     """With the time."""
-    return _fetched(broker, read_state(broker)), now() // SECOND * SECOND
+    return _fetched(store, read_state(store)), now() // SECOND * SECOND
 
 
-async def serve_live(broker: Broker, listen: str | None, announce: Callable[[str], object]) -> None:
-    await broker.reach_once()
-    await require_topic(broker, STATE)
-    async with aclosing(LiveSource(broker)) as source, broker.watched():
+async def serve_live(store: TopicStore, listen: str | None, announce: Callable[[str], object]) -> None:
+    await store.reach(once=True)
+    await store.require(STATE)
+    async with aclosing(LiveSource(store)) as source, store.watched():
         await serve_until_cancelled(source, listen, announce)
 
 
-async def beside_its_page(run: Callable[[], Awaitable[None]], broker: Broker, listen: str | None) -> None:
-    async with aclosing(LiveSource(broker)) as source, serve_page(source, listen, "--page") as url:
+async def beside_its_page(run: Callable[[], Awaitable[None]], store: TopicStore, listen: str | None) -> None:
+    async with aclosing(LiveSource(store)) as source, serve_page(source, listen, "--page") as url:
         log.info("the page is at %s", url)
         await run()
 
 
-def _fetched(broker: Broker, fetching: Coroutine[Any, Any, _Result]) -> _Result:
+def _fetched(store: TopicStore, fetching: Coroutine[Any, Any, _Result]) -> _Result:
     async def fetch() -> _Result:
         with closing(fetching):
-            await broker.reach_once()
-            return await fetching
+            await store.reach(once=True)
+            result = await fetching
+            if stale := store.why_stale():
+                log.warning("%s", stale)
+            return result
 
-    if (result := serve(fetch())) is None:
+    if (result := serve(fetch(), store)) is None:
         raise KeyboardInterrupt
     return result

@@ -1,16 +1,14 @@
-"""Fetches the journal from Kafka, for the commands that read logs."""
+"""Fetches the journal from the topics, for the commands that read logs."""
 
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing, suppress
 
 import orjson
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import JOURNAL, BadMessage, json_object
-from connectors.kafka.reading import Reader, open_reader, spans_of
-from connectors.kafka.topics import require_topic
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
+from connectors.topics.messages import JOURNAL, BadMessage, json_object
+from connectors.topics.store import Reader, TopicStore
 from connectors.trouble import Misconfigured, log
 from streams.journal.entries import SNAPSHOT
 from streams.model import Invalid, Json
@@ -18,19 +16,19 @@ from streams.model.instants import SECOND, read_time
 from streams.steps.allocator import SNAPSHOT_INTERVAL
 
 
-async def record_journal(broker: Broker, out: str, since: int | None = None) -> int:
+async def record_journal(store: TopicStore, out: str, since: int | None = None) -> int:
     """Saves the journal from the last snapshot before `since`, or else the oldest. Returns the number of entries."""
-    await broker.reach()
-    await require_topic(broker, JOURNAL)
-    spans, saved = await spans_of(broker, JOURNAL, committed=True), 0
-    async with AsyncExitStack() as stack, broker.watched():
+    await store.reach()
+    await store.require(JOURNAL)
+    spans, saved = await store.spans_of(JOURNAL, committed=True), 0
+    async with AsyncExitStack() as stack, store.watched():
         streams = {
-            partition: await stack.enter_async_context(aclosing(_entries(broker, partition, span, since)))
+            partition: await stack.enter_async_context(aclosing(_entries(store, partition, span, since)))
             for partition, span in spans.items()
         }
         heads = {partition: head for partition, stream in streams.items() if (head := await anext(stream, None))}
         if not heads:
-            raise Misconfigured(f"{broker.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
+            raise Misconfigured(f"{store.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
         with open_lines(out) as write:
             while heads:
                 # The entries of a transaction have one time, so they stay together.
@@ -43,11 +41,11 @@ async def record_journal(broker: Broker, out: str, since: int | None = None) -> 
 
 
 async def _entries(
-    broker: Broker, partition: int, span: range, since: int | None
+    store: TopicStore, partition: int, span: range, since: int | None
 ) -> AsyncGenerator[tuple[int, Json], None]:
     """Yields a partition's entries with their times, starting at a snapshot."""
     has_begun = False
-    async with open_reader(broker, JOURNAL, [partition]) as reader:
+    async with store.reader(JOURNAL, [partition]) as reader:
         if since is not None:
             reader.seek({partition: await _snapshot_before(since, reader, partition, span)})
         async for message in reader.until({partition: span}):

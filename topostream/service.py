@@ -5,9 +5,10 @@ import logging
 import signal
 import time
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from connectors.kafka.broker import NOT_AUTHORIZED
+from connectors.topics.store import TopicsGone, TopicStore
 from connectors.trouble import Misconfigured, first_cause, log
 from topostream.text.terminal import printable
 
@@ -21,7 +22,9 @@ class _Lines(logging.Formatter):
         return f"{stamp}.{int(record.msecs):03}Z {record.levelname.lower():7} {source}{printable(record.message)}"
 
 
-def serve(command: Coroutine[Any, Any, _Result], verbose: bool = False) -> _Result | None:
+def serve(
+    command: Coroutine[Any, Any, _Result], store: TopicStore | None = None, verbose: bool = False
+) -> _Result | None:
     """Returns the command's result, or None after a clean shutdown on SIGTERM or SIGINT."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Lines())
@@ -30,11 +33,11 @@ def serve(command: Coroutine[Any, Any, _Result], verbose: bool = False) -> _Resu
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
     try:
-        return asyncio.run(_until_signalled(command))
+        with store.in_use() if store else nullcontext():
+            return asyncio.run(_until_signalled(command))
     except Exception as group:
-        error = first_cause(group)
-        if isinstance(error, NOT_AUTHORIZED):
-            raise Misconfigured(f"the Kafka user lacks a right: {error}") from None
+        if isinstance(error := first_cause(group), TopicsGone):
+            raise Misconfigured(str(error)) from None
         raise error from None
 
 

@@ -1,156 +1,138 @@
 """Creates our topics, or checks them if they exist."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from statistics import mode
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from connectors.kafka import messages
-from connectors.kafka.broker import TRANSIENT, Broker
-from connectors.kafka.sizes import LEAST_RECORD_BYTES, MAX_RECORD_BYTES, Limits
+from connectors.kafka.failures import TRANSIENT
+from connectors.topics import messages
+from connectors.topics.sizes import LEAST_RECORD_BYTES, MAX_RECORD_BYTES, Limits
+from connectors.topics.store import WATCH_SECONDS, LimitChanged, TopicsGone
 from connectors.trouble import Backoff, Misconfigured, log
+
+if TYPE_CHECKING:
+    from connectors.kafka.store import KafkaStore
 
 _DAY_MS = 86_400_000
 TOMBSTONES_LAST_MS = _DAY_MS
-WATCH_SECONDS = 1
 
 _WATCHES_BETWEEN_CHECKS = 5
 _DEFAULT_MESSAGE_BYTES = 2**20  # of Kafka and of Redpanda
 
 _COMPACTED = {"cleanup.policy": "compact", "delete.retention.ms": TOMBSTONES_LAST_MS, "segment.ms": _DAY_MS // 24}
-_KEPT_A_WEEK = {"cleanup.policy": "delete", "retention.ms": 7 * _DAY_MS, "segment.ms": _DAY_MS}
-SETTINGS = {
-    messages.PODS: _COMPACTED,
-    messages.NODES: _COMPACTED,
-    messages.DEVICES: _COMPACTED,
-    messages.SLICES: _COMPACTED,
-    messages.CLUSTER: _COMPACTED,
-    messages.TOPOLOGY: _COMPACTED,
-    messages.DESCHEDULER_VIEW: _COMPACTED,
-    messages.STATE: _COMPACTED,
-    messages.QUOTA_STATUS: _COMPACTED,
-    messages.DECISIONS: _KEPT_A_WEEK,
-    messages.PROPOSALS: _KEPT_A_WEEK,
-    messages.OUTCOMES: _KEPT_A_WEEK,
-    messages.JOURNAL: _KEPT_A_WEEK,
-    messages.DEAD_LETTERS: _KEPT_A_WEEK,
-}
+_KEPT_A_WEEK = {"cleanup.policy": "delete", "retention.ms": 1000 * messages.HISTORY_SECONDS, "segment.ms": _DAY_MS}
+SETTINGS = {topic: _KEPT_A_WEEK if topic in messages.HISTORIES else _COMPACTED for topic in messages.TOPICS}
 
 
-class TopicsGone(Exception):
-    pass
-
-
-class LimitChanged(Exception):
-    pass
-
-
-async def ensure_topics(broker: Broker, replication: int | None, partitions: int) -> None:
+async def ensure_topics(store: KafkaStore, replication: int | None, partitions: int) -> None:
     """Creates the topics that are missing. Existing topics decide the number of partitions.
 
     Without `replication` a topic gets three replicas, or one for each broker if there are fewer.
     """
-    async with broker.client(AIOKafkaAdminClient) as admin:
-        if missing := await _missing(admin, broker):
+    async with store.client(AIOKafkaAdminClient) as admin:
+        if missing := await _missing(admin, store):
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
             present = [topic for topic in SETTINGS if topic not in missing]
-            usual = await _count_partitions(admin, broker, present[0]) if present else partitions
-            await _create(admin, broker, missing, copies, usual or partitions)
+            usual = await _count_partitions(admin, store, present[0]) if present else partitions
+            await _create(admin, store, missing, copies, usual or partitions)
         backoff = Backoff()
-        while not await _check(admin, broker):
+        while not await _check(admin, store):
             await backoff.pause()
-        broker.one_replica_is_known |= replication == 1
-        await _check_replicas(admin, broker, replication or 1)
+        store.one_replica_is_known |= replication == 1
+        await _check_replicas(admin, store, replication or 1)
 
 
-async def watch_topics(broker: Broker, topics: Sequence[str] | None = None) -> None:
+async def watch_topics(store: KafkaStore, topics: Sequence[str] | None = None) -> None:
     """Raises TopicsGone if a topic is deleted. The clients would wait for it for ever.
 
     Without `topics` it watches all of them for a worker, and also raises LimitChanged if their size limit changes.
     """
     while True:
         with suppress(*TRANSIENT):  # The broker probe reports these errors.
-            async with broker.client(AIOKafkaAdminClient) as admin:
+            async with store.client(AIOKafkaAdminClient) as admin:
                 for turn in count(1):
-                    if missing := [each for each in await _missing(admin, broker) if each in (topics or SETTINGS)]:
-                        raise TopicsGone(f"topics have been deleted ({', '.join(map(broker.name, missing))})")
+                    if missing := [each for each in await _missing(admin, store) if each in (topics or SETTINGS)]:
+                        raise TopicsGone(f"topics have been deleted ({', '.join(map(store.name, missing))})")
                     if not topics and turn % _WATCHES_BETWEEN_CHECKS == 0:
-                        await _check_again(admin, broker)
+                        await _check_again(admin, store)
                     await asyncio.sleep(WATCH_SECONDS)
         await asyncio.sleep(WATCH_SECONDS)
 
 
-async def require_topic(broker: Broker, topic: str) -> None:
-    async with broker.client(AIOKafkaAdminClient) as admin:
-        if topic in await _missing(admin, broker):
-            raise Misconfigured(f"there is no topic {broker.name(topic)} that we may read; is --prefix right?")
-        broker.partitions = range(await _count_partitions(admin, broker, topic))
+async def require_topic(store: KafkaStore, topic: str) -> None:
+    async with store.client(AIOKafkaAdminClient) as admin:
+        if topic in await _missing(admin, store):
+            raise Misconfigured(f"there is no topic {store.name(topic)} that we may read; is --prefix right?")
+        store.partitions = range(await _count_partitions(admin, store, topic))
 
 
-async def _missing(admin: Any, broker: Broker) -> list[str]:
+async def _missing(admin: Any, store: KafkaStore) -> list[str]:
     existing = set(await admin.list_topics())
-    return [topic for topic in SETTINGS if broker.name(topic) not in existing]
+    return [topic for topic in SETTINGS if store.name(topic) not in existing]
 
 
-async def _count_partitions(admin: Any, broker: Broker, topic: str) -> int:
-    (description,) = await admin.describe_topics([broker.name(topic)])
+async def _count_partitions(admin: Any, store: KafkaStore, topic: str) -> int:
+    (description,) = await admin.describe_topics([store.name(topic)])
     return len(description["partitions"])
 
 
-async def _create(admin: Any, broker: Broker, topics: list[str], copies: int, partitions: int) -> None:
+async def _create(admin: Any, store: KafkaStore, topics: list[str], copies: int, partitions: int) -> None:
     common = {"max.message.bytes": MAX_RECORD_BYTES, "min.insync.replicas": max(1, copies - 1)}
     settings = {topic: {key: str(value) for key, value in (SETTINGS[topic] | common).items()} for topic in topics}
-    wanted = [NewTopic(broker.name(topic), partitions, copies, None, settings[topic]) for topic in topics]
+    wanted = [NewTopic(store.name(topic), partitions, copies, None, settings[topic]) for topic in topics]
     for name, code, message in (await admin.create_topics(wanted)).topic_errors:
         error = errors.for_code(code)
         if error.retriable:
             raise error(message)
         if error not in (errors.NoError, errors.TopicAlreadyExistsError):
             raise Misconfigured(f"the topic {name} cannot be created: {message or error.__name__}")
-    log.info("created %d topics named %s, with replication %d", len(topics), broker.name("*"), copies)
+    log.info("created %d topics named %s, with replication %d", len(topics), store.name("*"), copies)
 
 
-async def _check(admin: Any, broker: Broker) -> bool:
+async def _check(admin: Any, store: KafkaStore) -> bool:
     """False while a topic that was just created is not yet known to the broker."""
-    descriptions = await admin.describe_topics([broker.name(topic) for topic in SETTINGS])
-    settings, codes = await _read_settings(admin, broker)
+    descriptions = await admin.describe_topics([store.name(topic) for topic in SETTINGS])
+    settings, codes = await _read_settings(admin, store)
     codes += [each["error_code"] for each in descriptions]
     if errors.TopicAuthorizationFailedError.errno in codes:
-        raise Misconfigured(f"the Kafka user lacks Describe or DescribeConfigs on the topics {broker.name('*')}")
+        raise Misconfigured(f"the Kafka user lacks Describe or DescribeConfigs on the topics {store.name('*')}")
     if any(codes):
         return False
     counts = {each["topic"]: len(each["partitions"]) for each in descriptions}
-    broker.partitions = range(usual := mode(counts.values()))
+    store.partitions = range(usual := mode(counts.values()))
     for name, partitions in counts.items():
         if partitions != usual:
             raise Misconfigured(f"the topic {name} has {partitions} partitions, and needs {usual} as the others have")
     for name, actual in settings.items():
-        _check_settings(name, actual, SETTINGS[broker.short_name(name)])
+        _check_settings(name, actual, SETTINGS[store.short_name(name)])
     size, smallest = _smallest_limit(settings)
-    broker.limits = Limits.of(size)
+    store.limits = Limits.of(size)
     if size < MAX_RECORD_BYTES:
         fact = f"the topic {smallest} takes records of up to {size} bytes"
-        advice = f"set max.message.bytes={MAX_RECORD_BYTES} on all of {broker.name('*')}"
-        log.warning("%s, so an object above %d bytes is refused or fenced; %s", fact, broker.limits.item, advice)
+        advice = f"set max.message.bytes={MAX_RECORD_BYTES} on all of {store.name('*')}"
+        log.warning("%s, so an object above %d bytes is refused or fenced; %s", fact, store.limits.item, advice)
     return True
 
 
-async def _check_again(admin: Any, broker: Broker) -> None:
-    settings, codes = await _read_settings(admin, broker)
-    if not any(codes) and Limits.of(_smallest_limit(settings)[0]) != broker.limits:
+async def _check_again(admin: Any, store: KafkaStore) -> None:
+    settings, codes = await _read_settings(admin, store)
+    if not any(codes) and Limits.of(_smallest_limit(settings)[0]) != store.limits:
         raise LimitChanged("the topics' max.message.bytes has changed")
-    await _check_replicas(admin, broker)
+    await _check_replicas(admin, store)
 
 
-async def _read_settings(admin: Any, broker: Broker) -> tuple[dict[str, dict[str, str]], list[int]]:
+async def _read_settings(admin: Any, store: KafkaStore) -> tuple[dict[str, dict[str, str]], list[int]]:
     """The settings of each topic, and the error codes. A setting with no value is left out."""
-    wanted = [ConfigResource(ConfigResourceType.TOPIC, broker.name(topic)) for topic in SETTINGS]
+    wanted = [ConfigResource(ConfigResourceType.TOPIC, store.name(topic)) for topic in SETTINGS]
     (reply,) = await admin.describe_configs(wanted)
     settings = {name: {key: value for key, value, *_ in found if value} for _, _, _, name, found in reply.resources}
     return settings, [code for code, *_ in reply.resources]
@@ -176,18 +158,18 @@ def _check_settings(topic: str, actual: dict[str, str], wanted: dict[str, Any]) 
             raise fault(key, f"at least {least}")
 
 
-async def _check_replicas(admin: Any, broker: Broker, asked: int = 1) -> None:
+async def _check_replicas(admin: Any, store: KafkaStore, asked: int = 1) -> None:
     """Warns of topics with one replica, if more are possible or were asked for. Kafka never adds any by itself."""
-    if broker.one_replica_is_known:
+    if store.one_replica_is_known:
         return
     brokers = len((await admin.describe_cluster())["brokers"])
     if max(brokers, asked) == 1:
         return
-    descriptions = await admin.describe_topics([broker.name(topic) for topic in SETTINGS])
+    descriptions = await admin.describe_topics([store.name(topic) for topic in SETTINGS])
     single = [each["topic"] for each in descriptions if any(len(part["replicas"]) == 1 for part in each["partitions"])]
     if single:
-        which = f"the topics {broker.name('*')}" if len(single) == len(SETTINGS) else ", ".join(sorted(single))
+        which = f"the topics {store.name('*')}" if len(single) == len(SETTINGS) else ", ".join(sorted(single))
         though = f"--replication is {asked}" if asked > 1 else f"Kafka has {brokers} brokers"
         advice = "add replicas with kafka-reassign-partitions, or accept that with --replication 1"
         log.warning("replication is 1 for %s, though %s; one broker's loss stops scheduling: %s", which, though, advice)
-        broker.one_replica_is_known = True
+        store.one_replica_is_known = True

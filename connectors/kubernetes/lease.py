@@ -18,6 +18,7 @@ _RENEW_SECONDS = 1.5
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 2
 _DEPOSED = "topostream/deposed"  # an annotation
+SCHEDULER_NAMES = "topostream/scheduler-names"  # an annotation: the holder's, with commas between
 
 
 class LeaseLost(Exception):
@@ -34,6 +35,24 @@ class Lease:
         self._seen_since = 0.0  # by our own clock, since the holder's may differ
         self._trusted_until = 0.0
         self._margin = 0  # in seconds
+        self._turn = asyncio.Lock()
+        self.annotations: dict[str, str] = {}  # The holder sets these, and they go with its next write.
+
+    @property
+    def is_new(self) -> bool:
+        """Whether nobody has held it before us."""
+        return not self._seen.get("spec", {}).get("leaseTransitions")
+
+    def annotation(self, key: str) -> str:
+        return str(self._seen.get("metadata", {}).get("annotations", {}).get(key, ""))
+
+    async def annotate(self, key: str, value: str) -> None:
+        """Returns once the next holder is sure to find it."""
+        self.annotations[key] = value
+        self.check()
+        while not (await self._try_to_hold() and self.annotation(key) == value):
+            await asyncio.sleep(_POLL_SECONDS)
+            self.check()
 
     def check(self) -> None:
         """Call this before each write, since the process may have been paused since the last renewal."""
@@ -42,7 +61,7 @@ class Lease:
 
     def last_deposed(self) -> str:
         """Changes when an earlier holder has stopped late. What it was writing may have landed after our own writes."""
-        return str(self._seen.get("metadata", {}).get("annotations", {}).get(_DEPOSED, ""))
+        return self.annotation(_DEPOSED)
 
     async def while_held(self, job: Callable[[], Awaitable[None]], on_taken: Callable[[], None]) -> None:
         """Waits for the Lease and runs the job. If the Lease is lost, it cancels the job and raises LeaseLost."""
@@ -59,6 +78,7 @@ class Lease:
                 renewal.cancel()
         finally:
             await self._release(has_worked)
+            self.annotations = {}
 
     async def _keep_renewing(self) -> None:
         renewed = True
@@ -71,6 +91,10 @@ class Lease:
                     renewed = await self._try_to_hold()
 
     async def _try_to_hold(self) -> bool:
+        async with self._turn:
+            return await self._take_or_renew()
+
+    async def _take_or_renew(self) -> bool:
         try:
             await self._read()
             spec = self._seen.get("spec", {})
@@ -110,7 +134,10 @@ class Lease:
     async def _write(self, spec: Json) -> None:
         """Fails if anyone else has written since we read."""
         if self._seen:
-            self._seen = await self._api.call("PUT", f"{self._collection}/{self._name}", self._seen | {"spec": spec})
+            metadata = self._seen["metadata"]
+            metadata = metadata | {"annotations": metadata.get("annotations", {}) | self.annotations}
+            changed = self._seen | {"metadata": metadata, "spec": spec}
+            self._seen = await self._api.call("PUT", f"{self._collection}/{self._name}", changed)
             return
         try:
             self._seen = await self._api.call(
@@ -136,7 +163,7 @@ class Lease:
 
     async def _tell_successor(self) -> None:
         while self._seen:
-            self._seen["metadata"].setdefault("annotations", {})[_DEPOSED] = self._identity
+            self.annotations = {_DEPOSED: self._identity}
             try:
                 await self._write(self._seen["spec"])
                 return

@@ -12,9 +12,9 @@ _PAGE_SECONDS = 60
 Trimmer = Callable[[Json], Json | None]
 
 
-async def list_all(api: Api, kind: Kind, trim: Trimmer = trimmed) -> tuple[list[Json], str]:
+async def list_all(api: Api, kind: Kind, trim: Trimmer = trimmed, field_selector: str = "") -> tuple[list[Json], str]:
     """The objects, and the resourceVersion from which a watch can follow them."""
-    items, query = [], {"limit": str(PAGE_SIZE)}
+    items, query = [], {"limit": str(PAGE_SIZE)} | ({"fieldSelector": field_selector} if field_selector else {})
     while True:
         page = await api.call("GET", kind.path, query=query, read_timeout=_PAGE_SECONDS)
         items += [kept(item, kind, trim) for item in page.get("items") or ()]

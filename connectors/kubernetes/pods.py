@@ -6,6 +6,8 @@ from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.kinds import trimmed
 from connectors.kubernetes.trimming import Json
 
+SUPERSEDED = "topostream/superseded-version"  # an annotation
+
 
 def with_condition(item: Json) -> Json | None:
     """Trims an object, but keeps what `condition_message` and `nominated_node` read."""
@@ -94,6 +96,16 @@ async def probe(api: Api, pod: Json, time: str) -> bool:
     """
     status = {"conditions": [{"type": "PodScheduled", "lastProbeTime": time}]} | _no_claim(pod)
     return _identity(await patch_status(api, pod, status), "resourceVersion") != _identity(pod, "resourceVersion")
+
+
+async def supersede(api: Api, pod: Json) -> None:
+    """As `probe`, for a pod that may have no condition yet. Fails with 409 if the pod has changed at all.
+
+    It writes an annotation, which the status subresource allows too.
+    """
+    metadata = _identity(pod, "uid", "resourceVersion")
+    metadata["annotations"] = {SUPERSEDED: metadata["resourceVersion"]}
+    await api.call("PATCH", _path(pod["metadata"]) + "/status", {"metadata": metadata})
 
 
 async def patch_status(api: Api, pod: Json, status: Json) -> Json:

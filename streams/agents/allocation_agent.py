@@ -1,4 +1,4 @@
-"""Runs the engine on the stream, with one Kafka transaction for each batch."""
+"""Runs the engine on the stream, with one transaction for each batch."""
 
 import asyncio
 import time
@@ -6,15 +6,13 @@ from collections import Counter
 from copy import copy
 from functools import partial
 
-from connectors.kafka import messages
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import Incoming
-from connectors.kafka.reading import first_written, latest_by_key, spans_in
-from connectors.kafka.topics import TOMBSTONES_LAST_MS
-from connectors.kafka.writing import open_writer
+from connectors.topics import messages
+from connectors.topics.messages import Incoming
+from connectors.topics.store import TopicStore
 from connectors.trouble import log
 from streams.agents.clock import now
-from streams.agents.faust_host import FaustHost, Inbox, faust_host
+from streams.agents.hosting import Host, Inbox
+from streams.agents.hosts import open_host
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from streams.model.instants import SECOND
@@ -26,18 +24,18 @@ ROLE = "allocation"
 
 
 class AllocationAgent:
-    def __init__(self, broker: Broker, policy: LivePolicy, metrics: Metrics) -> None:
-        self._broker, self._policy, self._metrics = broker, policy, metrics
+    def __init__(self, store: TopicStore, policy: LivePolicy, metrics: Metrics) -> None:
+        self._store, self._policy, self._metrics = store, policy, metrics
 
     async def run(self) -> None:
-        with faust_host(self._broker, ROLE, INPUTS, self._metrics.status) as host:
+        with open_host(self._store, ROLE, INPUTS, self._metrics.status) as host:
             await host.run(partial(self.own, host))
 
-    async def own(self, host: FaustHost, inbox: Inbox) -> None:
+    async def own(self, host: Host, inbox: Inbox) -> None:
         """Decides for one partition. If this stops at any point, the next owner redoes only what was not committed."""
         engines, partition = self._metrics.status.engines, inbox.partition
         # 1. Fence the last owner. Its open transaction is aborted.
-        async with open_writer(self._broker, f"{ROLE}-{partition}") as writer:
+        async with self._store.writer(f"{ROLE}-{partition}") as writer:
             # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
             allocator, teams = await self._restore(partition)
             inbox.start_at(allocator.checkpoint.offsets)
@@ -70,16 +68,17 @@ class AllocationAgent:
                 engines.pop(partition, None)
 
     async def _restore(self, partition: int) -> tuple[Allocator, TeamReporter]:
-        broker = self._broker
-        state = (await latest_by_key(broker, messages.STATE, [partition]))[partition]
+        store = self._store
+        state = (await store.latest_by_key(messages.STATE, [partition]))[partition]
         spans, firsts, reports = await asyncio.gather(
-            spans_in(broker, partition, TOPICS),
-            first_written(broker, partition, INPUTS),
-            latest_by_key(broker, messages.QUOTA_STATUS, [partition]),
+            store.spans_in(partition, TOPICS),
+            store.first_written(partition, INPUTS),
+            store.latest_by_key(messages.QUOTA_STATUS, [partition]),
         )
-        tables = [(await latest_by_key(broker, topic, [partition]))[partition] for topic in topics_to_check(state)]
+        tables = [(await store.latest_by_key(topic, [partition]))[partition] for topic in topics_to_check(state)]
         latest = [record for table in tables for record in table.values()]
-        topics = Topics(state, spans, firsts, TOMBSTONES_LAST_MS * 1000, broker.limits, partition, latest)
+        retention = int(store.tombstone_seconds(partition, INPUTS) * SECOND)
+        topics = Topics(state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes)
         allocator = Allocator(self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)

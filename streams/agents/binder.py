@@ -8,11 +8,6 @@ from functools import partial
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import Incoming, Outgoing
-from connectors.kafka.reading import Reader, open_reader, spans_of
-from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import pods, resource_claims, rights
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.changes import Known
@@ -21,10 +16,14 @@ from connectors.kubernetes.kinds import WATCHED, Kind
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.taints import our_taints
 from connectors.kubernetes.watching import Watcher
+from connectors.topics import messages
+from connectors.topics.messages import Incoming, Outgoing
+from connectors.topics.store import Reader, TopicStore, Writer
 from connectors.trouble import log
 from streams.agents.clock import now, now_text
 from streams.agents.estimate_reporter import EstimateReporter
 from streams.agents.evictor import Evictor, Stay, event_reason, farewell
+from streams.agents.late_bindings import LateBindings
 from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics
 from streams.agents.node_reporter import NodeReporter
@@ -46,11 +45,12 @@ Report = Callable[[Outgoing], Awaitable[None]]  # sends an outcome to the partit
 
 class Binder:
     def __init__(
-        self, broker: Broker, api: Api, forbidden: ForbiddenKinds, lease: Lease, metrics: Metrics, policy: LivePolicy
+        self, store: TopicStore, api: Api, forbidden: ForbiddenKinds, lease: Lease, metrics: Metrics, policy: LivePolicy
     ) -> None:
-        self._broker, self._api, self._forbidden, self._metrics = broker, api, forbidden, metrics
-        self._view = View()
-        self._estimates = EstimateReporter(broker, self._view, policy)
+        self._store, self._api, self._forbidden, self._metrics = store, api, forbidden, metrics
+        self._view, self._policy = View(), policy
+        self._late_bindings = LateBindings(api, lease, store.is_shared)
+        self._estimates = EstimateReporter(store, self._view, policy)
         self._pods = PodWriter(api, lease, self._view, self._estimates.words_for)
         self._nodes = NodeReporter(policy, self._pods.queue_event)
         self._evictor = Evictor(api, lease)
@@ -60,23 +60,29 @@ class Binder:
         self._plan_starts: dict[int, int] = {}  # by partition: the offset of the first of those
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
         self._open_binds = asyncio.Semaphore(_MOST_BINDS_OPEN)
-        self._open: dict[int, set[int]] = {each: set() for each in broker.partitions}  # offsets not yet carried out
+        self._open: dict[int, set[int]] = {each: set() for each in store.partitions}  # offsets not yet carried out
         self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
     async def run(self) -> None:
+        self._inherited = await self._store.spans_of(messages.DECISIONS)
+        async with self._store.writer() as writer, self._store.reader(messages.DECISIONS, group=ROLE) as reader:
+            self._next_offsets = await reader.positions()
+            resumes = any(0 < offset <= self._inherited[each].stop for each, offset in self._next_offsets.items())
+            await self._late_bindings.rule_out(self._policy.current.scheduler_names, resumes)
+            try:
+                await self._work(reader, writer)
+            finally:
+                if not self._pods.unfinished_binds:
+                    self._late_bindings.note_none_open()
+
+    async def _work(self, reader: Reader, writer: Writer) -> None:
         status = self._metrics.status
-        self._inherited = await spans_of(self._broker, messages.DECISIONS)
-        async with (
-            open_writer(self._broker) as writer,
-            open_reader(self._broker, messages.DECISIONS, group=ROLE) as reader,
-            asyncio.TaskGroup() as tasks,
-        ):
+        async with asyncio.TaskGroup() as tasks:
             # The view is listed while we hold the Lease, so it shows everything that the last binder did.
             listed = {kind: asyncio.Event() for kind in WATCHED if kind.binder_reads}
             for kind, event in listed.items():
                 tasks.create_task(self._follow(kind, event))
-            self._next_offsets = await reader.positions()
             for event in listed.values():
                 await event.wait()
             status.set_role(ROLE, ACTIVE)
@@ -85,7 +91,7 @@ class Binder:
             tasks.create_task(self._estimates.run(self._pods.queue_event))
             tasks.create_task(self._tainter.keep_clearing())
             tasks.create_task(self._keep_committing(reader))
-            tasks.create_task(self._quotas.follow(self._broker, partial(self._reject, writer)))
+            tasks.create_task(self._quotas.follow(self._store, partial(self._reject, writer)))
             status.lags[ROLE] = lambda: {messages.DECISIONS: self._lag(reader)}
             try:
                 while True:

@@ -7,18 +7,16 @@ from contextlib import aclosing, suppress
 
 import orjson
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_kind, topic_kinds
-from connectors.kafka.reading import latest_by_key
-from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes import events
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.changes import Change, Listed
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED
-from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.lease import SCHEDULER_NAMES, Lease
 from connectors.kubernetes.oversize import why_too_large
 from connectors.kubernetes.watching import Watcher
+from connectors.topics.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_kind, topic_kinds
+from connectors.topics.store import TopicStore, Writer
 from streams.agents.clock import now_text
 from streams.agents.enqueuer import Enqueuer
 from streams.model import Json, Policy
@@ -34,9 +32,9 @@ def new_term() -> str:
 
 
 class Connectors:
-    def __init__(self, broker: Broker, api: Api, forbidden: ForbiddenKinds, lease: Lease, policy: Policy) -> None:
-        self._broker, self._api, self._forbidden, self._lease = broker, api, forbidden, lease
-        self._router = Router(policy, broker.partitions, new_term())
+    def __init__(self, store: TopicStore, api: Api, forbidden: ForbiddenKinds, lease: Lease, policy: Policy) -> None:
+        self._store, self._api, self._forbidden, self._lease = store, api, forbidden, lease
+        self._router = Router(policy, store.partitions, new_term())
         self._scheduler_names = policy.scheduler_names
         self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
         self._enqueuer = Enqueuer(api, lease, policy.scheduler_names)
@@ -45,7 +43,8 @@ class Connectors:
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
     async def run(self) -> None:
-        async with open_writer(self._broker) as writer, asyncio.TaskGroup() as tasks:
+        self._lease.annotations[SCHEDULER_NAMES] = ",".join(self._scheduler_names)  # for `topostream doctor`
+        async with self._store.writer() as writer, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._tell_refused())
             tasks.create_task(self._enqueuer.run())
             for name in TOPIC_OF_KIND:
@@ -71,7 +70,7 @@ class Connectors:
         async with self._turns[kind]:
             if isinstance(update, Listed):
                 items = [item for item in update.items if topic_kind(item) == kind]
-                tables = await latest_by_key(self._broker, TOPIC_OF_KIND[kind])
+                tables = await self._store.latest_by_key(TOPIC_OF_KIND[kind])
                 await self._send(writer, self._router.relisted(kind, items, tables, now_text()))
             else:
                 changes = [change for change in update if topic_kind(change[1]) == kind]
@@ -82,7 +81,7 @@ class Connectors:
             self._lease.check()
             parts = {partition: records[first : first + _SENT_AT_ONCE] for partition, records in routed.items()}
             await asyncio.gather(*(writer.send(records, partition) for partition, records in parts.items()))
-        limits = self._broker.limits
+        limits = self._store.limits
         for topic, _, value in (record for records in routed.values() for record in records):
             if topic != PODS or not value or len(value) <= limits.item:
                 continue

@@ -1,18 +1,17 @@
-"""Keeps a Faust table of the engine's state, and proposes moves from it at each interval."""
+"""Keeps a table of the engine's state, and proposes moves from it at each interval."""
 
 import asyncio
 from dataclasses import asdict
+from functools import partial
 
 import orjson
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import DESCHEDULER_VIEW, PROPOSALS, STATE, Outgoing
-from connectors.kafka.reading import spans_in
-from connectors.kafka.topics import TOMBSTONES_LAST_MS
+from connectors.topics.messages import DESCHEDULER_VIEW, PROPOSALS, STATE, Outgoing
+from connectors.topics.store import TopicStore
 from connectors.trouble import log
 from streams.agents.clock import now
-from streams.agents.faust_host import FaustHost, Inbox, faust_host
-from streams.agents.faust_table import FaustTable
+from streams.agents.hosting import Host, Inbox
+from streams.agents.hosts import open_host
 from streams.agents.metrics import ACTIVE, OFF, Metrics
 from streams.descheduler.proposal import Proposal
 from streams.descheduler.rounds import RoundCounters, run_round
@@ -28,29 +27,29 @@ _WRITTEN_AT_ONCE = 1000
 
 
 class DeschedulerAgent:
-    def __init__(self, broker: Broker, policy: Policy, metrics: Metrics) -> None:
-        self._broker, self._policy, self._metrics = broker, policy, metrics
+    def __init__(self, store: TopicStore, policy: Policy, metrics: Metrics) -> None:
+        self._store, self._policy, self._metrics = store, policy, metrics
 
     async def run(self) -> None:
         if not self._policy.descheduler.strategies:
             self._metrics.status.set_role(ROLE, OFF)
             await asyncio.Event().wait()
-        with faust_host(self._broker, ROLE, [STATE], self._metrics.status) as host:
-            table = FaustTable(host.app, ROLE, self._broker.name(DESCHEDULER_VIEW))
-            await host.run(lambda inbox: self.own(host, table, inbox))
+        with open_host(self._store, ROLE, [STATE], self._metrics.status, changelog=DESCHEDULER_VIEW) as host:
+            await host.run(partial(self.own, host))
 
-    async def own(self, host: FaustHost, table: FaustTable, inbox: Inbox) -> None:
-        span = (await spans_in(self._broker, inbox.partition, [STATE], committed=True))[STATE]
-        mirror = StateMirror(self._policy, table.rows(inbox.partition), span, now(), TOMBSTONES_LAST_MS * 1000)
+    async def own(self, host: Host, inbox: Inbox) -> None:
+        span = (await self._store.spans_in(inbox.partition, [STATE], committed=True))[STATE]
+        retention = int(self._store.tombstone_seconds(inbox.partition, [STATE]) * SECOND)
+        mirror = StateMirror(self._policy, host.rows(inbox.partition), span, now(), retention)
         inbox.start_at({STATE: mirror.offset})
-        # The last offset holds a transaction marker and no record.
+        # On Kafka the last offset holds a transaction marker and no record.
         while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):
             mirror.take(batch)
         host.report(inbox, ACTIVE)
         interval = microseconds(self._policy.descheduler.interval)
         round_due: float = 0
         while True:
-            await self._save(mirror, table, inbox.partition)
+            await self._save(mirror, host, inbox.partition)
             if mirror.synced and (started := now()) >= round_due:
                 # In a thread, so that heartbeats and binds go on.
                 if proposal := await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), started):
@@ -61,18 +60,18 @@ class DeschedulerAgent:
                 mirror.take(await inbox.take(left / SECOND))
             mirror.take(await inbox.take(0))  # Catch up even if a round takes longer than the interval.
 
-    async def _propose(self, host: FaustHost, proposal: Proposal, partition: int) -> None:
+    async def _propose(self, host: Host, proposal: Proposal, partition: int) -> None:
         """Sends as many of the plans as fit in a record. The next round makes the others again."""
-        while len(value := orjson.dumps(proposal.to_dict())) > self._broker.limits.item:
+        while len(value := orjson.dumps(proposal.to_dict())) > self._store.limits.item:
             proposal = proposal._replace(plans=proposal.plans[: len(proposal.plans) // 2])
             log.warning("%s: a proposal is too large for Kafka; keeping %d of its plans", ROLE, len(proposal.plans))
-        await host.send(Outgoing(PROPOSALS, None, value), partition)
+        await host.send([Outgoing(PROPOSALS, None, value)], partition)
 
-    async def _save(self, mirror: StateMirror, table: FaustTable, partition: int) -> None:
+    async def _save(self, mirror: StateMirror, host: Host, partition: int) -> None:
         for stage in mirror.take_changes(now()):
-            rows = [row for row in stage.items() if self._broker.fitted(Outgoing(DESCHEDULER_VIEW, *row))]
+            rows = [Outgoing(DESCHEDULER_VIEW, *row) for row in stage.items()]
             for first in range(0, len(rows), _WRITTEN_AT_ONCE):
-                await asyncio.gather(*(table.write(partition, *row) for row in rows[first : first + _WRITTEN_AT_ONCE]))
+                await host.send(rows[first : first + _WRITTEN_AT_ONCE], partition)
 
     def _round(self, mirror: StateMirror, rows: RawRows, time: int) -> Proposal | None:
         try:

@@ -9,10 +9,9 @@ from subprocess import DEVNULL, PIPE, CalledProcessError
 
 import orjson
 
-from connectors.kafka.broker import TRANSIENT, Broker
-from connectors.kafka.messages import STATE
-from connectors.kafka.reading import open_reader, spans_of
 from connectors.kubernetes import events, pods
+from connectors.topics.messages import STATE
+from connectors.topics.store import TopicStore
 from connectors.trouble import Outage, described
 from streams.agents.clock import now, now_text
 from streams.agents.live_policy import LivePolicy
@@ -26,17 +25,17 @@ from streams.steps.estimate_notices import EstimateNotices, StartNotice, notice_
 _POLL_SECONDS = 3
 _PATIENCE_SECONDS = 1800
 _NICENESS = 10  # It gets a tenth of a busy core. With less it might never finish.
-_FAILURES: tuple[type[Exception], ...] = (*TRANSIENT, CalledProcessError, ValueError)
 _NO_START = notice_of(Estimate(unknown=NOTHING_KNOWN))
 
 
 class EstimateReporter:
     """Estimates are only for people, so no failure here stops the binder."""
 
-    def __init__(self, broker: Broker, view: View, policy: LivePolicy) -> None:
-        self._broker, self._view, self._policy = broker, view, policy
+    def __init__(self, store: TopicStore, view: View, policy: LivePolicy) -> None:
+        self._store, self._view, self._policy = store, view, policy
         self._notices = EstimateNotices()
         self._outage = Outage("estimating when pods start")
+        self._failures: tuple[type[Exception], ...] = (*store.errors, OSError, CalledProcessError, ValueError)
 
     def words_for(self, uid: str) -> str:
         return self._notices.words_for(uid, now())
@@ -54,7 +53,7 @@ class EstimateReporter:
                 continue
             try:
                 notices = await self._forecast() if await self._knows_ends() else dict.fromkeys(waiting, _NO_START)
-            except _FAILURES as error:
+            except self._failures as error:
                 self._outage.failed(_cause_of(error))
                 self._notices.rest(began, now(), has_failed=True)
                 continue
@@ -66,18 +65,18 @@ class EstimateReporter:
                     add_event(events.about_pod(pod, "FailedScheduling", message, now_text()))
 
     async def _knows_ends(self) -> bool:
-        """Reads each partition's last record, which is its checkpoint. The last offset is a transaction's marker."""
-        spans = await spans_of(self._broker, STATE, committed=True)
-        async with open_reader(self._broker, STATE) as reader:
+        """Reads each partition's last record, which is its checkpoint. On Kafka a transaction's marker follows."""
+        spans = await self._store.spans_of(STATE, committed=True)
+        async with self._store.reader(STATE) as reader:
             reader.seek({partition: max(span.start, span.stop - 2) for partition, span in spans.items()})
             rows = [each.value async for each in reader.until(spans) if each.key == checkpoint.KEY and each.value]
         return not rows or any(checkpoint.read_checkpoint(orjson.loads(row)).knows_ends for row in rows)
 
     async def _forecast(self) -> dict[str, StartNotice]:
-        command = sys.executable, "-P", "-m", "streams.agents.estimator", ",".join(self._broker.addresses)
+        command = sys.executable, "-P", "-m", "streams.agents.estimator", *self._store.option
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         child = await asyncio.create_subprocess_exec(
-            *command, self._broker.prefix, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment
+            *command, self._store.prefix, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment
         )
         try:
             with suppress(OSError):

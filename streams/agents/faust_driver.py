@@ -13,7 +13,7 @@ from faust.assignor.client_assignment import ClientAssignment
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
-from connectors.kafka.broker import close_client
+from connectors.kafka.store import close_client
 
 # Called with the input partitions that are assigned to us. It opens them and returns the offsets to read from.
 Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]

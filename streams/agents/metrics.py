@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from connectors.kafka.messages import DEAD_LETTERS, Outgoing
+from connectors.topics.messages import DEAD_LETTERS, Outgoing
 from connectors.trouble import log
 from streams.agents.team_metrics import team_metrics
 from streams.allocation import Engine

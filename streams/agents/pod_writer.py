@@ -48,6 +48,7 @@ class PodWriter:
         self._claims = ResourceClaimWriter(api, lease, view, self._requests)
         self.note_change = self._claims.note_change
         self._binding: dict[str, asyncio.Event] = {}  # by UID; set when that bind has finished
+        self.unfinished_binds = 0  # One that was cancelled counts for ever, since its Binding may still land.
         self._turn, self._nominees_turn = asyncio.Lock(), asyncio.Lock()
         self._events: deque[Json] = deque(maxlen=_MOST_EVENTS_QUEUED)
         self._has_events = asyncio.Event()
@@ -120,8 +121,10 @@ class PodWriter:
         while earlier := self._binding.get(uid):
             await earlier.wait()
         self._binding[uid] = asyncio.Event()
+        self.unfinished_binds += 1
         try:
             yield
+            self.unfinished_binds -= 1
         finally:
             self._view.end_bind(uid)
             self._binding.pop(uid).set()

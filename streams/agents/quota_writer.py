@@ -7,14 +7,13 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import QUOTA_STATUS, Incoming
-from connectors.kafka.reading import open_reader, spans_of
 from connectors.kubernetes import elastic_quotas, events
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import KIND_NAMED
 from connectors.kubernetes.lease import Lease
+from connectors.topics.messages import QUOTA_STATUS, Incoming
+from connectors.topics.store import TopicStore
 from streams.agents.quota_status_writer import QuotaStatusWriter
 from streams.binding.quota_reports import QuotaReport, read_quota_report, use_reported
 from streams.model import Json
@@ -28,11 +27,11 @@ class QuotaWriter:
         kinds = (KIND_NAMED[name] for name in elastic_quotas.SUBRESOURCES)
         self._writers = {kind.name: QuotaStatusWriter(api, forbidden, lease, kind) for kind in kinds}
 
-    async def follow(self, broker: Broker, reject: Callable[[Incoming, str], Awaitable[None]]) -> None:
+    async def follow(self, store: TopicStore, reject: Callable[[Incoming, str], Awaitable[None]]) -> None:
         """A kind is watched, and our right to write it is checked, only once there is a status to write."""
-        spans, idle = await spans_of(broker, QUOTA_STATUS, committed=True), list(self._writers.values())
+        spans, idle = await store.spans_of(QUOTA_STATUS, committed=True), list(self._writers.values())
         changed: dict[str, None] = {}
-        async with open_reader(broker, QUOTA_STATUS) as reader, asyncio.TaskGroup() as tasks:
+        async with store.reader(QUOTA_STATUS) as reader, asyncio.TaskGroup() as tasks:
             while True:
                 for message in await reader.batch():
                     changed[message.key] = None

@@ -3,16 +3,14 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from connectors.kafka import messages
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import PODS, TOPIC_OF_KIND, Incoming, mark_record, topic_kind
-from connectors.kafka.mirror import objects_in, topic_records
-from connectors.kafka.reading import Reader, latest_by_key, open_reader, spans_in
-from connectors.kafka.writing import Writer, open_writer
 from connectors.kubernetes.changes import Change
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
+from connectors.topics import messages
+from connectors.topics.messages import PODS, TOPIC_OF_KIND, Incoming, mark_record, topic_kind
+from connectors.topics.mirror import objects_in, topic_records
+from connectors.topics.store import Reader, TopicStore, Writer
 from connectors.trouble import Misconfigured, log
 from streams.agents.clock import now_text
 from streams.agents.connectors import new_term
@@ -29,17 +27,17 @@ _SIMULATED = "simulated-"
 class Simulator:
     """Each instant is decided before the next is sent, so the choices match a replay's unless a timer matters."""
 
-    def __init__(self, broker: Broker, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
-        self._broker, self._logs, self._speed = broker, logs, speed
+    def __init__(self, store: TopicStore, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
+        self._store, self._logs, self._speed = store, logs, speed
         self._cluster = StandInCluster(scheduler_name, _warn)
         self._term = ""
 
     async def run(self) -> None:
-        ends = await spans_in(self._broker, 0, (messages.STATE, messages.DECISIONS))
+        ends = await self._store.spans_in(0, (messages.STATE, messages.DECISIONS))
         async with (
-            open_writer(self._broker) as writer,
-            open_reader(self._broker, messages.STATE, [0]) as state,
-            open_reader(self._broker, messages.DECISIONS, [0]) as decisions,
+            self._store.writer() as writer,
+            self._store.reader(messages.STATE, [0]) as state,
+            self._store.reader(messages.DECISIONS, [0]) as decisions,
         ):
             state.seek({0: ends[messages.STATE].stop})
             decisions.seek({0: ends[messages.DECISIONS].stop})
@@ -62,14 +60,14 @@ class Simulator:
 
     async def _leftovers(self) -> list[Change]:
         """The deletions that clear away an earlier simulation."""
-        tables = {topic: (await latest_by_key(self._broker, topic))[0] for topic in {*TOPIC_OF_KIND.values()}}
+        tables = {topic: (await self._store.latest_by_key(topic))[0] for topic in {*TOPIC_OF_KIND.values()}}
         records = (each for table in tables.values() for each in table.values())
         marks = (messages.read_mark(each) for each in records if messages.is_mark(each.key))
         if not all(mark.term.startswith(_SIMULATED) for mark in marks):
             raise Misconfigured(
-                f"the topics {self._broker.name('*')} hold a real cluster; simulate under another --prefix"
+                f"the topics {self._store.name('*')} hold a real cluster; simulate under another --prefix"
             )
-        if len(self._broker.partitions) > 1:
+        if len(self._store.partitions) > 1:
             raise Misconfigured("--simulate needs topics with one partition; use another --prefix")
         return [
             ("DELETED", item) for kind, topic in TOPIC_OF_KIND.items() for _, item in objects_in(tables[topic], kind)

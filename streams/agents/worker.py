@@ -6,19 +6,21 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
-from connectors.kafka.topics import WATCH_SECONDS, LimitChanged, TopicsGone, ensure_topics, watch_topics
 from connectors.kubernetes import rights
 from connectors.kubernetes.api import Api, open_api
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease, LeaseLost
+from connectors.topics.messages import mark_record
+from connectors.topics.store import WATCH_SECONDS, LimitChanged, TopicsGone, TopicStore
 from connectors.trouble import described, first_cause, log
 from streams.agents.allocation_agent import AllocationAgent
 from streams.agents.binder import Binder
-from streams.agents.connectors import Connectors
+from streams.agents.clock import now_text
+from streams.agents.connectors import Connectors, new_term
 from streams.agents.descheduler_agent import DeschedulerAgent
-from streams.agents.faust_host import FaustFailed
+from streams.agents.hosting import HostFailed
+from streams.agents.late_bindings import LateBindings
 from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, READY, STANDBY, STARTING, Metrics
 from streams.agents.probes import serve_probes
@@ -47,100 +49,133 @@ class WorkerSettings:
 
 
 class Worker:
-    def __init__(self, broker: Broker, settings: WorkerSettings) -> None:
-        self._broker, self._settings = broker, settings
+    def __init__(self, store: TopicStore, settings: WorkerSettings) -> None:
+        self._store, self._settings = store, settings
         self._metrics = Metrics()
         self._status = self._metrics.status
         self._policy = policy = LivePolicy(settings.policy)
         self._status.policy_error = lambda: policy.error
-        self._outages = [broker.outage]
+        self._outages = [store.outage]
 
     async def run(self) -> None:
         """Runs until it is cancelled. Raises Misconfigured for an error that retrying cannot fix."""
         async with AsyncExitStack() as stack:
             self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
             await stack.enter_async_context(serve_probes(self._settings.listen, self._metrics, self._unready))
-            jobs = await self._jobs(stack)
+            work = await self._work(stack)
             while True:
-                await self._persist("creating topics", self._ensure_topics)
+                await self._persist("creating topics", self._prepare_topics)
                 try:
-                    await _heeding_cancellation(partial(self._run_roles, jobs))
+                    await _heeding_cancellation(partial(self._following_policy, work))
                 except* TopicsGone as group:
-                    log.warning("%s; making them anew, and starting again", first_cause(group))
+                    log.warning("%s; making the topics anew, and starting again", first_cause(group))
                 except* LimitChanged as group:
                     log.info("%s; starting again", first_cause(group))
                 self._status.roles = dict.fromkeys(self._settings.roles, STARTING)
                 await asyncio.sleep(3 * WATCH_SECONDS)  # Every other worker must notice that the topics are gone.
 
-    async def _ensure_topics(self) -> None:
+    async def _prepare_topics(self) -> None:
         settings, has_pools = self._settings, bool(self._policy.current.pool_label)
         wanted = settings.partitions or (_PARTITIONS_FOR_POOLS if has_pools and not settings.simulate else 1)
-        await ensure_topics(self._broker, settings.replication, wanted)
-        if (count := len(self._broker.partitions)) != wanted and (settings.partitions or count == 1):
+        await self._store.prepare(wanted, settings.replication)
+        if (count := len(self._store.partitions)) != wanted and (settings.partitions or count == 1):
             log.warning("the topics keep their %d partitions; to have %d, delete them all", count, wanted)
 
-    async def _run_roles(self, jobs: dict[str, Job]) -> None:
-        async with self._broker.watched(), asyncio.TaskGroup() as tasks:
-            tasks.create_task(watch_topics(self._broker))
-            if load := self._settings.load_policy:
-                tasks.create_task(self._policy.follow(load))
-            for role, job in jobs.items():
-                tasks.create_task(self._persist(role, job))
-
-    async def _jobs(self, stack: AsyncExitStack) -> dict[str, Job]:
-        broker, settings, metrics = self._broker, self._settings, self._metrics
+    async def _work(self, stack: AsyncExitStack) -> Job:
+        """All that the worker does for as long as its topics last."""
+        store, settings, metrics = self._store, self._settings, self._metrics
         jobs: dict[str, Job] = {
-            "topology": partial(run_topology, broker, metrics),
-            "allocation": AllocationAgent(broker, self._policy, metrics).run,
+            "topology": partial(run_topology, store, metrics),
+            "allocation": AllocationAgent(store, self._policy, metrics).run,
             "descheduler": partial(
-                self._policy.rerun, lambda policy: DeschedulerAgent(broker, policy, metrics).run(), lambda whole: whole
+                self._policy.rerun, lambda policy: DeschedulerAgent(store, policy, metrics).run(), lambda whole: whole
             ),
             "simulator": self._simulate,
         }
-        if {"connectors", "binder"} & set(settings.roles):
-            api = await stack.enter_async_context(open_api(settings.kubeconfig))
-            self._outages.append(api.outage)
-            to_bind = rights.TO_BIND if "binder" in settings.roles else []
-            forbidden = ForbiddenKinds(api)
-            await forbidden.find(WATCHED, [*to_bind, *rights.to_lead(settings.lease_namespace)])
-            jobs |= {role: partial(self._lead, api, forbidden, role) for role in ("connectors", "binder")}
-        return {role: jobs[role] for role in settings.roles}
+        if not {"connectors", "binder"} & set(settings.roles):
+            return partial(self._run_roles, jobs)
+        api = await stack.enter_async_context(open_api(settings.kubeconfig))
+        self._outages.append(api.outage)
+        forbidden, to_bind = ForbiddenKinds(api), rights.TO_BIND if "binder" in settings.roles else []
+        await forbidden.find(WATCHED, [*to_bind, *rights.to_lead(settings.lease_namespace)])
+        leased = {"connectors": partial(self._connect, api, forbidden), "binder": partial(self._bind, api, forbidden)}
+        if store.is_shared:
+            jobs |= {role: partial(self._lead, api, role, [role], job) for role, job in leased.items()}
+            return partial(self._run_roles, jobs)
+
+        async def run_all(lease: Lease) -> None:
+            # This comes before the connectors' list too, so that the engine counts each pod in its team's quota.
+            await LateBindings(api, lease, store.is_shared).rule_out(self._policy.current.scheduler_names)
+            await self._forget_sync()
+            await self._run_roles(jobs | {role: partial(job, lease) for role, job in leased.items()})
+
+        # With topics of its own, a worker has every role or none. The binder's Lease also keeps out workers on Kafka.
+        return partial(self._persist, "leading", partial(self._lead, api, "binder", settings.roles, run_all))
+
+    async def _following_policy(self, job: Job) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if load := self._settings.load_policy:
+                tasks.create_task(self._policy.follow(load))
+            await job()
+
+    async def _run_roles(self, jobs: dict[str, Job]) -> None:
+        async with self._store.watched(), asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._persist("maintaining the topics", self._store.maintain))
+            for role in self._settings.roles:
+                tasks.create_task(self._persist(role, jobs[role]))
+
+    async def _lead(self, api: Api, name: str, roles: Sequence[str], job: Callable[[Lease], Awaitable[None]]) -> None:
+        """Runs a job while holding a Lease. Until then its roles stand by."""
+        lease = Lease(api, self._settings.lease_namespace, f"{self._store.prefix}-{name}")
+
+        def set_roles(state: str) -> None:
+            for role in roles:
+                self._status.set_role(role, state)
+
+        async def held() -> None:
+            self._status.roles |= dict.fromkeys(roles, STARTING)
+            await job(lease)
+
+        try:
+            await lease.while_held(held, on_taken=partial(set_roles, STANDBY))
+        finally:
+            self._status.roles |= dict.fromkeys(roles, STARTING)
+
+    async def _forget_sync(self) -> None:
+        """Our topics may be days old. This mark keeps the engine from deciding until the cluster has been listed."""
+        async with self._store.writer() as writer:
+            for partition in self._store.partitions:
+                await writer.send([mark_record("Pod", new_term(), False, now_text())], partition)
+
+    async def _connect(self, api: Api, forbidden: ForbiddenKinds, lease: Lease) -> None:
+        self._status.set_role("connectors", ACTIVE)
+        await self._policy.rerun(
+            lambda policy: Connectors(self._store, api, forbidden, lease, policy).run(),
+            lambda policy: (policy.pool_label, policy.scheduler_names),
+        )
+
+    async def _bind(self, api: Api, forbidden: ForbiddenKinds, lease: Lease) -> None:
+        await Binder(self._store, api, forbidden, lease, self._metrics, self._policy).run()
 
     async def _simulate(self) -> None:
         settings = self._settings
         self._status.set_role("simulator", ACTIVE)
-        await Simulator(self._broker, settings.simulate, settings.policy.scheduler_names[0], settings.speed).run()
-
-    async def _lead(self, api: Api, forbidden: ForbiddenKinds, role: str) -> None:
-        lease = Lease(api, self._settings.lease_namespace, f"{self._broker.prefix}-{role}")
-
-        async def job() -> None:
-            if role == "binder":
-                self._status.set_role(role, STARTING)
-                await Binder(self._broker, api, forbidden, lease, self._metrics, self._policy).run()
-            else:
-                self._status.set_role(role, ACTIVE)
-                await self._policy.rerun(
-                    lambda policy: Connectors(self._broker, api, forbidden, lease, policy).run(),
-                    lambda policy: (policy.pool_label, policy.scheduler_names),
-                )
-
-        await lease.while_held(job, on_taken=partial(self._status.set_role, role, STANDBY))
+        await Simulator(self._store, settings.simulate, settings.policy.scheduler_names[0], settings.speed).run()
 
     async def _persist(self, name: str, job: Job) -> None:
         """Restarts a role after a failure.
 
-        It reloads from Kafka and the API server, so that clears any transient error.
+        It reloads from the topics and the API server, so that clears any transient error.
         """
         while True:
-            await self._broker.reach()
+            await self._store.reach()
             try:
                 return await _heeding_cancellation(job)
             except Exception as group:
                 error = first_cause(group)
-                if isinstance(error, NOT_AUTHORIZED) or not isinstance(error, (*TRANSIENT, LeaseLost, FaustFailed)):
+                if not (self._store.is_transient(error) or isinstance(error, LeaseLost | HostFailed)):
                     raise
-                if not self._broker.outage.cause:
+                if not self._store.outage.cause:
                     log.warning("%s: %s; starting again", name, described(error))
             if name in self._status.roles:
                 self._status.roles[name] = STARTING

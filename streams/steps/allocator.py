@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming, Outgoing
 from connectors.kubernetes.oversize import why_too_large
 from connectors.logs.records import Record, as_record
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming, Outgoing
 from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.inspection.estimates.lengths import may_know_ends
@@ -45,6 +45,7 @@ class Allocator:
         self._player, self.checkpoint, self.warnings = restored.player, restored.checkpoint, restored.warnings
         self._ends = {topic: topics.spans[topic].stop for topic in INPUTS}
         self._limits, self._partition = topics.limits, topics.partition
+        self._snapshot_bytes = topics.snapshot_bytes
         self._too_large: set[str] = set()  # the keys of the rows that have been reported
         self._announced = False
         self._proposal: Proposal | None = None  # only the latest is kept; if it is lost, the next round makes another
@@ -155,12 +156,13 @@ class Allocator:
             stale = (*restored.stale_keys, *(each.key for each in restored.strays))
             out.records += (Outgoing(messages.STATE, key, None) for key in stale)
             out.records += (messages.dead_letter(each, "not a row of the state", out.time) for each in restored.strays)
-        if is_due := now - self.checkpoint.snapshot_at >= SNAPSHOT_INTERVAL:
+        saved = self.checkpoint
+        if is_due := (now - saved.snapshot_at >= SNAPSHOT_INTERVAL or saved.journal_bytes >= self._snapshot_bytes):
             rows, flags = self.engine.rows.all(), {"afresh": True} if is_first and restored.afresh else {}
             self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
             for key, row in rows.items():
                 self._play(out, entries.ROW, key=key, row=row if self._stored(out, key, row) != b"{}" else {})
-            self.checkpoint.snapshot_at = now
+            saved.snapshot_at, saved.journal_bytes = now, 0
         if (is_first and not is_due) or self.policy != self.engine.policy:
             self._play(out, entries.POLICY, policy=_written(self.policy))
         elif not is_first:
@@ -181,7 +183,8 @@ class Allocator:
         if not isinstance(record, Record):
             raise BadMessage("it holds an object of a kind that we do not use")
         out.decisions += self._player.play(record)
-        out.records.append(Outgoing(messages.JOURNAL, None, orjson.dumps(entry)))
+        out.records.append(Outgoing(messages.JOURNAL, None, value := orjson.dumps(entry)))
+        self.checkpoint.journal_bytes += len(value)
 
     def _take(self, out: Transaction, message: Incoming) -> None:
         size, limits = len(message.value or b""), self._limits

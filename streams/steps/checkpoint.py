@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
+from connectors.topics.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
 from streams.model import Invalid, Json
 
 KEY = "checkpoint"
@@ -21,7 +21,7 @@ _MARKED_BY_EVERY_RELEASE = frozenset(
 # These are the keys of the stored row, so the fields cannot be renamed.
 _STORED_FIELDS = (
     *("offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"),
-    *("object_limit", "reads_dra", "reads_quotas", "knows_ends"),
+    *("object_limit", "reads_dra", "reads_quotas", "knows_ends", "journal_bytes"),
 )
 
 
@@ -34,6 +34,7 @@ class Checkpoint:
     time: int = 0  # the time of the latest batch
     caught_up_at: int = 0  # when the input was last read to its end
     snapshot_at: int = 0
+    journal_bytes: int = 0  # written since that snapshot
     idle: bool = False  # everything up to `offsets` has been decided
     object_limit: int = 0  # larger objects were read as stand-ins; 0 if that is not known
     reads_dra: bool = False  # an earlier release drops this key, and skips the objects of DRA

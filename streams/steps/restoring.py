@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming
-from connectors.kafka.sizes import USUAL_LIMITS, Limits
 from connectors.kubernetes.kinds import DRA_GROUP, WATCHED
 from connectors.logs.problems import MAX_DEPTH
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming
+from connectors.topics.sizes import USUAL_LIMITS, Limits
 from streams.allocation import Engine, is_row_key
 from streams.journal.player import Player, recorded_policy
 from streams.model import Invalid, Policy
@@ -34,6 +34,7 @@ class Topics(NamedTuple):
     limits: Limits = USUAL_LIMITS
     partition: int = 0
     maybe_skipped: Sequence[Incoming] = ()  # the latest record of each key on the `topics_to_check`
+    snapshot_bytes: float = float("inf")  # of journal entries, after which a snapshot is due
 
 
 @dataclass(slots=True)

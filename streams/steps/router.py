@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import orjson
 
-from connectors.kafka.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Outgoing, is_mark, mark_record, topic_kind
-from connectors.kafka.mirror import objects_in, topic_records
 from connectors.kubernetes.changes import Change, Known, Listed
+from connectors.topics.messages import POOLED_KINDS, TOPIC_OF_KIND, Incoming, Outgoing, is_mark, mark_record, topic_kind
+from connectors.topics.mirror import objects_in, topic_records
 from streams.model import Json, Policy
 from streams.model.fields import dig, frozen
 from streams.model.objects import stub

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming
-from connectors.kafka.sizes import Limits
 from connectors.kubernetes.changes import Change
 from connectors.kubernetes.kinds import trimmed
 from connectors.kubernetes.oversize import stand_in
 from connectors.kubernetes.slices import SLICE, node_of_slice
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming
+from connectors.topics.sizes import Limits
 from streams.model import ClusterObject, Json
 from streams.model.dra.slices import ResourceSlice
 from streams.model.fields import frozen

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming
 from connectors.logs.problems import MAX_DEPTH
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming
 from streams.allocation import ENGINE_KEY, Engine, is_row_key
 from streams.inspection.all_partitions import AllPartitions
 from streams.journal.player import recorded_policy
@@ -81,7 +81,7 @@ class StateView:
 
 
 class StateMirror(_Follower):
-    """The descheduler's copy of one partition, whose rows are kept in a Faust table."""
+    """The descheduler's copy of one partition, whose rows are kept in a table."""
 
     def __init__(self, policy: Policy, table: Mapping[str, bytes], span: range, now: int, retention: int) -> None:
         """`retention` is that of tombstones. The caller keeps `table` up to date with what `take_changes` gives."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from connectors.kafka.messages import QUOTA_STATUS, Incoming, Outgoing
+from connectors.topics.messages import QUOTA_STATUS, Incoming, Outgoing
 from streams.allocation import Engine, QuotaProblem, TeamStatus, quota_problems, team_statuses
 from streams.binding.quota_reports import QuotaReport, read_quota_report
 from streams.model import Decision

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming, Mark, Outgoing
-from connectors.kafka.sizes import USUAL_LIMITS, Limits
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming, Mark, Outgoing
+from connectors.topics.sizes import USUAL_LIMITS, Limits
 from streams.journal.complaints import complaint
 from streams.model import Json
 from streams.model.objects import stub

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from connectors.kafka.messages import DECISIONS, JOURNAL, STATE
+from connectors.topics.messages import DECISIONS, JOURNAL, STATE
 from tests.compatibility import surface
 from tests.compatibility.busy_cluster import go_on, stopped_partitions
 from tests.support.objects import json_lines

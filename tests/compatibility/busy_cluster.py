@@ -4,7 +4,7 @@ In the default pool, the descheduler is moving `x` so that `big` can start, and 
 In the red pool, a gang has a member whose bind failed, and `urgent` has preempted after one refused eviction.
 """
 
-from connectors.kafka.messages import PODS, TOPIC_OF_KIND
+from connectors.topics.messages import PODS, TOPIC_OF_KIND
 from tests.support.jobs import POD_GROUP, claim, pod_group, storage_class, volume
 from tests.support.moves import in_the_way, replacement
 from tests.support.objects import GPU, PERCENT, asking, budget, changed, device, node, pod, pooled, replica, running

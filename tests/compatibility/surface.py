@@ -9,7 +9,7 @@ import typer.main
 from pydantic import BaseModel
 
 import topostream
-from connectors.kafka.messages import TOPICS
+from connectors.topics.messages import TOPICS
 from streams.agents.metrics import Metrics
 from streams.agents.probes import serve_probes
 from tests.support import morning

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import topostream
-from connectors.kafka.messages import DECISIONS, JOURNAL, PROPOSALS, STATE, TOPOLOGY, Incoming
+from connectors.topics.messages import DECISIONS, JOURNAL, PROPOSALS, STATE, TOPOLOGY, Incoming
 from streams.binding.orders import read_order
 from streams.descheduler.proposal import read_proposal
 from streams.model.instants import SECOND

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from datetime import datetime
 
-from connectors.kafka.messages import STATE
+from connectors.topics.messages import STATE
 from tests.faults.activities import ACTIVITIES, HOLD_AFTER, Moves
 from tests.faults.load import POOLS, TEMPLATES, Load
 from tests.support.claim_promises import claim_faults

@@ -5,8 +5,8 @@ import time
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from connectors.kafka.messages import TOPICS
 from connectors.kafka.topics import SETTINGS
+from connectors.topics.messages import TOPICS
 from tests.support.claim_promises import claimed_parts
 from tests.support.dra import gpus, resource_claim
 from tests.support.live_claims import allocate_as_rival, claims_in, user_of

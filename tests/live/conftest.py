@@ -24,6 +24,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(f"live-{number % 2}"))
 
 
+def pytest_generate_tests(metafunc):
+    """A test of a stack runs on both stores, unless it is marked `only_on` one."""
+    if "store" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only_on")
+        metafunc.parametrize("store", only.args if only else ("sqlite", "kafka"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def servers():
     if not ((BIN / "kube-apiserver").exists() and any(SERVERS.glob("kafka/fetched-*"))):
@@ -79,8 +86,10 @@ def proxy(kube, kubeconfig):
 
 
 @pytest.fixture
-def stack(kafka, tmp_path):
-    installation = Stack(kafka, f"test{next(_numbers)}", tmp_path)
+def stack(store, request, tmp_path):
+    installation = Stack(
+        request.getfixturevalue("kafka") if store == "kafka" else None, f"test{next(_numbers)}", tmp_path
+    )
     yield installation
     installation.close()
 

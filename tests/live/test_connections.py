@@ -32,6 +32,7 @@ def secured(kafka, **changes):
     }
 
 
+@pytest.mark.only_on("kafka")
 class TestKafka:
     @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
     def test_every_client_speaks_tls_and_sasl(self, mechanism, stack, kube, kubeconfig):

@@ -85,7 +85,7 @@ def test_the_next_binder_finishes_or_clears_what_a_killed_one_began(kube, contro
     stack.assert_journal_replays()
 
 
-def test_without_the_decisions_a_bind_is_finished_or_cleared(kube, kafka, proxy, stack, scheduler, kubeconfig):
+def test_without_the_decisions_a_bind_is_finished_or_cleared(kube, proxy, stack, scheduler, kubeconfig):
     until_stopped = stop_before(proxy, goes="binding", stays="binding", protected="allocation")
     kube.create(*CLASSES, *dra_server("a", "gg"), *dra_server("b", "gg"))
     for name, on in (("goes", "a"), ("stays", "b"), ("protected", "b")):
@@ -98,7 +98,7 @@ def test_without_the_decisions_a_bind_is_finished_or_cleared(kube, kafka, proxy,
     assert len(faults_in(kube)) == 3
 
     (folder := stack.folder / "afresh").mkdir()
-    with closing(Stack(kafka, f"{stack.prefix}-afresh", folder)) as afresh:
+    with closing(Stack(stack.kafka, f"{stack.prefix}-afresh", folder)) as afresh:
         afresh.run(kubeconfig)
         assert bound(kube, "goes") == "a"
         until_claims_are_right(kube)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from connectors.kafka.messages import SLICES
+from connectors.topics.messages import SLICES
 from streams.model.fields import dig
 from tests.support import dra
 from tests.support.cluster_state import bound
@@ -51,6 +51,7 @@ def recorded(stack, kubeconfig):
     return names(json.loads(line)["object"] for line in lines)
 
 
+@pytest.mark.only_on("kafka")
 def test_they_reach_the_partitions_that_need_them(kube, stack, kubeconfig, objects, write):
     arguments = "run", "--kubeconfig", kubeconfig, "--policy", write("poolLabel: pool\n", "p.yaml"), "--partitions=2"
     worker = stack.spawn(*arguments).ready()
@@ -111,7 +112,7 @@ def test_a_preview_has_slices_only_with_their_claims(kube, kubeconfig, objects):
     assert previewed(user_with(kube, [*released_rules(), reads])) == set()
 
 
-def test_a_log_with_templates_is_fed_through_kafka(stack, write):
+def test_a_log_with_templates_is_simulated(stack, write):
     x, y, z = (dra.with_claims(pod(name), templates=["one"]) for name in "xyz")
     first = *dra.CLASSES, *dra.dra_server("a", "gg"), dra.claim_template("one", dra.gpus()), x, y
     instants = [("ADDED", first), ("ADDED", [z]), ("DELETED", [x])]

@@ -53,6 +53,7 @@ def test_a_standby_that_takes_over_keeps_a_bound_pods_gpu_taken(stack, kube, kub
     stack.assert_journal_replays()
 
 
+@pytest.mark.only_on("kafka")
 def test_what_a_paused_leader_publishes_late_is_put_right(stack, kube, kubeconfig):
     """The test writes the late event itself, since a pause seldom falls between a check of the Lease and the write."""
     leader = stack.run(kubeconfig, "connectors").ready()
@@ -72,6 +73,7 @@ def test_what_a_paused_leader_publishes_late_is_put_right(stack, kube, kubeconfi
     assert active_roles(standby) == ["connectors"]
 
 
+@pytest.mark.only_on("kafka")
 def test_grants_in_flight_count_while_the_echoes_of_binds_lag(stack, kube, proxy):
     kube.create(*server("a"), *server("b"))
     stack.run(proxy.kubeconfig, "connectors", "topology", "allocation").ready()
@@ -154,6 +156,7 @@ def test_what_changed_while_no_worker_ran_is_known_before_anything_is_decided(st
     assert stack.transcript() == ["first -> a gpu 0,1", "first leaves a: deleted", "new -> a gpu 1"]
 
 
+@pytest.mark.only_on("kafka")
 def test_the_binder_refuses_a_gpu_that_another_scheduler_has_just_taken(stack, kube, kubeconfig):
     kube.create(*server("a", "gg"), pod("ours", {GPU: 1}))
     stack.run(kubeconfig, "connectors", "topology", "allocation").ready()

@@ -1,5 +1,7 @@
 """Objects that are larger than the topics allow."""
 
+import pytest
+
 from tests.support.cluster_state import bound, placement
 from tests.support.objects import GPU, changed, pod, running, server
 from tests.support.servers.processes import eventually
@@ -12,6 +14,7 @@ def large(item):
     return changed(item, "metadata.labels", PADDING)
 
 
+@pytest.mark.only_on("kafka")
 def test_they_are_named_and_fenced_or_refused_until_the_limit_is_raised(stack, kube, kubeconfig):
     def limit(size):
         stack.kafka.configure_topics(stack.prefix, lambda _: {"max.message.bytes": size})

@@ -2,7 +2,9 @@
 
 import json
 
-from connectors.kafka.messages import TOPICS
+import pytest
+
+from connectors.topics.messages import TOPICS
 from tests.support.browser import ask
 from tests.support.cluster_state import bound
 from tests.support.objects import GPU, device, node, pod
@@ -12,6 +14,7 @@ from tests.support.servers.processes import eventually
 RED = {"pool": "red"}
 
 
+@pytest.mark.only_on("kafka")
 def test_a_day_in_the_life_of_two_workers(stack, kube, kubeconfig, write):
     policy = write("poolLabel: pool\n", "policy.yaml")
     kube.create(node("a"), device("a", "ggg"), node("b", labels=RED), device("b", "gggg"))

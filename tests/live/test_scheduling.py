@@ -7,7 +7,9 @@ import re
 import subprocess
 import sys
 
-from connectors.kafka.messages import TOPICS
+import pytest
+
+from connectors.topics.messages import TOPICS
 from tests.support.cluster_state import bound, placement, scheduled_condition
 from tests.support.command import COMMAND
 from tests.support.objects import (
@@ -86,6 +88,7 @@ def test_hello_gpu_from_apply_to_delete(stack, kube, kubeconfig):
     assert SECRET.encode() not in everything
 
 
+@pytest.mark.only_on("kafka")
 def test_subscribers_and_tail(stack, kube, kubeconfig):
     kube.create(*server("a"))
     stack.run(kubeconfig).ready()
@@ -169,6 +172,7 @@ def test_updates_that_change_nothing_stop_before_the_topology_topic(stack, kube,
     assert len([each for each in stack.values("nodes") if "object" in each]) == 3
 
 
+@pytest.mark.only_on("kafka")
 def test_bad_records_go_to_the_dead_letter_topic_and_stop_nothing(stack, kube, kubeconfig):
     kube.create(*server("a"))
     worker = stack.run(kubeconfig).ready()

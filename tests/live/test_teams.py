@@ -90,6 +90,7 @@ def test_past_use_outlasts_a_handover(kube, kubelet, stack, scheduler):
     stack.assert_journal_replays()
 
 
+@pytest.mark.only_on("kafka")
 def test_each_quota_is_reported_once_by_workers_that_share_the_pools(kube, kubelet, stack, kubeconfig, write):
     policy = write("poolLabel: pool\nteams: {quotas: [{name: odd, min: {gpu: 2}, max: {gpu: 1}}]}\n", "policy.yaml")
     kube.create(*gpu_node("a", 2), *gpu_node("b", 2, **RED))

@@ -128,6 +128,9 @@ class ApiServer:
             return self.change_claim(item, _DELETION if method == "DELETE" else body, is_status=action == "status")
         if plural == QUOTAS:
             return self.put(plural, _merged(item, body))
+        if action == "status" and "status" not in body:
+            item["metadata"]["annotations"] |= body["metadata"]["annotations"]
+            return self.put(plural, item)
         if action == "status":
             conditions = {each["type"]: each for each in item["status"].get("conditions", ())}
             for each in body["status"].get("conditions", ()):

@@ -161,7 +161,7 @@ class Cluster:
                 self.api.put("pods", item)
 
     def lose_decisions(self):
-        """No binder can know of the Bindings that are under way now. docs/failures.md lists that as not covered."""
+        """The engine may learn too late of the Bindings that are under way now, to count them in a team's limit."""
         self._orphans |= {uid for uid, lands_at in self.api.late_bindings.items() if lands_at > self._loop.now}
 
     def _create(self, item):
@@ -176,11 +176,7 @@ class Cluster:
             for rank in range(self.sizes[f"default/{gang}"]):
                 self.plans_at_rest.pop(f"{gang}-{rank}", None)
         counted = [each for each in self.pods.values() if is_ours(each) or each["metadata"]["uid"] in known]
-        if not (twice := shares_of(item).keys() & set(granted_twice(counted))):
-            return
-        if twice.isdisjoint(granted_twice([each for each in counted if each["metadata"]["uid"] not in self._orphans])):
-            self.counts["uncovered double grants"] += 1
-        else:
+        if twice := shares_of(item).keys() & set(granted_twice(counted)):
             self.faults.append(f"{name_of(item)} was bound to {sorted(twice)}, which is taken")
 
     def _evict(self, item, is_preempted):

@@ -3,17 +3,21 @@
 import asyncio
 from collections import defaultdict
 from contextlib import asynccontextmanager, contextmanager
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, errors
 
-from connectors.kafka.broker import Broker
-from connectors.kafka.messages import TOPICS
 from connectors.kafka.reading import incoming
 from connectors.kafka.security import read_security
-from streams.agents.faust_host import Inbox
+from connectors.kafka.store import KafkaStore
+from connectors.topics.messages import DECISIONS, HISTORIES, JOURNAL, STATE, TOPICS
+from connectors.topics.store import TopicsGone
+from connectors.trouble import log
+from streams.agents.hosting import Host, Inbox
 from tests.simulation.loop import PROCESS, Bell
+from tests.support.promises import DecisionChecker
+
+SESSION_SECONDS = 6
 
 
 class Record(NamedTuple):
@@ -42,11 +46,79 @@ class Partition:
 
 
 class Kafka:
-    def __init__(self, loop, weather, partitions):
-        self.loop, self.weather, self.partitions = loop, weather, range(partitions)
+    """The world asks the same of this class as of `Disks`."""
+
+    def __init__(self, world, partitions):
+        self.loop, self.weather, self.partitions, self._world = world.loop, world.weather, range(partitions), world
         self.logs, self.missing, self.deleted = defaultdict(Partition), set(TOPICS), Bell()
         self.epochs, self.committed, self.groups = defaultdict(int), {}, defaultdict(Group)
-        self.on_commit = lambda records: None
+        self.checkers, self._journal_is_whole = defaultdict(DecisionChecker), True
+
+    def seams(self):
+        return {"streams.agents.faust_host.faust_host": host_for}
+
+    def store_for(self, _process):
+        return SimulatedBroker(self)
+
+    def note_silence(self, process, seconds):
+        if seconds > SESSION_SECONDS:
+            self._world.later(SESSION_SECONDS, self._expel, process)
+
+    def note_death(self, process):
+        self.note_silence(process, float("inf"))
+
+    def states(self):
+        return [(self.logs[STATE, each].table(), self.checkers[each]) for each in self.partitions]
+
+    def histories(self):
+        """The journal and the decisions of each partition, as keys and values, unless one was lost alone."""
+        for partition in self.partitions if self._journal_is_whole else ():
+            yield [[each[3:5] for each in self.logs[topic, partition].since(0)] for topic in (JOURNAL, DECISIONS)]
+
+    def upsets(self):
+        return [self.rebalance, self.compact, self.poison, self.delete_topics]
+
+    def close(self):
+        pass
+
+    def rebalance(self):
+        self.groups[self.weather.rng.choice(("topology", "allocation", "descheduler"))].rebalance()
+
+    def compact(self):
+        for (topic, _), partition in self.logs.items():
+            if topic not in HISTORIES:
+                partition.compact()
+
+    def poison(self):
+        rng = self.weather.rng
+        topic, partition = rng.choice(TOPICS), rng.choice(self.partitions)
+        keys = ["poison", *self.logs[topic, partition].table()] if topic != JOURNAL else ["poison"]
+        if topic not in self.missing:
+            log.info("%s %s", topic, key := rng.choice(keys))
+            value = rng.choice((b"\xff", b"[]", b"{}")) if topic != JOURNAL else b"[]"
+            self.append(topic, partition, key.encode(), value)
+            if topic == STATE:  # The next owner finds it.
+                self._world.later(rng.uniform(0, 5), self.groups["allocation"].rebalance)
+
+    def delete_topics(self):
+        topics = self.weather.rng.choice((TOPICS, [self.weather.rng.choice(TOPICS)]))
+        log.info("%s", topics)
+        self.delete(topics)
+        if DECISIONS in topics:
+            self._world.cluster.lose_decisions()
+        if {JOURNAL, DECISIONS, STATE} & set(topics):
+            self._journal_is_whole &= topics in (TOPICS, [STATE])
+            for partition in self.partitions:
+                self.checkers[partition].forget()
+
+    def _expel(self, process):
+        for group in self.groups.values():
+            if process in group.members:
+                group.rebalance(without=process)
+
+    def note_commit(self, records):
+        is_first = any(each.topic == JOURNAL and not each.offset for each in records)
+        self._world.check_commit(self.checkers[records[0].partition], records, is_first)
 
     def append(self, topic, partition, key, value):
         if topic in self.missing:
@@ -65,23 +137,31 @@ class Kafka:
 
     async def write(self, land):
         await self.weather.travel(process := PROCESS.get())
-        if process.is_dead or self.weather.strikes("kafka refuses"):
+        if process.is_dead or self.weather.strikes("store refuses"):
             raise errors.KafkaConnectionError("not written")
         result = land()
         if self.weather.strikes("crash"):
             await self.weather.travel(process)
-        if self.weather.strikes("kafka loses the answer"):
+        if self.weather.strikes("store loses the answer"):
             raise errors.KafkaConnectionError("written, but not answered")
         return result
 
 
-class SimulatedBroker(Broker):
+class SimulatedBroker(KafkaStore):
     def __init__(self, kafka):
         super().__init__("simulated:1", "simulated", read_security({}))
         self.kafka, self.partitions = kafka, kafka.partitions
 
     def name(self, short):
         return short
+
+    async def prepare(self, *_):
+        self.kafka.missing.clear()
+
+    async def maintain(self):
+        while not self.kafka.missing:
+            await Bell.any_of([self.kafka.deleted])
+        raise TopicsGone("topics have been deleted")
 
     @asynccontextmanager
     async def client(self, client_type, **options):
@@ -107,7 +187,7 @@ class Producer:
                 raise errors.ProducerFenced()
             if missing := self._kafka.missing & {topic for topic, *_ in self._queued}:
                 raise errors.UnknownTopicOrPartitionError(missing)
-            self._kafka.on_commit([self._kafka.append(*each) for each in self._queued])
+            self._kafka.note_commit([self._kafka.append(*each) for each in self._queued])
 
         await self._kafka.write(land)
 
@@ -188,18 +268,28 @@ class Group:
         self.bell.ring()
 
 
-class Host:
+class GroupHost(Host):
     """As FaustHost. A member that is frozen keeps its partitions until it wakes, though others have them too."""
 
-    def __init__(self, kafka, role, topics):
-        self._kafka, self._role, self._topics, self.app = kafka, role, topics, kafka
+    def __init__(self, kafka, *arguments):
+        super().__init__(*arguments)
+        self._kafka, self._tables = kafka, {}
 
-    def report(self, inbox, state):
-        inbox.state = state
+    def lags(self):
+        return {}
 
-    async def send(self, record, partition):
-        key = record.key and record.key.encode()
-        await self._kafka.write(lambda: self._kafka.append(record.topic, partition, key, record.value))
+    def rows(self, partition):
+        """Recovered from the changelog when a partition is opened."""
+        self._tables[partition] = self._kafka.logs[self._changelog, partition].table()
+        return self._tables[partition]
+
+    async def send(self, records, partition):
+        await asyncio.gather(*(self._send(partition, *each) for each in records))
+
+    async def _send(self, partition, topic, key, value):
+        rows = self._tables[partition] if topic == self._changelog else {}
+        await self._kafka.write(lambda: self._kafka.append(topic, partition, key and key.encode(), value))
+        rows.update({key: value}) if value else rows.pop(key, None)
 
     async def run(self, owner):
         group, process = self._kafka.groups[self._role], PROCESS.get()
@@ -241,21 +331,5 @@ class Host:
 
 
 @contextmanager
-def host_for(broker, role, topics, _status):
-    yield Host(broker.kafka, role, topics)
-
-
-class Table:
-    """As FaustTable: recovered from its changelog when a partition is opened."""
-
-    def __init__(self, kafka, _name, topic):
-        self._kafka, self._topic, self._rows = kafka, topic, {}
-
-    def rows(self, partition):
-        self._rows[partition] = self._kafka.logs[self._topic, partition].table()
-        return self._rows[partition]
-
-    async def write(self, partition, name, row):
-        rows = self._rows[partition]
-        await Host(self._kafka, "", ()).send(SimpleNamespace(topic=self._topic, key=name, value=row), partition)
-        rows.update({name: row}) if row else rows.pop(name, None)
+def host_for(store, *arguments):
+    yield GroupHost(store.kafka, *arguments)

@@ -6,12 +6,11 @@ from unittest.mock import patch
 
 import pytest
 
-from connectors.kafka.messages import DECISIONS
 from streams.agents.evictor import Evictor
 from streams.agents.resource_claim_writer import CONDITIONS_SECONDS
 from tests.simulation.api import DENIED
 from tests.simulation.cluster import POOL, Cluster
-from tests.simulation.world import World, has_claims, simulate
+from tests.simulation.world import STORES, World, has_claims, simulate
 from tests.support.claim_promises import claimed_parts
 from tests.support.cluster_state import condition
 from tests.support.live_claims import from_template
@@ -20,14 +19,15 @@ from tests.support.promises import node_of
 from tests.support.sabotage import SABOTAGE
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_promises_hold(seed):
-    assert simulate(seed).counts["starts"] >= 2
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("seed", range(20))
+def test_the_promises_hold(seed, store):
+    assert simulate(seed, store).counts["starts"] >= 2
 
 
-@pytest.mark.parametrize("seed", [2, 3, 4])
-def test_a_seed_gives_the_same_run_each_time(seed):
-    first, second = (simulate(seed).kafka.logs[DECISIONS, 0].since(0) for _ in range(2))
+@pytest.mark.parametrize(("seed", "store"), [(2, "kafka"), (3, "sqlite"), (4, "kafka")])
+def test_a_seed_gives_the_same_run_each_time(seed, store):
+    first, second = (simulate(seed, store).decisions for _ in range(2))
 
     assert first == second != []
 

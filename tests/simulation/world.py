@@ -2,35 +2,37 @@
 
 import asyncio
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import ExitStack, nullcontext
 from contextvars import Context
 from datetime import timedelta
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from connectors.kafka import messages
-from connectors.kafka.topics import SETTINGS, TopicsGone
 from connectors.logs.records import as_record
-from connectors.trouble import log
+from connectors.topics import messages
+from connectors.trouble import Misconfigured, first_cause, log
 from streams.agents.binder import Binder
+from streams.agents.metrics import ACTIVE
 from streams.agents.worker import Worker, WorkerSettings
 from streams.model.policy import Policy
 from streams.replay.journal_replay import JournalReplay
 from tests.simulation.api import SHOWN, is_denied
 from tests.simulation.claim_cluster import ClaimCluster
 from tests.simulation.cluster import POOL, Cluster
-from tests.simulation.kafka import Kafka, SimulatedBroker, Table, host_for
-from tests.simulation.loop import PROCESS, Bell, Loop, Process
+from tests.simulation.disks import Disks
+from tests.simulation.kafka import Kafka
+from tests.simulation.loop import PROCESS, Loop, Process
 from tests.simulation.team_cluster import TeamClaimCluster, TeamCluster
 from tests.simulation.weather import LATEST_LANDING, Weather
 from tests.support.moves import settings
-from tests.support.promises import DecisionChecker, hold_taints, ledger_faults, name_of
+from tests.support.promises import hold_taints, ledger_faults, name_of
 
 ROLES = ("connectors", "topology", "allocation", "descheduler", "binder")
 STEPS = 40
-SESSION_SECONDS = 6
+STORES = {"kafka": Kafka, "sqlite": Disks}
 RELIST_SECONDS = 30  # in place of ten minutes, for the events that are lost without a sign
 PATIENCE_SECONDS = 400
 PATIENCE_WITH_HOLDS = 1500  # enough for a hold that has returned twice to lapse
@@ -51,15 +53,14 @@ def _cluster_for(seed):
 
 
 class World:
-    def __init__(self, seed, loop):
-        self._rng, self._loop, self._workers = Random(seed), loop, {}
-        self._weather, pools = Weather(self._rng, self.kill), self._rng.choice(((), ("red",), ("red", "blue")))
-        self.cluster = _cluster_for(seed)(loop, self._weather, pools)
+    def __init__(self, seed, loop, store):
+        self._rng, self.loop, self._workers = Random(seed), loop, {}
+        self.running = {}  # the worker of each process that is alive, even if it has been told to stop
+        self.weather, pools = Weather(self._rng, self.kill), self._rng.choice(((), ("red",), ("red", "blue")))
+        self.cluster = _cluster_for(seed)(loop, self.weather, pools)
         self.cluster.declares_limits = seed % 5 == 3
-        self.kafka = Kafka(loop, self._weather, 2 if pools else 1)
-        self.kafka.on_commit = self._check_commit
-        self.counts, self._faults = self.cluster.counts, self.cluster.faults
-        self._checkers, self._journal_is_whole = defaultdict(DecisionChecker), True
+        self.topics = STORES[store](self, 2 if pools else 1)
+        self.counts, self._faults, self.decisions = self.cluster.counts, self.cluster.faults, []
         moves = settings(interval=timedelta(seconds=4), move_timeout=timedelta(seconds=15), cooldown=timedelta())
         self.policy = self._first_policy = Policy(
             pool_label=POOL if pools else None,
@@ -74,18 +75,17 @@ class World:
             await self._settle()
             self._check_journal()
         finally:
-            self._weather.clear()
+            self.weather.clear()
             for process in list(self._workers):
                 self.kill(process, comes_back=False)
 
     async def _misbehave(self):
-        upsets = [self.kill, self.terminate, self.freeze, self.rebalance, self.stop_api, self.compact]
-        upsets += [self.poison, self.delete_topics, self.change_policy]
+        upsets = [self.kill, self.terminate, self.freeze, self.stop_api, self.change_policy, *self.topics.upsets()]
         upsets, actions = self._rng.sample(upsets, self._rng.randint(1, 4)), self.cluster.actions()
         self.start()
         self.start()
         await asyncio.sleep(self._rng.choice((0, 1, 1, 1)))
-        self._weather.worsen()
+        self.weather.worsen()
         for _ in range(STEPS):
             await asyncio.sleep(self._rng.choice((0, 0.004, 0.2, 2)))
             action = self._rng.choice(upsets if self._rng.random() < 0.1 else actions)
@@ -95,27 +95,27 @@ class World:
             assert not self._faults, self._faults
 
     async def _settle(self):
-        self._weather.clear()
+        self.weather.clear()
         self.policy = self._first_policy
         await asyncio.sleep(LATEST_LANDING)
         self.cluster.plans_at_rest = {}
-        calm_since, deadline = self._loop.now, self._loop.now + PATIENCE_SECONDS
+        calm_since, deadline = self.loop.now, self.loop.now + PATIENCE_SECONDS
         while unrest := list(self._unrest()):
             assert not self._faults, self._faults
             if any(each.endswith(HELD) for each in unrest):
-                deadline = min(self._loop.now + PATIENCE_SECONDS, calm_since + PATIENCE_WITH_HOLDS)
-            assert self._loop.now < deadline, unrest
+                deadline = min(self.loop.now + PATIENCE_SECONDS, calm_since + PATIENCE_WITH_HOLDS)
+            assert self.loop.now < deadline, unrest
             await asyncio.sleep(3)
         assert not self._faults, self._faults
 
     def _unrest(self):
-        cluster, tables = (
-            self.cluster,
-            [self.kafka.logs[messages.STATE, each].table() for each in self.kafka.partitions],
-        )
+        cluster, states = self.cluster, self.topics.states()
+        if not states:
+            yield "no worker leads"
+            return
         rows = [
             (key, json.loads(row))
-            for table in tables
+            for table, _ in states
             for key, row in table.items()
             if key[:4] != "kind" and row[:1] == b"{"
         ]
@@ -135,19 +135,19 @@ class World:
         if known != (real := sorted(_essence(item, cluster.devices.get(name)) for name, item in cluster.nodes.items())):
             yield f"the ledger's nodes are {known}, and the cluster's {real}"
         living = {each["metadata"]["uid"] for each in pods}
-        yield from (
-            f"{uid} is never unreserved" for each in self._checkers.values() for uid in each.reserved.keys() - living
-        )
+        yield from (f"{uid} is never unreserved" for _, checker in states for uid in checker.reserved.keys() - living)
 
-    def _check_commit(self, records):
-        checker, gangs = self._checkers[records[0].partition], Counter()
-        if any(each.topic == messages.JOURNAL and b'"afresh"' in each.value and each.offset for each in records):
+    def check_commit(self, checker, records, is_first):
+        """`is_first` is whether the journal was empty."""
+        gangs = Counter()
+        if not is_first and any(each.topic == messages.JOURNAL and b'"afresh"' in each.value for each in records):
             self.counts["rebuilds"] += 1
             checker.forget()
         for decision in (json.loads(each.value) for each in records if each.topic == messages.DECISIONS):
             self.counts[decision["type"]] += 1
             log.info("%s", [decision.get(key) for key in ("id", "type", "pod", "node", "reason")])
             checker.take(decision)
+            self.decisions.append(decision)
             if decision["type"] == "evict":
                 self.cluster.evictions.setdefault(decision["uid"], []).append(decision)
             elif decision["type"] == "reserve" and "gang" in decision:
@@ -159,84 +159,65 @@ class World:
             self.counts[gang] += count
 
     def _check_journal(self):
-        for partition in self.kafka.partitions if self._journal_is_whole else ():
-            written = self.kafka.logs[messages.JOURNAL, partition].since(0)
-            entries = [as_record("journal", each.offset, json.loads(each.value)) for each in written if not each.key]
+        for journal, decisions in filter(any, self.topics.histories()):  # A standby may have none.
+            entries = [
+                as_record("journal", at, json.loads(value)) for at, (key, value) in enumerate(journal) if not key
+            ]
             instants = JournalReplay(entries, self._faults.append).run()
             replayed = [each.to_json() for instant in instants for each in instant.decisions]
-            live = [each.value for each in self.kafka.logs[messages.DECISIONS, partition].since(0)]
-            assert replayed == [each for each in live if each.startswith(b'{"v"')], "the journal replays otherwise"
+            live = [value for _, value in decisions if value.startswith(b'{"v"')]
+            assert replayed == live, "the journal replays otherwise"
             assert not self._faults, self._faults
 
     def start(self):
-        unused = dict.fromkeys(("kubeconfig", "replication", "partitions", "listen", "speed"))
+        unused = dict.fromkeys(("kubeconfig", "replication", "listen", "speed"))
         given = {"policy": self.policy, "load_policy": lambda: self.policy, "lease_namespace": "ours", "simulate": ()}
-        worker, process = (
-            Worker(SimulatedBroker(self.kafka), WorkerSettings(roles=ROLES, **given, **unused)),
-            Process(f"worker {self.counts['starts']}"),
-        )
+        settings = WorkerSettings(roles=ROLES, partitions=len(self.topics.partitions), **given, **unused)
+        process = Process(f"worker {self.counts['starts']}")
+        store = self.topics.store_for(process)
+        self.running[process] = Worker(store, settings)
         self.counts["starts"] += 1
         (context := Context()).run(PROCESS.set, process)
-        self._workers[process] = task = self._loop.create_task(worker.run(), context=context)
-        task.add_done_callback(self._note_exit)
+        self._workers[process] = task = self.loop.create_task(_run(self.running[process], store), context=context)
+        task.add_done_callback(partial(self._note_exit, process))
 
-    def _note_exit(self, task):
-        if task in self._workers.values():
-            self._faults.append(task.exception())
+    def is_binding(self, process):
+        return process in self.running and self.running[process]._status.roles.get("binder") == ACTIVE
+
+    def _note_exit(self, process, task):
+        self.running.pop(process, None)
+        if process not in self._workers:
+            return
+        if isinstance(error := first_cause(task.exception()), Misconfigured) and "is full" in str(error):
+            self.counts["exits on a full disk"] += 1
+            self.terminate(process)
+        else:
+            self._faults.append(error)
 
     def terminate(self, process=None, comes_back=True):
         if (process := process or self._any_worker()) in self._workers:
-            self._loop.thaw(process)
+            self.loop.thaw(process)
             self._workers.pop(process).cancel()
             if comes_back:
-                self._later(self._rng.uniform(0, 4), self.start)
+                self.later(self._rng.uniform(0, 4), self.start)
 
     def kill(self, process=None, comes_back=True):
         if process := process or self._any_worker():
             log.info("%s is killed", process.name)
             process.is_dead = True
-            self._later(SESSION_SECONDS, self._expel, process)
+            self.running.pop(process, None)
+            self.topics.note_death(process)
             self.terminate(process, comes_back)
 
     def freeze(self):
         if (process := self._any_worker()) and process.parked is None:
             process.parked, seconds = [], self._rng.uniform(1, 14)
-            if seconds > SESSION_SECONDS:
-                self._later(SESSION_SECONDS, self._expel, process)
-            self._later(seconds, self._loop.thaw, process)
-
-    def rebalance(self):
-        self.kafka.groups[self._rng.choice(ROLES[1:4])].rebalance()
+            self.topics.note_silence(process, seconds)
+            self.later(seconds, self.loop.thaw, process)
 
     def stop_api(self):
         self.cluster.api.is_down = True
-        self._later(self._rng.uniform(0, 10), setattr, self.cluster.api, "is_down", False)
-
-    def compact(self):
-        for (topic, _), partition in self.kafka.logs.items():
-            if SETTINGS[topic]["cleanup.policy"] == "compact":
-                partition.compact()
-
-    def poison(self):
-        topic, partition = self._rng.choice(messages.TOPICS), self._rng.choice(self.kafka.partitions)
-        keys = ["poison", *self.kafka.logs[topic, partition].table()] if topic != messages.JOURNAL else ["poison"]
-        if topic not in self.kafka.missing:
-            log.info("%s %s", topic, key := self._rng.choice(keys))
-            value = self._rng.choice((b"\xff", b"[]", b"{}")) if topic != messages.JOURNAL else b"[]"
-            self.kafka.append(topic, partition, key.encode(), value)
-            if topic == messages.STATE:  # The next owner finds it.
-                self._later(self._rng.uniform(0, 5), self.kafka.groups["allocation"].rebalance)
-
-    def delete_topics(self):
-        topics = self._rng.choice((messages.TOPICS, [self._rng.choice(messages.TOPICS)]))
-        log.info("%s", topics)
-        self.kafka.delete(topics)
-        if messages.DECISIONS in topics:
-            self.cluster.lose_decisions()
-        if {messages.JOURNAL, messages.DECISIONS, messages.STATE} & set(topics):
-            self._journal_is_whole &= topics == messages.TOPICS or topics == [messages.STATE]
-            for partition in self.kafka.partitions:
-                self._checkers[partition].forget()
+        self.later(self._rng.uniform(0, 10), setattr, self.cluster.api, "is_down", False)
 
     def change_policy(self):
         changes = {"packing": self._rng.choice(("spread", "binpack")), "preemption": self._rng.random() < 0.7}
@@ -246,16 +227,16 @@ class World:
         if not changes["pool_label"]:
             self.cluster.note_pools_merged()
 
-    def _expel(self, process):
-        for group in self.kafka.groups.values():
-            if process in group.members:
-                group.rebalance(without=process)
-
     def _any_worker(self):
         return self._rng.choice(list(self._workers)) if self._workers else None
 
-    def _later(self, seconds, action, *arguments):
-        self._loop.call_later(seconds, action, *arguments, context=Context())
+    def later(self, seconds, action, *arguments):
+        self.loop.call_later(seconds, action, *arguments, context=Context())
+
+
+async def _run(worker, store):
+    with store.in_use():
+        await worker.run()
 
 
 def _essence(node, device):
@@ -266,14 +247,6 @@ def _essence(node, device):
 def _seams(world, loop):
     """Where a worker meets the outside."""
     bind = Binder.run
-
-    async def ensure_topics(*_):
-        world.kafka.missing.clear()
-
-    async def watch_topics(_):
-        while not world.kafka.missing:
-            await Bell.any_of([world.kafka.deleted])
-        raise TopicsGone("topics have been deleted")
 
     async def none_lacking(*_):
         return []
@@ -290,32 +263,30 @@ def _seams(world, loop):
         agents + "worker.serve_probes": lambda *_: nullcontext(),
         agents + "worker.open_api": lambda _: nullcontext(world.cluster.api),
         "connectors.kubernetes.rights.lacking": none_lacking,
-        agents + "worker.ensure_topics": ensure_topics,
-        agents + "worker.watch_topics": watch_topics,
         agents + "binder.Binder.run": run_binder,
         agents + "binder.EstimateReporter.run": lambda *_: asyncio.Event().wait(),  # It would start a real process.
         agents + "clock.time": SimpleNamespace(time_ns=loop.time_ns),
         "connectors.kubernetes.watching.RELIST_SECONDS": RELIST_SECONDS,
         "connectors.kubernetes.watching._WATCH_SECONDS": RELIST_SECONDS,
     }.items()
-    yield from ((f"{agents}{each}_agent.faust_host", host_for) for each in ROLES[1:4])
-    yield from ((f"{agents}{each}_agent.FaustTable", Table) for each in ("topology", "descheduler"))
+    yield from world.topics.seams().items()
     clocked = agents + "pod_writer", "connectors.kubernetes.lease", "connectors.kubernetes.watching"
     yield from ((f"{each}.monotonic", loop.time) for each in clocked)
 
 
-def simulate(seed):
+def simulate(seed, store="kafka"):
     """Gives the world as it ended. Raises AssertionError, with the seed, if a promise was broken."""
     with asyncio.Runner(loop_factory=Loop) as runner, ExitStack() as stack:
         loop = runner.get_loop()
         loop.set_exception_handler(lambda *_: None)  # Killed processes leave answers unread.
-        world = World(seed, loop)
+        world = World(seed, loop, store)
+        stack.callback(world.topics.close)
         for target, replacement in _seams(world, loop):
             stack.enter_context(patch(target, replacement))
         try:
             runner.run(world.run())
         except AssertionError as error:
-            raise AssertionError(f"seed {seed}, at {loop.now:.1f} s: {error}") from error
+            raise AssertionError(f"seed {seed}, on {store}, at {loop.now:.1f} s: {error}") from error
         finally:
             runner.close()
     return world

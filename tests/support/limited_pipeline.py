@@ -2,8 +2,8 @@
 
 import json
 
-from connectors.kafka.messages import DEAD_LETTERS, STATE, Incoming
-from connectors.kafka.sizes import LEAST_RECORD_BYTES, USUAL_LIMITS, Limits
+from connectors.topics.messages import DEAD_LETTERS, STATE, Incoming
+from connectors.topics.sizes import LEAST_RECORD_BYTES, USUAL_LIMITS, Limits
 from streams.model import Policy
 from streams.steps import topology_fold
 from streams.steps.allocator import Allocator

@@ -1,6 +1,6 @@
 """A worker's metrics, with a sample in each."""
 
-from connectors.kafka.messages import DEAD_LETTERS, Outgoing
+from connectors.topics.messages import DEAD_LETTERS, Outgoing
 from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from streams.steps.team_reporter import INTERVAL, TeamReporter
 from tests.support.objects import server

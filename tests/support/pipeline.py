@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 
-from connectors.kafka.messages import (
+from connectors.kubernetes.kinds import trimmed
+from connectors.topics.messages import (
     DECISIONS,
     JOURNAL,
     OUTCOMES,
@@ -15,8 +16,7 @@ from connectors.kafka.messages import (
     mark_record,
     topic_kind,
 )
-from connectors.kafka.mirror import topic_records
-from connectors.kubernetes.kinds import trimmed
+from connectors.topics.mirror import topic_records
 from streams.descheduler.rounds import run_round
 from streams.model.decision import Decision
 from streams.model.instants import SECOND

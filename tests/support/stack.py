@@ -6,8 +6,10 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 from contextlib import suppress
+from itertools import count
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
@@ -15,6 +17,7 @@ from streams.model.decision import Decision
 from tests.support.command import COMMAND
 from tests.support.scenario import transcript
 from tests.support.servers.processes import LOOPBACK, ROOT, Process, eventually
+from tests.support.sqlite_file import partitions_in, query, records_in
 
 
 def environment(**settings):
@@ -23,7 +26,11 @@ def environment(**settings):
     inherited = {
         key: value for key, value in os.environ.items() if not key.startswith(foreign) and "proxy" not in key.lower()
     }
-    return inherited | {"KUBECONFIG": os.devnull} | {key: str(value) for key, value in settings.items()}
+    return (
+        inherited
+        | {"KUBECONFIG": os.devnull, "XDG_STATE_HOME": os.devnull}
+        | {key: str(value) for key, value in settings.items()}
+    )
 
 
 class Worker(Process):
@@ -57,26 +64,52 @@ class Worker(Process):
 
 
 class Stack:
-    """One installation, under a prefix of its own."""
+    """One installation, under a prefix of its own. Without a broker, each worker that runs has its own data folder."""
 
     def __init__(self, kafka, prefix, folder):
         self.kafka, self.prefix, self.folder = kafka, prefix, folder
         self.workers, self.program = [], COMMAND
+        self._users = {}  # of each data folder
 
     def spawn(self, *arguments, **settings):
-        log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker([*self.program, *arguments], log, env=self._environment(settings), cwd=ROOT))
-        return self.workers[-1]
+        log, data = self.folder / f"worker-{len(self.workers)}.log", self.data
+        if is_writer := arguments[0] == "run":
+            folders = (self.folder / f"data-{number}" for number in count())
+            taken = [folder for folder, worker in self._users.items() if worker.popen.poll() is None]
+            data = next(each for each in folders if each not in taken)
+        worker = Worker([*self.program, *arguments], log, env=self._environment(settings, data), cwd=ROOT)
+        self.workers.append(worker)
+        self._users |= {data: worker} if is_writer else {}
+        return worker
+
+    @property
+    def data(self):
+        """The folder of the worker that led last."""
+        return max(self._users, key=self._heartbeat, default=self.folder / "data-0")
+
+    @property
+    def file(self):
+        return self.data / f"{self.prefix}.db"
+
+    @property
+    def option(self):
+        return ("--kafka", self.kafka.address) if self.kafka else ("--data", self.data)
+
+    def _heartbeat(self, folder):
+        with suppress(sqlite3.Error, IndexError):
+            return query(folder / f"{self.prefix}.db", "SELECT value FROM facts WHERE name = 'heartbeat'")[0][0]
+        return 0
 
     def run(self, kubeconfig, *roles):
         return self.spawn("run", "--kubeconfig", kubeconfig, *(f"--role={role}" for role in roles))
 
     def command(self, *arguments, **settings):
         options = {"capture_output": True, "text": True, "timeout": 90, "cwd": ROOT}
-        return subprocess.run([*COMMAND, *arguments], env=self._environment(settings), **options)
+        return subprocess.run([*COMMAND, *arguments], env=self._environment(settings, self.data), **options)
 
-    def _environment(self, settings):
-        ours = {"KAFKA": self.kafka.address, "PREFIX": self.prefix, "LISTEN": 0, "PAGE": 0}
+    def _environment(self, settings, data):
+        ours = {"PREFIX": self.prefix, "LISTEN": 0, "PAGE": 0}
+        ours |= {"KAFKA": self.kafka.address} if self.kafka else {"DATA": data}
         return environment(**{f"TOPOSTREAM_{name}": value for name, value in ours.items()} | settings)
 
     def close(self):
@@ -86,6 +119,11 @@ class Stack:
 
     def read(self, topic, isolation="read_committed"):
         """Every partition in turn, as any subscriber would read it."""
+        if not self.kafka:
+            with suppress(sqlite3.OperationalError):  # The worker may not have made the file yet.
+                rows = (row for each in partitions_in(self.file) for row in records_in(self.file, topic, each))
+                return [row._replace(key=row.key and row.key.encode()) for row in rows]
+            return []
 
         async def read():
             name, found = f"{self.prefix}.{topic}", []

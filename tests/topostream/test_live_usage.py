@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from connectors.kafka.broker import close_client
+from connectors.kafka.store import close_client
 from tests.support.command import COMMAND
 from tests.support.stack import environment
 
@@ -35,7 +35,7 @@ SASL = {"TOPOSTREAM_KAFKA_PROTOCOL": "SASL_SSL", "TOPOSTREAM_KAFKA_USERNAME": "m
         (RUN, SASL | {"TOPOSTREAM_KAFKA_PASSWORD_FILE": "absent"}, "PASSWORD_FILE cannot be read"),
         (RUN, SASL | {"TOPOSTREAM_KAFKA_CA_FILE": "broken"}, "CA_FILE cannot be used"),
         (("tail", "decision", "--kafka", "127.0.0.1:1"), {}, "the topic must be one of decisions,"),
-        (("record", "--out", "x"), {}, "give --kafka to save the journal"),
+        (("record", "--out", "x"), {}, "give --data or --kafka to save the journal"),
         (("record", "--out", "broken", "--kubeconfig", "broken"), {}, "would be overwritten"),
     ],
 )

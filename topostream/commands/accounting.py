@@ -8,9 +8,10 @@ from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
 from streams.model.instants import moment_of, time_of
 from topostream import api
-from topostream.commands.asking import Kafka, Logs, Since
-from topostream.commands.options import AsJson, PolicyFile, Prefix, Rows, Strict, clear_errors, moment, present, reading
+from topostream.commands.asking import Logs, Since
+from topostream.commands.options import AsJson, PolicyFile, Rows, Strict, clear_errors, moment, present, reading
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.text.usage import usage_sections
 
 
@@ -18,6 +19,7 @@ def usage(
     logs: Logs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     since: Since = None,
     start: Annotated[
@@ -47,7 +49,11 @@ def usage(
             raise Misconfigured("give --json or --csv, not both")
         if since and start:
             raise Misconfigured("give --since or --from, not both")
-        source, first, last = Input(logs, kubeconfig, kafka, prefix), moment(start, "--from"), moment(end, "--to")
+        source, first, last = (
+            Input(logs, kubeconfig, Pipeline(kafka, data, prefix)),
+            moment(start, "--from"),
+            moment(end, "--to"),
+        )
         if (ago := source.time_ago(since)) is not None:
             first = moment_of(ago)
         with source.paths(report, since=time_of(first) if first else None) as paths, reading(paths) as callbacks:

@@ -17,11 +17,9 @@ from streams.model.policy import Packing
 from topostream import api
 from topostream.cluster_changes import ClusterChange
 from topostream.commands.options import (
-    KAFKA,
     AsJson,
     At,
     PolicyFile,
-    Prefix,
     ReportFile,
     Rows,
     Strict,
@@ -31,6 +29,7 @@ from topostream.commands.options import (
     reading,
 )
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
 from topostream.comparing import RECORDED
 from topostream.inputs import Inputs
@@ -41,11 +40,10 @@ from topostream.text.explanation import explanation_sections
 FOUND_SOMETHING = 1
 
 Logs = Annotated[list[str] | None, typer.Argument(metavar="LOG...", help="As for replay; - is stdin.")]
-Kafka = Annotated[str | None, KAFKA]
 AsRecorded = Annotated[bool, typer.Option("--recorded", help="Follow the log's own bindings, not a replay's.")]
 Afresh = Annotated[bool, typer.Option("--afresh", help="Also place the device pods that are first seen bound.")]
 Since = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="With --kafka: such as 6h. Default: the whole journal.")
+    str | None, typer.Option(metavar="DURATION", help="With --data or --kafka: such as 6h. Default: the whole journal.")
 ]
 
 
@@ -54,6 +52,7 @@ def explain(
     logs: Logs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     at: At = None,
     policy: PolicyFile = None,
@@ -68,14 +67,14 @@ def explain(
     For example:  topostream explain ml/train --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
+        time, source = moment(at), Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         refuse_given("goes with --submit; name the pod as NAMESPACE/POD", namespace=namespace and not submit)
         if submit:
             result = question_from(source, submit, namespace, at, policy, recorded, strict).explain(pod)
-        elif not (time or policy or recorded) and (broker := source.broker()):
+        elif not (time or policy or recorded) and (store := source.store()):
             from topostream.pipeline import explain_live
 
-            result = explain_live(broker, pod)
+            result = explain_live(store, pod)
         else:
             with source.paths() as paths, reading(paths) as callbacks:
                 result = api.explain(pod, paths, policy=policy, at=time, recorded=recorded, strict=strict, **callbacks)
@@ -86,6 +85,7 @@ def audit(
     logs: Logs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     since: Since = None,
     at: At = None,
@@ -101,7 +101,7 @@ def audit(
     For example:  topostream audit --kubeconfig ~/.kube/config
     """
     with clear_errors():
-        time, source = moment(at), Input(logs, kubeconfig, kafka, prefix)
+        time, source = moment(at), Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         with source.paths(report, since=source.time_ago(since)) as paths, reading(paths) as callbacks:
             result = api.audit(paths, policy=policy, at=time, report=report, strict=strict, **callbacks)
     present(result, audit_sections(result), as_json, rows, report == STANDARD_OUTPUT)
@@ -126,6 +126,7 @@ def compare(
     afresh: Afresh = False,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     since: Since = None,
     report: ReportFile = None,
@@ -138,7 +139,7 @@ def compare(
     For example:  topostream compare day.jsonl --policy default --policy binpack
     """
     with clear_errors():
-        policies, source = named_policies(policy or ["default"]), Input(logs, kubeconfig, kafka, prefix)
+        policies, source = named_policies(policy or ["default"]), Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         clusters = _clusters(add_nodes or [], without_nodes or [], together)
         with (
             source.paths(report, since=source.time_ago(since)) as paths,
@@ -154,6 +155,7 @@ def serve(
     logs: Logs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     policy: PolicyFile = None,
     recorded: AsRecorded = False,
@@ -172,13 +174,13 @@ def serve(
         typer.echo(json.dumps({"url": url}) if as_json else f"The page is at {url} (Ctrl-C stops it)")
 
     with clear_errors():
-        source = Input(logs, kubeconfig, kafka, prefix)
-        if broker := source.broker():
+        source = Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
+        if store := source.store():
             if policy or recorded:
-                raise Misconfigured("--policy and --recorded go with a log; `topostream record` saves one from Kafka")
+                raise Misconfigured("--policy and --recorded go with a log; `topostream record` saves one")
             from topostream.pipeline import serve_live
 
-            service.serve(serve_live(broker, listen, announce))
+            service.serve(serve_live(store, listen, announce), store)
             return
         with source.paths() as paths, reading(paths) as callbacks:
             shown = LogSource(Inputs(paths, policy, (), strict, **callbacks), recorded)

@@ -2,23 +2,27 @@
 
 import os
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 from enum import StrEnum
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
-from connectors.kafka import messages
 from connectors.logs.reader import read_log
+from connectors.topics import messages
 from connectors.trouble import Misconfigured, log
-from streams.model import Policy
-from topostream.commands.options import KAFKA, PolicyFile, Prefix, broker_at, clear_errors, was_typed
+from streams.model import Invalid, Policy
+from streams.model.quantity import amount
+from topostream.commands.options import PolicyFile, clear_errors
+from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.inputs import check_paths
 from topostream.policy_file import load_policy, reload_policy
 
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: in-cluster credentials, or kubectl's.")]
 
+_LEAST_DATA_LIMIT = 2**20
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
@@ -31,11 +35,15 @@ class Role(StrEnum):
 
 
 def run(
-    kafka: Annotated[str, KAFKA],
+    kafka: Kafka = None,
+    data: Data = None,
+    data_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Without Kafka: trim the history to this. Default: 1Gi.")
+    ] = None,
     kubeconfig: Kubeconfig = None,
     policy: PolicyFile = None,
     prefix: Prefix = "topostream",
-    role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
+    role: Annotated[list[Role] | None, typer.Option(help="With Kafka: run only this role; may be repeated.")] = None,
     simulate: Annotated[
         list[str] | None, typer.Option(metavar="LOG", help="Feed a log in place of Kubernetes; may be repeated.")
     ] = None,
@@ -43,7 +51,7 @@ def run(
         float | None, typer.Option(min=0.001, metavar="N", help="Seconds of the log each second. Default: no pauses.")
     ] = None,
     replication: Annotated[
-        int | None, typer.Option(min=1, max=32, metavar="N", help="Of new topics. Default: 3, or all the brokers.")
+        int | None, typer.Option(min=1, max=32, metavar="N", help="Of new Kafka topics. Default: 3, or all brokers.")
     ] = None,
     partitions: Annotated[
         int | None, typer.Option(min=1, max=256, metavar="N", help="Of new topics. Default: 1, or 8 with poolLabel.")
@@ -63,9 +71,11 @@ def run(
     lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the Leases are.")] = "topostream",
     verbose: Annotated[bool, typer.Option("--verbose", help="Show the client libraries' logs too.")] = False,
 ) -> None:
-    """Schedule a live cluster, through Kafka."""
-    with clear_errors():
-        roles = [str(each) for each in Role if not role or each in role]
+    """Schedule a live cluster: from this one process, or with --kafka through a broker."""
+    with clear_errors(), ExitStack() as stack:
+        pipeline, roles = Pipeline(kafka, data, prefix), [str(each) for each in Role if not role or each in role]
+        if len(roles) < len(Role) and not pipeline.uses_kafka:
+            raise Misconfigured("--role goes with --kafka; without it, one process has every role")
         if simulate:
             roles = _simulated(roles, simulate, kubeconfig)
         elif speed:
@@ -73,7 +83,10 @@ def run(
         if not _NAMESPACE.fullmatch(lease_namespace):
             raise Misconfigured("--lease-namespace must be the name of a namespace")
         chosen = load_policy(policy) if policy else Policy()
-        broker = broker_at(kafka, prefix)
+        if simulate and not (pipeline.uses_kafka or data is not None):
+            # The usual folder may hold a real cluster's history.
+            pipeline = Pipeline(None, stack.enter_context(TemporaryDirectory(prefix="topostream-")), prefix)
+        store = pipeline.store(None if data_limit is None else _bytes_in(data_limit))
 
         from streams.agents.worker import Worker, WorkerSettings
         from topostream.pipeline import beside_its_page
@@ -92,13 +105,14 @@ def run(
             simulate=simulate or (),
             speed=speed,
         )
-        worker = Worker(broker, settings)
-        serve(worker.run() if page == "off" else beside_its_page(worker.run, broker, page), verbose)
+        worker = Worker(store, settings)
+        serve(worker.run() if page == "off" else beside_its_page(worker.run, store, page), store, verbose)
 
 
 def tail(
-    kafka: Annotated[str, KAFKA],
     topic: Annotated[str, typer.Argument(metavar="[TOPIC]", help=", ".join(messages.TOPICS))] = messages.DECISIONS,
+    kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     last: Annotated[int, typer.Option(min=0, metavar="N", help="Start with this many earlier records.")] = 10,
     from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Start with all of them.")] = False,
@@ -107,38 +121,49 @@ def tail(
 ) -> None:
     """Print decisions, or another topic, as they come."""
     with clear_errors():
-        broker = broker_at(kafka, prefix)
-        if (short := broker.short_name(topic)) not in messages.TOPICS:
+        store = Pipeline(kafka, data, prefix).store()
+        if (short := store.short_name(topic)) not in messages.TOPICS:
             raise Misconfigured(f"the topic must be one of {', '.join(messages.TOPICS)}")
 
         from topostream import following
         from topostream.service import serve
 
-        serve(following.tail(broker, short, None if from_beginning else last, follow, as_json))
+        serve(following.tail(store, short, None if from_beginning else last, follow, as_json), store)
 
 
 def record(
     out: Annotated[str, typer.Option(metavar="FILE", help="Where to save it; - is stdout.")],
-    kafka: Annotated[str | None, KAFKA] = None,
+    kafka: Kafka = None,
+    data: Data = None,
     kubeconfig: Annotated[str | None, typer.Option(metavar="FILE", help="Record this cluster instead.")] = None,
     prefix: Prefix = "topostream",
     seconds: Annotated[float | None, typer.Option(min=0, metavar="N", help="Stop recording a cluster then.")] = None,
 ) -> None:
-    """Save the journal from Kafka; or, given a kubeconfig, record a cluster to an event log."""
+    """Save a pipeline's journal; or, given a kubeconfig, record a cluster to an event log."""
     with clear_errors():
-        if not kafka and not kubeconfig:
-            raise Misconfigured("give --kafka to save the journal, or --kubeconfig to record a cluster")
-        if kubeconfig and was_typed(kafka):
-            raise Misconfigured("give --kafka or --kubeconfig, not both")
+        pipeline = Pipeline(kafka, data, prefix)
+        if not (kubeconfig or pipeline.is_known):
+            raise Misconfigured("give --data or --kafka to save the journal, or --kubeconfig to record a cluster")
+        if kubeconfig and pipeline.typed:
+            raise Misconfigured(f"give {pipeline.typed} or --kubeconfig, not both")
         check_paths([kubeconfig] if kubeconfig else [], out)
 
         from topostream import cluster, recording
         from topostream.service import serve
 
-        if kubeconfig or not kafka:
+        if kubeconfig:
             serve(cluster.record_cluster(kubeconfig, out, seconds))
-        elif saved := serve(recording.record_journal(broker_at(kafka, prefix), out)):
+        elif saved := serve(recording.record_journal(store := pipeline.store(), out), store):
             log.info("saved %d journal entries to %s", saved, out)
+
+
+def _bytes_in(size: str) -> int:
+    try:
+        if (count := amount("memory", size)) >= _LEAST_DATA_LIMIT:
+            return count
+    except Invalid:
+        pass
+    raise Misconfigured("--data-limit must be a size of at least 1Mi, such as 500Mi or 2Gi")
 
 
 def _simulated(roles: list[str], logs: list[str], kubeconfig: str | None) -> list[str]:

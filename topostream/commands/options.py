@@ -1,15 +1,13 @@
 """The options that several commands share, and how their errors are reported."""
 
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from connectors.kafka.security import read_security
 from connectors.logs.problems import InputError, Problem
 from connectors.trouble import Misconfigured
 from streams.inspection.explainer import NoSuchPod
@@ -18,15 +16,6 @@ from streams.model.instants import read_moment
 from topostream.text import terminal
 from topostream.text.layout import Section, show
 
-if TYPE_CHECKING:
-    from connectors.kafka.broker import Broker
-
-KAFKA_VARIABLE = "TOPOSTREAM_KAFKA"
-KAFKA = typer.Option("--kafka", metavar="HOST:PORT", envvar=KAFKA_VARIABLE, help="Brokers, with commas between.")
-
-Prefix = Annotated[
-    str, typer.Option(metavar="NAME", envvar="TOPOSTREAM_PREFIX", help="Topics are NAME.pods and so on.")
-]
 PolicyFile = Annotated[str | None, typer.Option("--policy", metavar="FILE", help="A policy in YAML.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 2 at the first bad line or object.")]
@@ -43,17 +32,6 @@ def moment(at: str | None, option: str = "--at") -> datetime | None:
     if at is None:
         return None
     return datetime.now(UTC).replace(microsecond=0) if at == "now" else read_moment(at, option)
-
-
-def broker_at(kafka: str, prefix: str) -> "Broker":
-    from connectors.kafka.broker import Broker
-
-    return Broker(kafka, prefix, read_security(os.environ))
-
-
-def was_typed(kafka: str | None) -> bool:
-    """Whether the option was given on the command line, which overrides its environment variable."""
-    return kafka not in (None, os.environ.get(KAFKA_VARIABLE))
 
 
 @contextmanager

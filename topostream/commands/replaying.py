@@ -5,14 +5,13 @@ from typing import Annotated
 import typer
 
 from connectors.logs.writer import STANDARD_OUTPUT
+from connectors.trouble import Misconfigured
 from streams.model import Decision
 from topostream import api
 from topostream.commands.options import (
-    KAFKA_VARIABLE,
     AsJson,
     At,
     PolicyFile,
-    Prefix,
     ReportFile,
     Rows,
     Strict,
@@ -20,9 +19,9 @@ from topostream.commands.options import (
     moment,
     present,
     reading,
-    was_typed,
 )
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
 from topostream.text.descheduling import descheduling_sections
 from topostream.text.summary import summary_sections
@@ -49,9 +48,8 @@ def replay(
     recorded: Annotated[
         bool, typer.Option("--recorded", help="With --submit: follow the log's own bindings until then.")
     ] = False,
-    kafka: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", envvar=KAFKA_VARIABLE, help="With --submit: a running pipeline.")
-    ] = None,
+    kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
 ) -> None:
     """Place the pending pods of a dump or log, and say why the rest wait. With --submit, say where and when a new
@@ -60,13 +58,16 @@ def replay(
     For example:  topostream replay --kubeconfig ~/.kube/config --submit job.yaml
     """
     with clear_errors():
+        pipeline = Pipeline(kafka, data, prefix)
         if submit:
             refuse_given("does not go with --submit", out=out, report=report)
-            source = Input(logs, kubeconfig, kafka, prefix)
+            source = Input(logs, kubeconfig, pipeline)
             answer = question_from(source, submit, namespace, at, policy, recorded, strict).answer()
             present(answer, what_if_sections(answer), as_json, rows)
             return
-        refuse_given("goes with --submit", namespace=namespace, at=at, recorded=recorded, kafka=was_typed(kafka))
+        refuse_given("goes with --submit", namespace=namespace, at=at, recorded=recorded)
+        if pipeline.typed:
+            raise Misconfigured(f"{pipeline.typed} goes with --submit")
     placements: list[Decision] = []
 
     def keep(decision: Decision) -> None:

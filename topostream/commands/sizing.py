@@ -13,9 +13,10 @@ from streams.model import Invalid
 from streams.model.durations import read_duration
 from streams.model.selector_text import read_selector
 from topostream import api
-from topostream.commands.asking import Afresh, Kafka, Logs, Since, named_policies
-from topostream.commands.options import AsJson, Prefix, Rows, Strict, clear_errors, present
+from topostream.commands.asking import Afresh, Logs, Since, named_policies
+from topostream.commands.options import AsJson, Rows, Strict, clear_errors, present
 from topostream.commands.sources import Input, Kubeconfig
+from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.sizing import SizeRun
 from topostream.text import terminal
 from topostream.text.sizing import describe_run, sizing_sections
@@ -33,6 +34,7 @@ def size(
     afresh: Afresh = False,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
+    data: Data = None,
     prefix: Prefix = "topostream",
     since: Since = None,
     report: Annotated[str | None, typer.Option(metavar="FILE.html", help="Write a plot of waits by size.")] = None,
@@ -50,7 +52,7 @@ def size(
         except Invalid as error:
             raise Misconfigured(f"--max-wait {error}") from None
         read_selector(nodes)  # A typo is told before a cluster is read.
-        (chosen,), source = named_policies([policy]).values(), Input(logs, kubeconfig, kafka, prefix)
+        (chosen,), source = named_policies([policy]).values(), Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         with source.paths(report, since=source.time_ago(since)) as paths, _shown(paths) as callbacks:
             result = api.size(
                 paths,

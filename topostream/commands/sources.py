@@ -9,11 +9,11 @@ import typer
 from connectors.trouble import Misconfigured
 from streams.model import Invalid
 from streams.model.durations import read_duration
-from topostream.commands.options import broker_at, was_typed
+from topostream.commands.stores import Pipeline
 from topostream.inputs import check_paths
 
 if TYPE_CHECKING:
-    from connectors.kafka.broker import Broker
+    from connectors.topics.store import TopicStore
 
 Kubeconfig = Annotated[
     str | None, typer.Option(metavar="FILE", help="Read this cluster as it is now, in place of a file.")
@@ -24,29 +24,26 @@ Kubeconfig = Annotated[
 class Input:
     logs: list[str] | None
     kubeconfig: str | None
-    kafka: str | None = None
-    prefix: str | None = None  # None for a command that does not take --kafka
+    pipeline: Pipeline | None = None  # None for a command that cannot read one
 
     def __post_init__(self) -> None:
-        given = {"logs": self.logs, "--kubeconfig": self.kubeconfig, "--kafka": was_typed(self.kafka)}
-        if len(named := [name for name, value in given.items() if value]) > 1:
+        flags = "logs" if self.logs else None, self.kubeconfig and "--kubeconfig", self.pipeline and self.pipeline.typed
+        if len(named := [each for each in flags if each]) > 1:
             raise Misconfigured(f"give {named[0]} or {named[1]}, not both")
-        if not (self.logs or self.kubeconfig or self.kafka):
-            pipeline = "" if self.prefix is None else ", or --kafka for a running pipeline"
-            raise Misconfigured(f"give a log or dump (- is standard input), or --kubeconfig for a cluster{pipeline}")
+        if not (self.logs or self.kubeconfig or (self.pipeline and self.pipeline.is_known)):
+            running = ", or --data or --kafka for a running pipeline" if self.pipeline else ""
+            raise Misconfigured(f"give a log or dump (- is standard input), or --kubeconfig for a cluster{running}")
 
-    def broker(self) -> "Broker | None":
+    def store(self) -> "TopicStore | None":
         """None unless the input is a running pipeline."""
-        if self.logs or self.kubeconfig or not self.kafka or self.prefix is None:
-            return None
-        return broker_at(self.kafka, self.prefix)
+        return None if self.logs or self.kubeconfig or not self.pipeline else self.pipeline.store()
 
     def time_ago(self, since: str | None) -> int | None:
         """The time that `--since` means."""
         if since is None:
             return None
         if self.logs or self.kubeconfig:
-            raise Misconfigured("--since goes with --kafka")
+            raise Misconfigured("--since goes with --data or --kafka")
         from topostream.pipeline import time_ago
 
         try:
@@ -58,10 +55,10 @@ class Input:
         self, *outs: str | None, since: int | None = None, for_new_pods: bool = False
     ) -> AbstractContextManager[list[str]]:
         """Saves a cluster or a journal to a temporary file. `outs` are the files that the command will write."""
-        if broker := self.broker():
+        if store := self.store():
             from topostream.pipeline import journal_of
 
-            return journal_of(broker, since)
+            return journal_of(store, since)
         if self.kubeconfig:
             from topostream.cluster import snapshot_of
 

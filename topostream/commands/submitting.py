@@ -39,9 +39,9 @@ def question_from(
 ) -> WhatIfQuestion:
     others = [*(source.logs or ()), *filter(None, [policy])]
     time, submission = moment(at), read_submission(manifests, namespace or "default", beside=others)
-    if not (time or policy or recorded) and (broker := source.broker()):
+    if not (time or policy or recorded) and (store := source.store()):
         from topostream.pipeline import present_state
 
-        return question_of_state(submission, *present_state(broker))
+        return question_of_state(submission, *present_state(store))
     with source.paths(for_new_pods=True) as paths, reading(paths) as callbacks:
         return question_of_logs(submission, Inputs(paths, policy, (), strict, **callbacks), time, recorded)

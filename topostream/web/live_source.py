@@ -6,10 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import itemgetter
 
-from connectors.kafka.broker import NOT_AUTHORIZED, TRANSIENT, Broker
-from connectors.kafka.messages import DECISIONS, STATE, Incoming
-from connectors.kafka.reading import open_reader, spans_of
-from connectors.kafka.topics import TopicsGone, require_topic, watch_topics
+from connectors.topics.messages import DECISIONS, STATE, Incoming
+from connectors.topics.store import TopicsGone, TopicStore
 from connectors.trouble import Misconfigured, described, first_cause
 from streams.agents.clock import now
 from streams.allocation import Engine
@@ -31,13 +29,13 @@ _FIRST_WAIT_SECONDS = 5
 class _Following:
     """One period of reading the topics. What it has read is dropped when it ends."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, store: TopicStore) -> None:
         self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
         self.recent: list[tuple[float, Listed]] = []  # with their times; replaced whole, so threads can read it
         self.drawing: ClusterMap | None = None
         self.forecast = PacedForecast()
         self.is_over, self.trouble = False, ""
-        self._broker = broker
+        self._store = store
         self.task = asyncio.create_task(self._follow())
 
     def fail(self, trouble: str) -> None:
@@ -46,20 +44,20 @@ class _Following:
 
     async def _follow(self) -> None:
         try:
-            await self._broker.reach_once()
-            await require_topic(self._broker, STATE)
+            await self._store.reach(once=True)
+            await self._store.require(STATE)
             async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(watch_topics(self._broker, [STATE, DECISIONS]))
+                watching = tasks.create_task(self._store.watch([STATE, DECISIONS]))
                 await self._read()
                 watching.cancel()
         except Exception as group:
             self.fail(described(error := first_cause(group)))
-            if not isinstance(error, (*TRANSIENT, *NOT_AUTHORIZED, Misconfigured, TopicsGone)):
+            if not isinstance(error, (*self._store.errors, Misconfigured, TopicsGone)):
                 raise
 
     async def _read(self) -> None:
-        spans = {topic: await spans_of(self._broker, topic, committed=True) for topic in (STATE, DECISIONS)}
-        async with open_reader(self._broker, STATE) as state, open_reader(self._broker, DECISIONS) as decisions:
+        spans = {topic: await self._store.spans_of(topic, committed=True) for topic in (STATE, DECISIONS)}
+        async with self._store.reader(STATE) as state, self._store.reader(DECISIONS) as decisions:
             decisions.seek(
                 {n: max(span.start, span.stop - 2 * RECENT_DECISIONS) for n, span in spans[DECISIONS].items()}
             )
@@ -81,13 +79,13 @@ def _listed(batch: list[Incoming]) -> Iterator[tuple[float, Listed]]:
 class LiveSource:
     """Reads nothing until the first request, so that a worker whose page nobody opens pays nothing for it."""
 
-    def __init__(self, broker: Broker) -> None:
-        self._broker, self._version = broker, 0
+    def __init__(self, store: TopicStore) -> None:
+        self._store, self._version = store, 0
         self._following: _Following | None = None
 
     async def catch_up(self) -> None:
         if not self._following or self._following.is_over:
-            self._following = _Following(self._broker)
+            self._following = _Following(self._store)
             self._following.task.add_done_callback(self._let_go)
         following = self._following
         following.asked_at = time.monotonic()
@@ -98,7 +96,7 @@ class LiveSource:
                 self._version = following.view.version
                 await asyncio.to_thread(following.view.load, following.view.take_rows())
         except Invalid as error:
-            following.fail(f"the topic {self._broker.name(STATE)} cannot be used: {error}")
+            following.fail(f"the topic {self._store.name(STATE)} cannot be used: {error}")
         if following.trouble or not following.settled.is_set():
             raise NotReady(following.trouble or self._outage() or "reading the state topic")
 
@@ -111,7 +109,7 @@ class LiveSource:
         is_synced = self._current.view.synced
         return {
             "mode": "live",
-            "source": self._broker.name("*"),
+            "source": self._store.name("*"),
             "start": None,
             "end": None,
             "version": self._version,
@@ -151,4 +149,4 @@ class LiveSource:
             self._following = None
 
     def _outage(self) -> str | None:
-        return str(self._broker.outage) if self._broker.outage.cause else None
+        return str(self._store.outage) if self._store.outage.cause else self._store.why_stale()

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from connectors.kafka.broker import Broker
 from connectors.kafka.security import Security
-from connectors.kafka.sizes import USUAL_LIMITS, Limits
+from connectors.kafka.store import KafkaStore
 from connectors.kafka.topics import SETTINGS, ensure_topics
+from connectors.topics.sizes import USUAL_LIMITS, Limits
 from connectors.trouble import Misconfigured
 
 ABSENT = object()
@@ -37,7 +37,7 @@ class Admin:
 
 
 async def checked(changes=None, brokers=1, replicas=1, replication=None):
-    broker = Broker("127.0.0.1:1", "ours", Security())
+    broker = KafkaStore("127.0.0.1:1", "ours", Security())
     broker.client = lambda _: nullcontext(Admin(changes or {}, brokers, replicas))
     await ensure_topics(broker, replication, 1)
     return broker

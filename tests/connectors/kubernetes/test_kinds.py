@@ -4,10 +4,10 @@ from itertools import product
 
 import yaml
 
-from connectors.kafka.messages import CLUSTER, TOPIC_OF_KIND
 from connectors.kafka.topics import SETTINGS
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.rights import Right, to_watch
+from connectors.topics.messages import CLUSTER, TOPIC_OF_KIND
 from streams.model.objects import PARSED_KINDS
 from tests.support.servers.processes import ROOT
 

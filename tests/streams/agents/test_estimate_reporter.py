@@ -6,8 +6,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from connectors.kafka.broker import Broker
 from connectors.kafka.security import Security
+from connectors.kafka.store import KafkaStore
 from streams.agents import estimate_reporter
 from streams.agents.live_policy import LivePolicy
 from streams.binding.view import View
@@ -26,7 +26,7 @@ def test_a_process_is_started_only_where_it_could_tell_something_and_its_failure
     view, events, looks = View(), [], 10
     view.pending["uid"] = {"scheduledMessage": message}
     policy = LivePolicy(Policy(estimate_events=is_on))
-    reporter = estimate_reporter.EstimateReporter(Broker("127.0.0.1:1", "test", Security()), view, policy)
+    reporter = estimate_reporter.EstimateReporter(KafkaStore("127.0.0.1:1", "test", Security()), view, policy)
     monkeypatch.setattr(reporter, "_knows_ends", AsyncMock(return_value=knows_ends))
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     monkeypatch.setattr(asyncio, "sleep", AsyncMock(side_effect=[None] * looks + [KeyError("still running")]))

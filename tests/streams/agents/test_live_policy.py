@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from connectors.kafka.messages import JOURNAL
 from connectors.logs.problems import InputError
+from connectors.topics.messages import JOURNAL
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
 from streams.model.policy import DeschedulerPolicy, Policy
 from tests.simulation.loop import Loop

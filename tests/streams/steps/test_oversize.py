@@ -5,10 +5,10 @@ import json
 import pytest
 
 import topostream
-from connectors.kafka.messages import JOURNAL
-from connectors.kafka.sizes import USUAL_LIMITS, Limits
 from connectors.kubernetes.kinds import WATCHED, trimmed
 from connectors.kubernetes.oversize import stand_in, why_too_large
+from connectors.topics.messages import JOURNAL
+from connectors.topics.sizes import USUAL_LIMITS, Limits
 from streams.model.objects import PARSED_KINDS, read_object
 from streams.steps import topology_fold
 from tests.support.limited_pipeline import SMALL, Limited

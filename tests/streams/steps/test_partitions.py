@@ -3,7 +3,7 @@
 import pytest
 
 import topostream
-from connectors.kafka.messages import NODES, PODS
+from connectors.topics.messages import NODES, PODS
 from streams.inspection.all_partitions import AllPartitions
 from streams.model.policy import Policy
 from tests.support.jobs import gang, pod_group, running_member

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import topostream
-from connectors.kafka.messages import DEAD_LETTERS, DECISIONS, JOURNAL, OUTCOMES, PODS, STATE, Outgoing
+from connectors.topics.messages import DEAD_LETTERS, DECISIONS, JOURNAL, OUTCOMES, PODS, STATE, Outgoing
 from tests.support.objects import GPU, pod, running, server
 from tests.support.pipeline import Pipeline
 

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from connectors.kafka.messages import (
+from connectors.kubernetes.kinds import KIND_NAMED
+from connectors.logs.records import as_record
+from connectors.topics.messages import (
     CLUSTER,
     DEAD_LETTERS,
     JOURNAL,
@@ -17,8 +19,6 @@ from connectors.kafka.messages import (
     Mark,
     Outgoing,
 )
-from connectors.kubernetes.kinds import KIND_NAMED
-from connectors.logs.records import as_record
 from streams.journal.event_log import as_event_log
 from streams.model.dra.slices import ResourceSlice
 from streams.replay.cluster import StandInCluster

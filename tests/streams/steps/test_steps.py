@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 import topostream
-from connectors.kafka.messages import DEAD_LETTERS, NODES, OUTCOMES, PODS, TOPIC_OF_KIND, TOPOLOGY, Outgoing
+from connectors.topics.messages import DEAD_LETTERS, NODES, OUTCOMES, PODS, TOPIC_OF_KIND, TOPOLOGY, Outgoing
 from tests.support.objects import GPU, changed, device, event, node, pod, running, server
 from tests.support.pipeline import Pipeline
 from tests.support.scenario import transcript

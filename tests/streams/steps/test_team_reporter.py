@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from connectors.kafka.messages import DEAD_LETTERS, STATE, Incoming, Outgoing
+from connectors.topics.messages import DEAD_LETTERS, STATE, Incoming, Outgoing
 from streams.agents.team_metrics import team_metrics
 from streams.binding.quota_reports import read_quota_report
 from streams.steps.team_reporter import INTERVAL, SETTLING, TeamReporter

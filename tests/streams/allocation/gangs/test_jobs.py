@@ -2,7 +2,7 @@
 
 import pytest
 
-from connectors.kafka.messages import PODS, STATE
+from connectors.topics.messages import PODS, STATE
 from tests.support.jobs import fabric, gang, gang_settings, successor
 from tests.support.objects import GPU, changed, owned, pod, workload_object
 from tests.support.pipeline import Pipeline

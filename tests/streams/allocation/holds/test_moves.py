@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import topostream
-from connectors.kafka.messages import DEAD_LETTERS, STATE
+from connectors.topics.messages import DEAD_LETTERS, STATE
 from tests.support.moves import blocked_by, has_plans, in_the_way, replacement, settings
 from tests.support.objects import GPU, PERCENT, budget, changed, node, owned, pod, replica, server
 from tests.support.pipeline import Pipeline, fail_bind, refuse

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from connectors.kafka.messages import OUTCOMES
+from connectors.topics.messages import OUTCOMES
 from tests.support.jobs import ZONE, away_from, fabric, gang, gathered, near, running_member, spread, term, thing
 from tests.support.moves import blocked_by, descheduled, in_the_way
 from tests.support.objects import (

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from connectors.kafka.messages import OUTCOMES
+from connectors.topics.messages import OUTCOMES
 from tests.support.jobs import fabric, gang
 from tests.support.objects import GPU, changed, pod, replica, running, server
 from tests.support.pipeline import Pipeline

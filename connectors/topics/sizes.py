@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import Outgoing
 from connectors.kubernetes.oversize import stand_in
 from connectors.kubernetes.trimming import Json
+from connectors.topics import messages
+from connectors.topics.messages import Outgoing
 
 MAX_RECORD_BYTES = 8 * 2**20  # what we ask of `max.message.bytes`; etcd allows an object 1.5 MiB
 LEAST_RECORD_BYTES = 2**14

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from connectors.kafka.messages import DECISIONS, OUTCOMES, PODS, PROPOSALS, Incoming, Outgoing, dead_letter
-from connectors.kafka.sizes import LEAST_RECORD_BYTES, Limits
+from connectors.topics.messages import DECISIONS, OUTCOMES, PODS, PROPOSALS, Incoming, Outgoing, dead_letter
+from connectors.topics.sizes import LEAST_RECORD_BYTES, Limits
 
 LIMITS = Limits.of(LEAST_RECORD_BYTES)
 WORST = "\0" * 100_000  # Each takes six bytes in JSON.

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import orjson
 
-from connectors.kafka import messages
-from connectors.kafka.messages import BadMessage, Incoming, Outgoing
 from connectors.kubernetes.changes import Change
+from connectors.topics import messages
+from connectors.topics.messages import BadMessage, Incoming, Outgoing
 
 
 def topic_records(kind: str, changes: Iterable[Change], time: str) -> Iterator[Outgoing]:

@@ -16,6 +16,9 @@ TOPICS = (
     *(DECISIONS, PODS, NODES, DEVICES, SLICES, CLUSTER, TOPOLOGY, PROPOSALS, OUTCOMES),
     *(JOURNAL, STATE, DESCHEDULER_VIEW, QUOTA_STATUS, DEAD_LETTERS),
 )
+# These are kept for a time. The others are compacted: they keep the latest record of each key.
+HISTORIES = (DECISIONS, PROPOSALS, OUTCOMES, JOURNAL, DEAD_LETTERS)
+HISTORY_SECONDS = 7 * 86_400
 # On the topics, the slices that name a node count as a kind of their own. The others go with the small kinds.
 LOCAL_SLICE = "LocalResourceSlice"
 TOPIC_OF_KIND = {kind.name: kind.plural if kind.per_pool else CLUSTER for kind in WATCHED} | {LOCAL_SLICE: SLICES}

@@ -1,0 +1,182 @@
+"""Our topics on one Kafka cluster."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+
+from connectors.kafka import topics as admin
+from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, TRANSIENT
+from connectors.kafka.reading import KafkaReader
+from connectors.kafka.security import PREFIX, Security
+from connectors.kafka.writing import KafkaWriter
+from connectors.topics.sizes import MAX_RECORD_BYTES
+from connectors.topics.store import Place, Reader, TopicStore, Writer
+from connectors.trouble import Backoff, Misconfigured, described, first_cause
+
+_ADDRESS = re.compile(r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})")
+_PROBE_SECONDS = 5
+_STOP_SECONDS = 2
+
+
+class KafkaStore(TopicStore):
+    is_shared, errors = True, TRANSIENT
+
+    def __init__(self, addresses: str, prefix: str, security: Security) -> None:
+        self.addresses = [address.strip() for address in addresses.split(",")]
+        if not all((match := _ADDRESS.fullmatch(each)) and 0 < int(match[2]) < 2**16 for each in self.addresses):
+            raise Misconfigured("--kafka must be HOST:PORT, or several with commas between them")
+        super().__init__(prefix, f"Kafka at {','.join(self.addresses)}", ("--kafka", addresses))
+        self.security = security
+        self.one_replica_is_known = False  # The operator chose it, or has been warned.
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as group:
+            if isinstance(error := first_cause(group), NOT_AUTHORIZED):
+                raise Misconfigured(f"the Kafka user lacks a right: {error}") from None
+            raise
+
+    def is_transient(self, error: BaseException) -> bool:
+        return isinstance(error, TRANSIENT) and not isinstance(error, NOT_AUTHORIZED)
+
+    async def prepare(self, partitions: int, replication: int | None = None) -> None:
+        await admin.ensure_topics(self, replication, partitions)
+
+    async def maintain(self) -> None:
+        await admin.watch_topics(self)
+
+    async def require(self, topic: str) -> None:
+        await admin.require_topic(self, topic)
+
+    async def watch(self, topics: Sequence[str]) -> None:
+        await admin.watch_topics(self, topics)
+
+    @asynccontextmanager
+    async def reader(
+        self, topic: str, partitions: Iterable[int] | None = None, group: str | None = None
+    ) -> AsyncIterator[Reader]:
+        async with self.client(
+            AIOKafkaConsumer,
+            group_id=group and self.name(group),
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            max_partition_fetch_bytes=MAX_RECORD_BYTES,
+        ) as consumer:
+            yield KafkaReader(consumer, self, topic, self.partitions if partitions is None else partitions)
+
+    @asynccontextmanager
+    async def writer(self, transactional_id: str | None = None) -> AsyncIterator[Writer]:
+        """A transactional id fences the last writer that used it, and aborts that writer's open transaction."""
+        async with self.client(
+            AIOKafkaProducer,
+            transactional_id=transactional_id and self.name(transactional_id),
+            enable_idempotence=True,
+            max_request_size=MAX_RECORD_BYTES,
+            max_batch_size=min(2**19, self.limits.record),  # A topic's limit is on the whole batch.
+            retry_backoff_ms=10,
+        ) as producer:
+            yield KafkaWriter(producer, self)
+
+    async def spans(self, places: Sequence[Place], committed: bool) -> list[range]:
+        wanted = [TopicPartition(self.name(topic), partition) for topic, partition in places]
+        isolation = "read_committed" if committed else "read_uncommitted"
+        async with self.client(AIOKafkaConsumer, isolation_level=isolation) as consumer:
+            starts, ends = await consumer.beginning_offsets(wanted), await consumer.end_offsets(wanted)
+        return [range(starts[each], ends[each]) for each in wanted]
+
+    def tombstone_seconds(self, partition: int, topics: Sequence[str]) -> float:
+        return admin.TOMBSTONES_LAST_MS / 1000
+
+    async def first_written(self, partition: int, topics: Sequence[str]) -> dict[str, float]:
+        wanted = {TopicPartition(self.name(topic), partition): 0 for topic in topics}
+        async with self.client(AIOKafkaConsumer) as consumer:
+            found = await consumer.offsets_for_times(wanted)
+        return {self.short_name(each.topic): first.timestamp / 1000 for each, first in found.items() if first}
+
+    @asynccontextmanager
+    async def client(self, client_type: Any, **options: Any) -> AsyncIterator[Any]:
+        client = client_type(
+            bootstrap_servers=self.addresses,
+            client_id="topostream",
+            request_timeout_ms=REQUEST_TIMEOUT_SECONDS * 1000,
+            **self.security.client_options(),
+            **options,
+        )
+        try:
+            await client.start()
+            yield client
+        finally:
+            # Closing has a time limit, since a client would wait for ever to flush to a broker that is gone.
+            closing = asyncio.ensure_future(close_client(client))
+            await asyncio.wait([closing], timeout=_STOP_SECONDS)
+            closing.cancel()
+
+    async def reach(self, once: bool = False) -> None:
+        """It also raises Misconfigured if a broker refuses our credentials."""
+        backoff = Backoff()
+        while cause := await self._probe():
+            if once:
+                raise Misconfigured(f"{self.outage.subject} is unreachable ({cause})")
+            self.outage.failed(f"unreachable ({cause})")
+            await backoff.pause()
+        self.outage.ended()
+
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """Probes the broker while the block runs and logs an outage, since the clients retry silently."""
+        async with asyncio.TaskGroup() as tasks:
+            probing = tasks.create_task(self._keep_probing())
+            yield
+            probing.cancel()
+
+    async def _keep_probing(self) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS / 2)
+            await self.reach()
+
+    async def _probe(self) -> str | None:
+        """Opens a raw connection, since the clients hide why they could not connect."""
+        cause = None
+        for host, port, _ in collect_hosts(self.addresses):
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    connection = await create_conn(host, port, **self.security.client_options())
+                    try:
+                        await connection.send(MetadataRequest([]))
+                    finally:
+                        connection.close()
+                return None
+            except (errors.SaslAuthenticationFailed, errors.AuthenticationFailedError):
+                whose = f"{self.security.username!r} ({self.security.mechanism})"
+                raise Misconfigured(f"Kafka at {host}:{port} refused the user name or password of {whose}") from None
+            except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
+                raise Misconfigured(f"Kafka at {host}:{port} does not offer SASL {self.security.mechanism}") from None
+            except ssl.SSLCertVerificationError as error:
+                advice = f"{error.verify_message}; see {PREFIX}CA_FILE"
+                raise Misconfigured(f"the certificate of Kafka at {host}:{port} is not trusted: {advice}") from None
+            except (ConnectionResetError, ssl.SSLError, errors.KafkaError):
+                cause = f"it closed the connection; does {PREFIX}PROTOCOL match its listener?"
+            except OSError as error:
+                cause = described(error)
+        return cause
+
+
+async def close_client(client: Any) -> None:
+    try:
+        with suppress(*TRANSIENT):
+            await (client.stop() if hasattr(client, "stop") else client.close())
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # A consumer that is backing off after a failed fetch raises this itself, and leaves its connections open.
+        await client._client.close()

@@ -1,0 +1,94 @@
+"""Keeps the file bounded: it compacts the topics of keys, and trims the histories by age and by size."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from connectors.sqlite.database import Database, Header
+from connectors.topics.messages import HISTORIES, HISTORY_SECONDS
+from connectors.topics.store import Place
+
+# Readers in other processes are unknown to us. These are the times that they have to read a record.
+KEPT_AT_LEAST_SECONDS = 30
+TOMBSTONE_SECONDS = 600
+
+
+@dataclass(slots=True)
+class _Compaction:
+    """It is not stored. After a restart the topic is compacted again from its start, which finds little to do."""
+
+    latest: dict[str | None, int] = field(default_factory=dict)  # each key's offset, among those before `compacted`
+    compacted: int = 0
+    purged: int = 0  # no tombstone is left before this offset
+
+
+class Cleaner:
+    def __init__(self, database: Database, limit: int, first_unread: Callable[[Place], float]) -> None:
+        """`limit` is in bytes. No record is removed before this process has read it."""
+        self._database, self._limit, self._first_unread = database, limit, first_unread
+        self._progress = defaultdict[Place, _Compaction](_Compaction)
+
+    def steps(self, now: float) -> Iterator[None]:
+        """Does all that is due. It yields between batches, so that the caller can let other work run."""
+        spans = self._database.spans()
+        for place, span in spans.items():
+            if place[0] not in HISTORIES:
+                yield from self._compact(place, span, now - KEPT_AT_LEAST_SECONDS)
+                yield from self._purge(place, span, now - TOMBSTONE_SECONDS)
+                yield
+        starts = {place: span.start for place, span in spans.items() if place[0] in HISTORIES and span}
+        yield from self._trim(starts, now - HISTORY_SECONDS, 0)
+        yield from self._trim(starts, now - KEPT_AT_LEAST_SECONDS, self._limit)
+        self._database.shrink_toward(self._limit)
+
+    def _compact(self, place: Place, span: range, time: float) -> Iterator[None]:
+        """Removes each record that a later one with its key replaces."""
+        progress = self._progress[place]
+        while headers := self._older(place, range(progress.compacted, span.stop), time):
+            replaced = []
+            for offset, _, key, size in headers:
+                if key in progress.latest:
+                    replaced.append(progress.latest.pop(key))
+                if size is not None:
+                    progress.latest[key] = offset
+            self._database.remove(place, replaced)
+            progress.compacted = headers[-1].offset + 1
+            yield
+
+    def _purge(self, place: Place, span: range, time: float) -> Iterator[None]:
+        """Removes old tombstones. The last record stays, since a reader knows by it that it has reached the end."""
+        progress = self._progress[place]
+        while headers := self._older(place, range(progress.purged, min(progress.compacted, span.stop - 1)), time):
+            if tombstones := [each for each in headers if each.size is None]:
+                self._database.remove(place, [each.offset for each in tombstones], tombstones[-1].time)
+            progress.purged = headers[-1].offset + 1
+            yield
+
+    def _trim(self, starts: dict[Place, int], time: float, size: int) -> Iterator[None]:
+        """Removes records from before this time, the oldest first, until the file is down to this size."""
+
+        def head(place: Place) -> list[Header]:
+            return self._older(place, range(starts[place], 2**62), time)
+
+        if self._database.bytes_used() <= size:
+            return
+        heads = {place: headers for place in starts if (headers := head(place))}
+        while heads and (excess := self._database.bytes_used() - size) > 0:
+            place = min(heads, key=lambda each: heads[each][0].time)
+            for header in heads.pop(place):
+                starts[place], excess = header.offset + 1, excess - (header.size or 0)
+                if excess <= 0:
+                    break
+            self._database.remove_before(place, starts[place])
+            if headers := head(place):
+                heads[place] = headers
+            yield
+
+    def _older(self, place: Place, offsets: range, time: float) -> list[Header]:
+        """The first of these records, as far as they are older than this time and have been read."""
+        stop = min(offsets.stop, self._first_unread(place))
+        if offsets.start >= stop or self._database.first_time(place, offsets.start) > time:
+            return []
+        headers = self._database.headers(place, offsets.start)
+        return list(takewhile(lambda each: each.offset < stop and each.time <= time, headers))

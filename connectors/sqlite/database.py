@@ -1,0 +1,210 @@
+"""The file's format, and the SQL on it.
+
+Each partition of a topic is a table, such as "pods-0". The table `partitions` has their ranges of offsets, and
+`facts` has the rest.
+
+Python's sqlite3 gives up the interpreter at every row, and while another thread computes, getting it back takes
+milliseconds. So a statement here writes many rows at once, and reads them as one JSON array.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import orjson
+
+from connectors.sqlite.failures import explained, unusable
+from connectors.topics.messages import TOPICS, Incoming, Outgoing
+from connectors.topics.store import BATCH, Place
+from connectors.trouble import Misconfigured
+
+FORMAT_VERSION = 1
+
+_APPLICATION_ID = int.from_bytes(b"topo")
+_ROWS_AT_ONCE = 128  # An old SQLite takes 999 parameters.
+_BATCH_BYTES = 16 * 2**20
+_WAL_BYTES = 8 * 2**20
+_BUSY_SECONDS = 1
+_SCHEMA = """
+    CREATE TABLE partitions (
+        topic TEXT, number INTEGER, start INTEGER DEFAULT 0, stop INTEGER DEFAULT 0,
+        purged_time REAL DEFAULT 0,  -- of the latest tombstone that was removed
+        PRIMARY KEY (topic, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+"""
+# The value is last, so that the other columns can be read without it. Its size is NULL for a tombstone.
+_COLUMNS = "offset INTEGER PRIMARY KEY, time REAL, crc INTEGER, size INTEGER, key TEXT, value TEXT"
+
+
+class Header(NamedTuple):
+    offset: int
+    time: float
+    key: str | None
+    size: int | None
+
+
+class Database:
+    """Every method raises one of the errors of `failures` in place of SQLite's."""
+
+    def __init__(self, path: Path, writable: bool) -> None:
+        self.path = path
+        with explained(path):
+            uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
+            self._connection = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)
+        self._connection.text_factory = bytes
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def has_topics(self) -> bool:
+        """False for an empty file. Raises Misconfigured for one of another program or format."""
+        if not self._one("SELECT count(*) FROM sqlite_master"):
+            return False
+        if self._one("PRAGMA application_id") != _APPLICATION_ID:
+            raise Misconfigured(f"{self.path} is another program's database; choose another folder with --data")
+        if (version := self._one("PRAGMA user_version")) != FORMAT_VERSION:
+            advice = "run the release that wrote it, or move it away to start afresh"
+            raise Misconfigured(f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}; {advice}")
+        return True
+
+    def create(self, partitions: int) -> None:
+        places = list(product(TOPICS, range(partitions)))
+        tables = "".join(f"CREATE TABLE {_table(each)} ({_COLUMNS});" for each in places)
+        rows = ",".join(f"('{topic}', {number})" for topic, number in places)
+        with explained(self.path):
+            self._connection.executescript(f"""
+                PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL;
+                BEGIN; {_SCHEMA} {tables} INSERT INTO partitions (topic, number) VALUES {rows};
+                PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;
+            """)
+
+    def start_writing(self) -> None:
+        """A commit survives the process but waits for no disk. A power cut may undo the last ones, each as a whole."""
+        if self._one("PRAGMA journal_mode = WAL") != b"wal":
+            raise Misconfigured(f"{self.path}: SQLite cannot keep a write-ahead log here; use a local disk")
+        for setting in ("synchronous = NORMAL", "secure_delete = OFF", f"journal_size_limit = {_WAL_BYTES}"):
+            self._one(f"PRAGMA {setting}")
+
+    def spans(self) -> dict[Place, range]:
+        rows = self._array("topic, number, start, stop", "partitions")
+        return {(topic, number): range(start, stop) for topic, number, start, stop in rows}
+
+    def append(self, records: Iterable[Outgoing], partition: int, time: float) -> dict[str, int]:
+        """In one transaction. Returns the new end of each topic."""
+        by_topic, ends = defaultdict(list), {}
+        for record in records:
+            by_topic[record.topic].append(record)
+        with self._transaction() as execute:
+            for topic, added in by_topic.items():
+                place = topic, partition
+                (stop,) = execute("SELECT stop FROM partitions WHERE topic = ? AND number = ?", place).fetchone()
+                for first in range(0, len(added), _ROWS_AT_ONCE):
+                    some, values = added[first : first + _ROWS_AT_ONCE], list[Any]()
+                    for offset, (_, key, value) in enumerate(some, stop + first):
+                        values += offset, time, _checksum(key, value), None if value is None else len(value), key, value
+                    rows = ",".join(["(?, ?, ?, ?, ?, CAST(? AS TEXT))"] * len(some))
+                    execute(f"INSERT INTO {_table(place)} VALUES {rows}", values)
+                ends[topic] = stop + len(added)
+                execute("UPDATE partitions SET stop = ? WHERE topic = ? AND number = ?", (ends[topic], *place))
+        return ends
+
+    def read(self, place: Place, offset: int) -> list[Incoming]:
+        """A batch of the records from this offset on."""
+        sizes = f"SELECT offset, size FROM {_table(place)} WHERE offset >= ?1 ORDER BY offset LIMIT {BATCH}"
+        running = f"SELECT offset, total(size) OVER (ORDER BY offset) - ifnull(size, 0) AS before FROM ({sizes})"
+        last = f"SELECT max(offset) FROM ({running}) WHERE before < {_BATCH_BYTES}"
+        rows = self._array(
+            "offset, time, crc, key, value", f"{_table(place)} WHERE offset BETWEEN ?1 AND ({last})", offset
+        )
+        (topic, partition), batch = place, []
+        for offset, time, crc, key, text in rows:
+            # SQLite checks the structure of its pages, and not what they hold.
+            if crc != _checksum(key, value := None if text is None else str(text).encode()):
+                raise unusable(self.path, f"offset {offset} of {topic} fails its checksum")
+            batch.append(Incoming(topic, offset, key or "", value, time, partition))
+        return batch
+
+    def headers(self, place: Place, offset: int) -> list[Header]:
+        """As `read`, without the values."""
+        rows = f"(SELECT offset, time, key, size FROM {_table(place)} WHERE offset >= ? ORDER BY offset LIMIT {BATCH})"
+        return [Header(*each) for each in self._array("offset, time, key, size", rows, offset)]
+
+    def first_time(self, place: Place, offset: int) -> float:
+        """When the first record from this offset on was written. Infinite if there is none."""
+        found = self._one(f"SELECT time FROM {_table(place)} WHERE offset >= ? ORDER BY offset LIMIT 1", offset)
+        return float("inf") if found is None else float(found)
+
+    def offset_at(self, place: Place, time: float) -> int | None:
+        found: int | None = self._one(
+            f"SELECT offset FROM {_table(place)} WHERE time >= ? ORDER BY offset LIMIT 1", time
+        )
+        return found
+
+    def remove(self, place: Place, offsets: Sequence[int], purged_time: float = 0) -> None:
+        """`purged_time` is that of the latest tombstone among them which no later record replaces."""
+        with self._transaction() as execute:
+            listed = orjson.dumps(offsets).decode()
+            execute(f"DELETE FROM {_table(place)} WHERE offset IN (SELECT value FROM json_each(?))", (listed,))
+            change = "UPDATE partitions SET purged_time = max(purged_time, ?) WHERE topic = ? AND number = ?"
+            execute(change, (purged_time, *place))
+
+    def remove_before(self, place: Place, offset: int) -> None:
+        with self._transaction() as execute:
+            execute(f"DELETE FROM {_table(place)} WHERE offset < ?", (offset,))
+            execute("UPDATE partitions SET start = ? WHERE topic = ? AND number = ?", (offset, *place))
+
+    def purged_time(self, place: Place) -> float:
+        return float(self._one("SELECT purged_time FROM partitions WHERE topic = ? AND number = ?", *place))
+
+    def fact(self, name: str) -> Any:
+        return self._one("SELECT value FROM facts WHERE name = ?", name)
+
+    def set_facts(self, facts: dict[str, float]) -> None:
+        with self._transaction() as execute:
+            for fact in facts.items():
+                execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", fact)
+
+    def bytes_used(self) -> int:
+        return int(
+            (self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")) * self._one("PRAGMA page_size")
+        )
+
+    def shrink_toward(self, size: int) -> None:
+        """Gives some unused pages back to the disk. Below this size they are kept for the next records."""
+        if (excess := self._one("PRAGMA page_count") - size // self._one("PRAGMA page_size")) > 0:
+            with explained(self.path):
+                self._connection.executescript(f"PRAGMA incremental_vacuum({min(excess, BATCH)})")
+
+    def _one(self, query: str, *values: object) -> Any:
+        with explained(self.path):
+            rows = self._connection.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def _array(self, columns: str, source: str, *values: object) -> list[list[Any]]:
+        """In the order of the first column, since SQLite promises none for an aggregate."""
+        text = self._one(f"SELECT json_group_array(json_array({columns})) FROM {source}", *values)
+        try:
+            return sorted(orjson.loads(text))
+        except orjson.JSONDecodeError:
+            raise unusable(self.path, "a record is not UTF-8") from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Any]:
+        with explained(self.path), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection.execute
+
+
+def _table(place: Place) -> str:
+    """Topics are our own constants, so this needs no escaping."""
+    return f'"{place[0]}-{place[1]}"'
+
+
+def _checksum(key: object, value: bytes | None) -> int:
+    return crc32(value or b"", crc32(str(key).encode()))

@@ -1,0 +1,89 @@
+"""Makes sure that no Binding of an earlier binder can still take effect unknown to us.
+
+A binder that dies or freezes may leave a Binding under way. If the next one reads the same decisions, the engine
+still has those devices reserved. If it has other topics, it might grant them again. So it first changes each pending
+pod, since a Binding names the pod's resourceVersion. The Lease tells it whether that is needed.
+"""
+
+import asyncio
+from collections.abc import Collection
+
+from connectors.kubernetes import pods
+from connectors.kubernetes.api import Api, ApiError
+from connectors.kubernetes.kinds import KIND_NAMED
+from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.listing import list_all
+from connectors.trouble import Backoff, Outage, log
+from streams.model import Json
+from streams.model.fields import dig
+from streams.model.pod import bound_node, has_finished, scheduler_of
+
+# An annotation of the Lease: where the decisions are whose Bindings may be under way. A release without it used Kafka.
+_OPEN_BINDINGS = "topostream/open-bindings"
+_KAFKA, _OWN_FILE, _NONE = "kafka", "file", "none"
+_REQUESTS_AT_ONCE = 32
+
+
+class LateBindings:
+    def __init__(self, api: Api, lease: Lease, is_shared: bool) -> None:
+        self._api, self._lease, self._ours = api, lease, _KAFKA if is_shared else _OWN_FILE
+        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._outage = Outage("superseding the Bindings of an earlier binder")
+
+    async def rule_out(self, scheduler_names: Collection[str], resumes: bool = False) -> None:
+        """Call this before listing the cluster. `resumes` is whether our topics show an earlier binder's offsets.
+
+        A file does not count even then, since a power cut may have undone its last decisions.
+        """
+        if self._lease.annotations.get(_OPEN_BINDINGS) == self._ours:
+            return  # It has been done since we took the Lease.
+        earlier = self._lease.annotation(_OPEN_BINDINGS) or (_NONE if self._lease.is_new else _KAFKA)
+        if earlier != _NONE and not (earlier == self._ours == _KAFKA and resumes):
+            await self._supersede_all([each for each in await self._unbound() if _may_be_bound(each, scheduler_names)])
+        await self._lease.annotate(_OPEN_BINDINGS, self._ours)
+
+    def note_none_open(self) -> None:
+        """Call this when stopping. On Kafka we may not have come to every decision of an earlier binder."""
+        if self._ours == _OWN_FILE:
+            self._lease.annotations[_OPEN_BINDINGS] = _NONE
+
+    async def _unbound(self) -> list[Json]:
+        backoff = Backoff()
+        while True:
+            try:
+                return (await list_all(self._api, KIND_NAMED["Pod"], field_selector="spec.nodeName="))[0]
+            except ApiError as error:
+                await self._pause_after(error, backoff)
+
+    async def _supersede_all(self, pending: list[Json]) -> None:
+        if pending:
+            log.info("superseding any Binding that an earlier binder left open; pending pods: %d", len(pending))
+        async with asyncio.TaskGroup() as tasks:
+            for pod in pending:
+                tasks.create_task(self._supersede(pod))
+
+    async def _supersede(self, pod: Json) -> None:
+        backoff = Backoff()
+        async with self._requests:
+            while True:
+                try:
+                    await pods.supersede(self._api, pod)
+                except ApiError as error:
+                    if error.is_transient:
+                        await self._pause_after(error, backoff)
+                        continue
+                    if error.status not in (404, 409):  # Those mean that it has changed, which serves as well.
+                        log.warning("the pod %s could not be changed: %s", pod["metadata"]["name"], error)
+                self._outage.ended()
+                return
+
+    async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
+        if error.status not in (0, 401):  # The API client reports these itself.
+            self._outage.failed(str(error))
+        await backoff.pause()
+
+
+def _may_be_bound(pod: Json, scheduler_names: Collection[str]) -> bool:
+    """Whether a binder of ours could have been binding it."""
+    is_gated = dig(pod, "spec", "schedulingGates")
+    return scheduler_of(pod) in scheduler_names and not (bound_node(pod) or has_finished(pod) or is_gated)
