@@ -75,6 +75,4 @@ properties:
   env:
     type: object
     additionalProperties: {type: string}
-    # Helm stores the values, and whoever may read the pod can read its env. So these come only from a Secret.
-    propertyNames: {not: {enum: [TOPOSTREAM_KAFKA_PASSWORD, TOPOSTREAM_KAFKA_OAUTH_CLIENT_SECRET]}}
   envFrom: {$ref: "#/definitions/objects"}

@@ -6,8 +6,31 @@
 {{- if not .Values.image.repository -}}
   {{- fail "set image.repository. No image is published, so build the Dockerfile and push it to a registry of yours." -}}
 {{- end -}}
-{{- if gt (len (include "topostream.name" .)) 52 -}}
-  {{- fail "the release's name is too long; with -topostream, it may have 52 characters" -}}
+{{- $name := include "topostream.name" . -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]{0,51}$" $name) -}}
+  {{- fail (print "the release's objects would be named " $name ", but that must start with a letter, and have no dot and at most 52 characters") -}}
+{{- end -}}
+
+{{- /* Another prefix means another Lease, so in a rolling update the old pod and the new would both bind. */ -}}
+{{- range $kind := list "Deployment" "StatefulSet" -}}
+  {{- $running := lookup "apps/v1" $kind $.Release.Namespace $name -}}
+  {{- if or (dig "spec" "replicas" 0 $running) (dig "status" "replicas" 0 $running) -}}
+    {{- $old := "topostream" -}}
+    {{- range $running.spec.template.spec.containers -}}
+      {{- range .env }}{{ if eq .name "TOPOSTREAM_PREFIX" }}{{ $old = .value }}{{ end }}{{ end -}}
+    {{- end -}}
+    {{- if ne $old (include "topostream.prefix" $) -}}
+      {{- fail (print "the prefix is now " $old ". To change it, first upgrade with replicas=0, or two pods could grant one device.") -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- /* Secrets must not be in Helm's values or the pod's spec, and the other two bear on more than the variable. */ -}}
+{{- $values := dict "KAFKA" "kafka.brokers" "PREFIX" "prefix" "KAFKA_PASSWORD" "kafka.sasl.passwordSecret" "KAFKA_OAUTH_CLIENT_SECRET" "kafka.sasl.passwordSecret" -}}
+{{- range $variable, $value := $values -}}
+  {{- if hasKey $.Values.env (print "TOPOSTREAM_" $variable) -}}
+    {{- fail (printf "set %s, and not env.TOPOSTREAM_%s" $value $variable) -}}
+  {{- end -}}
 {{- end -}}
 
 {{- if $kafka.brokers -}}
