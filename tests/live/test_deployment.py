@@ -73,6 +73,7 @@ def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_setting
             stack.close()
 
 
+@pytest.mark.only_on("kafka")
 def test_the_cluster_profile_binds(services, stack, kube, kubeconfig):
     (mount,) = services["cluster"]["volumes"]
     kube.create(*server("a"), pod("x", {GPU: 1}))
@@ -82,6 +83,7 @@ def test_the_cluster_profile_binds(services, stack, kube, kubeconfig):
     assert bound(kube, "x") == "a gpu 0"
 
 
+@pytest.mark.only_on("kafka")
 def test_the_deployment_is_accepted_and_its_command_binds(stack, kube, kubeconfig):
     manifest = ROOT / "config/manifests/deployment.yaml"
     kube.kubectl("label", "namespace", "topostream", "pod-security.kubernetes.io/warn=restricted")
