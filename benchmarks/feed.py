@@ -1,4 +1,4 @@
-"""Stands in for Kubernetes before real workers on real Kafka, for loads that an API server here could not carry."""
+"""Stands in for Kubernetes before real workers on real topics, for loads that an API server here could not carry."""
 
 import asyncio
 import json
@@ -71,6 +71,12 @@ class Feed:
 async def feeding(stack, policy_file, partitions):
     store = KafkaStore(stack.kafka.address, stack.prefix, Security())
     await store.prepare(partitions)
+    async with feed_of(store, policy_file) as feed:
+        yield feed
+
+
+@asynccontextmanager
+async def feed_of(store, policy_file):
     async with store.writer() as writer, store.reader(DECISIONS) as reader:
         yield Feed(Router(load_policy(policy_file), store.partitions, "feed"), writer, reader)
 

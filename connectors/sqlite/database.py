@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -40,6 +41,7 @@ _SCHEMA = """
 """
 # The value is last, so that the other columns can be read without it. Its size is NULL for a tombstone.
 _COLUMNS = "offset INTEGER PRIMARY KEY, time REAL, crc INTEGER, size INTEGER, key TEXT, value TEXT"
+_TIME = "ifnull(CAST(time AS REAL), 0)"  # A damaged column may hold any type.
 
 
 class Header(NamedTuple):
@@ -79,7 +81,7 @@ class Database:
         rows = ",".join(f"('{topic}', {number})" for topic, number in places)
         with explained(self.path):
             self._connection.executescript(f"""
-                PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL;
+                PRAGMA auto_vacuum = INCREMENTAL;
                 BEGIN; {_SCHEMA} {tables} INSERT INTO partitions (topic, number) VALUES {rows};
                 PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;
             """)
@@ -93,7 +95,10 @@ class Database:
 
     def spans(self) -> dict[Place, range]:
         rows = self._array("topic, number, start, stop", "partitions")
-        return {(topic, number): range(start, stop) for topic, number, start, stop in rows}
+        spans = {(row[0], row[1]): range(*row[2:]) for row in rows if type(row[2]) is type(row[3]) is int}
+        if not spans or spans.keys() != set(product(TOPICS, range(len(spans) // len(TOPICS)))):
+            raise unusable(self.path, "the list of partitions is incomplete")
+        return spans
 
     def append(self, records: Iterable[Outgoing], partition: int, time: float) -> dict[str, int]:
         """In one transaction. Returns the new end of each topic."""
@@ -103,11 +108,20 @@ class Database:
         with self._transaction() as execute:
             for topic, added in by_topic.items():
                 place = topic, partition
-                (stop,) = execute("SELECT stop FROM partitions WHERE topic = ? AND number = ?", place).fetchone()
+                stop = self._one("SELECT stop FROM partitions WHERE topic = ? AND number = ?", *place)
+                if type(stop) is not int:
+                    raise unusable(self.path, f"the end of {topic} is missing")
                 for first in range(0, len(added), _ROWS_AT_ONCE):
                     some, values = added[first : first + _ROWS_AT_ONCE], list[Any]()
                     for offset, (_, key, value) in enumerate(some, stop + first):
-                        values += offset, time, _checksum(key, value), None if value is None else len(value), key, value
+                        values += (
+                            offset,
+                            time,
+                            _checksum(offset, key, value),
+                            None if value is None else len(value),
+                            key,
+                            value,
+                        )
                     rows = ",".join(["(?, ?, ?, ?, ?, CAST(? AS TEXT))"] * len(some))
                     execute(f"INSERT INTO {_table(place)} VALUES {rows}", values)
                 ends[topic] = stop + len(added)
@@ -120,12 +134,12 @@ class Database:
         running = f"SELECT offset, total(size) OVER (ORDER BY offset) - ifnull(size, 0) AS before FROM ({sizes})"
         last = f"SELECT max(offset) FROM ({running}) WHERE before < {_BATCH_BYTES}"
         rows = self._array(
-            "offset, time, crc, key, value", f"{_table(place)} WHERE offset BETWEEN ?1 AND ({last})", offset
+            f"offset, {_TIME}, crc, key, value", f"{_table(place)} WHERE offset BETWEEN ?1 AND ({last})", offset
         )
         (topic, partition), batch = place, []
-        for offset, time, crc, key, text in rows:
+        for offset, time, crc, key, text in sorted(rows, key=itemgetter(0)):  # An aggregate promises no order.
             # SQLite checks the structure of its pages, and not what they hold.
-            if crc != _checksum(key, value := None if text is None else str(text).encode()):
+            if crc != _checksum(offset, key, value := None if text is None else str(text).encode()):
                 raise unusable(self.path, f"offset {offset} of {topic} fails its checksum")
             batch.append(Incoming(topic, offset, key or "", value, time, partition))
         return batch
@@ -133,11 +147,12 @@ class Database:
     def headers(self, place: Place, offset: int) -> list[Header]:
         """As `read`, without the values."""
         rows = f"(SELECT offset, time, key, size FROM {_table(place)} WHERE offset >= ? ORDER BY offset LIMIT {BATCH})"
-        return [Header(*each) for each in self._array("offset, time, key, size", rows, offset)]
+        found = self._array(f"offset, {_TIME}, key, CAST(size AS INTEGER)", rows, offset)
+        return [Header(*each) for each in sorted(found, key=itemgetter(0))]
 
     def first_time(self, place: Place, offset: int) -> float:
         """When the first record from this offset on was written. Infinite if there is none."""
-        found = self._one(f"SELECT time FROM {_table(place)} WHERE offset >= ? ORDER BY offset LIMIT 1", offset)
+        found = self._one(f"SELECT {_TIME} FROM {_table(place)} WHERE offset >= ? ORDER BY offset LIMIT 1", offset)
         return float("inf") if found is None else float(found)
 
     def offset_at(self, place: Place, time: float) -> int | None:
@@ -187,12 +202,12 @@ class Database:
         return rows[0][0] if rows else None
 
     def _array(self, columns: str, source: str, *values: object) -> list[list[Any]]:
-        """In the order of the first column, since SQLite promises none for an aggregate."""
         text = self._one(f"SELECT json_group_array(json_array({columns})) FROM {source}", *values)
         try:
-            return sorted(orjson.loads(text))
+            rows: list[list[Any]] = orjson.loads(text)
         except orjson.JSONDecodeError:
             raise unusable(self.path, "a record is not UTF-8") from None
+        return rows
 
     @contextmanager
     def _transaction(self) -> Iterator[Any]:
@@ -206,5 +221,5 @@ def _table(place: Place) -> str:
     return f'"{place[0]}-{place[1]}"'
 
 
-def _checksum(key: object, value: bytes | None) -> int:
-    return crc32(value or b"", crc32(str(key).encode()))
+def _checksum(offset: int, key: object, value: bytes | None) -> int:
+    return crc32(value or b"", crc32(f"{offset} {key or ''} ".encode()))

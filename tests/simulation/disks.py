@@ -124,6 +124,10 @@ class Disks:
             disk.store.die()
         self._root.cleanup()
 
+    def lose_all(self):
+        for disk in self._disks:
+            shutil.rmtree(disk.folder)
+
     def lose_folder(self):
         if (disk := self._leading()) and disk.folder.exists():
             shutil.rmtree(disk.folder)

@@ -81,6 +81,10 @@ class Kafka:
     def close(self):
         pass
 
+    def lose_all(self):
+        self.delete(TOPICS)
+        self.checkers.clear()
+
     def rebalance(self):
         self.groups[self.weather.rng.choice(("topology", "allocation", "descheduler"))].rebalance()
 

@@ -14,7 +14,7 @@ from tests.simulation.world import STORES, World, has_claims, simulate
 from tests.support.claim_promises import claimed_parts
 from tests.support.cluster_state import condition
 from tests.support.live_claims import from_template
-from tests.support.objects import pod
+from tests.support.objects import GPU, pod
 from tests.support.promises import node_of
 from tests.support.sabotage import SABOTAGE
 
@@ -122,6 +122,44 @@ def test_a_scripted_run_fails_without(safeguard, script, complaint):
         assert simulate(2).counts["reserve"]
         with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=complaint):
             simulate(2)
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_binding_that_lands_after_its_decision_was_lost_is_void(store):
+    """The Binding lands just after the next binder's own, which gives the same GPUs to a pod of higher priority."""
+
+    async def script(world):
+        cluster, api, call, held = world.cluster, world.cluster.api, world.cluster.api.call, []
+        pool = {key: value for key, value in cluster.nodes["a"]["metadata"]["labels"].items() if key == POOL}
+        gpus = sum(each["type"] == "gpu" for each in cluster.devices["a"]["spec"]["devices"])
+
+        def create(name, priority):
+            on_a = pool | {"kubernetes.io/hostname": "a"}
+            api.put("pods", pod(name, {GPU: gpus}, nodeSelector=on_a, priority=priority))
+
+        async def hang(method, path, body=None, **options):
+            if path.endswith("/slow/binding") or (path.endswith("/slow/status") and "status" in body):
+                held.append((method, path, body, set()))
+                await asyncio.Event().wait()
+            return await call(method, path, body, **options)
+
+        world.start()
+        create("slow", 0)
+        with patch.object(api, "call", hang):
+            await asyncio.sleep(3)
+            world.kill(comes_back=False)
+            world.topics.lose_all()
+            create("urgent", 5)
+            world.start()
+            await asyncio.sleep(15)
+            assert node_of(cluster.pods["urgent"])
+            api._land_late(*held[0])
+        world.terminate()
+
+    with patch.object(World, "_misbehave", script):
+        assert simulate(0, store).counts["binds"] == 1
+        with SABOTAGE["supersede"](), pytest.raises(AssertionError, match=r"slow was bound to .*, which is taken"):
+            simulate(0, store)
 
 
 def test_the_next_binder_reports_on_every_victim_of_a_plan_that_was_cut_short():

@@ -26,6 +26,11 @@ def _without_fence():
     return patch.object(View, "_conflict", lambda *_: None)
 
 
+def _without_superseding():
+    """A binder with other topics than the last one takes no heed of the Bindings that are under way."""
+    return patch("connectors.kubernetes.pods.supersede", AsyncMock())
+
+
 def _without_checkpoint():
     """A new owner of the allocation role goes on from the end of its input."""
     start = Allocator.__init__
@@ -123,6 +128,7 @@ def _without_past_use():
 
 SABOTAGE = {
     "fence": _without_fence,
+    "supersede": _without_superseding,
     "checkpoint": _without_checkpoint,
     "resync": _without_resync,
     "budget": _without_budget,

@@ -25,3 +25,9 @@ def records_in(file, topic, partition):
 
 def partitions_in(file):
     return [number for (number,) in query(file, "SELECT number FROM partitions WHERE topic = 'state'")]
+
+
+async def contents(store, topic):
+    """The keys and values, through the store's own reader."""
+    async with store.reader(topic) as reader:
+        return [(each.key, each.value) async for each in reader.until(await store.spans_of(topic))]
