@@ -59,6 +59,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.handover
 	$(BIN)/python -m benchmarks.pools
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.file_size
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

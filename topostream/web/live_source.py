@@ -82,6 +82,7 @@ class LiveSource:
     def __init__(self, store: TopicStore) -> None:
         self._store, self._version = store, 0
         self._following: _Following | None = None
+        self._stale: str | None = None  # The answers are made in threads, which may not ask the store.
 
     async def catch_up(self) -> None:
         if not self._following or self._following.is_over:
@@ -93,7 +94,7 @@ class LiveSource:
             await asyncio.wait_for(following.settled.wait(), _FIRST_WAIT_SECONDS)
         try:
             if following.settled.is_set() and not following.trouble:
-                self._version = following.view.version
+                self._version, self._stale = following.view.version, self._store.why_stale()
                 await asyncio.to_thread(following.view.load, following.view.take_rows())
         except Invalid as error:
             following.fail(f"the topic {self._store.name(STATE)} cannot be used: {error}")
@@ -149,4 +150,4 @@ class LiveSource:
             self._following = None
 
     def _outage(self) -> str | None:
-        return str(self._store.outage) if self._store.outage.cause else self._store.why_stale()
+        return str(self._store.outage) if self._store.outage.cause else self._stale
