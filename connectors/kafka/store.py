@@ -2,26 +2,23 @@
 
 import asyncio
 import re
-import ssl
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
-from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from connectors.kafka import topics as admin
 from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, TRANSIENT
+from connectors.kafka.probe import PROBE_SECONDS, probe
 from connectors.kafka.reading import KafkaReader
-from connectors.kafka.security import PREFIX, Security
+from connectors.kafka.security import Security
 from connectors.kafka.writing import KafkaWriter
 from connectors.topics.sizes import MAX_RECORD_BYTES
 from connectors.topics.store import Place, Reader, TopicStore, Writer
-from connectors.trouble import Backoff, Misconfigured, described, first_cause
+from connectors.trouble import Backoff, Misconfigured, first_cause
 
 _ADDRESS = re.compile(r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})")
-_PROBE_SECONDS = 5
 _STOP_SECONDS = 2
 
 
@@ -122,12 +119,12 @@ class KafkaStore(TopicStore):
             closing.cancel()
 
     async def reach(self, once: bool = False) -> None:
-        """It also raises Misconfigured if a broker refuses our credentials."""
+        """It also raises Misconfigured if a broker or an issuer refuses our credentials."""
         backoff = Backoff()
-        while cause := await self._probe():
+        while cause := await probe(self.addresses, self.security):
             if once:
-                raise Misconfigured(f"{self.outage.subject} is unreachable ({cause})")
-            self.outage.failed(f"unreachable ({cause})")
+                raise Misconfigured(f"{self.outage.subject} is {cause}")
+            self.outage.failed(cause)
             await backoff.pause()
         self.outage.ended()
 
@@ -141,34 +138,8 @@ class KafkaStore(TopicStore):
 
     async def _keep_probing(self) -> None:
         while True:
-            await asyncio.sleep(_PROBE_SECONDS / 2)
+            await asyncio.sleep(PROBE_SECONDS / 2)
             await self.reach()
-
-    async def _probe(self) -> str | None:
-        """Opens a raw connection, since the clients hide why they could not connect."""
-        cause = None
-        for host, port, _ in collect_hosts(self.addresses):
-            try:
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    connection = await create_conn(host, port, **self.security.client_options())
-                    try:
-                        await connection.send(MetadataRequest([]))
-                    finally:
-                        connection.close()
-                return None
-            except (errors.SaslAuthenticationFailed, errors.AuthenticationFailedError):
-                whose = f"{self.security.username!r} ({self.security.mechanism})"
-                raise Misconfigured(f"Kafka at {host}:{port} refused the user name or password of {whose}") from None
-            except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
-                raise Misconfigured(f"Kafka at {host}:{port} does not offer SASL {self.security.mechanism}") from None
-            except ssl.SSLCertVerificationError as error:
-                advice = f"{error.verify_message}; see {PREFIX}CA_FILE"
-                raise Misconfigured(f"the certificate of Kafka at {host}:{port} is not trusted: {advice}") from None
-            except (ConnectionResetError, ssl.SSLError, errors.KafkaError):
-                cause = f"it closed the connection; does {PREFIX}PROTOCOL match its listener?"
-            except OSError as error:
-                cause = described(error)
-        return cause
 
 
 async def close_client(client: Any) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import faust
+from faust.auth import OAuthCredentials
 from faust.types import TP
 
 from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS
@@ -135,8 +136,11 @@ def faust_host(
 
 
 def _new_app(store: KafkaStore, role: str, folder: str) -> Any:
-    security, credentials = store.security, None
-    if security.mechanism:
+    security = store.security
+    credentials: Any = None
+    if security.tokens:
+        credentials = OAuthCredentials(oauth_cb=security.tokens, ssl_context=security.tls)
+    elif security.mechanism:
         credentials = faust.SASLCredentials(
             username=security.username,
             password=security.password,

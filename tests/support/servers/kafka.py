@@ -8,6 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from connectors.kafka.topics import SETTINGS
+from tests.support.servers.issuer import AUDIENCE, write_keys
 from tests.support.servers.processes import (
     LOOPBACK,
     SERVERS,
@@ -22,6 +23,8 @@ USER, PASSWORD = "scheduler", "correct-horse"
 POWERLESS_USER = "visitor"
 
 _SECURITY = "org.apache.kafka.common.security"
+_OAUTH = "listener.name.sasl_ssl.oauthbearer"
+_VALIDATOR = f"{_SECURITY}.oauthbearer.OAuthBearerValidatorCallbackHandler"
 
 
 class Kafka:
@@ -30,8 +33,9 @@ class Kafka:
         self.folder = folder
         self.port, secure_port, controller_port = free_ports(3)
         self.address, self.secure_address = f"{LOOPBACK}:{self.port}", f"{LOOPBACK}:{secure_port}"
-        self.certificate, key = make_certificate(folder, "kafka")
-        (folder / "kafka.pem").write_text(key.read_text() + self.certificate.read_text())
+        self.certificate, self.key = make_certificate(folder, "kafka")
+        (folder / "kafka.pem").write_text(self.key.read_text() + self.certificate.read_text())
+        self._keys = write_keys(self.key, folder / "jwks.json").as_uri()
         users = f'user_{USER}="{PASSWORD}" user_{POWERLESS_USER}="{PASSWORD}"'
         defaults = {
             "process.roles": "broker,controller",
@@ -50,9 +54,17 @@ class Kafka:
             "transaction.state.log.num.partitions": 2,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": folder / "kafka.pem",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{_SECURITY}.plain.PlainLoginModule required {users};",
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
+            f"{_OAUTH}.sasl.jaas.config": f"{_SECURITY}.oauthbearer.OAuthBearerLoginModule required;",
+            f"{_OAUTH}.sasl.server.callback.handler.class": _VALIDATOR,
+            f"{_OAUTH}.connections.max.reauth.ms": 3_600_000,  # With this, a session ends when its token expires.
+            # The default of Kafka 4.1.1 checks neither the signature nor the audience.
+            "sasl.oauthbearer.jwt.validator.class": f"{_SECURITY}.oauthbearer.BrokerJwtValidator",
+            "sasl.oauthbearer.jwks.endpoint.url": self._keys,
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": f"User:ANONYMOUS;User:{USER}",
         }
@@ -123,6 +135,7 @@ class Kafka:
     def _java(self, main):
         # The quick compiler alone leaves more of a small machine to what is being tested.
         options = ["-Xmx1g", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        options.append(f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self._keys}")
         return ["java", *options, "-cp", f"{SERVERS / 'kafka'}/*", main]
 
 
