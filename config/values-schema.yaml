@@ -42,9 +42,15 @@ properties:
           passwordKey: {type: string, pattern: '^[\w.-]+$'}
           oauth:
             properties:
-              tokenUrl: {type: string, pattern: '^(https?://\S+)?$'}
+              tokenUrl: {type: string, pattern: '^(https?://[^@/\s]+(/\S*)?)?$'}
               scope: {$ref: "#/definitions/text"}
+              caSecret: {$ref: "#/definitions/optionalName"}
               tokenSecret: {$ref: "#/definitions/optionalName"}
+              audience: {$ref: "#/definitions/text"}
+              extensions:
+                type: object
+                propertyNames: {pattern: '^[A-Za-z]+$'}
+                additionalProperties: {type: string, pattern: '^[ -+\--~]+$'} # ASCII, with no comma
   page:
     properties:
       expose: {$ref: "#/definitions/flag"}

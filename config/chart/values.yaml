@@ -36,10 +36,13 @@ kafka:
     username: "" # With OAUTHBEARER, the client id
     passwordSecret: "" # With OAUTHBEARER, it holds the client secret.
     passwordKey: password
-    oauth: # Give tokenUrl or tokenSecret.
+    oauth: # Give one of tokenUrl, tokenSecret and audience.
       tokenUrl: ""
       scope: ""
+      caSecret: "" # With the key ca.crt, if the issuer's CA is not one of the system's
       tokenSecret: "" # With the key token, which something else keeps fresh
+      audience: "" # Sends a token of our service account, made out to this audience.
+      extensions: {} # SASL extensions, by name
 
 # The page has no authentication. Unless it is exposed, only `kubectl port-forward` reaches it.
 page:

@@ -1,5 +1,6 @@
 """What the chart renders. tests/live/test_chart.py installs it."""
 
+import asyncio
 import json
 import tomllib
 from base64 import b64encode
@@ -91,7 +92,7 @@ def test_two_releases_share_no_object_and_no_lease():
         ({"kafka": BROKERS | {"sasl": {"password": "a"}}}, "password"),
         ({"kafka": BROKERS | {"sasl": LOGIN}}, "need kafka.sasl.mechanism"),
         ({"kafka": BROKERS | {"sasl": {"mechanism": "PLAIN", "username": "a"}}}, "PLAIN needs"),
-        ({"kafka": BROKERS | {"sasl": LOGIN | {"mechanism": "OAUTHBEARER"}}}, "tokenUrl and tokenSecret"),
+        ({"kafka": BROKERS | {"sasl": LOGIN | {"mechanism": "OAUTHBEARER"}}}, "just one of"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(values, named):
@@ -149,6 +150,33 @@ def test_the_values_for_kafka_are_what_the_worker_reads(container):
     assert security.tls.cert_store_stats()["x509"] == 1
     assert {"TOPOSTREAM_KAFKA_CERT_FILE", "TOPOSTREAM_KAFKA_KEY_FILE"} <= variables.keys()
     assert (variables["TOPOSTREAM_KAFKA"], arguments[-1]) == ("a.example:9093,[::1]:9093", "--partitions=4")
+
+
+def test_a_token_comes_from_a_secret_or_from_an_issuer(container):
+    def settings(**sasl):
+        return container(kafka=BROKERS | {"sasl": sasl | {"mechanism": "OAUTHBEARER"}})[1]
+
+    extensions = {"cluster": "a-1", "pool": "b"}
+    tokens = read_security(settings(oauth={"tokenSecret": "token", "extensions": extensions})).tokens
+    assert (asyncio.run(tokens.token()), tokens.extensions()) == ("the.token.itself", extensions)
+
+    issued = settings(**LOGIN, oauth={"tokenUrl": "https://issuer.example/token", "scope": "a b", "caSecret": "ca"})
+    assert "issuer.example" in read_security(issued).tokens.source
+    assert [issued[f"TOPOSTREAM_KAFKA_OAUTH_{name}"] for name in ("CLIENT_ID", "CLIENT_SECRET", "SCOPE")] == [
+        LOGIN["username"],
+        "the password",
+        "a b",
+    ]
+    assert issued["TOPOSTREAM_KAFKA_OAUTH_CA_FILE"].endswith("ca.crt")
+
+
+def test_a_token_of_the_service_account_is_projected_where_the_worker_looks(container, tmp_path):
+    kafka = BROKERS | {"sasl": {"mechanism": "OAUTHBEARER", "oauth": {"audience": "kafka"}}}
+
+    volume = rendered(kafka=kafka)["Deployment/topostream"]["spec"]["template"]["spec"]["volumes"][-1]
+
+    assert volume["projected"]["sources"] == [{"serviceAccountToken": {"audience": "kafka", "path": "token"}}]
+    assert container(kafka=kafka)[1]["TOPOSTREAM_KAFKA_OAUTH_TOKEN_FILE"] == str(tmp_path / volume["name"] / "token")
 
 
 @pytest.mark.parametrize(("size", "limit"), [("3Gi", "1536Mi"), ("500Mi", "256000Ki")])

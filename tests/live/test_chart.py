@@ -149,6 +149,7 @@ def test_the_other_values_are_accepted_and_fit_the_restricted_pod_security_stand
     for values in (
         {"storage": {"persistent": True, "className": "fast"}},
         {"kafka": {"brokers": ["a.example:9093"], "tls": tls, "sasl": sasl}, "replicas": 3},
+        {"kafka": {"brokers": ["a.example:9093"], "sasl": {"mechanism": "OAUTHBEARER", "oauth": {"audience": "a"}}}},
     ):
         (path := tmp_path / "all.yaml").write_text(helm("template", "a", CHART, "-n=restricted", values=pods | values))
 

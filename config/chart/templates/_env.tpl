@@ -21,6 +21,9 @@
 {{- end -}}
 {{- $security := dict "MECHANISM" $sasl.mechanism "OAUTH_TOKEN_URL" $sasl.oauth.tokenUrl "OAUTH_SCOPE" $sasl.oauth.scope -}}
 {{- $_ := set $security ($oauth | ternary "OAUTH_CLIENT_ID" "USERNAME") $sasl.username -}}
+{{- $extensions := list -}}
+{{- range $name, $value := $sasl.oauth.extensions }}{{ $extensions = append $extensions (print $name "=" $value) }}{{ end -}}
+{{- $_ := set $security "OAUTH_EXTENSIONS" (join "," $extensions) -}}
 {{- if or $kafka.tls.enabled $sasl.mechanism -}}
   {{- $protocol := print (empty $sasl.mechanism | ternary "" "SASL_") ($kafka.tls.enabled | ternary "SSL" "PLAINTEXT") -}}
   {{- $_ := set $security "PROTOCOL" $protocol -}}
@@ -45,7 +48,7 @@
 {{- end }}
 {{- end -}}
 
-{{/* The Secrets to mount, by volume. Each file is listed under the setting that names it. */}}
+{{/* The Secrets and the token to mount, by volume. Each file is listed under the setting that names it. */}}
 {{- define "topostream.kafkaSecrets" -}}
 {{- with .Values.kafka.tls.caSecret }}
 kafka-ca: {name: {{ quote . }}, files: {CA_FILE: ca.crt}}
@@ -53,7 +56,13 @@ kafka-ca: {name: {{ quote . }}, files: {CA_FILE: ca.crt}}
 {{- with .Values.kafka.tls.clientSecret }}
 kafka-client: {name: {{ quote . }}, files: {CERT_FILE: tls.crt, KEY_FILE: tls.key}}
 {{- end }}
+{{- with .Values.kafka.sasl.oauth.caSecret }}
+kafka-issuer: {name: {{ quote . }}, files: {OAUTH_CA_FILE: ca.crt}}
+{{- end }}
 {{- with .Values.kafka.sasl.oauth.tokenSecret }}
 kafka-token: {name: {{ quote . }}, files: {OAUTH_TOKEN_FILE: token}}
+{{- end }}
+{{- with .Values.kafka.sasl.oauth.audience }}
+kafka-token: {audience: {{ toJson . }}, files: {OAUTH_TOKEN_FILE: token}}
 {{- end }}
 {{- end -}}

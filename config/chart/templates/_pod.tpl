@@ -95,6 +95,11 @@ spec:
     {{- end }}
     {{- range $volume, $secret := $secrets }}
     - name: {{ $volume }}
+      {{- if $secret.audience }}
+      projected:
+        sources:
+          - serviceAccountToken: {audience: {{ toJson $secret.audience }}, path: token}
+      {{- else }}
       secret:
         secretName: {{ quote $secret.name }}
         items:
@@ -102,6 +107,7 @@ spec:
           {{- range $secret.files }}
           - {key: {{ . }}, path: {{ . }}}
           {{- end }}
+      {{- end }}
     {{- end }}
 {{- end -}}
 

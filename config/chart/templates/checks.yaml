@@ -59,15 +59,15 @@
   {{- fail "kafka.sasl.username and passwordSecret need kafka.sasl.mechanism" -}}
 {{- end -}}
 {{- if ne $sasl.mechanism "OAUTHBEARER" -}}
-  {{- if or $oauth.tokenUrl $oauth.scope $oauth.tokenSecret -}}
+  {{- if or $oauth.tokenUrl $oauth.scope $oauth.caSecret $oauth.tokenSecret $oauth.audience $oauth.extensions -}}
     {{- fail "kafka.sasl.oauth needs the mechanism OAUTHBEARER" -}}
   {{- end -}}
-{{- else if eq (empty $oauth.tokenUrl) (empty $oauth.tokenSecret) -}}
-  {{- fail "OAUTHBEARER needs one of kafka.sasl.oauth.tokenUrl and tokenSecret" -}}
+{{- else if ne 1 (list $oauth.tokenUrl $oauth.tokenSecret $oauth.audience | compact | len) -}}
+  {{- fail "OAUTHBEARER needs just one of kafka.sasl.oauth.tokenUrl, tokenSecret and audience" -}}
 {{- end -}}
-{{- if $oauth.tokenSecret -}}
-  {{- if or $sasl.username $sasl.passwordSecret $oauth.scope -}}
-    {{- fail "kafka.sasl.oauth.tokenSecret does not go with a username, passwordSecret or scope" -}}
+{{- if or $oauth.tokenSecret $oauth.audience -}}
+  {{- if or $sasl.username $sasl.passwordSecret $oauth.scope $oauth.caSecret -}}
+    {{- fail "kafka.sasl.oauth.tokenSecret and audience do not go with a username, passwordSecret, scope or caSecret" -}}
   {{- end -}}
 {{- else if and $sasl.mechanism (not (and $sasl.username $sasl.passwordSecret)) -}}
   {{- fail (print $sasl.mechanism " needs kafka.sasl.username and passwordSecret") -}}
