@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from topostream.commands import accounting, asking, live, replaying, sizing
+from topostream.commands import accounting, asking, doctor, live, replaying, sizing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,7 +31,7 @@ def topostream(
 
 for command in (
     *(replaying.replay, asking.explain, asking.audit, asking.compare, sizing.size, accounting.usage),
-    *(replaying.deschedule, asking.serve, live.run, live.tail, live.record),
+    *(replaying.deschedule, asking.serve, live.run, live.tail, live.record, doctor.doctor),
 ):
     app.command()(command)
 

@@ -12,6 +12,7 @@ from connectors.kafka import topics as admin
 from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS, TRANSIENT
 from connectors.kafka.probe import PROBE_SECONDS, probe
 from connectors.kafka.reading import KafkaReader
+from connectors.kafka.requirements import TOMBSTONES_LAST_MS, TRANSACTION_SECONDS
 from connectors.kafka.security import Security
 from connectors.kafka.writing import KafkaWriter
 from connectors.topics.sizes import MAX_RECORD_BYTES
@@ -77,6 +78,7 @@ class KafkaStore(TopicStore):
         async with self.client(
             AIOKafkaProducer,
             transactional_id=transactional_id and self.name(transactional_id),
+            transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
             enable_idempotence=True,
             max_request_size=MAX_RECORD_BYTES,
             max_batch_size=min(2**19, self.limits.record),  # A topic's limit is on the whole batch.
@@ -92,7 +94,7 @@ class KafkaStore(TopicStore):
         return [range(starts[each], ends[each]) for each in wanted]
 
     def tombstone_seconds(self, partition: int, topics: Sequence[str]) -> float:
-        return admin.TOMBSTONES_LAST_MS / 1000
+        return TOMBSTONES_LAST_MS / 1000
 
     async def first_written(self, partition: int, topics: Sequence[str]) -> dict[str, float]:
         wanted = {TopicPartition(self.name(topic), partition): 0 for topic in topics}

@@ -27,7 +27,7 @@ _USUAL_WAIT_SECONDS = 1
 _SHORTEST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 60
 _QUIET_SECONDS = 60  # between two warnings of throttling
-_HARMLESS_POSTS = ("/events", "/selfsubjectaccessreviews")
+_HARMLESS_POSTS = ("/events", "subjectaccessreviews", "/selfsubjectreviews")
 
 _deadline = ContextVar("deadline", default=inf)
 

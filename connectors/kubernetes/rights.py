@@ -1,4 +1,4 @@
-"""Checks at start-up that we have the rights that we need, and names all that are missing."""
+"""The rights that we need, and which of them a user lacks."""
 
 import asyncio
 from collections.abc import Iterable
@@ -8,9 +8,12 @@ from typing import NamedTuple
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.kinds import KIND_NAMED, Kind
 from connectors.kubernetes.listing import is_served
+from connectors.kubernetes.trimming import Json
 from connectors.trouble import Backoff, Misconfigured, log
 
 WHERE = "config/manifests/rbac.yaml has the roles"
+
+_REVIEWS_AT_ONCE = 8
 
 
 class Right(NamedTuple):
@@ -36,6 +39,8 @@ TO_BIND = [
     Right("patch", "pods", subresource="status"),
     Right("create", "events"),
 ]
+TO_TAINT = [Right("get", "nodes"), Right("patch", "nodes")]
+TO_ENQUEUE = [Right("patch", "podgroups", "scheduling.volcano.sh")]
 _CLAIMS = KIND_NAMED["ResourceClaim"]
 # Each list of rights, after the pods that need it. Only some servers ask for `binding` and `finalizers`.
 TO_ALLOCATE = {
@@ -79,12 +84,27 @@ async def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:
     return [right for right, allowed in zip(needed, answers, strict=True) if not allowed]
 
 
+async def denied(api: Api, rights: Iterable[Right], subject: Json | None = None) -> list[Right]:
+    """Like `lacking`, but it raises ApiError and does not wait. `subject` has another's `user` and `groups`."""
+    needed, found = list(rights), []
+    for first in range(0, len(needed), _REVIEWS_AT_ONCE):
+        some = needed[first : first + _REVIEWS_AT_ONCE]
+        answers = await asyncio.gather(*(_review(api, right, subject) for right in some))
+        found += [right for right, allowed in zip(some, answers, strict=True) if not allowed]
+    return found
+
+
+async def _review(api: Api, right: Right, subject: Json | None = None) -> bool:
+    path = f"/apis/authorization.k8s.io/v1/{'' if subject else 'self'}subjectaccessreviews"
+    reply = await api.call("POST", path, {"spec": {"resourceAttributes": right._asdict(), **(subject or {})}})
+    return bool(reply["status"]["allowed"])
+
+
 async def _allowed(api: Api, right: Right) -> bool:
-    review, backoff = {"spec": {"resourceAttributes": right._asdict()}}, Backoff()
+    backoff = Backoff()
     while True:
         try:
-            reply = await api.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
-            return bool(reply["status"]["allowed"])
+            return await _review(api, right)
         except ApiError as error:
             if error.status == 401 or not error.is_transient:
                 raise Misconfigured(str(error)) from None

@@ -68,11 +68,7 @@ class Database:
         """False for an empty file. Raises Misconfigured for one of another program or format."""
         if not self._one("SELECT count(*) FROM sqlite_master"):
             return False
-        if self._one("PRAGMA application_id") != _APPLICATION_ID:
-            raise Misconfigured(f"{self.path} is another program's database; choose another folder with --data")
-        if (version := self._one("PRAGMA user_version")) != FORMAT_VERSION:
-            advice = "run the release that wrote it, or move it away to start afresh"
-            raise Misconfigured(f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}; {advice}")
+        check_format(self.path, self._one("PRAGMA application_id"), self._one("PRAGMA user_version"))
         return True
 
     def create(self, partitions: int) -> None:
@@ -214,6 +210,14 @@ class Database:
         with explained(self.path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection.execute
+
+
+def check_format(path: Path, application_id: int, version: int) -> None:
+    if application_id != _APPLICATION_ID:
+        raise Misconfigured(f"{path} is another program's database; choose another folder with --data")
+    if version != FORMAT_VERSION:
+        advice = "run the release that wrote it, or move it away to start afresh"
+        raise Misconfigured(f"{path} has format {version}, and this release reads {FORMAT_VERSION}; {advice}")
 
 
 def _table(place: Place) -> str:

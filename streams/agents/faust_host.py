@@ -13,6 +13,7 @@ from faust.types import TP
 
 from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS
 from connectors.kafka.reading import incoming
+from connectors.kafka.requirements import SESSION_SECONDS
 from connectors.kafka.store import KafkaStore
 from connectors.topics.messages import Outgoing
 from connectors.topics.sizes import MAX_RECORD_BYTES
@@ -22,7 +23,6 @@ from streams.agents.faust_table import FaustTable
 from streams.agents.hosting import Host, HostFailed, Inbox, Owner
 from streams.agents.metrics import STANDBY, STARTING, Status
 
-_SESSION_SECONDS = 6  # the least that a broker allows by default
 _STOP_SECONDS = 5
 
 
@@ -153,7 +153,7 @@ def _new_app(store: KafkaStore, role: str, folder: str) -> Any:
         broker=[f"kafka://{address}" for address in store.addresses],
         broker_credentials=credentials or security.tls,
         broker_client_id="topostream",
-        broker_session_timeout=_SESSION_SECONDS,
+        broker_session_timeout=SESSION_SECONDS,
         broker_heartbeat_interval=0.25,  # sets how soon a standby learns that the owner has left
         broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
         broker_max_poll_records=BATCH,

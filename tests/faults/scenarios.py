@@ -5,7 +5,7 @@ import time
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from connectors.kafka.topics import SETTINGS
+from connectors.kafka.requirements import SETTINGS
 from connectors.topics.messages import TOPICS
 from tests.support.claim_promises import claimed_parts
 from tests.support.dra import gpus, resource_claim

@@ -80,8 +80,7 @@ def run(
             roles = _simulated(roles, simulate, kubeconfig)
         elif speed:
             raise Misconfigured("--speed goes with --simulate")
-        if not _NAMESPACE.fullmatch(lease_namespace):
-            raise Misconfigured("--lease-namespace must be the name of a namespace")
+        check_lease_namespace(lease_namespace)
         chosen = load_policy(policy) if policy else Policy()
         if simulate and not (pipeline.uses_kafka or data is not None):
             # The usual folder may hold a real cluster's history.
@@ -155,6 +154,11 @@ def record(
             serve(cluster.record_cluster(kubeconfig, out, seconds))
         elif saved := serve(recording.record_journal(store := pipeline.store(), out), store):
             log.info("saved %d journal entries to %s", saved, out)
+
+
+def check_lease_namespace(name: str) -> None:
+    if not _NAMESPACE.fullmatch(name):
+        raise Misconfigured("--lease-namespace must be the name of a namespace")
 
 
 def _bytes_in(size: str) -> int:

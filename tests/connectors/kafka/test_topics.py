@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from connectors.kafka.requirements import SETTINGS
 from connectors.kafka.security import Security
 from connectors.kafka.store import KafkaStore
-from connectors.kafka.topics import SETTINGS, ensure_topics
+from connectors.kafka.topics import ensure_topics
 from connectors.topics.sizes import USUAL_LIMITS, Limits
 from connectors.trouble import Misconfigured
 

@@ -4,7 +4,7 @@ from itertools import product
 
 import yaml
 
-from connectors.kafka.topics import SETTINGS
+from connectors.kafka.requirements import SETTINGS
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.rights import Right, to_watch
 from connectors.topics.messages import CLUSTER, TOPIC_OF_KIND

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from connectors.kafka.topics import SETTINGS
+from connectors.kafka.requirements import SETTINGS
 from tests.support.servers.issuer import AUDIENCE, write_keys
 from tests.support.servers.processes import (
     LOOPBACK,

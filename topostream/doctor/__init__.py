@@ -1,0 +1,1 @@
+"""`topostream doctor`. Only `reading` and `visit` do I/O; the other modules judge what those have read."""
