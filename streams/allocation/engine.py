@@ -41,6 +41,7 @@ from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
 from streams.allocation.queue.hints import RoomHints
 from streams.allocation.run_times.learning import date_runs
 from streams.allocation.teams.upkeep import TeamUpkeep
+from streams.allocation.work import TickBudget
 from streams.model import Decision, Grant, Json, Pod, Policy
 from streams.model.instants import microseconds
 
@@ -74,6 +75,7 @@ class Engine:
         self._survey = Survey(state, self.unit_placer, self._preemption, policy)
         self._lapses = Lapses(state, self._survey)
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
+        self._budget = TickBudget(self.counters)
         self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
         self._cycle = SchedulingCycle(
             state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep, self.backfill
@@ -106,9 +108,18 @@ class Engine:
         timers += self._survey.next_timer, self._lapses.next_timer
         return min((timer for timer in timers if timer is not None), default=None)
 
-    def tick(self, now: int, limit: int = DECISIONS_PER_TICK) -> list[Decision]:
-        """Stops once it has `limit` decisions, but never within a gang or a plan. The next tick goes on from there."""
+    @property
+    def cut_after(self) -> int | None:
+        """If the latest tick ran out of work, the `cycles` with which any engine in that state would stop there too."""
+        return self._budget.cut_after
+
+    def tick(self, now: int, limit: int = DECISIONS_PER_TICK, cycles: int | None = None) -> list[Decision]:
+        """Stops once it has `limit` decisions or has done enough work, but never within a gang or a plan.
+
+        The next tick goes on from there. A number of `cycles` takes the place of the bound on work, and 0 lifts it.
+        """
         self._run_timers(now)
+        self._budget.begin(cycles, starts_over=not self._state.queue.retry.is_under_way)
         decisions: list[Decision] = []
         for step in self._decide(now, limit):
             decisions += step
@@ -257,7 +268,10 @@ class Engine:
             if state.teams.active:
                 self._upkeep.step(now)
             for info in queue.sweep(self._hints_for):
-                yield self._cycle.run(info, now)
+                if (decisions := self._cycle.run(info, now)) is not None:
+                    yield decisions
+                    if self._budget.ends_after_cycle(bool(decisions), queue.can_resume):
+                        return
                 if state.teams.active:
                     self._upkeep.step(now)
                 if state.gangs.changed:
@@ -270,7 +284,10 @@ class Engine:
                 has_holds = state.hold_budgets or state.hold_histories or state.survey.due or state.may_backfill
                 if (queue or has_holds) and not queue.busy and (started := self._review_holds(now)):
                     yield started
+                    if self._budget.ends_after_cycle(has_decided=True, can_resume=True):
+                        return
                 if not (queue.busy or state.gangs.changed or state.may_backfill):
+                    self._budget.note_rest()
                     return
 
     def _review_holds(self, now: int) -> list[Decision]:

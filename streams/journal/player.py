@@ -25,11 +25,21 @@ class Player:
         self.engine = engine
         self.error = ""  # the complaint about the latest entry's object, if it could not be read
 
+    def play_live(self, record: Record) -> list[Decision]:
+        """For an entry that has yet to be written. A tick is bounded by its work, and the entry gets where it ended."""
+        if record.type != entries.TICK or not record.entry:
+            return self.play(record)
+        decisions = self.engine.tick(read_time(record.time, "time"), record.entry["limit"])
+        if cycles := self.engine.cut_after:
+            record.entry["cycles"] = cycles
+        return decisions
+
     def play(self, record: Record) -> list[Decision]:
         """Raises Invalid for an entry that cannot be played."""
         entry, self.error = record.entry or {}, ""
         if record.type == entries.TICK:
-            return self.engine.tick(read_time(record.time, "time"), integer(entry.get("limit"), "limit"))
+            limit, cycles = (integer(entry.get(key), key) for key in ("limit", "cycles"))
+            return self.engine.tick(read_time(record.time, "time"), limit, cycles)
         if record.type == entries.PROPOSAL:
             return review(self.engine, read_proposal(entry.get("proposal")), read_time(record.time, "time"))
         if event := self._event(record):

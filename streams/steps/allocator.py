@@ -182,7 +182,7 @@ class Allocator:
         record = as_record(messages.JOURNAL, 0, entry)
         if not isinstance(record, Record):
             raise BadMessage("it holds an object of a kind that we do not use")
-        out.decisions += self._player.play(record)
+        out.decisions += self._player.play_live(record)
         out.records.append(Outgoing(messages.JOURNAL, None, value := orjson.dumps(entry)))
         self.checkpoint.journal_bytes += len(value)
 

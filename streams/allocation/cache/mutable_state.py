@@ -74,7 +74,7 @@ class MutableState(State):
         if hold.purpose.is_planned:
             self.drop_hold(self.holds.planned.get(uid))
         self.ledger.discard(hold.key)
-        self.holds.table_of(hold.purpose)[uid] = hold
+        self.holds.add(hold)
         self.ledger.add(hold.resident())
         self.changed_keys.add(hold.key)
         if hold.pod.gang:
@@ -87,7 +87,7 @@ class MutableState(State):
 
     def drop_hold(self, hold: Hold | None) -> None:
         if hold:
-            del self.holds.table_of(hold.purpose)[hold.pod.uid]
+            self.holds.remove(hold)
             self.ledger.discard(hold.key)
             self.changed_keys.add(hold.key)
             self._recipients.discard(hold.recipient)

@@ -1,8 +1,6 @@
 """One node: its residents, and the room that they leave."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from copy import copy as shallow_copy
 from functools import lru_cache
 from math import ceil
 
@@ -37,7 +35,7 @@ class NodeInfo:
         self._goes_by_inventory = False  # its accelerators are not the GPUs that requests count
         self.residents: dict[str, Resident] = {}  # by UID
         self._totals: dict[str, int] = {}
-        self._ports: Counter[HostPort] = Counter()
+        self._ports: dict[HostPort, int] = {}  # how many residents use each
         self._gpu_percent_used = self._gpu_percent_held = self._gpu_pods = 0
         self._allocations: dict[str, tuple[DeviceAllocation, ...]] = {}  # by UID
         self._unclear: dict[str, Resident] = {}  # by UID: the residents that may cause a fence
@@ -91,7 +89,8 @@ class NodeInfo:
 
     def without(self, uids: Collection[str] = ()) -> "NodeInfo":
         """A copy of the node as it would be if these pods had gone."""
-        copy = shallow_copy(self)
+        copy = object.__new__(NodeInfo)
+        copy.__dict__ = self.__dict__.copy()  # `copy.copy` takes five times as long.
         copy.residents, copy._allocations = self.residents.copy(), self._allocations.copy()
         copy._totals, copy._ports = self._totals.copy(), self._ports.copy()
         copy._unclear, copy._free = self._unclear.copy(), self._free.copy()
@@ -121,7 +120,7 @@ class NodeInfo:
             self._room = Room(
                 self._allocatable,
                 self._totals.copy(),
-                tuple(+self._ports) if self._ports else (),
+                tuple(sorted(self._ports)) if self._ports else (),
                 shared_device_state(layout, tuple(self._free), self._vf_state()) if layout else None,
                 self._fences_in_force(),
                 gpu_percent,
@@ -192,7 +191,8 @@ class NodeInfo:
             if total := totals.pop(name, 0) + sign * amount:
                 totals[name] = total
         for port in demand.ports:
-            self._ports[port] += sign
+            if users := self._ports.pop(port, 0) + sign:
+                self._ports[port] = users
         if gpu_percent := sign * resident.gpu_percent():
             self._gpu_pods += sign
             self._gpu_percent_used += gpu_percent

@@ -70,6 +70,7 @@ def _save_engine(state: State, _: str) -> Json:
         row |= {"hosts_seen": learner.hosts_seen, "revise_hosts_at": learner.revise_hosts_at}
     retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
+    retried |= {"gangs_or_victims": True} if retry.gangs_or_victims_changed else {}
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
     scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
     scanned |= {"timed_up_to": scan.timed_up_to, "blocked": scan.is_blocked, "rests_until": scan.timed_rests_until}
@@ -92,6 +93,7 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
+        state.queue.retry.gangs_or_victims_changed = retry.get("gangs_or_victims", False)
         changes = scan["nodes_changed"], scan["eventful"]
         timed = scan.get("timed_up_to"), scan.get("blocked", False), scan.get("rests_until", 0)
         state.may_backfill = row.get("backfill", False)

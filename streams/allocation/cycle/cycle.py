@@ -20,7 +20,7 @@ from streams.allocation.holds.rollouts import note_passes
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.reclaim import Reclaim
 from streams.allocation.preemption.victim_search import VictimSet
-from streams.allocation.queue.hints import is_as_before
+from streams.allocation.queue.hints import is_as_before, nodes_to_clear
 from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.overtaking import overtakings
 from streams.allocation.teams.upkeep import TeamUpkeep
@@ -41,9 +41,13 @@ class SchedulingCycle:
     ) -> None:
         self._state, self._units, self._preemption, self._reclaim = state, units, preemption, reclaim
         self._tracker, self._upkeep, self._backfill = tracker, upkeep, backfill
+        self._counters = units.pods.shapes.devices.counters
 
-    def run(self, info: PodInfo, now: int) -> list[Decision]:
-        """`info` is the pod that came up in the queue. It stands for its whole gang, if they start together."""
+    def run(self, info: PodInfo, now: int) -> list[Decision] | None:
+        """`info` is the pod that came up in the queue. It stands for its whole gang, if they start together.
+
+        None if a quick test shows that it needs no cycle.
+        """
         if not (self._state.teams.active and self._state.teams.tree.unlent):
             return self._run(info, now)
         with self._noting_unlent(info.pod):
@@ -65,11 +69,20 @@ class SchedulingCycle:
         if kept - teams.kept_idle(root):  # The size of the pool is then no longer a limit.
             self._state.queue.note_quota(root.key)
 
-    def _run(self, info: PodInfo, now: int) -> list[Decision]:
+    def _run(self, info: PodInfo, now: int) -> list[Decision] | None:
         state, units, preemption = self._state, self._units, self._preemption
         unit = unit_of(info, state)
-        if info.tried and not state.queue.needs_a_full_cycle(info) and is_as_before(unit, info, units, preemption, now):
-            return []
+        self._counters.pods_woken += len(unit.pods)
+        if info.tried and not state.queue.needs_a_full_cycle(info) and is_as_before(unit, info, units, preemption):
+            if (nodes := nodes_to_clear(unit, info, units, preemption)) is None:
+                return None
+            if not (units.prefilter(unit) or any(preemption.find(unit, now, nodes))):
+                return []
+        self._counters.pods_tried += len(unit.pods)
+        return self._schedule(unit, info, now)
+
+    def _schedule(self, unit: SchedulingUnit, info: PodInfo, now: int) -> list[Decision]:
+        state, units, preemption = self._state, self._units, self._preemption
 
         # Filter and score.
         result, blocked_by_plugin = units.place(unit), False

@@ -29,10 +29,11 @@ class Diagnosis(NamedTuple):
     rejections: Mapping[Cause, int]  # how many nodes have each cause, from the commonest
     hold: str = ""  # the key of the hold that the message names as keeping the pod out
     reason: str = ""  # as in `Unresolvable`
+    hides_more: bool = False  # it needs more than room, although its causes do not show that
 
     @property
     def needs_more_than_room(self) -> bool:
-        return any(cause.needs_more_than_room for cause in self.rejections)
+        return self.hides_more or any(cause.needs_more_than_room for cause in self.rejections)
 
     def counts(self) -> dict[str, int]:
         """The rejections with plain text keys, for the results that users get."""

@@ -13,6 +13,7 @@ from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.allocation.holds.moves import Moves
+from streams.allocation.holds.nominees import nominations_on
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.run_times.learning import note_run
 from streams.model import ClusterObject, Pod
@@ -77,6 +78,8 @@ class EventHandlers:
         if isinstance(old, Reservation) and old.reserve_pod:
             state.queue.note_room(old.reserve_pod.node, retry_everything=True)
         state.set_object(uid, item)
+        if isinstance(item, Reservation) and item.reserve_pod and state.holds.queued:
+            self._note_intrusion(item.reserve_pod.node)
         if isinstance(group := item or old, PodGroup):
             self._note_gang_change(group.key)
         if any(isinstance(each, Quota) for each in (old, item)) and (was_active or state.teams.active):
@@ -113,6 +116,8 @@ class EventHandlers:
             state.learn_from(pod)
         else:
             self._update_pod(old, pod)
+        if pod.node and state.holds.queued and not (old and (old.pod.node or state.pods[pod.uid].grant)):
+            self._note_intrusion(pod.node)
         if member := pod.gang or (old and old.pod.gang):
             self._note_gang_change(member.name)
             state.queue.note_object_change()
@@ -186,6 +191,13 @@ class EventHandlers:
         self.state.release_quota_hold(uid)
         if hold := self.state.holds.own(uid):
             give_up(self.state, hold)
+
+    def _note_intrusion(self, name: str) -> None:
+        """Another scheduler may have taken the room of the preemptors on this node, so the next event wakes them."""
+        state = self.state
+        for hold in nominations_on(node, state) if (node := state.ledger.nodes.get(name)) else ():
+            if (info := state.pods.get(hold.pod.uid)) and not info.pod.gang:
+                state.set_pod(info._replace(needs_more_than_room=True))
 
     def _note_departure(self, resident: Resident) -> None:
         node = self.state.ledger.nodes.get(resident.node)

@@ -6,6 +6,7 @@ from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.pod_info import Overtaking, PendingUnreserve, PodInfo
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.decisions import new_header, next_id
+from streams.allocation.holds.hold import Hold, Purpose
 from streams.model import Decision, Grant, Json, Pod
 from streams.model.dra.allocation import Allocation, completed
 from streams.model.dra.claims import DeviceClass
@@ -22,7 +23,7 @@ def reserve(
     if state.teams.quota_holds:
         state.release_quota_hold(pod.uid)
     if hold := state.holds.own(pod.uid):
-        state.release_hold(hold)
+        state.drop_hold(hold) if _frees_nothing(hold, grant) else state.release_hold(hold)
         state.starvation = state.starvation.after_a_start()
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
@@ -34,6 +35,11 @@ def reserve(
     state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, **start))
     state.queue.note_reserve()
     return decision
+
+
+def _frees_nothing(hold: Hold, grant: Grant) -> bool:
+    """Whether a preemptor takes just the room that was held for it. Offering that would start the sweep over."""
+    return hold.purpose is Purpose.PREEMPTION and hold.grant == grant and not (hold.pod.relations or hold.pod.gang)
 
 
 def _new_allocations(state: State, pod: Pod, granted: dict[str, Allocation]) -> Json | None:

@@ -11,7 +11,7 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask, both, slots_in
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.node_table import NodeTable
-from streams.allocation.cache.room import DeviceState, Room
+from streams.allocation.cache.room import DeviceState
 from streams.allocation.claims.allocator import THOROUGH_NODES, choose_for_claims, with_claims
 from streams.allocation.claims.causes import SELECTOR_ERROR
 from streams.allocation.claims.numbering import numbered, with_claim_name
@@ -92,13 +92,16 @@ class ShapePlacer:
 
     def fits_in(self, node: NodeInfo, shape: Shape) -> bool:
         """Like `grant_in`, for a caller that does not need to know the devices."""
-        self._refresh()
-        return not self._cause_in(node.room, shape.demand, believe_label=False)
+        return not self.cause_on(node, shape.demand)
 
     def cause_on(self, node: NodeInfo, demand: Demand) -> Cause | None:
-        """Why the node has no room for the demand. A well-planned label is believed unless it has proved false."""
+        """Why the node has no room for the demand, whatever a well-planned label says."""
         self._refresh()
-        return self._cause_in(node.room, demand, believe_label=node.name not in self.devices.wrongly_labelled)
+        room = node.room
+        cause = check_room(room, demand) or self.devices.cause_on(room.devices, demand.devices)
+        if cause or not demand.claims:
+            return cause
+        return found if isinstance(found := choose_for_claims(room, demand), Cause) else None
 
     def true_alignment(self, state: DeviceState, request: DeviceRequest) -> Alignment | Cause:
         """What the device search finds on these devices, whatever a well-planned label says."""
@@ -140,12 +143,6 @@ class ShapePlacer:
             found.append((cause, passed & nodes & (cache.scores >= 0)))
             passed = passed & ~nodes
         return found
-
-    def _cause_in(self, room: Room, demand: Demand, believe_label: bool) -> Cause | None:
-        cause = check_room(room, demand) or self.devices.cause_on(room.devices, demand.devices, believe_label)
-        if cause or not demand.claims:
-            return cause
-        return found if isinstance(found := choose_for_claims(room, demand), Cause) else None
 
     def _place_thoroughly(self, shape: Shape, among: Mask | None, cache: ScoreCache) -> Grant | None:
         """Searches again, for longer, on the few nodes with the most free GPUs among those where the search gave up."""

@@ -11,7 +11,7 @@ from streams.allocation.gangs.fallbacks import with_later_choices
 from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.in_order import place_again
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
-from streams.allocation.holds.nominees import holds_behind_it
+from streams.allocation.holds.nominees import holds_behind_it, nominated_beside, waits_elsewhere
 from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.holds.wording import about_own_hold, blockers_of, nodes_of, room_held_against
 from streams.allocation.preemption.restraint import restraint_on
@@ -42,10 +42,13 @@ class UnitPlacer:
                     return overtaking
         return result
 
-    def will_be_free(self, unit: SchedulingUnit, holds: Sequence[Hold]) -> bool:
-        """Whether the unit will fit in its held room once the blockers have gone. Call it in `without_its_holds`."""
+    def will_be_free(self, unit: SchedulingUnit, holds: Sequence[Hold], beside: Sequence[Hold] = ()) -> bool:
+        """Whether the unit will fit in its held room once its blockers have gone, and those of the holds `beside` it.
+
+        Call it in `without_its_holds`.
+        """
         ledger = self.state.ledger
-        blockers = [uid for hold in holds for uid in hold.blockers if uid in ledger.residents]
+        blockers = dict.fromkeys(uid for hold in (*holds, *beside) for uid in hold.blockers if uid in ledger.residents)
         with Trial(ledger, without=[*blockers, *self.state.releasing_on({hold.grant.node for hold in holds})]):
             return bool(self._as_held(unit, holds))
 
@@ -79,17 +82,27 @@ class UnitPlacer:
             # The gang placer does not try every arrangement, so it may have missed the one that is held.
             if assignments := self._as_held(unit, own):
                 return assignments
-            return (own[0].purpose is Purpose.PREEMPTION and self._as_nominated(unit, own)) or result
+            if own[0].purpose is not Purpose.PREEMPTION or not (nominated := self._as_nominated(unit, own)):
+                return result
+        if isinstance(nominated, Diagnosis) and not isinstance(unit, PendingGang):
+            return nominated._replace(hides_more=result.needs_more_than_room or waits_elsewhere(own[0], self.state))
+        return nominated
 
     def _as_nominated(self, unit: SchedulingUnit, holds: Sequence[Hold]) -> list[Assignment] | Diagnosis | None:
         """None if the room is lost. A hold against starvation gives way only once the victims have gone."""
         if in_flux := [hold for hold in holds if self.state.is_in_flux(hold.grant)]:
             return waits_for_devices(nodes_of(in_flux), self.pods.table)
         with Trial(self.state.ledger, without=holds_behind_it(holds, self.state)):
-            if not (blockers := self.blockers_of(holds)):
-                return self._as_held(unit, holds)
-            is_kept = self.will_be_free(unit, holds)
-        return waits_for_held_room(blockers, nodes_of(holds), self.pods.table) if is_kept else None
+            if not (blockers := self.blockers_of(holds)) and (assignments := self._as_held(unit, holds)):
+                return assignments
+            if not (blockers and self.will_be_free(unit, holds)):
+                # Each nomination counts on top of its victims, so those of the others on its nodes must go too.
+                blockers = (
+                    self.blockers_of([*holds, *beside]) if (beside := nominated_beside(holds, self.state)) else []
+                )
+                if not (blockers and self.will_be_free(unit, holds, beside)):
+                    return None
+        return waits_for_held_room(blockers, nodes_of(holds), self.pods.table)
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:
         if self.state.teams.active and (over := self.over_quota(unit)):

@@ -4,7 +4,6 @@ The filter believes a Device that is labelled well planned, and skips the check 
 a wrong label costs time but cannot lead to a wrong grant.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 from streams.allocation.cache.node_info import NodeInfo
@@ -13,21 +12,11 @@ from streams.allocation.devices.candidates import FULLEST_FIRST, DevicePreferenc
 from streams.allocation.devices.causes import NO_DEVICE_OBJECT
 from streams.allocation.devices.search import DeviceChoice, DeviceSearch
 from streams.allocation.filters.cause import Cause
+from streams.allocation.work import Counters
 from streams.model import Alignment, DeviceRequest, Grant, Json
 from streams.model.alignment import alignment_name
 from streams.model.koordinator.allocation import annotation_entry
 from streams.model.selectors import selects
-
-
-@dataclass(slots=True)
-class Counters:
-    """How much work the engine has done. That depends on what was cached, so it is not part of the state."""
-
-    nodes_scored: int = 0
-    device_states_checked: int = 0
-    secondary_checks_run: int = 0
-    secondary_checks_skipped: int = 0
-    well_planned_broken: int = 0
 
 
 def is_trusted(state: DeviceState, request: DeviceRequest) -> bool:
@@ -59,10 +48,10 @@ class DeviceAllocator:
         choice = self.choose(state, request)
         return None if isinstance(choice, Cause) else make_grant(node, choice)
 
-    def cause_on(self, state: DeviceState | None, request: DeviceRequest | None, believe_label: bool) -> Cause | None:
-        """Why these devices cannot serve the request, or None if they can."""
+    def cause_on(self, state: DeviceState | None, request: DeviceRequest | None) -> Cause | None:
+        """Why these devices cannot serve the request, or None if they can. It believes no well-planned label."""
         verdict: object = self.filter(state, request)
-        if not (believe_label or isinstance(verdict, Cause)) and state and request and is_trusted(state, request):
+        if not isinstance(verdict, Cause) and state and request and is_trusted(state, request):
             verdict = self.choose(state, request)
         return verdict if isinstance(verdict, Cause) else None
 

@@ -76,7 +76,7 @@ class Copies:
             most = min([most, *(each.free // each.wanted for each in device_counts(room, demand.claims))])
             found = choose_for_claims(room, demand) if most else None
             most = 0 if isinstance(found, Cause) and found is not DEVICE_SEARCH_GAVE_UP else most
-        return 0 if not most or self._shapes.devices.cause_on(room.devices, demand.devices, False) else most
+        return 0 if not most or self._shapes.devices.cause_on(room.devices, demand.devices) else most
 
     def _count_by_placing(self, node: NodeInfo, pod: Pod, demand: Demand, most: int) -> int:
         shape, claims = Shape(demand), claims_state(node.room, demand.claims)

@@ -99,6 +99,7 @@ class Holds:
     def __init__(self) -> None:
         self.queued: dict[str, Hold] = {}
         self.planned: dict[str, Hold] = {}
+        self._by_purpose: dict[Purpose, dict[str, Hold]] = {purpose: {} for purpose in Purpose}
 
     def __len__(self) -> int:
         return len(self.queued) + len(self.planned)
@@ -106,12 +107,17 @@ class Holds:
     def __iter__(self) -> Iterator[Hold]:
         return chain(self.planned.values(), self.queued.values())
 
-    def table_of(self, purpose: Purpose) -> dict[str, Hold]:
-        return self.planned if purpose.is_planned else self.queued
+    def add(self, hold: Hold) -> None:
+        table, uid = self._table_of(hold), hold.pod.uid
+        if (old := table.get(uid)) and old.purpose is not hold.purpose:
+            del self._by_purpose[old.purpose][uid]
+        table[uid] = self._by_purpose[hold.purpose][uid] = hold
+
+    def remove(self, hold: Hold) -> None:
+        del self._by_purpose[self._table_of(hold).pop(hold.pod.uid).purpose][hold.pod.uid]
 
     def find(self, uid: str, purpose: Purpose) -> Hold | None:
-        hold = self.table_of(purpose).get(uid)
-        return hold if hold and hold.purpose is purpose else None
+        return self._by_purpose[purpose].get(uid)
 
     def own(self, uid: str) -> Hold | None:
         """The room that is held for this very pod while it is in the queue."""
@@ -119,7 +125,7 @@ class Holds:
         return hold if hold and not hold.belongs_to_gang else None
 
     def with_purpose(self, purpose: Purpose) -> list[Hold]:
-        return [hold for hold in self.table_of(purpose).values() if hold.purpose is purpose]
+        return list(self._by_purpose[purpose].values())
 
     def against_starvation(self) -> dict[str, list[Hold]]:
         """By owner, and each owner's in their order."""
@@ -142,6 +148,9 @@ class Holds:
         """
         hold = self.find(uid, Purpose.PREEMPTION) or (self.received_by(uid) if self.planned else None)
         return hold.grant.node if hold else ""
+
+    def _table_of(self, hold: Hold) -> dict[str, Hold]:
+        return self.planned if hold.purpose.is_planned else self.queued
 
 
 class StarvationScan(NamedTuple):

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.state import State
-from streams.allocation.holds.hold import Hold, Purpose
+from streams.allocation.holds.hold import Hold, Purpose, held_for
 from streams.allocation.teams.team import Team, Tenure
 
 
@@ -18,6 +19,23 @@ def holds_behind_it(own: Sequence[Hold], state: State) -> list[str]:
     others = state.holds.with_purpose(Purpose.PREEMPTION) if own[0].is_reclaimed else []
     later = (hold.key for hold in others if hold.grant.node in nodes and hold.since >= own[0].since and hold not in own)
     return [*state.starving_on(nodes), *later]
+
+
+def nominated_beside(own: Sequence[Hold], state: State) -> list[Hold]:
+    """The other nominations on these holds' nodes. Call it in `without_its_holds`."""
+    nodes = (state.ledger.nodes.get(name) for name in {hold.grant.node for hold in own})
+    return [hold for node in nodes if node for hold in nominations_on(node, state)]
+
+
+def nominations_on(node: NodeInfo, state: State) -> list[Hold]:
+    uids = (held_for(each) for each in node.residents.values() if each.held)
+    return [hold for uid in uids if (hold := state.holds.find(uid, Purpose.PREEMPTION)) and hold.key in node.residents]
+
+
+def waits_elsewhere(hold: Hold, state: State) -> bool:
+    """Whether it has a blocker on another node, such as one that only frees quota."""
+    blockers = filter(None, map(state.ledger.residents.get, hold.blockers))
+    return any(each.node != hold.grant.node for each in blockers)
 
 
 def owed_to_nominees(state: State, asker: str, team: Team, resource: str) -> int:

@@ -15,7 +15,7 @@ _MOST_NODES_TRIED = 8  # of those with enough idle GPUs, in search of a hold to 
 
 def blockers_of(holds: Sequence[Hold], state: State) -> list[str]:
     """The names of the pods that must still end before these holds are free, or else of the claims that they left."""
-    pods = _names((uid for hold in holds for uid in hold.blockers if uid in state.pods), state)
+    pods = _names({uid for hold in holds for uid in hold.blockers if uid in state.pods}, state)
     claims = (state.ledger.residents[uid].pod for uid in state.releasing_on({hold.grant.node for hold in holds}))
     return pods or sorted(f"the claim {each.full_name}" for each in claims)
 

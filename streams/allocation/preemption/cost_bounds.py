@@ -14,6 +14,7 @@ from streams.allocation.cache.room import Room
 from streams.allocation.claims.counting import DeviceCount, device_counts
 from streams.allocation.gangs.copies import MOST_COPIES
 from streams.allocation.preemption.victim_policies import NO_PRIORITY, LeastPrice, VictimPolicy
+from streams.allocation.work import Counters
 from streams.model import Demand
 from streams.model.quantity import LARGEST
 
@@ -33,8 +34,8 @@ class _CachedBounds:
 
 
 class CostBounds:
-    def __init__(self, table: NodeTable) -> None:
-        self._table = table
+    def __init__(self, table: NodeTable, counters: Counters) -> None:
+        self._table, self._counters = table, counters
         self._cached = lru_cache(maxsize=_MOST_TABLES)(_CachedBounds)
 
     def of(self, demand: Demand, policy: VictimPolicy) -> Integers:
@@ -47,6 +48,7 @@ class CostBounds:
         if cached.version and cached.terms is not policy.terms:
             stale |= table.named(policy.nodes_unlike(cached.terms))
         for slot in slots_in(stale):
+            self._counters.victim_nodes_bounded += 1
             node = table.nodes[slot]
             free = policy.free.get(node.name)
             cached.rows[slot] = _bound(node.without(free) if free else node, demand, policy)

@@ -35,11 +35,16 @@ class NodeSearch:
         self._node = node.without(self._free) if self._free else node
         useful = [each for each in self._node.residents.values() if policy.may_go(each) and self._is_in_the_way(each)]
         self._candidates = sorted(useful, key=lambda each: (policy.price(each), queue_order(each.pod)))
-        self._works = [policy.price(each).work for each in self._candidates]
+        self._prices = [policy.price(each) for each in self._candidates]
+        self._works = [each.work for each in self._prices]
         self._best: NodeVictims | None = None
         self.steps = self._alignment = 0
 
-    def run(self) -> NodeVictims | None:
+    def run(self, rival: NodeVictims | None = None, fewest: int = 0) -> NodeVictims | None:
+        """It may return the `rival` if this node has victims too, but no better ones.
+
+        For that it needs to know that they would be `fewest` pods or more, and reach the rival's highest priority.
+        """
         candidates, room = self._candidates, self._node.room
         if self._is_rejected and not (self._free or any(self._pods.conflicts(self._pod, c.pod) for c in candidates)):
             self.blocked_by_plugin = True
@@ -47,13 +52,25 @@ class NodeSearch:
         if not (emptiest := self._grant_without(candidates)):
             return None
         self._alignment = best_possible_alignment(room, emptiest)
+        if rival and fewest and self._is_no_better(rival, fewest):
+            return rival
         self._consider(self._greedy_set())
         self._descend(Shortfall(room, self._pod.shape.demand, candidates, [True] * len(candidates)), (), 0)
         return self._best
 
+    def _is_no_better(self, rival: NodeVictims, fewest: int) -> bool:
+        """Many nodes are alike, and searching them all only to find a tie would be most of a preemption's work."""
+        if rival.cost.violations or self._runs_plugins or not self._policy.go_singly(self._candidates):
+            return False
+        if len(prices := [each for each in self._prices if each.priority <= rival.cost.priority]) < fewest:
+            return True
+        priorities, works, ages = (sorted(each)[:fewest] for each in zip(*prices, strict=True))
+        least = Cost(0, rival.cost.priority, sum(works), fewest, sum(priorities), self._alignment, sum(ages))
+        return (least, self._node.name) > rival[:2]
+
     def _is_in_the_way(self, resident: Resident) -> bool:
         pod, counts = self._pod, self._pods.counts
-        if counts.is_wanted_by(pod, resident.pod) and not counts.is_wanted_by(pod, pod):
+        if pod.relations and counts.is_wanted_by(pod, resident.pod) and not counts.is_wanted_by(pod, pod):
             return False  # The pod's affinity needs it.
         conflicts = self._runs_plugins and self._pods.conflicts(pod, resident.pod)
         return conflicts or could_relieve(resident, self._node.room, pod.shape.demand)

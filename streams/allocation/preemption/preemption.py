@@ -139,7 +139,7 @@ class Preemption:
             state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
         for hold in found.holds(Purpose.PREEMPTION, now, until):
             state.set_hold(hold._replace(is_reclaimed=reason == RECLAIM))
-        state.queue.note_object_change()
+        state.queue.note_gangs_or_victims()
         return evict(state, evictions, reason, now, self._timeout), held_room(found.assignments, until)
 
     def eviction_failed(self, event: EvictFailed) -> None:

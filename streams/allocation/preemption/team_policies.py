@@ -56,6 +56,9 @@ class TeamVictims(EvictLowerPriority):
         groups = super().in_groups(chosen)
         return groups if groups is not None and self._may_all_go([each for group in groups for each in group]) else None
 
+    def go_singly(self, residents: Sequence[Resident]) -> bool:
+        return super().go_singly(residents) and self._may_all_go(list(residents))
+
     def in_order(self, victims: Iterable[Resident]) -> list[list[Resident]]:
         """The order in which they count as being taken: the smallest first, and the members of a gang at once."""
         batches = defaultdict(list)

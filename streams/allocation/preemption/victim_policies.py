@@ -15,7 +15,7 @@ from streams.allocation.preemption.lost_work import LARGEST_WEIGHT, LostWork, le
 from streams.model import Pod
 from streams.model.accelerators import CLAIM
 from streams.model.instants import SECOND
-from streams.model.workloads import Controller
+from streams.model.workloads import Controller, DisruptionBudget
 
 NO_PRIORITY = -(2**62)  # the highest priority in an empty set of pods
 
@@ -100,6 +100,10 @@ class VictimPolicy(ABC):
         """All pods that go if these do, in groups that go or stay together. None if they cannot all go."""
         return [[each] for each in chosen]
 
+    def go_singly(self, residents: Sequence[Resident]) -> bool:
+        """Whether any of these may go without the others, and takes none along. False if it cannot tell."""
+        return not any(each.pod.gang for each in residents)
+
     def cost(self, residents: Iterable[Resident], alignment: int = 0, violations: int = 0) -> Cost:
         prices = [self.price(each) for each in residents]
         priorities, works, ages = zip(*prices, strict=True) if prices else ((), (), ())
@@ -141,7 +145,7 @@ class EvictLowerPriority(VictimPolicy):
         super().__init__(state, unit, free)
         self._reach, self._lost_work = reach, lost_work
         self.key = self.key, reach
-        self._budgets = DisruptionBudgets(state)
+        self._budgets, self._has_budgets = DisruptionBudgets(state), any(state.objects.every(DisruptionBudget))
         self._budgets_of: dict[str, list[tuple[str, int]]] = {}  # by the pod's UID
         self._prices: dict[str, Price] = {}  # likewise
 
@@ -196,6 +200,9 @@ class EvictLowerPriority(VictimPolicy):
 
     def budgets_used(self, residents: Iterable[Resident]) -> BudgetUse:
         return Counter(budget for each in residents for budget in self._budgets_over(each.pod))
+
+    def violations(self, residents: Iterable[Resident], earlier: BudgetUse | None = None) -> int:
+        return super().violations(residents, earlier) if self._has_budgets else 0
 
     def _budgets_over(self, pod: Pod) -> list[tuple[str, int]]:
         if pod.uid not in self._budgets_of:

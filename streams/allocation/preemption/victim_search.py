@@ -51,7 +51,8 @@ class VictimSearch:
     def __init__(self, gangs: GangPlacer) -> None:
         self.blocked_by_plugin = False  # in the latest search, a pod plugin ruled out room that could have been cleared
         self._gangs, self._pods, self._state = gangs, gangs.pods, gangs.pods.state
-        self.table, self._bounds = gangs.pods.table, CostBounds(gangs.pods.table)
+        self.table, self._counters = gangs.pods.table, gangs.pods.shapes.devices.counters
+        self._bounds = CostBounds(self.table, self._counters)
 
     def pods_to_wait_for(self, unit: SchedulingUnit, free: Iterable[Resident] = ()) -> VictimSet | None:
         """The fewest GPUs' worth of pods that must end by themselves before the unit can start."""
@@ -195,7 +196,9 @@ class VictimSearch:
                 continue
             is_rejected = allowed is not None and not allowed[slot]
             search = NodeSearch(self.table.nodes[slot], pod, policy, earlier, self._pods, is_rejected)
-            if found := search.run():
+            self._counters.victim_nodes_searched += 1
+            is_comparable = best and best.cost.priority == row[PRIORITY] and not pod.shape.demand.claims
+            if found := search.run(best, row[POD_COUNT] if is_comparable else 0):
                 searched += 1
                 best = found if not best or found[:2] < best[:2] else best
             steps += search.steps if pod.shape.demand.claims else 0

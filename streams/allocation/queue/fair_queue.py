@@ -60,6 +60,10 @@ class FairQueue(Queue):
     def top_priority(self) -> int | None:
         return self._priorities.top
 
+    @property
+    def can_resume(self) -> bool:
+        return len(self.retry.passed) < _MOST_PASSED
+
     def note_gang_change(self, gang: Gang) -> None:
         """A gang that waits for quota may need less of it now."""
         infos = (self._places[uid].info for uids in gang.waiting.values() for uid in uids if uid in self._places)
@@ -264,7 +268,7 @@ class FairQueue(Queue):
         (buckets, key), pod = super()._bucket_for(info, has_hold), info.pod
         if not (info.tried or info.starts_with):
             return buckets, (key, self._teams.of(pod).parent)  # Only the heads of siblings sort in the fair order.
-        if not info.tried or has_hold or info.mode.repairs:
+        if buckets is not self._lacking_room and (not info.tried or has_hold or info.mode.repairs):
             return buckets, key
         team, cause = self._teams.of(pod), quota_cause(info.causes)
         if info.starts_with:

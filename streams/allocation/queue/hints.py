@@ -5,7 +5,7 @@ every pod would give the same decisions.
 """
 
 from collections.abc import Collection
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.filters.cause import needs_an_edit
 from streams.allocation.gangs.causes import GANG_ROOM
-from streams.allocation.holds.hold import Purpose
+from streams.allocation.holds.hold import HELD_ROOM, Purpose
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.queue.order import Position
 from streams.allocation.queue.unschedulable import BucketKey, UnschedulableBuckets
@@ -32,16 +32,27 @@ class RoomHints:
     ) -> None:
         shapes.table.refresh()
         self._shapes, self._preemption, self._buckets = shapes, preemption, buckets
-        self._nodes = shapes.table.named(nodes)
+        self._names = nodes
         self._affected: dict[int, Mask] = {}  # by slot: the buckets that are worth trying because of that node
         self._counts: Integers = np.zeros(buckets.size, np.int64)  # by bucket: how many nodes make it worth trying
         self._version = 0
+
+    @cached_property
+    def _nodes(self) -> Mask:
+        return self._shapes.table.named(self._names)
 
     def __call__(self, reached: Position | None) -> Position | None:
         """The head of the next bucket that is worth trying, given the nodes as they are now."""
         table, buckets = self._shapes.table, self._buckets
         if not buckets.has_any_after(reached):
             return None
+        # When many victims end at once, their preemptors come up one after another.
+        if (
+            buckets.nominees
+            and (head := buckets.first_after(reached))
+            and buckets.nominees.get(head[-1]) in self._names
+        ):
+            return head
         table.refresh()
         changed, self._version = self._nodes & table.changed_since(self._version), table.version
         for slot in slots_in(changed):
@@ -52,6 +63,7 @@ class RoomHints:
                 affected |= buckets.could_preempt(*cleared, matches)
             if held := self._preemption.room_if_taken_over(node):
                 affected |= buckets.could_take_over(*held, matches)
+            affected[buckets.nominated_to(node.name)] = True
             self._counts -= self._affected.get(slot, 0)
             self._affected[slot] = affected[: len(self._counts)]
             self._counts += self._affected[slot]
@@ -61,26 +73,41 @@ class RoomHints:
         return not needs_an_edit(family.causes) and self._shapes.matches(family.shape, node)
 
     def _has_new_result(self, node: NodeInfo, family: BucketKey) -> bool:
-        return self._shapes.cause_on(node, family.shape.demand) not in family.causes
+        return family.is_news(self._shapes.cause_on(node, family.shape.demand))
 
 
-def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preemption: Preemption, now: int) -> bool:
-    """A last, cheap test before a full cycle: True if the nodes that gained room cannot change the unit's result."""
+def is_as_before(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preemption: Preemption) -> bool:
+    """A last, cheap test before a full cycle: True if the unit's result stands, unless it has `nodes_to_clear`."""
     state, shapes, told = units.state, units.pods.shapes, info.causes or frozenset()
     if isinstance(unit, PendingGang):
         if GANG_ROOM not in told or unit.joins or unit.holds(state) or preemption.outranks_any(unit):
             return False
         return not units.prefilter(unit) and units.gangs.is_short_by_count(unit)
+    if HELD_ROOM in told and state.holds.find(info.pod.uid, Purpose.PREEMPTION):
+        return _is_nominated_as_before(info, state, shapes)
     if not state.queue.lacks_only_room(info.pod.uid):
         return _starves_as_before(info, state, shapes) and not preemption.outranks_any(unit)
     if needs_an_edit(told):
         return True
     found = shapes.causes_on(info.pod.shape, state.queue.retry.nodes)
-    if found is None or not found <= told:
-        return False
-    if not (nodes := preemption.nodes_with_lower(state.queue.retry.nodes, unit)):
-        return True
-    return not units.prefilter(unit) and not any(preemption.find(unit, now, shapes.table.named(nodes)))
+    return found is not None and found <= told
+
+
+def nodes_to_clear(unit: SchedulingUnit, info: PodInfo, units: UnitPlacer, preemption: Preemption) -> Mask | None:
+    """For a unit that `is_as_before`: the nodes that gained room and on which it might now preempt, if any."""
+    state, uid = units.state, info.pod.uid
+    if not state.queue.lacks_only_room(uid) or uid in state.holds.queued or needs_an_edit(info.causes or ()):
+        return None
+    nodes = preemption.nodes_with_lower(state.queue.retry.nodes, unit)
+    return units.pods.table.named(nodes) if nodes else None
+
+
+def _is_nominated_as_before(info: PodInfo, state: State, shapes: ShapePlacer) -> bool:
+    """Other preemptions respect its room, so they are of no concern to it."""
+    retry = state.queue.retry
+    if not state.queue.lacks_only_room(info.pod.uid):
+        return not (info.pod.gang or retry.nodes or retry.object_changed or retry.pod_arrived or retry.teams)
+    return info.nominated_node not in retry.nodes and shapes.causes_on(info.pod.shape, retry.nodes) is not None
 
 
 def _starves_as_before(info: PodInfo, state: State, shapes: ShapePlacer) -> bool:

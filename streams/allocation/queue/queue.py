@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.filters.cause import Cause
 from streams.allocation.gangs.membership import Gang
+from streams.allocation.holds.hold import HELD_ROOM
 from streams.allocation.queue.order import Position, position_of, queue_order
 from streams.allocation.queue.unschedulable import BucketKey, NextBucket, UnschedulableBuckets
 from streams.allocation.teams.tree import TeamTree
 from streams.model import Pod
 
 _NO_CAUSES: frozenset[Cause] = frozenset()
+_HELD_ROOM = frozenset([HELD_ROOM])
 Buckets = dict[Any, list[Position]]
 
 
@@ -26,9 +28,10 @@ class Retry:
     nodes: set[str] = field(default_factory=set)  # these may have gained room
     everything: bool = False  # a cause may have ended although no node gained room, so every bucket is tried
     reached: Position | None = None  # how far the sweep got before its tick ran out
-    object_changed: bool = False  # a gang, a volume or the like
+    object_changed: bool = False  # a volume or the like
     pod_arrived: bool = False  # on a node
     pod_reserved: bool = False  # during this sweep, so it counts as an arrival in the next
+    gangs_or_victims_changed: bool = False
     # These are for fair_queue.py.
     teams: set[str] = field(default_factory=set)  # the keys of those that may have gained quota
     quotas_changed: bool = False
@@ -41,7 +44,11 @@ class Retry:
     @property
     def has_events(self) -> bool:
         of_teams = self.teams or self.quotas_changed or self.reclaims
-        return bool(self.nodes or self.object_changed or self.pod_arrived or of_teams)
+        return bool(self.nodes or self.object_changed or self.gangs_or_victims_changed or self.pod_arrived or of_teams)
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.reached or self.passed)
 
 
 class QueuePlace(NamedTuple):
@@ -80,6 +87,11 @@ class Queue:
     def busy(self) -> bool:
         retry = self.retry
         return bool(self._active or retry.reached or retry.pod_reserved or retry.passed or retry.has_events)
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether the next tick would go on with this sweep, without trying any pod again."""
+        return True
 
     @property
     def top_priority(self) -> int | None:
@@ -167,6 +179,12 @@ class Queue:
             self.retry.object_changed = True
             self._start_over()
 
+    def note_gangs_or_victims(self) -> None:
+        """A gang has changed, or there are new victims, whose room others may wait for too."""
+        if self._gangs_and_holds or self._needing_more:
+            self.retry.gangs_or_victims_changed = True
+            self._start_over()
+
     def note_arrival(self) -> None:
         """For Hint.POD_ARRIVES, and for a change in a pod that is on a node."""
         if self._needing_more:
@@ -229,7 +247,7 @@ class Queue:
     def _woken(self) -> tuple[Buckets, ...]:
         """The sets of which every bucket is to be tried again."""
         retry = self.retry
-        if retry.nodes or retry.object_changed or retry.quotas_changed:
+        if retry.nodes or retry.object_changed or retry.gangs_or_victims_changed or retry.quotas_changed:
             return self._needing_more, self._gangs_and_holds
         return (self._needing_more,) if retry.pod_arrived else ()
 
@@ -250,8 +268,16 @@ class Queue:
         pod, gang = info.pod, info.starts_with
         if not info.tried:
             return self._active, gang or pod.shape
+        if has_hold and info.nominated_node and _waits_only_for_victims(info):
+            nominee = pod.uid, info.nominated_node
+            return self._lacking_room, BucketKey(pod.shape, _HELD_ROOM, hears_causes=False, nominee=nominee)
         if gang or has_hold or info.mode is MemberMode.REPAIR_ALONE:
             return self._needing_more if info.needs_more_than_room else self._gangs_and_holds, gang or (pod.uid,)
         if info.needs_more_than_room:
             return self._needing_more, (pod.shape, info.causes, pod.plugin_inputs)
         return self._lacking_room, BucketKey(pod.shape, info.causes or _NO_CAUSES)
+
+
+def _waits_only_for_victims(info: PodInfo) -> bool:
+    pod = info.pod
+    return info.causes == _HELD_ROOM and not (info.needs_more_than_room or pod.gang or pod.mounts or pod.resolution)

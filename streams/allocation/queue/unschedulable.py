@@ -30,10 +30,17 @@ class BucketKey(NamedTuple):
     shape: Shape
     causes: frozenset[Cause]  # those that its pods were last told
     standing: Hashable = None  # with teams: what else its pods have in common
+    hears_causes: bool = True  # or else only a node that takes its pods is of interest
+    nominee: tuple[str, str] | None = None  # the UID of its one pod, and the node where victims make room for that
 
     def without_totals(self) -> "BucketKey":
         """Buckets that differ only in their resource totals form a family, which shares all the other checks."""
-        return BucketKey(self.shape._replace(demand=self.shape.demand._replace(totals=())), self.causes)
+        shape = self.shape._replace(demand=self.shape.demand._replace(totals=()))
+        return BucketKey(shape, self.causes, hears_causes=self.hears_causes)
+
+    def is_news(self, cause: Cause | None) -> bool:
+        """Whether it matters that a node has this cause, or none."""
+        return cause is None or (self.hears_causes and cause not in self.causes)
 
 
 BucketTest = Callable[[BucketKey], bool]
@@ -50,6 +57,8 @@ class UnschedulableBuckets:
     """Here an array has one element for each bucket, and not for each node."""
 
     def __init__(self) -> None:
+        self.nominees: dict[str, str] = {}  # the node of each, by UID
+        self._nominated_to: dict[str, set[int]] = {}  # indices, by node
         self._heads: list[Any] = []  # the first pod of each bucket, in queue order
         self._order = array("q")  # the index of each of those buckets in the arrays
         self._indices: dict[BucketKey, int] = {}
@@ -114,13 +123,16 @@ class UnschedulableBuckets:
         new_cause = np.zeros_like(passed)
         if room.fences:
             fenced = self._where(passed, lambda key: bool(fence_against(room, key.shape.demand)))
-            new_cause = self._where(fenced, lambda key: fence_against(room, key.shape.demand) not in key.causes)
+            new_cause = self._where(fenced, lambda key: key.is_news(fence_against(room, key.shape.demand)))
             passed = passed ^ fenced
         for name, (amounts, unreported) in self._resources.items():
             short = passed & (amounts > room.free(name))
             new_cause |= short & unreported
             passed ^= short
         return self._where(new_cause, matches) | self._where(passed, lambda key: matches(key) and has_new_result(key))
+
+    def nominated_to(self, node: str) -> list[int]:
+        return list(self._nominated_to.get(node, ()))
 
     def could_preempt(self, room: Room, lowest: int, matches: BucketTest) -> Mask:
         """The buckets whose first pod has a priority above `lowest`, and whose totals would fit in this room."""
@@ -144,13 +156,17 @@ class UnschedulableBuckets:
         if not self._vacant:
             self._grow(max(16, self.size))
         index = self._indices[key] = self._vacant.pop()
+        if key.nominee:
+            uid, node = key.nominee
+            self.nominees[uid] = node
+            self._nominated_to.setdefault(node, set()).add(index)
         for name, amount in key.shape.demand.totals:
             if name not in self._resources:
                 self._resources[name] = _Requests(np.zeros(self.size, np.int64), np.zeros(self.size, np.bool_))
                 self._resources = {name: self._resources[name] for name in in_checking_order(self._resources)}
             self._askers[name] += 1
             amounts, unreported = self._resources[name]
-            amounts[index], unreported[index] = min(amount, LARGEST), insufficient(name) not in key.causes
+            amounts[index], unreported[index] = min(amount, LARGEST), key.is_news(insufficient(name))
         if (number := self._numbers.get(family := key.without_totals())) is None:
             number = next(free for free in range(len(self._families) + 1, 0, -1) if free not in self._families)
             self._numbers[family], self._families[number] = number, family
@@ -159,6 +175,12 @@ class UnschedulableBuckets:
 
     def _remove(self, key: BucketKey) -> None:
         index = self._indices.pop(key)
+        if key.nominee:
+            uid, node = key.nominee
+            del self.nominees[uid]
+            self._nominated_to[node].remove(index)
+            if not self._nominated_to[node]:
+                del self._nominated_to[node]
         for name, _ in key.shape.demand.totals:
             self._resources[name].amounts[index] = 0
             self._askers[name] -= 1
