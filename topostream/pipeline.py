@@ -12,8 +12,8 @@ from connectors.logs.problems import InputError
 from connectors.topics.messages import JOURNAL, STATE
 from connectors.topics.store import TopicStore
 from connectors.trouble import Misconfigured, log
-from streams.agents.clock import now
-from streams.agents.state_reading import read_state
+from streams.agents.clock import now_in
+from streams.agents.state_reading import read_simulation, read_view
 from streams.allocation import Engine
 from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
@@ -26,8 +26,12 @@ from topostream.web.server import serve_page, serve_until_cancelled
 _Result = TypeVar("_Result")
 
 
-def time_ago(duration: timedelta) -> int:
-    return now() - microseconds(duration)
+def time_ago(store: TopicStore, duration: timedelta) -> int:
+    async def present() -> int:
+        await store.require(STATE)
+        return now_in(await read_simulation(store))
+
+    return _fetched(store, present(), warns=False) - microseconds(duration)
 
 
 @contextmanager
@@ -41,7 +45,7 @@ def journal_of(store: TopicStore, since: int | None) -> Iterator[list[str]]:
 
 def explain_live(store: TopicStore, pod: str) -> Explanation:
     """Explains from the state topic. The journal is read only for why a node was chosen, or for a pod that ended."""
-    engine = _fetched(store, read_state(store))
+    engine = (view := _fetched(store, read_view(store))).engine
     try:
         info = pod_named(engine, pod)
     except NoSuchPod:
@@ -53,13 +57,15 @@ def explain_live(store: TopicStore, pod: str) -> Explanation:
             placement = api.explain(info.pod.full_name, paths, at=moment_of(info.reserved_at)).placement
     # Replaying may give another choice if another release wrote the journal, or its start has expired.
     agrees = placement and info.grant and (placement.decision, placement.node) == (info.decision, info.grant.node)
-    found = explain(engine, info, time := now(), placement if agrees and placement and placement.decided_by else None)
+    time = now_in(view.simulated)
+    found = explain(engine, info, time, placement if agrees and placement and placement.decided_by else None)
     return with_estimate(found, engine, time)
 
 
 def present_state(store: TopicStore) -> tuple[Engine, int]:
     """With the time."""
-    return _fetched(store, read_state(store)), now() // SECOND * SECOND
+    view = _fetched(store, read_view(store))
+    return view.engine, now_in(view.simulated) // SECOND * SECOND
 
 
 async def serve_live(store: TopicStore, listen: str | None, announce: Callable[[str], object]) -> None:
@@ -75,12 +81,12 @@ async def beside_its_page(run: Callable[[], Awaitable[None]], store: TopicStore,
         await run()
 
 
-def _fetched(store: TopicStore, fetching: Coroutine[Any, Any, _Result]) -> _Result:
+def _fetched(store: TopicStore, fetching: Coroutine[Any, Any, _Result], warns: bool = True) -> _Result:
     async def fetch() -> _Result:
         with closing(fetching):
             await store.reach(once=True)
             result = await fetching
-            if stale := store.why_stale():
+            if warns and (stale := store.why_stale()):
                 log.warning("%s", stale)
             return result
 

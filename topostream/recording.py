@@ -7,9 +7,10 @@ import orjson
 
 from connectors.logs.problems import MAX_DEPTH
 from connectors.logs.writer import open_lines
-from connectors.topics.messages import JOURNAL, BadMessage, json_object
+from connectors.topics.messages import JOURNAL, BadMessage, Incoming, json_object
 from connectors.topics.store import Reader, TopicStore
 from connectors.trouble import Misconfigured, log
+from streams.agents.state_reading import read_simulation
 from streams.journal.entries import SNAPSHOT
 from streams.model import Invalid, Json
 from streams.model.instants import SECOND, read_time
@@ -20,7 +21,10 @@ async def record_journal(store: TopicStore, out: str, since: int | None = None) 
     """Saves the journal from the last snapshot before `since`, or else the oldest. Returns the number of entries."""
     await store.reach()
     await store.require(JOURNAL)
+    simulated = await read_simulation(store)
     spans, saved = await store.spans_of(JOURNAL, committed=True), 0
+    if simulated:
+        spans, since = {0: await _span_of(simulated.cue.simulation, store, spans[0], since)}, None
     async with AsyncExitStack() as stack, store.watched():
         streams = {
             partition: await stack.enter_async_context(aclosing(_entries(store, partition, span, since)))
@@ -46,8 +50,8 @@ async def _entries(
     """Yields a partition's entries with their times, starting at a snapshot."""
     has_begun = False
     async with store.reader(JOURNAL, [partition]) as reader:
-        if since is not None:
-            reader.seek({partition: await _snapshot_before(since, reader, partition, span)})
+        start = span.start if since is None else await _snapshot_before(since, reader, partition, span)
+        reader.seek({partition: start})
         async for message in reader.until({partition: span}):
             try:
                 entry = json_object(message, MAX_DEPTH)
@@ -71,10 +75,29 @@ async def _snapshot_before(time: int, reader: Reader, partition: int, span: rang
             async for message in records:
                 if message.timestamp > time / SECOND + 60:
                     break
-                with suppress(BadMessage, Invalid):
-                    entry = json_object(message, MAX_DEPTH) if SNAPSHOT.encode() in (message.value or b"") else {}
-                    if entry.get("type") == SNAPSHOT and read_time(entry.get("time"), "time") <= time:
-                        found = message.offset
+                if (snapshot := _snapshot_in(message)) and snapshot[0] <= time:
+                    found = message.offset
         if found is not None:
             return found
     return span.start
+
+
+async def _span_of(simulation: int, store: TopicStore, span: range, since: int | None) -> range:
+    """Leaves out what came before a simulation, which is on another clock. The records' own times are of no use."""
+    start = None
+    async with store.reader(JOURNAL, [0]) as reader, store.watched():
+        async for message in reader.until({0: span}):
+            if not (snapshot := _snapshot_in(message)) or snapshot[1].get("simulation") != simulation:
+                continue
+            if start is None or (since is not None and snapshot[0] <= since):
+                start = message.offset
+    return range(span.stop if start is None else start, span.stop)
+
+
+def _snapshot_in(message: Incoming) -> tuple[int, Json] | None:
+    """With its time."""
+    with suppress(BadMessage, Invalid):
+        entry = json_object(message, MAX_DEPTH) if SNAPSHOT.encode() in (message.value or b"") else {}
+        if entry.get("type") == SNAPSHOT:
+            return read_time(entry.get("time"), "time"), entry
+    return None

@@ -15,8 +15,9 @@ from streams.agents.hosts import open_host
 from streams.agents.metrics import ACTIVE, OFF, Metrics
 from streams.descheduler.proposal import Proposal
 from streams.descheduler.rounds import RoundCounters, run_round
-from streams.model import Invalid, Policy
-from streams.model.instants import SECOND, microseconds
+from streams.model import Invalid, Json, Policy
+from streams.model.instants import SECOND
+from streams.steps.round_timer import RoundTimer
 from streams.steps.state_mirror import RawRows, StateMirror
 
 ROLE = "descheduler"
@@ -46,23 +47,23 @@ class DeschedulerAgent:
         while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):
             mirror.take(batch)
         host.report(inbox, ACTIVE)
-        interval = microseconds(self._policy.descheduler.interval)
-        round_due: float = 0
+        timer = RoundTimer(self._policy.descheduler, mirror)
         while True:
             await self._save(mirror, host, inbox.partition)
-            if mirror.synced and (started := now()) >= round_due:
+            if (started := now()) >= timer.due:
+                time = timer.start(started)
                 # In a thread, so that heartbeats and binds go on.
-                if proposal := await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), started):
-                    await self._propose(host, proposal, inbox.partition)
-                round_due = started + interval if interval else float("inf")
+                proposal, wake_at = await asyncio.to_thread(self._round, mirror, mirror.take_unloaded(), time)
+                if (answer := timer.answer(bool(proposal), wake_at)) or proposal:
+                    await self._propose(host, proposal or Proposal(time, ()), answer, inbox.partition)
             save_due = now() + _SAVE_INTERVAL
-            while (left := min(save_due, round_due if mirror.synced else save_due) - now()) > 0:
+            while (left := min(save_due, timer.due) - now()) > 0:
                 mirror.take(await inbox.take(left / SECOND))
             mirror.take(await inbox.take(0))  # Catch up even if a round takes longer than the interval.
 
-    async def _propose(self, host: Host, proposal: Proposal, partition: int) -> None:
+    async def _propose(self, host: Host, proposal: Proposal, answer: Json, partition: int) -> None:
         """Sends as many of the plans as fit in a record. The next round makes the others again."""
-        while len(value := orjson.dumps(proposal.to_dict())) > self._store.limits.item:
+        while len(value := orjson.dumps(proposal.to_dict() | answer)) > self._store.limits.item:
             proposal = proposal._replace(plans=proposal.plans[: len(proposal.plans) // 2])
             log.warning("%s: a proposal is too large for Kafka; keeping %d of its plans", ROLE, len(proposal.plans))
         await host.send([Outgoing(PROPOSALS, None, value)], partition)
@@ -73,15 +74,15 @@ class DeschedulerAgent:
             for first in range(0, len(rows), _WRITTEN_AT_ONCE):
                 await host.send(rows[first : first + _WRITTEN_AT_ONCE], partition)
 
-    def _round(self, mirror: StateMirror, rows: RawRows, time: int) -> Proposal | None:
+    def _round(self, mirror: StateMirror, rows: RawRows, time: int) -> tuple[Proposal | None, int | None]:
         try:
             mirror.load(rows)
         except Invalid as error:
             log.warning("%s: no round until the state has been rebuilt: %s", ROLE, error)
-            return None
+            return None, None
         result, counters = run_round(mirror.engine, time), RoundCounters()
         result.count_into(counters)
         for name, count in asdict(counters).items():
             self._metrics.round_work[name].inc(count)
         self._metrics.rounds.inc()
-        return result.proposal(mirror.engine)
+        return result.proposal(mirror.engine), result.wake_at

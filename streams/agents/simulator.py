@@ -1,97 +1,95 @@
-"""Feeds a log through Kafka, with the stand-in cluster in the place of the connectors and the binder."""
+"""Feeds a log through the topics, with a replay's stand-in cluster in the place of the connectors and the binder."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from functools import partial
+from threading import Thread
+from typing import Any, TypeVar
 
 from connectors.kubernetes.changes import Change
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
-from connectors.topics import messages
-from connectors.topics.messages import PODS, TOPIC_OF_KIND, Incoming, mark_record, topic_kind
-from connectors.topics.mirror import objects_in, topic_records
-from connectors.topics.store import Reader, TopicStore, Writer
-from connectors.trouble import Misconfigured, log
-from streams.agents.clock import now_text
-from streams.agents.connectors import new_term
+from connectors.topics.store import TopicStore
+from connectors.trouble import log
+from streams.agents.cue_writer import CueWriter, open_cue_writer
+from streams.agents.state_reading import read_state
+from streams.allocation import Engine
 from streams.journal.event_log import as_event_log
-from streams.model import Decision
-from streams.model.instants import SECOND
-from streams.replay.cluster import StandInCluster
-from streams.steps import checkpoint
-from streams.steps.checkpoint import Checkpoint
+from streams.model import Policy
+from streams.model.instants import format_time
+from streams.replay.remote import RemoteReplay, Reply
 
-_SIMULATED = "simulated-"
+_Result = TypeVar("_Result")
 
 
-class Simulator:
-    """Each instant is decided before the next is sent, so the choices match a replay's unless a timer matters."""
+async def simulate(store: TopicStore, logs: Sequence[str], policy: Policy, speed: float | None) -> None:
+    async with open_cue_writer(store, speed) as cues:
+        roles = _BlockingRoles(store, cues)
+        replay = RemoteReplay(policy, _warn, roles)
 
-    def __init__(self, store: TopicStore, logs: Sequence[str], scheduler_name: str, speed: float | None) -> None:
-        self._store, self._logs, self._speed = store, logs, speed
-        self._cluster = StandInCluster(scheduler_name, _warn)
-        self._term = ""
+        def play() -> None:
+            for _ in replay.to_the_end([as_event_log(_records(path)) for path in logs]):
+                pass
 
-    async def run(self) -> None:
-        ends = await self._store.spans_in(0, (messages.STATE, messages.DECISIONS))
-        async with (
-            self._store.writer() as writer,
-            self._store.reader(messages.STATE, [0]) as state,
-            self._store.reader(messages.DECISIONS, [0]) as decisions,
-        ):
-            state.seek({0: ends[messages.STATE].stop})
-            decisions.seek({0: ends[messages.DECISIONS].stop})
-            await self._settle(writer, state, await self._leftovers(), new=True)
-            previous = None
-            for time, changes in self._cluster.instants([as_event_log(_records(path)) for path in self._logs]):
-                if self._speed and previous is not None:
-                    await asyncio.sleep((time - previous) / SECOND / self._speed)
-                previous = time
-                await self._settle(writer, state, changes, new=any(item["kind"] != "Pod" for _, item in changes))
-                await self._bind(writer, await decisions.batch(wait_ms=0))
-            log.info("the simulation has ended; the topics keep what it did")
-            while True:
-                await self._bind(writer, await decisions.batch())
-
-    async def _bind(self, writer: Writer, batch: list[Incoming]) -> None:
-        changes = self._cluster.carry_out(Decision.from_json(message.value or b"") for message in batch)
-        time = now_text()
-        await writer.send([each for change in changes for each in topic_records(topic_kind(change[1]), [change], time)])
-
-    async def _leftovers(self) -> list[Change]:
-        """The deletions that clear away an earlier simulation."""
-        tables = {topic: (await self._store.latest_by_key(topic))[0] for topic in {*TOPIC_OF_KIND.values()}}
-        records = (each for table in tables.values() for each in table.values())
-        marks = (messages.read_mark(each) for each in records if messages.is_mark(each.key))
-        if not all(mark.term.startswith(_SIMULATED) for mark in marks):
-            raise Misconfigured(
-                f"the topics {self._store.name('*')} hold a real cluster; simulate under another --prefix"
-            )
-        if len(self._store.partitions) > 1:
-            raise Misconfigured("--simulate needs topics with one partition; use another --prefix")
-        return [
-            ("DELETED", item) for kind, topic in TOPIC_OF_KIND.items() for _, item in objects_in(tables[topic], kind)
-        ]
-
-    async def _settle(self, writer: Writer, state: Reader, changes: list[Change], new: bool) -> None:
-        """Sends one instant between two marks, and waits until it is decided.
-
-        With `new` the marks start a new term. The engine then also waits for nodes, Devices and slices, which pass
-        through the topology agent first.
-        """
-        self._term = _SIMULATED + new_term() if new else self._term
-        time, records = now_text(), []
-        for kind in TOPIC_OF_KIND if new else ["Pod"]:
-            records.append(mark_record(kind, self._term, False, time))
-            records += topic_records(kind, (change for change in changes if topic_kind(change[1]) == kind), time)
-            records.append(mark_record(kind, self._term, True, time))
-        end = (await writer.send(records))[PODS]
+        await roles.serve(play)
+        hint = "" if speed else "; to watch it, add --speed, such as 3600 for an hour a second"
+        log.info("the simulation has ended, and its clock stays at %s%s", format_time(cues.time), hint)
         while True:
-            for message in await state.batch():
-                if message.key == checkpoint.KEY:
-                    reached = Checkpoint(**messages.json_object(message))
-                    if reached.idle and reached.offsets[PODS] >= end:
-                        return
+            await cues.policy_change()
+            await roles.serve(partial(replay.reconsider, cues.time))
+
+
+class _BlockingRoles:
+    """A replay is plain blocking code. So it runs in a thread, and hands each call to the event loop."""
+
+    def __init__(self, store: TopicStore, cues: CueWriter) -> None:
+        self._store, self._cues, self._loop = store, cues, asyncio.get_running_loop()
+        self._calls: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], Future[Any]] | None] = asyncio.Queue()
+        self._over: Future[None] = Future()
+
+    def decide(self, now: int, changes: list[Change]) -> Reply:
+        return self._call(partial(self._cues.send, "decide", now, changes))
+
+    def deschedule(self, now: int) -> Reply:
+        return self._call(partial(self._cues.send, "round", now))
+
+    def bind(self, now: int, changes: list[Change]) -> None:
+        self._call(partial(self._cues.send, "bind", now, changes))
+
+    def state(self) -> Engine:
+        return self._call(partial(read_state, self._store))
+
+    async def serve(self, work: Callable[[], None]) -> None:
+        """Does the calls of `work` until it returns."""
+        errors: list[Exception] = []
+        self._over = Future()
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                errors.append(error)
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._calls.put_nowait, None)
+
+        Thread(target=run, daemon=True).start()  # It may be waiting for standard input when we are told to stop.
+        try:
+            while call := await self._calls.get():
+                call[1].set_result(await call[0]())
+        finally:
+            self._over.set_result(None)
+        if errors:
+            raise errors[0]
+
+    def _call(self, job: Callable[[], Awaitable[_Result]]) -> _Result:
+        result: Future[_Result] = Future()
+        self._loop.call_soon_threadsafe(self._calls.put_nowait, (job, result))
+        either: list[Future[Any]] = [result, self._over]
+        wait(either, return_when=FIRST_COMPLETED)
+        return result.result(timeout=0)  # If nobody serves calls any more, this ends the thread.
 
 
 def _warn(problem: Problem) -> None:

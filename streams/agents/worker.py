@@ -24,7 +24,8 @@ from streams.agents.late_bindings import LateBindings
 from streams.agents.live_policy import LivePolicy
 from streams.agents.metrics import ACTIVE, READY, STANDBY, STARTING, Metrics
 from streams.agents.probes import serve_probes
-from streams.agents.simulator import Simulator
+from streams.agents.simulator import simulate
+from streams.agents.state_reading import refuse_a_simulation
 from streams.agents.topology_agent import run_topology
 from streams.model import Policy
 
@@ -80,6 +81,8 @@ class Worker:
         await self._store.prepare(wanted, settings.replication)
         if (count := len(self._store.partitions)) != wanted and (settings.partitions or count == 1):
             log.warning("the topics keep their %d partitions; to have %d, delete them all", count, wanted)
+        if {"connectors", "binder"} & set(settings.roles):
+            await refuse_a_simulation(self._store)
 
     async def _work(self, stack: AsyncExitStack) -> Job:
         """All that the worker does for as long as its topics last."""
@@ -160,7 +163,7 @@ class Worker:
     async def _simulate(self) -> None:
         settings = self._settings
         self._status.set_role("simulator", ACTIVE)
-        await Simulator(self._store, settings.simulate, settings.policy.scheduler_names[0], settings.speed).run()
+        await simulate(self._store, settings.simulate, settings.policy, settings.speed)
 
     async def _persist(self, name: str, job: Job) -> None:
         """Restarts a role after a failure.

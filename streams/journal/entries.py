@@ -7,6 +7,7 @@ from streams.model.fields import dig
 FORMAT_VERSION = 1
 
 SNAPSHOT, ROW, POLICY, OUTCOME, PROPOSAL, TICK = "SNAPSHOT", "ROW", "POLICY", "OUTCOME", "PROPOSAL", "TICK"
+NOT_PLAYED = "notPlayed"  # the key that marks an entry as being only for the journal's readers
 
 
 def entry(entry_type: str, time: str, **fields: object) -> Json:

@@ -37,6 +37,8 @@ class Player:
     def play(self, record: Record) -> list[Decision]:
         """Raises Invalid for an entry that cannot be played."""
         entry, self.error = record.entry or {}, ""
+        if entries.NOT_PLAYED in entry:
+            return []
         if record.type == entries.TICK:
             limit, cycles = (integer(entry.get(key), key) for key in ("limit", "cycles"))
             return self.engine.tick(read_time(record.time, "time"), limit, cycles)
@@ -69,6 +71,10 @@ class Player:
         if item["kind"] in OBJECT_KINDS:
             return object_event(item, deleted)
         return joined(self.engine.state.ledger.row_of(metadata_text(item, "name")), item, deleted)
+
+
+def has_work(engine: Engine, now: int) -> bool:
+    return engine.busy or ((timer := engine.next_timer) is not None and timer <= now)
 
 
 def _error_in(event: Event, item: Json) -> str:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import orjson
@@ -39,6 +39,7 @@ class _SeenPod(NamedTuple):
 class ApiServer:
     def __init__(self, scheduler_name: str, report: Report, keeps_bindings: bool = False) -> None:
         self._scheduler_name, self._report, self._keeps_bindings = scheduler_name, report, keeps_bindings
+        self.on_end: Callable[[str, Record], None] | None = None  # gets a pod's UID, and the line that ends it
         self._rows: dict[str, NodeRow] = {}
         self._pods: dict[str, _SeenPod] = {}
         self._uids: dict[tuple[str, str], str] = {}
@@ -186,6 +187,8 @@ class ApiServer:
             self._complain(record, _SAME_NAME)
         current = uid if not earlier or earlier.replacement is None else earlier.replacement
         if end := end_of(current, item, deleted=record.type == "DELETED"):
+            if self.on_end:
+                self.on_end(current, record)
             self._originals.pop(current, None)
             self._side_effects += self._volumes.end_claims(current)
             self._side_effects += self._claims.end_pod(current) if self._claims.has_claims(current) else ()

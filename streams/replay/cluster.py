@@ -1,6 +1,6 @@
-"""The stand-in cluster as a connector would see it, for feeding a log through Kafka."""
+"""The stand-in cluster as a connector would see it: the engine's events in a replay, as changes of objects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import orjson
 
@@ -11,54 +11,42 @@ from streams.allocation import Event
 from streams.model import ClusterObject, Decision, Json, Pod
 from streams.model.events import ObjectGone, PodEnded
 from streams.model.koordinator import names
-from streams.model.pod import metadata_text, read_pod
-from streams.replay.api_server import ApiServer
-from streams.replay.timeline import EndOfInstant, Report, instants
+from streams.model.objects import stub
+from streams.model.pod import metadata_text
 from streams.topology.row import NodeRow
 
 _OTHERS = "every kind but Pod, Node and Device"
 
 
 class StandInCluster:
-    def __init__(self, scheduler_name: str, report: Report) -> None:
-        self._api_server, self._report = ApiServer(scheduler_name, report), report
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}  # by UID, without the bindings that we made
         self._objects: dict[tuple[str, str], Json] = {}  # by kind, and a UID or a node's name
-        self._bindings: dict[str, Decision] = {}
-        self._now = 0
+        self._reserves: dict[str, Decision] = {}  # by UID
+        self._unbound: dict[str, None] = {}  # the reserved pods whose latest change has no binding
+        self._last_lines: dict[str, Record] = {}
 
-    def instants(self, logs: Sequence[Iterable[Record]]) -> Iterator[tuple[int, list[Change]]]:
-        events: list[Event | None] = []
-        for step in instants(logs, self._report):
-            if not isinstance(step, EndOfInstant):
-                events.append(self._api_server.accept(step))
-                continue
-            events += self._api_server.end_instant(step.time)
-            self._now = step.time
-            yield step.time, [change for event in filter(None, events) for change in self._changes(event)]
-            events = []
+    def note_last_line(self, uid: str, record: Record) -> None:
+        """Call it before the pod's `PodEnded`. Only the log's own line says exactly how the pod ended."""
+        self._last_lines[uid] = record
 
-    def carry_out(self, decisions: Iterable[Decision]) -> list[Change]:
-        """Applies a decision. An evicted pod ends at once, since the agents do not run on the log's clock."""
-        changes: list[Change] = []
+    def bindings(self, decisions: Iterable[Decision]) -> list[Change]:
+        """Binds the pods that these reserve, and again those that the log has changed since they were bound."""
         for decision in decisions:
-            if (pod := self._objects.get(("Pod", decision.uid))) is None:
-                continue
-            events: Iterable[Event] = self._api_server.write_claims(decision)
-            if decision.type == "reserve":
-                self._bindings[decision.uid] = decision
-                changes += self._set("Pod", decision.uid, self._bound(pod))
-            elif decision.type == "evict" and not decision.dry_run:
-                events = self._api_server.end_evicted(read_pod(pod), self._now)
-            changes += (change for event in events for change in self._changes(event))
-        return changes
+            if decision.type == "reserve" and decision.uid in self.pods:
+                self._reserves[decision.uid], self._unbound[decision.uid] = decision, None
+        uids, self._unbound = self._unbound, {}
+        return [("MODIFIED", _bound(self.pods[uid], self._reserves[uid])) for uid in uids if uid in self._reserves]
 
-    def _changes(self, event: Event) -> Iterator[Change]:
+    def changes(self, event: Event) -> Iterator[Change]:
         if isinstance(event, Pod) and (event.node or not event.error):
-            yield from self._set("Pod", event.uid, self._bound(orjson.loads(event.source)))
-        elif isinstance(event, PodEnded) and (pod := self._objects.pop(("Pod", event.uid), None)):
-            self._bindings.pop(event.uid, None)
-            status = {"phase": "Succeeded" if event.succeeded else "Failed"}
-            yield "DELETED", (pod | {"status": status} if event.reason == "finished" else pod)
+            event_type = "MODIFIED" if event.uid in self.pods else "ADDED"
+            self.pods[event.uid] = event
+            if event.uid in self._reserves:
+                self._unbound[event.uid] = None
+            yield event_type, orjson.loads(event.source)
+        elif isinstance(event, PodEnded):
+            yield from self._end(event.uid)
         elif isinstance(event, ClusterObject):
             item = orjson.loads(event.source)
             item["metadata"]["uid"] = event.uid
@@ -73,7 +61,18 @@ class StandInCluster:
                         "name": event.name,
                         "uid": metadata_text(item, "uid") or f"{kind}-{event.name}",
                     }
-                yield from self._set(kind, event.name, item)
+                if item != self._objects.get((kind, event.name)):
+                    yield from self._set(kind, event.name, item)
+
+    def _end(self, uid: str) -> Iterator[Change]:
+        pod, line = self.pods.pop(uid, None), self._last_lines.pop(uid, None)
+        item = line.item if line else stub("Pod", "")
+        name, namespace = (metadata_text(item, key) for key in ("name", "namespace"))
+        identity = {"name": pod.name, "namespace": pod.namespace} if pod else {"name": name, "namespace": namespace}
+        self._reserves.pop(uid, None)
+        if uid and identity["name"]:
+            metadata = item["metadata"] | identity | {"uid": uid}
+            yield "MODIFIED" if line and line.type != "DELETED" else "DELETED", item | {"metadata": metadata}
 
     def _set(self, kind: str, key: str, item: Json | None) -> Iterator[Change]:
         before = self._objects.pop((kind, key), None)
@@ -82,15 +81,14 @@ class StandInCluster:
             before = None
         if item:
             self._objects[kind, key] = item
-            if item != before:
-                yield "MODIFIED" if before else "ADDED", item
+            yield "MODIFIED" if before else "ADDED", item
 
-    def _bound(self, pod: Json) -> Json:
-        if (decision := self._bindings.get(metadata_text(pod, "uid"))) is None:
-            return pod
-        allocated = {names.ALLOCATED: orjson.dumps(decision.devices or {}).decode()}
-        metadata = pod["metadata"] | {"annotations": (pod["metadata"].get("annotations") or {}) | allocated}
-        return pod | {"metadata": metadata, "spec": pod["spec"] | {"nodeName": decision.node}}
+
+def _bound(pod: Pod, reserve: Decision) -> Json:
+    item: Json = orjson.loads(pod.source)
+    allocated = {names.ALLOCATED: orjson.dumps(reserve.devices or {}).decode()}
+    metadata = item["metadata"] | {"annotations": (item["metadata"].get("annotations") or {}) | allocated}
+    return item | {"metadata": metadata, "spec": item["spec"] | {"nodeName": reserve.node}}
 
 
 def _identity(item: Json) -> tuple[str, str]:

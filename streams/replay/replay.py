@@ -9,6 +9,7 @@ from connectors.logs.records import Record
 from streams.allocation import Engine, Event, overlapping
 from streams.descheduler.review import review
 from streams.descheduler.rounds import RoundCounters, run_round
+from streams.journal.player import has_work
 from streams.model import Decision, Pod, Policy
 from streams.model.dra.claims import DeviceClass, ResourceClaim
 from streams.model.events import PodEnded
@@ -80,8 +81,7 @@ class Replay:
         Where there are teams, a reclaim evicts even if all pods have one priority.
         """
         policy, priorities = self.engine.policy, set()
-        may_evict = policy.descheduler.strategies or policy.gangs.evict_half_bound or self.engine.state.teams.active
-        for step in () if may_evict or self._runners else steps:
+        for step in steps if self._may_read_ahead() else ():
             yield step
             if isinstance(step, Pod) and policy.preemption:
                 priorities.add(step.priority)
@@ -91,6 +91,11 @@ class Replay:
                 or (isinstance(step, Pod) and step.claim_refs)
             ):
                 return
+
+    def _may_read_ahead(self) -> bool:
+        policy = self.engine.policy
+        may_evict = policy.descheduler.strategies or policy.gangs.evict_half_bound or self.engine.state.teams.active
+        return not (may_evict or self._runners)
 
     def _steps(self, timeline: Iterable[Step]) -> Iterator[Event | _End]:
         count = 0
@@ -105,7 +110,7 @@ class Replay:
                 yield event
 
     def _next_timer(self) -> int | None:
-        timers = self.engine.next_timer, self._round_clock.due, self._evicted[0][0] if self._evicted else None
+        timers = self._engine_timer(), self._round_clock.due, self._evicted[0][0] if self._evicted else None
         running = [timer for timer in (*timers, self._runners.due if self._runners else None) if timer is not None]
         return min(running) if running else None
 
@@ -158,15 +163,11 @@ class Replay:
         self._nodes_gone.clear()
 
     def _settle(self, now: int) -> None:
-        engine = self.engine
         while True:
             if self._runners:
                 self._end_finished(self._runners, now)
             self._end_evicted(now)
-            first = len(self._instant.decisions)
-            while engine.busy or ((timer := engine.next_timer) is not None and timer <= now):
-                self._instant.decisions += engine.tick(now)
-            decisions = self._instant.decisions[first:]
+            self._instant.decisions += (decisions := self._decide(now))
             has_effects = self._carry_out(decisions, now)
             if not (self._run(decisions, now) or has_effects):
                 return
@@ -192,16 +193,15 @@ class Replay:
             for event in self._api_server.write_claims(decision):
                 self._apply(event)
                 has_effects = True
-            if decision.type == "evict" and not decision.dry_run:
-                grace = self.engine.state.pods[decision.uid].pod.lifecycle.grace_seconds
-                heapq.heappush(self._evicted, (now + grace * SECOND, decision.uid))
+            if decision.type == "evict" and not decision.dry_run and (pod := self._pod(decision.uid)):
+                heapq.heappush(self._evicted, (now + pod.lifecycle.grace_seconds * SECOND, decision.uid))
                 has_effects = True
         return has_effects
 
     def _end_evicted(self, now: int) -> None:
         while self._evicted and self._evicted[0][0] <= now:
-            if info := self.engine.state.pods.get(heapq.heappop(self._evicted)[1]):
-                self._replace(info.pod, now)
+            if pod := self._pod(heapq.heappop(self._evicted)[1]):
+                self._replace(pod, now)
 
     def _replace(self, pod: Pod, now: int) -> None:
         """Recreates an evicted pod. In `compare` even a bare pod returns, or a policy would gain by losing work."""
@@ -213,13 +213,31 @@ class Replay:
                 self._instant.replacements.append(event.uid)
 
     def _deschedule(self, now: int) -> None:
+        evictions, wake_at = self._round(now)
+        self._instant.decisions += evictions
+        self._round_clock.rest_until(now if self._carry_out(evictions, now) else wake_at)
+        self._settle(now)
+
+    # A `RemoteReplay` replaces `_apply` and the next four, since its engine is elsewhere.
+
+    def _decide(self, now: int) -> list[Decision]:
+        engine, decisions = self.engine, []
+        while has_work(engine, now):
+            decisions += engine.tick(now)
+        return decisions
+
+    def _round(self, now: int) -> tuple[list[Decision], int | None]:
+        """The evictions, and when the next round could find something else."""
         result = run_round(self.engine, now)
         result.count_into(self.round_counters)
         proposal = result.proposal(self.engine)
-        evictions = review(self.engine, proposal, now) if proposal else []
-        self._instant.decisions += evictions
-        self._round_clock.rest_until(now if self._carry_out(evictions, now) else result.wake_at)
-        self._settle(now)
+        return review(self.engine, proposal, now) if proposal else [], result.wake_at
+
+    def _engine_timer(self) -> int | None:
+        return self.engine.next_timer
+
+    def _pod(self, uid: str) -> Pod | None:
+        return info.pod if (info := self.engine.state.pods.get(uid)) else None
 
     def _overlap(self, uid: str) -> Overlap | None:
         state = self.engine.state

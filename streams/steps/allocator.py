@@ -13,13 +13,13 @@ from streams.allocation import DECISIONS_PER_TICK, Engine
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.inspection.estimates.lengths import may_know_ends
 from streams.journal import entries
-from streams.journal.player import OUTCOME_FIELDS
+from streams.journal.player import OUTCOME_FIELDS, Player, has_work
 from streams.model import Decision, Invalid, Json, Policy
 from streams.model.ecosystem.quotas import QUOTA_READERS
 from streams.model.fields import dig
 from streams.model.instants import SECOND, format_time
 from streams.model.objects import kind_of, stub
-from streams.steps import checkpoint
+from streams.steps import checkpoint, cues
 from streams.steps.checkpoint import POLICY_KEY
 from streams.steps.restoring import INPUTS, Topics, restore
 from streams.steps.row_slices import SliceEvents, slices_in
@@ -73,12 +73,19 @@ class Allocator:
         """When to step even if no input comes."""
         if not self._announced or self.policy != self.engine.policy:
             return 0
+        if simulated := self.checkpoint.simulated:
+            return 0 if self.ready and simulated.has_work else None
         return (0 if self.engine.busy else self.engine.next_timer) if self.ready else None
 
     def begin(self, batch: Sequence[Incoming], now: int) -> Transaction:
         saved = self.checkpoint
         saved.time = now = max(now, saved.time + 1)
-        out = Transaction(format_time(now))
+        before = saved.simulated
+        unread = (each for each in batch if each.offset >= saved.offsets[each.topic])
+        simulated = saved.simulated = cues.after(before, unread)
+        out = Transaction(format_time(simulated.cue.time if simulated else now))
+        if simulated and simulated is not before and simulated.cue.action == "begin":
+            self._forget(out)
         self._announce(out, now)
         for message in batch:
             if message.offset >= saved.offsets[message.topic]:
@@ -96,10 +103,11 @@ class Allocator:
         if self.ready:
             saved.caught_up_at = saved.time
             self._end_unconfirmed(out)
-            self._tick(out)
-            if self._proposal and not self.engine.busy:
-                self._play(out, entries.PROPOSAL, proposal=self._proposal.to_dict())
-                self._proposal = None
+            if not saved.simulated:
+                self._tick(out)
+                self._review(out)
+            elif saved.simulated.has_work:
+                self._follow(out, saved.simulated)
         for decision in out.decisions:
             self._publish(out, decision)
         saved.idle = self.ready and not self.engine.busy
@@ -121,6 +129,33 @@ class Allocator:
             self._play(out, entries.TICK, limit=_FEW_DECISIONS)
             if not self.engine.busy or counters.nodes_scored >= enough:
                 break
+
+    def _review(self, out: Transaction) -> None:
+        if self._proposal and not self.engine.busy:
+            self._play(out, entries.PROPOSAL, proposal=self._proposal.to_dict())
+            self._proposal = None
+
+    def _follow(self, out: Transaction, simulated: cues.Simulated) -> None:
+        """Ticks only where a replay would. Elsewhere the journal's readers are shown that time has passed."""
+        now, decides = simulated.cue.time, simulated.cue.action == "decide"
+        if simulated.round_end and simulated.round_end.is_news:
+            self._review(out)
+        elif decides and has_work(self.engine, now):
+            self._tick(out)
+        else:
+            self._note(out, entries.TICK)
+        engine, self._proposal = self.engine, None
+        simulated.is_done = not (decides and has_work(engine, now))
+        simulated.next_step = now if engine.busy else engine.next_timer
+        simulated.decisions_made = engine.state.decisions_made
+
+    def _forget(self, out: Transaction) -> None:
+        """A simulation starts with a new engine, as a replay does."""
+        old, self._player = self.engine, Player(Engine(self.policy))
+        self.engine.rows.mark_changed({*old.rows.all_keys(), *old.state.changed_keys})
+        self._slices = SliceEvents(self.engine.state.objects, self._limits)
+        self._snapshot(out, afresh=True)
+        self._store_policy(out)
 
     def _publish(self, out: Transaction, decision: Decision) -> None:
         """The writer shortens a decision that is too large. A reserve cannot be shortened, so it fails like a bind."""
@@ -157,25 +192,40 @@ class Allocator:
             out.records += (Outgoing(messages.STATE, key, None) for key in stale)
             out.records += (messages.dead_letter(each, "not a row of the state", out.time) for each in restored.strays)
         saved = self.checkpoint
-        if is_due := (now - saved.snapshot_at >= SNAPSHOT_INTERVAL or saved.journal_bytes >= self._snapshot_bytes):
-            rows, flags = self.engine.rows.all(), {"afresh": True} if is_first and restored.afresh else {}
-            self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
-            for key, row in rows.items():
-                self._play(out, entries.ROW, key=key, row=row if self._stored(out, key, row) != b"{}" else {})
-            saved.snapshot_at, saved.journal_bytes = now, 0
+        age = max(now - saved.snapshot_at, saved.simulated.snapshot_age if saved.simulated else 0)
+        if is_due := (age >= SNAPSHOT_INTERVAL or saved.journal_bytes >= self._snapshot_bytes):
+            self._snapshot(out, afresh=is_first and restored.afresh)
         if (is_first and not is_due) or self.policy != self.engine.policy:
             self._play(out, entries.POLICY, policy=_written(self.policy))
         elif not is_first:
             return
-        # The policy is stored for the next owner, and so that readers of the state get this engine's answers.
-        out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": _written(self.policy)})))
+        self._store_policy(out)
         if is_first and restored.orphaned:
             self._give_up_grants(out)
+
+    def _snapshot(self, out: Transaction, afresh: bool) -> None:
+        saved, rows = self.checkpoint, self.engine.rows.all()
+        flags: Json = {"afresh": True} if afresh else {}
+        if simulated := saved.simulated:
+            flags["simulation"], simulated.snapshot_at = simulated.cue.simulation, simulated.cue.time
+        self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
+        for key, row in rows.items():
+            self._play(out, entries.ROW, key=key, row=row if self._stored(out, key, row) != b"{}" else {})
+        saved.snapshot_at, saved.journal_bytes = saved.time, 0
+
+    def _store_policy(self, out: Transaction) -> None:
+        """It is for the next owner, and so that readers of the state get this engine's answers."""
+        out.records.append(Outgoing(messages.STATE, POLICY_KEY, orjson.dumps({"policy": _written(self.policy)})))
 
     def _give_up_grants(self, out: Transaction) -> None:
         for uid, entry in sorted(self.engine.state.pods.items()):
             if entry.grant and not entry.pod.node:
                 self._take_outcome(out, {"type": "bind-failed", "uid": uid, "decision": entry.decision})
+
+    def _note(self, out: Transaction, entry_type: str, **fields: object) -> None:
+        value = orjson.dumps(entries.entry(entry_type, out.time, **fields) | {entries.NOT_PLAYED: True})
+        out.records.append(Outgoing(messages.JOURNAL, None, value))
+        self.checkpoint.journal_bytes += len(value)
 
     def _play(self, out: Transaction, entry_type: str, **fields: object) -> None:
         entry = entries.entry(entry_type, out.time, **fields)
@@ -204,6 +254,8 @@ class Allocator:
             self._take_row(out, message)
         elif message.value is None:
             self._end(out, message.key)
+        elif self.checkpoint.simulated and self._confirms(self.checkpoint.simulated, message.key):
+            self._note(out, "MODIFIED", object=limits.fit_item(messages.watch_event(message).item, size))
         else:
             record = messages.watch_event(message)
             self._play(out, record.type, object=(item := limits.fit_item(record.item, size)))
@@ -214,6 +266,10 @@ class Allocator:
                 if why_too_large(item) and known and not known.pod.node and not known.grant:
                     self._end(out, message.key)  # Its earlier version would be placed, and then fence its node.
                 raise BadMessage(complaint)
+
+    def _confirms(self, simulated: cues.Simulated, uid: str) -> bool:
+        """In a simulation, as in a replay, a reserve is the binding. An event for it would have more pods retried."""
+        return simulated.cue.action == "bind" and bool((info := self.engine.state.pods.get(uid)) and info.grant)
 
     def _take_row(self, out: Transaction, message: Incoming) -> None:
         size, limits = len(message.value or b""), self._limits

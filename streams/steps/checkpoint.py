@@ -1,11 +1,12 @@
 """How far the allocation agent has got. It is committed with the state that it describes."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
 from connectors.topics.messages import POOLED_KINDS, TOPIC_OF_KIND, Mark
 from streams.model import Invalid, Json
+from streams.steps.cues import Simulated
 
 KEY = "checkpoint"
 POLICY_KEY = "policy"  # Like the checkpoint, this row belongs to the agent and not to the engine.
@@ -40,6 +41,7 @@ class Checkpoint:
     reads_dra: bool = False  # an earlier release drops this key, and skips the objects of DRA
     reads_quotas: bool = False  # likewise
     knows_ends: bool = False  # some pod has a time limit or past runs, so starts are worth estimating
+    simulated: Simulated | None = None  # The times above stay on the wall clock, as the topics' retention does.
 
     @property
     def all_synced(self) -> bool:
@@ -55,7 +57,8 @@ class Checkpoint:
         self.synced[mark.kind] = mark.term if mark.synced else None
 
     def to_dict(self) -> Json:
-        return {name: getattr(self, name) for name in _STORED_FIELDS}
+        row = {name: getattr(self, name) for name in _STORED_FIELDS}
+        return row | {"simulated": asdict(self.simulated)} if self.simulated else row
 
 
 _CHECKPOINT = TypeAdapter(Checkpoint)

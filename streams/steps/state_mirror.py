@@ -16,6 +16,7 @@ from streams.model import Invalid, Json, Policy
 from streams.model.fields import dig
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
+from streams.steps.cues import Simulated, read_simulated
 
 POSITION = "/position"  # the table's own row, which says how far it has read and when
 
@@ -27,6 +28,7 @@ class _Follower:
 
     def __init__(self) -> None:
         self.synced, self.offset = False, 0
+        self.simulated: Simulated | None = None
         self._whole: RawRows = {}  # the rows of transactions that have been read to their end
         self._partial: RawRows = {}
 
@@ -39,7 +41,8 @@ class _Follower:
             self._whole |= self._partial
             self._partial, self.offset = {}, message.offset + 1
             with suppress(Invalid):
-                self.synced = read_checkpoint(_parsed(message.value)).all_synced
+                saved = read_checkpoint(_parsed(message.value))
+                self.synced, self.simulated = saved.all_synced, saved.simulated
 
     def take_rows(self) -> RawRows:
         rows, self._whole = self._whole, {}
@@ -60,6 +63,11 @@ class StateView:
     @property
     def synced(self) -> bool:
         return bool(self._followers) and all(each.synced for each in self._followers.values())
+
+    @property
+    def simulated(self) -> Simulated | None:
+        """A simulation has only one partition."""
+        return first.simulated if (first := self._followers.get(0)) else None
 
     @property
     def version(self) -> int:
@@ -92,6 +100,7 @@ class StateMirror(_Follower):
         offset, time = dig(position, "offset"), dig(position, "time")
         if type(offset) is int and type(time) is int and offset <= span.stop and now - time < retention:
             self.offset, self.synced = max(offset, span.start), bool(dig(position, "synced"))
+            self.simulated = read_simulated(dig(position, "simulated"))
         else:
             # Deletions may have been compacted away unread.
             self.offset, self._whole = span.start, dict.fromkeys(self._unloaded)
@@ -100,7 +109,8 @@ class StateMirror(_Follower):
         """The writes for the table, in stages, so that the stored position is never ahead of the rows."""
         changes = {key: row for key, row in self.take_rows().items() if row != self._table.get(key) and key != POSITION}
         self._unloaded |= changes.keys()
-        return [changes, {POSITION: orjson.dumps({"offset": self.offset, "time": now, "synced": self.synced})}]
+        position = {"offset": self.offset, "time": now, "synced": self.synced}
+        return [changes, {POSITION: orjson.dumps(position | ({"simulated": self.simulated} if self.simulated else {}))}]
 
     def take_unloaded(self) -> RawRows:
         rows = {key: self._table.get(key) for key in (*sorted(self._unloaded), ENGINE_KEY)}

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -46,10 +45,7 @@ def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_setting
     broker = Kafka(tmp_path, **settings | {"log.dirs": tmp_path / "data"})
     broker.port, broker.address = ports["9092"], local("127.0.0.1:9092")
     demo, stack, expected = services["demo"], Stack(broker, "topostream", tmp_path), []
-    # The agents' timers run in real time, and the whole day passes before `holdAfter` does.
-    topostream.replay(
-        ROOT / "examples/day.jsonl", policy=topostream.Policy(hold_after=None), on_decision=expected.append
-    )
+    topostream.replay(ROOT / "examples/day.jsonl", on_decision=expected.append)
     with broker:
         try:
             worker = stack.spawn(*demo["command"], **{key: local(value) for key, value in demo["environment"].items()})
@@ -59,9 +55,7 @@ def test_the_demo_decides_as_a_replay_does_on_a_broker_with_the_composed_setting
             )
             worker.says("the simulation has ended")
 
-            assert [replace(each, time="") for each in stack.decisions()] == [
-                replace(each, time="") for each in expected
-            ]
+            assert stack.decisions() == expected
             assert any(
                 each["object"].get("spec", {}).get("nodeName") for each in stack.values("pods") if "object" in each
             )

@@ -42,12 +42,12 @@ class Input:
         """The time that `--since` means."""
         if since is None:
             return None
-        if self.logs or self.kubeconfig:
+        if not (store := self.store()):
             raise Misconfigured("--since goes with --data or --kafka")
         from topostream.pipeline import time_ago
 
         try:
-            return time_ago(read_duration(since))
+            return time_ago(store, read_duration(since))
         except Invalid as error:
             raise Misconfigured(f"--since {error}") from None
 

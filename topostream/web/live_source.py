@@ -9,7 +9,7 @@ from operator import itemgetter
 from connectors.topics.messages import DECISIONS, STATE, Incoming
 from connectors.topics.store import TopicsGone, TopicStore
 from connectors.trouble import Misconfigured, described, first_cause
-from streams.agents.clock import now
+from streams.agents.clock import now_in
 from streams.allocation import Engine
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.estimates.estimate import Estimate
@@ -25,13 +25,15 @@ RECENT_DECISIONS = 2000
 _IDLE_SECONDS = 600  # after this long with no request, the topics are no longer read
 _FIRST_WAIT_SECONDS = 5
 
+_Recent = tuple[float, int, Listed]  # with the record's time and offset
+
 
 class _Following:
     """One period of reading the topics. What it has read is dropped when it ends."""
 
     def __init__(self, store: TopicStore) -> None:
         self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
-        self.recent: list[tuple[float, Listed]] = []  # with their times; replaced whole, so threads can read it
+        self.recent: list[_Recent] = []  # replaced whole, so threads can read it
         self.drawing: ClusterMap | None = None
         self.forecast = PacedForecast()
         self.is_over, self.trouble = False, ""
@@ -70,10 +72,11 @@ class _Following:
             self.is_over = True
 
 
-def _listed(batch: list[Incoming]) -> Iterator[tuple[float, Listed]]:
+def _listed(batch: list[Incoming]) -> Iterator[_Recent]:
     for message in batch:
         with suppress(ValueError):  # The binder reports a bad decision.
-            yield message.timestamp, listed(Decision.from_json(message.value or b""), message.value or b"")
+            value = message.value or b""
+            yield message.timestamp, message.offset, listed(Decision.from_json(value), value)
 
 
 class LiveSource:
@@ -107,18 +110,20 @@ class LiveSource:
             await asyncio.wait([self._following.task])
 
     def about(self) -> Json:
-        is_synced = self._current.view.synced
+        is_simulated = bool(self._current.view.simulated)
+        is_synced = self._current.view.synced or is_simulated
         return {
             "mode": "live",
             "source": self._store.name("*"),
             "start": None,
             "end": None,
             "version": self._version,
+            "simulated": is_simulated,
             "warning": self._outage() or (None if is_synced else "the connectors have not synced the cluster yet"),
         }
 
     def at(self, _: int | None) -> tuple[Engine, int]:
-        return self._current.view.engine, now()
+        return self._current.view.engine, now_in(self._current.view.simulated)
 
     def drawing(self, _: int | None) -> ClusterMap:
         following = self._current
@@ -134,7 +139,8 @@ class LiveSource:
         return self._current.forecast(*self.at(None), uids)
 
     def decisions(self, _: int | None) -> Iterable[Listed]:
-        return (each for _, each in reversed(self._current.recent))
+        first = simulated.cue.first_decision if (simulated := self._current.view.simulated) else 0
+        return (each for _, offset, each in reversed(self._current.recent) if offset >= first)
 
     def timeline(self) -> list[Json]:
         return []

@@ -21,6 +21,7 @@ from connectors.topics.messages import (
 )
 from streams.journal.event_log import as_event_log
 from streams.model.dra.slices import ResourceSlice
+from streams.replay.api_server import ApiServer
 from streams.replay.cluster import StandInCluster
 from streams.replay.journal_replay import JournalReplay
 from tests.support import dra
@@ -265,9 +266,9 @@ def test_a_log_that_is_fed_through_the_topics_may_move_a_slice():
     events = [{"type": "ADDED", "object": node(name), "time": TIME} for name in "ab"]
     for second, place in enumerate(places, 1):
         events.append({"type": "MODIFIED", "object": small_slice("s", place), "time": f"2026-01-01T00:00:0{second}Z"})
-    pipeline, seen = Pipeline(), []
-    for _, changes in StandInCluster("topostream", pytest.fail).instants([[as_record("log", 0, e) for e in events]]):
-        for event_type, item in changes:
+    pipeline, seen, api_server, cluster = Pipeline(), [], ApiServer("topostream", pytest.fail), StandInCluster()
+    for each in events:
+        for event_type, item in cluster.changes(api_server.accept(as_record("log", 0, each))):
             after(pipeline, event_type, item)
         seen += (each.node or None for each in pipeline.allocator.engine.state.objects.every(ResourceSlice))
 

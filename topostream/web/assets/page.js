@@ -96,7 +96,7 @@ async function load({ at, q, tab, pod, offset, estimates }) {
 function drawSummary(summary) {
   const figure = (value, label) => h("li", h("b", value), ` ${label}`);
   const percent = summary.gpus ? Math.round((1000 * summary.gpus_allocated) / summary.gpus) / 10 : 0;
-  fill(byId("source"), `${MODES[summary.mode]} ${summary.source}`);
+  fill(byId("source"), summary.simulated ? `● Simulated: ${summary.source}, at ${summary.time}` : `${MODES[summary.mode]} ${summary.source}`);
   fill(byId("problem"), summary.warning);
   byId("tab-teams").hidden = !summary.has_teams && view.tab !== "teams";
   fill(byId("figures"),
