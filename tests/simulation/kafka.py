@@ -172,8 +172,8 @@ class SimulatedBroker(KafkaStore):
         is_producer = client_type is AIOKafkaProducer
         yield Producer(self.kafka, options["transactional_id"]) if is_producer else Consumer(self.kafka, options)
 
-    async def _probe(self):
-        return None
+    async def reach(self, once=False):
+        pass
 
 
 class Producer:
