@@ -30,7 +30,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 	$(BIN)/python -m compileall -q connectors streams topostream
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(if $(BOTH_STORES),--both-stores)
 
 simulate: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.simulation 0 $(SEEDS)

@@ -8,6 +8,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--both-stores", action="store_true", help="Run every live test on Kafka as well as on SQLite.")
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(content, name="log"):

@@ -12,6 +12,12 @@ from tests.support.servers.kubelet import Kubelet
 from tests.support.servers.processes import BIN, ROOT, SERVERS, missing
 from tests.support.stack import Stack
 
+# The store matters most to these. The others run on Kafka only with --both-stores, which keeps CI within its time.
+_ALWAYS_ON_BOTH = {
+    *("test_asking", "test_descheduling", "test_doctor", "test_estimates", "test_field_cases", "test_scheduling"),
+    *("test_simulating", "test_teams"),
+}
+
 _numbers = count()
 
 
@@ -25,10 +31,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_generate_tests(metafunc):
-    """A test of a stack runs on both stores, unless it is marked `only_on` one."""
+    """Any test of a stack can run on both stores, unless it is marked `only_on` one."""
     if "store" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("only_on")
-        metafunc.parametrize("store", only.args if only else ("sqlite", "kafka"))
+        is_on_both = metafunc.config.getoption("both_stores") or metafunc.definition.path.stem in _ALWAYS_ON_BOTH
+        metafunc.parametrize("store", only.args if only else ("sqlite", "kafka") if is_on_both else ("sqlite",))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -158,6 +158,7 @@ def test_the_gauge_of_nodes_that_are_not_well_planned(stack, kube, kubeconfig):
 def test_updates_that_change_nothing_stop_before_the_topology_topic(stack, kube, kubeconfig):
     kube.create(*server("a"))
     stack.run(kubeconfig).ready()
+    listed = len([row for row in stack.values("topology") if "node" in row])  # one or two, for the Node and its Device
     heartbeat = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}
 
     kube.call("PATCH", PATHS["Node"] + "/a/status", {"status": {"conditions": [heartbeat]}})
@@ -168,7 +169,7 @@ def test_updates_that_change_nothing_stop_before_the_topology_topic(stack, kube,
         return [row["node"]["spec"].get("unschedulable") for row in stack.values("topology") if "node" in row]
 
     eventually(lambda: True in cordons(), "the cordon")
-    assert cordons() == [None, True]
+    assert cordons() == [None] * listed + [True]
     assert len([each for each in stack.values("nodes") if "object" in each]) == 3
 
 

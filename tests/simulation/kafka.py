@@ -153,7 +153,7 @@ class Kafka:
 
 class SimulatedBroker(KafkaStore):
     def __init__(self, kafka):
-        super().__init__("simulated:1", "simulated", read_security({}))
+        super().__init__("127.0.0.1:1", "simulated", read_security({}))
         self.kafka, self.partitions = kafka, kafka.partitions
 
     def name(self, short):
