@@ -3,14 +3,21 @@
 import asyncio
 import logging
 import signal
+import sys
 import time
 from collections.abc import Coroutine
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+import uvloop
+
 from connectors.topics.store import TopicsGone, TopicStore
 from connectors.trouble import Misconfigured, first_cause, log
 from topostream.text.terminal import printable
+
+# While a thread computes, the event loop waits this long for the interpreter after each read or write. Python's own
+# 5 ms would make a renewal of a Lease queue for seconds behind a burst of binds.
+_SWITCH_SECONDS = 0.0005
 
 _Result = TypeVar("_Result")
 
@@ -32,9 +39,10 @@ def serve(
     logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL + 1, handlers=[handler])
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         with store.in_use() if store else nullcontext():
-            return asyncio.run(_until_signalled(command))
+            return uvloop.run(_until_signalled(command))
     except Exception as group:
         if isinstance(error := first_cause(group), TopicsGone):
             raise Misconfigured(str(error)) from None

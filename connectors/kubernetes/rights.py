@@ -78,10 +78,15 @@ async def warn_of_claim_rights(api: Api) -> None:
 
 async def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:
     """The rights that we lack. If the API server is unreachable, it waits."""
-    needed = list(rights)
-    await _allowed(api, needed[0])  # One request goes first, so that an outage does not have all of them retrying.
-    answers = await asyncio.gather(*(_allowed(api, right) for right in needed))
-    return [right for right, allowed in zip(needed, answers, strict=True) if not allowed]
+    needed, backoff = list(rights), Backoff()
+    while True:
+        try:
+            return await denied(api, needed)
+        except ApiError as error:
+            if error.status == 401 or not error.is_transient:
+                raise Misconfigured(str(error)) from None
+            api.outage.failed(str(error))
+        await backoff.pause()
 
 
 async def denied(api: Api, rights: Iterable[Right], subject: Json | None = None) -> list[Right]:
@@ -98,15 +103,3 @@ async def _review(api: Api, right: Right, subject: Json | None = None) -> bool:
     path = f"/apis/authorization.k8s.io/v1/{'' if subject else 'self'}subjectaccessreviews"
     reply = await api.call("POST", path, {"spec": {"resourceAttributes": right._asdict(), **(subject or {})}})
     return bool(reply["status"]["allowed"])
-
-
-async def _allowed(api: Api, right: Right) -> bool:
-    backoff = Backoff()
-    while True:
-        try:
-            return await _review(api, right)
-        except ApiError as error:
-            if error.status == 401 or not error.is_transient:
-                raise Misconfigured(str(error)) from None
-            api.outage.failed(str(error))
-        await backoff.pause()

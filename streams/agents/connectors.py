@@ -19,6 +19,7 @@ from connectors.topics.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_
 from connectors.topics.store import TopicStore, Writer
 from streams.agents.clock import now_text
 from streams.agents.enqueuer import Enqueuer
+from streams.agents.published import PublishedObjects
 from streams.model import Json, Policy
 from streams.model.ecosystem import volcano
 from streams.model.pod import bound_node
@@ -38,7 +39,8 @@ class Connectors:
         self._scheduler_names = policy.scheduler_names
         self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
         self._enqueuer = Enqueuer(api, lease, policy.scheduler_names)
-        self._nodes_listed = asyncio.Event()
+        self._published, self._nodes_listed = PublishedObjects(store), asyncio.Event()
+        self._routing = asyncio.Lock()  # A list is routed in a thread, since a large one takes seconds.
         # Locks by topic, since a node that changes pool also writes to the topics of its Device, slices and pods.
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
@@ -47,8 +49,7 @@ class Connectors:
         async with self._store.writer() as writer, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._tell_refused())
             tasks.create_task(self._enqueuer.run())
-            for name in TOPIC_OF_KIND:
-                await self._send(writer, self._router.opening(name, now_text()))
+            await self._send(writer, self._router.opening(TOPIC_OF_KIND, now_text()))
             for kind in WATCHED:
                 # A list overwrites whatever a deposed leader has published late.
                 watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed, forbidden=self._forbidden)
@@ -70,11 +71,13 @@ class Connectors:
         async with self._turns[kind]:
             if isinstance(update, Listed):
                 items = [item for item in update.items if topic_kind(item) == kind]
-                tables = await self._store.latest_by_key(TOPIC_OF_KIND[kind])
-                await self._send(writer, self._router.relisted(kind, items, tables, now_text()))
+                tables = await self._published.of(kind)
+                async with self._routing:
+                    routed = await asyncio.to_thread(self._router.relisted, kind, items, tables, now_text())
             else:
-                changes = [change for change in update if topic_kind(change[1]) == kind]
-                await self._send(writer, self._router.changed(changes, now_text()))
+                async with self._routing:
+                    routed = self._router.changed([each for each in update if topic_kind(each[1]) == kind], now_text())
+            await self._send(writer, routed)
 
     async def _send(self, writer: Writer, routed: Routed) -> None:
         for first in range(0, max(map(len, routed.values()), default=0), _SENT_AT_ONCE):

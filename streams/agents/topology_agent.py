@@ -28,7 +28,8 @@ async def _own(store: TopicStore, metrics: Metrics, host: Host, inbox: Inbox) ->
     async with store.reader(SLICES, [inbox.partition]) as slices, asyncio.TaskGroup() as tasks:
         tasks.create_task(inbox.fill_from(slices))
         while True:
-            for stage in fold.step(await inbox.take(), now_text()):
+            # In a thread, since the first step encodes the row of every node.
+            for stage in await asyncio.to_thread(fold.step, await inbox.take(), now_text()):
                 await host.send(stage, inbox.partition)
                 metrics.note_dead_letters(stage)
             if fold.caught_up:

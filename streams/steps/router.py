@@ -1,7 +1,7 @@
 """One step of the connectors, with no I/O: the cluster's changes in, each partition's records out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import orjson
 
@@ -33,9 +33,9 @@ class Router:
         self._out: Routed = defaultdict(list)
         self._time = ""
 
-    def opening(self, kind: str, time: str) -> Routed:
+    def opening(self, kinds: Collection[str], time: str) -> Routed:
         self._time = time
-        self._mark(self._partitions, [kind], synced=False)
+        self._mark(self._partitions, kinds, synced=False)
         return self._taken()
 
     def relisted(self, kind: str, items: list[Json], tables: Mapping[int, Mapping[str, Incoming]], time: str) -> Routed:

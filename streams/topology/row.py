@@ -1,6 +1,7 @@
 """One node's row in the topology table."""
 
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import orjson
 
@@ -11,7 +12,7 @@ from streams.model.koordinator.device import read_device
 from streams.model.node import Node, read_node
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class NodeRow:
     """Rows compare equal if they lead to the same decisions."""
 
@@ -27,7 +28,10 @@ class NodeRow:
         return NodeRow(self.name, read_node(item), self.device, frozen(item), self.device_source)
 
     def with_device(self, item: Json) -> "NodeRow":
-        return NodeRow(self.name, self.node, read_device(item), self.node_source, frozen(item))
+        known = _WITH_DEVICE.get(source := frozen(item))
+        device, source = (known.device, known.device_source) if known else (read_device(item), source)
+        _WITH_DEVICE[source] = row = NodeRow(self.name, self.node, device, self.node_source, source)
+        return row
 
     def to_dict(self) -> Json:
         return {"name": self.name, "node": orjson.loads(self.node_source), "device": orjson.loads(self.device_source)}
@@ -36,3 +40,7 @@ class NodeRow:
     def from_dict(saved: Json) -> "NodeRow":
         row = NodeRow(saved["name"]).with_node(saved["node"])
         return row if saved["device"] is None else row.with_device(saved["device"])
+
+
+# The roles of one process each meet the same Device. This lets them parse it once, and keep one copy.
+_WITH_DEVICE = WeakValueDictionary[bytes, NodeRow]()
