@@ -28,7 +28,6 @@ _Result = TypeVar("_Result")
 
 def time_ago(store: TopicStore, duration: timedelta) -> int:
     async def present() -> int:
-        await store.require(STATE)
         return now_in(await read_simulation(store))
 
     return _fetched(store, present(), warns=False) - microseconds(duration)

@@ -33,7 +33,11 @@ class CueWriter:
         self._cue = Cue(0, "wait", 0, 0, 0)  # the latest
         self._policy = Policy()  # the allocation agent's, which it writes when a simulation begins
         self._term, self._decisions_read = "", 0
+        self._earlier: tuple[int, list[Change]] = 0, []
         self._due = 0.0  # when the latest cue was due, by `monotonic`
+
+    async def check_topics(self) -> None:
+        self._earlier = await _earlier_simulation(self._store)
 
     @property
     def time(self) -> int:
@@ -60,7 +64,7 @@ class CueWriter:
 
     async def _begin(self, now: int) -> None:
         """Clears away an earlier simulation."""
-        last, leftovers = await _earlier_simulation(self._store)
+        (last, leftovers), self._earlier = self._earlier, (0, [])
         ends = await self._store.spans_in(0, (STATE, DECISIONS))
         self._state.seek({0: ends[STATE].stop})
         self._cue = Cue(last, "wait", now, simulation=0, first_decision=ends[DECISIONS].stop)
@@ -127,7 +131,8 @@ class CueWriter:
 @asynccontextmanager
 async def open_cue_writer(store: TopicStore, speed: float | None) -> AsyncIterator[CueWriter]:
     async with store.writer() as writer, store.reader(STATE, [0]) as state, store.reader(DECISIONS, [0]) as decisions:
-        yield CueWriter(store, writer, state, decisions, speed)
+        await (cues := CueWriter(store, writer, state, decisions, speed)).check_topics()
+        yield cues
 
 
 async def _earlier_simulation(store: TopicStore) -> tuple[int, list[Change]]:

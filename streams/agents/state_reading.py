@@ -33,6 +33,10 @@ async def read_view(store: TopicStore) -> StateView:
 
 
 async def read_simulation(store: TopicStore) -> Simulated | None:
+    try:
+        await store.require(STATE)
+    except Misconfigured:
+        return None  # A user may have the right to read the journal alone.
     return (await _last_checkpoint(store)).simulated
 
 

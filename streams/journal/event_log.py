@@ -4,9 +4,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import orjson
+
 from connectors.logs.records import WITH_OBJECT, Record
 from streams.journal.entries import ROW, SNAPSHOT, TICK, partition_of
+from streams.model import Json
 from streams.model.fields import dig
+from streams.model.koordinator import names
 from streams.model.objects import OBJECT_KINDS, stub
 from streams.model.pod import metadata_text
 
@@ -26,6 +30,16 @@ def as_event_log(records: Iterable[Record]) -> Iterator[Record]:
     yield from presence.settled(0)
 
 
+def as_bound(pod: Json, node: object, devices: object) -> Json:
+    allocated = {names.ALLOCATED: orjson.dumps(devices or {}).decode()}
+    metadata = _merged(pod.get("metadata"), {"annotations": _merged(dig(pod, "metadata", "annotations"), allocated)})
+    return pod | {"metadata": metadata, "spec": _merged(pod.get("spec"), {"nodeName": node})}
+
+
+def _merged(section: object, values: Json) -> Json:
+    return section | values if isinstance(section, dict) else values
+
+
 def _events(record: Record) -> Iterator[Record]:
     if record.type in WITH_OBJECT:
         yield record
@@ -35,6 +49,8 @@ def _events(record: Record) -> Iterator[Record]:
             if item == {}:
                 yield record._replace(type="DELETED", item=stub(kinds[0], dig(record.entry, "row", "name")))
             elif dig(item, "kind") in kinds:
+                if binding := dig(record.entry, "binding"):  # A simulation's engine has only the reserve.
+                    item = as_bound(item, dig(binding, "node"), dig(binding, "devices"))
                 yield record._replace(type="ADDED", item=item)
 
 

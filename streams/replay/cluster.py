@@ -8,9 +8,9 @@ from connectors.kubernetes.changes import Change
 from connectors.kubernetes.slices import node_of_slice
 from connectors.logs.records import Record
 from streams.allocation import Event
+from streams.journal.event_log import as_bound
 from streams.model import ClusterObject, Decision, Json, Pod
 from streams.model.events import ObjectGone, PodEnded
-from streams.model.koordinator import names
 from streams.model.objects import stub
 from streams.model.pod import metadata_text
 from streams.topology.row import NodeRow
@@ -85,10 +85,7 @@ class StandInCluster:
 
 
 def _bound(pod: Pod, reserve: Decision) -> Json:
-    item: Json = orjson.loads(pod.source)
-    allocated = {names.ALLOCATED: orjson.dumps(reserve.devices or {}).decode()}
-    metadata = item["metadata"] | {"annotations": (item["metadata"].get("annotations") or {}) | allocated}
-    return item | {"metadata": metadata, "spec": item["spec"] | {"nodeName": reserve.node}}
+    return as_bound(orjson.loads(pod.source), reserve.node, reserve.devices)
 
 
 def _identity(item: Json) -> tuple[str, str]:

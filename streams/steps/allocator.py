@@ -9,7 +9,7 @@ from connectors.kubernetes.oversize import why_too_large
 from connectors.logs.records import Record, as_record
 from connectors.topics import messages
 from connectors.topics.messages import BadMessage, Incoming, Outgoing
-from streams.allocation import DECISIONS_PER_TICK, Engine
+from streams.allocation import DECISIONS_PER_TICK, Engine, pods_among
 from streams.descheduler.proposal import Proposal, read_proposal
 from streams.inspection.estimates.lengths import may_know_ends
 from streams.journal import entries
@@ -210,8 +210,16 @@ class Allocator:
             flags["simulation"], simulated.snapshot_at = simulated.cue.simulation, simulated.cue.time
         self._play(out, entries.SNAPSHOT, policy=_written(self.engine.policy), rows=len(rows), **flags)
         for key, row in rows.items():
-            self._play(out, entries.ROW, key=key, row=row if self._stored(out, key, row) != b"{}" else {})
+            kept = row if self._stored(out, key, row) != b"{}" else {}
+            self._play(out, entries.ROW, key=key, row=kept, **(self._binding_in(key) if simulated and kept else {}))
         saved.snapshot_at, saved.journal_bytes = saved.time, 0
+
+    def _binding_in(self, key: str) -> Json:
+        """A reader that starts at a simulation's snapshot has missed the bindings, and the rows do not have them."""
+        for uid in pods_among([key]):
+            if grant := self.engine.state.pods[uid].grant:
+                return {"binding": {"node": grant.node, "devices": grant.devices}}
+        return {}
 
     def _store_policy(self, out: Transaction) -> None:
         """It is for the next owner, and so that readers of the state get this engine's answers."""

@@ -10,7 +10,6 @@ import pytest
 
 import topostream
 from connectors.sqlite.store import SqliteStore
-from connectors.trouble import Misconfigured
 from streams.agents.state_reading import read_simulation, read_state
 from streams.model import Policy
 from streams.model.instants import SECOND, time_of
@@ -128,8 +127,9 @@ def test_the_commands_use_the_simulated_time(long_wait, tmp_path):
     assert pipeline.present_state(store())[1] == time_of(at(20 * HOUR))
     with pipeline.journal_of(store(), None) as paths:
         assert topostream.usage(paths).gpu_hours == 20
-    with pipeline.journal_of(store(), pipeline.time_ago(store(), timedelta(hours=3))) as (path,), open(path) as lines:
-        assert json.loads(next(lines))["time"] == stamp(12 * HOUR)
+    with pipeline.journal_of(store(), pipeline.time_ago(store(), timedelta(hours=3))) as paths:
+        found = topostream.audit(paths)
+    assert (found.start, found.end, found.bound_pods) == (stamp(12 * HOUR), stamp(20 * HOUR), 1)
 
 
 def test_the_pages_clock_moves_between_instants(write, tmp_path):
@@ -137,7 +137,7 @@ def test_the_pages_clock_moves_between_instants(write, tmp_path):
 
     async def watch():
         async with simulating(tmp_path, logs, Policy(), speed=1) as (store, _), aclosing(LiveSource(store)) as page:
-            while not (await has_begun(store) and (await read_simulation(store)).cue.time > time_of(at(0))):
+            while not ((seen := await read_simulation(store)) and seen.cue.time > time_of(at(0))):
                 await asyncio.sleep(0.05)
             await page.catch_up()
             return (page.at(None)[1] - time_of(at(0))) / SECOND, page.about()
@@ -145,14 +145,6 @@ def test_the_pages_clock_moves_between_instants(write, tmp_path):
     seconds, about = asyncio.run(watch())
 
     assert (0 < seconds < 300, about["simulated"]) == (True, True)
-
-
-async def has_begun(store):
-    try:
-        await store.require("state")
-    except Misconfigured:
-        return False
-    return bool(await read_simulation(store))
 
 
 def test_the_page_lists_only_the_latest_simulations_decisions(tmp_path):
