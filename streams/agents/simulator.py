@@ -9,6 +9,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from connectors.kubernetes.changes import Change
+from connectors.logs.cursor import STANDARD_INPUT, Fetched, name_of
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record
@@ -97,7 +98,8 @@ def _warn(problem: Problem) -> None:
 
 
 def _records(path: str) -> Iterator[Record]:
-    for result in read_log(path):
+    # Python aborts at exit if our thread is still reading from sys.stdin's own buffer.
+    for result in read_log(Fetched("/dev/stdin", name_of(path)) if path == STANDARD_INPUT else path):
         if isinstance(result, Record):
             yield result
         elif isinstance(result, Problem):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import aclosing
 from dataclasses import replace
 from datetime import timedelta
@@ -14,7 +15,7 @@ from streams.agents.state_reading import read_simulation, read_state
 from streams.model import Policy
 from streams.model.instants import SECOND, time_of
 from tests.support.claim_workloads import claim_instants
-from tests.support.command import EXAMPLES, HELLO
+from tests.support.command import COMMAND, EXAMPLES, HELLO
 from tests.support.failures import failed
 from tests.support.job_workloads import job_instants
 from tests.support.jobs import gang, successor
@@ -22,6 +23,7 @@ from tests.support.logs import added, at, deleted, log_of, modified, stamp, unti
 from tests.support.moves import settings
 from tests.support.objects import GPU, node, owned, pod, server
 from tests.support.simulating import decisions_in, replayed, simulated, simulating
+from tests.support.stack import environment
 from tests.support.team_workloads import TeamLog
 from tests.support.timed import timed_log
 from tests.support.workloads import crowded_instants
@@ -173,3 +175,13 @@ def test_a_new_policy_is_followed_after_the_end(tmp_path, write):
             return [json.loads(each) for each in await decisions_in(store)]
 
     assert [each["time"] for each in asyncio.run(change()) if each["type"] == "evict"] == [stamp(5)]
+
+
+def test_it_stops_cleanly_while_it_waits_for_standard_input():
+    command = [*COMMAND, "run", "--simulate", "-", "--page", "off", "--listen", "0"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, env=environment(), text=True) as worker:
+        next(line for line in worker.stderr if "allocation: waiting" in line)
+        worker.terminate()
+
+        assert worker.wait() == 0
