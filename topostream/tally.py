@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from connectors.logs.problems import Problem
 from connectors.logs.unapplied import Unapplied
-from streams.allocation import Diagnosis, Engine, NodeInfo
+from streams.allocation import Engine, NodeInfo
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, Trend, figures_of, percent
 from streams.inspection.words import holder_name
 from streams.model import Alignment
@@ -71,7 +71,6 @@ class Tally:
         engine, state = run.engine, run.engine.state
         # Read first: the explanations below raise them.
         counters = asdict(engine.counters) | asdict(run.round_counters)
-        waiting = [info.pod for info in state.waiting()]
         pods = [info.pod for info in state.pods.values()]
         span = self.trend.span
         levels = (level.name.lower() for level in Alignment)
@@ -84,7 +83,7 @@ class Tally:
             nodes=sum(1 for _ in state.ledger.existing_nodes()),
             gpu_nodes_without_device=state.ledger.count_gpu_nodes_without_device(),
             placed=self._decisions["reserve"],
-            waiting=len(waiting),
+            waiting=sum(1 for _ in state.pending()),
             ended_waiting=self._ended_waiting,
             gated=sum(pod.gated and not pod.node for pod in pods),
             bound_by_others=sum(bool(info.pod.node) and not info.grant for info in state.pods.values()),
@@ -96,8 +95,7 @@ class Tally:
             waits=waits_of(self._waits),
             waiting_pods=tuple(
                 WaitingPod(pod.full_name, pod.uid, answer.message, answer.counts())
-                for pod in waiting
-                if isinstance(answer := engine.try_pod(pod), Diagnosis)
+                for pod, answer in engine.diagnose_waiting()
             ),
             fences=tuple(Fence(*fence) for fence in sorted(fences)),
             overlap_count=self._overlap_count,

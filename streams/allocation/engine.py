@@ -5,7 +5,6 @@ Apply the events of an instant, in any order, and then call `tick` until the eng
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.node_table import NodeTable
@@ -38,7 +37,6 @@ from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.reclaim import Reclaim, Reclaimed
 from streams.allocation.preemption.restraint import end_pauses
 from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
-from streams.allocation.queue.hints import RoomHints
 from streams.allocation.run_times.learning import date_runs
 from streams.allocation.teams.upkeep import TeamUpkeep
 from streams.allocation.work import TickBudget
@@ -76,7 +74,6 @@ class Engine:
         self._lapses = Lapses(state, self._survey)
         self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
         self._budget = TickBudget(self.counters)
-        self._hints_for = partial(RoomHints, self.shape_placer, self._preemption)
         self._cycle = SchedulingCycle(
             state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep, self.backfill
         )
@@ -193,6 +190,15 @@ class Engine:
             return self.unit_placer.with_context(pod, unit, result)
         return next((grant for member, grant in result if member.uid == pod.uid), None) or self.pod_placer.schedule(pod)
 
+    def diagnose_waiting(self) -> Iterator[tuple[Pod, Diagnosis]]:
+        """`try_pod` for each waiting pod that would still wait, in queue order. A gang is tried once for all."""
+        known: dict[str, Diagnosis] = {}  # by the gang's name, or else the pod's UID
+        for info in self._state.waiting():
+            unit = (info.pod.uid in self._state.queue and info.starts_with) or info.pod.uid
+            if isinstance(answer := known.get(unit) or self.try_pod(info.pod), Diagnosis):
+                known[unit] = answer
+                yield info.pod, answer
+
     def try_preempting(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
         """What the unit would evict if the policy allowed preemption. It changes nothing."""
         return self._preemption.find(unit, now, force=True)[0]
@@ -226,6 +232,8 @@ class Engine:
 
     def _run_timers(self, now: int) -> None:
         state = self._state
+        if state.queue.retry.labels:
+            state.review_labels()
         if state.teams.active or state.queue.retry.quotas_changed:
             self._upkeep.run_timers(now)
         for uid in [uid for uid, until in state.backing_off.items() if until <= now]:
@@ -267,7 +275,7 @@ class Engine:
                     yield report_unschedulable(state, [info.pod], result, now)
             if state.teams.active:
                 self._upkeep.step(now)
-            for info in queue.sweep(self._hints_for):
+            for info in queue.sweep(self._cycle.hints.for_sweep):
                 if (decisions := self._cycle.run(info, now)) is not None:
                     yield decisions
                     if self._budget.ends_after_cycle(bool(decisions), queue.can_resume):
@@ -313,6 +321,7 @@ class Engine:
                 self._tracker.review(name, now)
                 decisions = self._cycle.report_failing_members(name, now)
                 changed.discard(name)
+                self._cycle.park(name)
                 if self.policy.gangs.evict_half_bound:
                     timeout = microseconds(self.policy.descheduler.move_timeout)
                     decisions += evict_if_overdue(self._state, name, now, timeout)

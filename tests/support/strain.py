@@ -1,6 +1,5 @@
 """Logs that strain the engine in one way each. An event is (second, type, object)."""
 
-from itertools import groupby
 from random import Random
 
 from streams.model import Policy
@@ -94,13 +93,6 @@ def stuck_hold(hours=48):
     yield from added(0, servers(8), filling(8, 8)[:1])
     yield from added(1, gang("whole", 8, gpus(8)))
     yield from sorted((event for event in events if event[0] <= 3600 * hours), key=lambda event: event[0])
-
-
-def in_two_parts(events):
-    """The records that build the backlog, and those that then strain it."""
-    parts = groupby(events, key=lambda event: event[0] >= STEADY_FROM)
-    before, *after = ([record_at(*event) for event in part] for _, part in parts)
-    return before, after[0] if after else []
 
 
 def played(events, **policy):

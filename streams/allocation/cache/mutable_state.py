@@ -43,8 +43,8 @@ class MutableState(State):
         self.pods[pod.uid] = info
         if not old or old.pod is not pod:
             if old:
-                self._leave_workload(old.pod)
-            self._join_workload(pod)
+                self._unindex_pod(old.pod)
+            self._index_pod(pod)
         if resident := info.resident():
             self.ledger.add(resident)
             self.run_times.add(info)
@@ -60,7 +60,7 @@ class MutableState(State):
 
     def drop_pod(self, uid: str) -> None:
         if info := self._take_out(uid):
-            self._leave_workload(info.pod)
+            self._unindex_pod(info.pod)
             if info.pod.resolution:
                 self.claims.note_pod(info.pod, None)
 
@@ -99,6 +99,7 @@ class MutableState(State):
         """Drops the hold, and offers its room to the waiting pods."""
         self.offer_room(hold.grant.node, (hold.grant.claims or {}).values())
         self.offer_quota(hold.pod, hold.grant.node)
+        self.queue.note_departure(hold.pod)
         self.drop_hold(hold)
 
     def withdraw_hold(self, hold: Hold) -> None:
@@ -115,6 +116,19 @@ class MutableState(State):
         if pools := [pool for each in claimed for pool in each.pools]:
             for name in self.ledger.claims.pools.nodes_of(pools):
                 self.queue.note_room(name)
+
+    def offer_node(self, name: str) -> None:
+        """Tells the queue and the holds of a change in a node, which may end any cause."""
+        self.queue.note_room(name, retry_everything=True)
+        self.starvation = self.starvation._replace(nodes_changed=True)
+
+    def review_labels(self) -> None:
+        """It waits for the tick, since a pod that selects by a label may come or go in the same instant."""
+        retry = self.queue.retry
+        outlived = any(hold.pod.relations and hold.pod.uid not in self.pods for hold in self.holds)
+        for name in retry.relabelled if outlived or self.selected_labels.has_any(retry.labels) else ():
+            self.offer_node(name)
+        retry.labels, retry.relabelled = set(), set()
 
     def offer_quota(self, pod: Pod, node: str) -> None:
         """Tells the queue that the pod no longer counts against its team."""
@@ -212,6 +226,9 @@ class MutableState(State):
         item = new or old
         self.objects.add(new) if new else self.objects.discard(uid)
         self.changed_keys.add(f"object/{uid}")
+        for each, sign in (new, 1), (old, -1):
+            if each:
+                self.selected_labels.count(each, sign)
         if isinstance(item, PodGroup):
             self.gangs.note_group(item)
             groups = (each for each in (old, new) if isinstance(each, PodGroup))
@@ -277,12 +294,14 @@ class MutableState(State):
                 self.gangs.remove(info.pod.gang.name, uid)
         return info
 
-    def _join_workload(self, pod: Pod) -> None:
+    def _index_pod(self, pod: Pod) -> None:
+        self.selected_labels.count(pod, 1)
         self._by_workload.setdefault(pod.workload, set()).add(pod.uid)
         if pod.labels and (revision := revision_of(pod)):
             self.revisions.setdefault(revision.service, Counter())[revision.hash] += 1
 
-    def _leave_workload(self, pod: Pod) -> None:
+    def _unindex_pod(self, pod: Pod) -> None:
+        self.selected_labels.count(pod, -1)
         if pod.labels and (revision := revision_of(pod)):
             self.revisions[revision.service] -= Counter([revision.hash])
             if not self.revisions[revision.service]:

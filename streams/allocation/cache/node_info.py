@@ -66,6 +66,11 @@ class NodeInfo:
         for allocations in self._allocations.values():
             self._count_devices(allocations, 1)
 
+    def as_labelled(self) -> tuple[object, ...]:
+        """All that the Node's labels say of its devices."""
+        layout = self._layout
+        return self._inventory, self._offer, layout and (layout.partitions, layout.must_partition)
+
     def add(self, resident: Resident) -> None:
         uid = resident.pod.uid
         self.residents[uid] = resident

@@ -45,11 +45,14 @@ class NodeTable:
         if not self._ledger.changed:
             return
         self.version += 1
-        generation = self.generation
+        generation, has_moved = self.generation, False
         for name in sorted(self._ledger.take_changed()):
+            slot = self.slots.get(name)
             self._update(name, self._ledger.nodes.get(name))
+            has_moved |= slot != self.slots.get(name)
         if self.generation != generation:
             self._domains = {}
+        if has_moved:
             self.by_name = np.array([self.slots[name] for name in sorted(self.slots)], np.int64)
 
     def count(self) -> int:

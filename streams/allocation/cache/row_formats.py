@@ -29,7 +29,7 @@ from streams.allocation.holds.history import HoldHistory
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan, SurveyClock
 from streams.allocation.holds.plan import Rounds, Victim
 from streams.allocation.preemption.attempt import Attempt
-from streams.allocation.queue.queue import Retry
+from streams.allocation.queue.retry import Retry
 from streams.allocation.run_times.history import PastRun, RunHistory
 from streams.allocation.scoring.mix import Mix, PodProfile
 from streams.allocation.scoring.tiling import HostSize
@@ -70,7 +70,7 @@ def _save_engine(state: State, _: str) -> Json:
         row |= {"hosts_seen": learner.hosts_seen, "revise_hosts_at": learner.revise_hosts_at}
     retried = {"nodes": sorted(retry.nodes), "review": retry.everything, "reached": list(retry.reached or ())}
     retried |= {"stirred": retry.object_changed, "placed": retry.pod_arrived, "again": retry.pod_reserved}
-    retried |= {"gangs_or_victims": True} if retry.gangs_or_victims_changed else {}
+    retried |= _save_rare_events(retry)
     scanned = {"passed_over": scan.checked_up_to, "reviewed_at": scan.reviewed_at}
     scanned |= {"nodes_changed": scan.nodes_changed, "eventful": scan.cluster_changed}
     scanned |= {"timed_up_to": scan.timed_up_to, "blocked": scan.is_blocked, "rests_until": scan.timed_rests_until}
@@ -93,7 +93,7 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         state.decisions_made, state.plans_changed = row["decisions"], row["stirred"]
         sweep = set(retry["nodes"]), retry["review"], tuple(retry["reached"]) or None
         state.queue.retry = Retry(*sweep, retry["stirred"], retry["placed"], retry["again"])
-        state.queue.retry.gangs_or_victims_changed = retry.get("gangs_or_victims", False)
+        _load_rare_events(retry, state.queue.retry)
         changes = scan["nodes_changed"], scan["eventful"]
         timed = scan.get("timed_up_to"), scan.get("blocked", False), scan.get("rests_until", 0)
         state.may_backfill = row.get("backfill", False)
@@ -101,6 +101,19 @@ def _load_engine(state: MutableState, _: str, row: Json | None) -> None:
         survey = row.get("survey")
         state.survey = SurveyClock(survey["made_at"], survey["due"], survey["outdated"]) if survey else SurveyClock()
         state.teams.clock = _load_teams(row["teams"], state.queue.retry) if "teams" in row else TeamClock()
+
+
+def _save_rare_events(retry: Retry) -> Json:
+    row: Json = {"gangs_or_victims": True} if retry.gangs_or_victims_changed else {}
+    if retry.selectors or retry.next_selectors:
+        row |= {"selectors": sorted(retry.selectors), "next_selectors": sorted(retry.next_selectors)}
+    return row | {"labels": sorted(retry.labels), "relabelled": sorted(retry.relabelled)} if retry.labels else row
+
+
+def _load_rare_events(row: Json, retry: Retry) -> None:
+    retry.gangs_or_victims_changed = row.get("gangs_or_victims", False)
+    retry.selectors, retry.next_selectors = set(row.get("selectors", ())), set(row.get("next_selectors", ()))
+    retry.labels, retry.relabelled = set(row.get("labels", ())), set(row.get("relabelled", ()))
 
 
 def _save_teams(clock: TeamClock, retry: Retry) -> Json:

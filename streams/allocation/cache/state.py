@@ -9,6 +9,7 @@ from streams.allocation.cache.claim_tracker import ClaimTracker
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.pod_info import PendingUnreserve, PodInfo
 from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.selected_labels import SelectedLabels
 from streams.allocation.devices.suspects import Suspects
 from streams.allocation.gangs.membership import Gangs
 from streams.allocation.holds.budget import HoldBudget
@@ -40,6 +41,7 @@ class State:
         self.holds = Holds()
         self.teams = Teams(self.ledger, self.objects, policy, self._tenure_of)
         self.run_times = RunTimes(self.objects, policy.predict_run_times)
+        self.selected_labels = SelectedLabels(policy)
         self.learner = MixLearner(plugins)
         self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
         self.unreserves: dict[str, PendingUnreserve] = {}

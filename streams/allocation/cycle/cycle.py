@@ -20,7 +20,8 @@ from streams.allocation.holds.rollouts import note_passes
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.reclaim import Reclaim
 from streams.allocation.preemption.victim_search import VictimSet
-from streams.allocation.queue.hints import is_as_before, nodes_to_clear
+from streams.allocation.queue.bucket_key import BucketKey
+from streams.allocation.queue.hints import QueueingHints
 from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.overtaking import overtakings
 from streams.allocation.teams.upkeep import TeamUpkeep
@@ -41,6 +42,7 @@ class SchedulingCycle:
     ) -> None:
         self._state, self._units, self._preemption, self._reclaim = state, units, preemption, reclaim
         self._tracker, self._upkeep, self._backfill = tracker, upkeep, backfill
+        self.hints = QueueingHints(units, preemption, reclaim)
         self._counters = units.pods.shapes.devices.counters
 
     def run(self, info: PodInfo, now: int) -> list[Decision] | None:
@@ -61,6 +63,19 @@ class SchedulingCycle:
         with self._noting_unlent(start.unit.pods[0]) if self._state.teams.active else nullcontext():
             return self._start_early(start, now)
 
+    def park(self, name: str) -> None:
+        """For a gang that has changed: lets the queue pass over it for as long as counting shows that it must wait."""
+        info = self._state.queue.first_of_gang(name)
+        if info and isinstance(gang := unit_of(info, self._state), PendingGang):
+            self._park(gang, info)
+        else:
+            self._state.queue.park(name, None)
+
+    def _park(self, gang: PendingGang, info: PodInfo) -> BucketKey | None:
+        shortage = self.hints.shortages.of(gang, info)
+        self._state.queue.park(gang.name, None if gang.holds(self._state) else shortage)
+        return shortage
+
     @contextmanager
     def _noting_unlent(self, pod: Pod) -> Iterator[None]:
         teams = self._state.teams
@@ -73,8 +88,9 @@ class SchedulingCycle:
         state, units, preemption = self._state, self._units, self._preemption
         unit = unit_of(info, state)
         self._counters.pods_woken += len(unit.pods)
-        if info.tried and not state.queue.needs_a_full_cycle(info) and is_as_before(unit, info, units, preemption):
-            if (nodes := nodes_to_clear(unit, info, units, preemption)) is None:
+        shortage = self._park(unit, info) if info.tried and isinstance(unit, PendingGang) else None
+        if info.tried and not state.queue.needs_a_full_cycle(info) and self.hints.is_as_before(unit, info, shortage):
+            if (nodes := self.hints.nodes_to_clear(unit, info)) is None:
                 return None
             if not (units.prefilter(unit) or any(preemption.find(unit, now, nodes))):
                 return []

@@ -60,12 +60,17 @@ class EventHandlers:
 
     def _node_changed(self, row: NodeRow) -> None:
         state = self.state
-        if row != state.ledger.row_of(row.name):
-            state.set_node(row)
-            if not row.device or row.device.well_planned != "true":
-                self.devices.wrongly_labelled.discard(row.name)
-            state.queue.note_room(row.name, retry_everything=True)
-            state.starvation = state.starvation._replace(nodes_changed=True)
+        if row == (old := state.ledger.row_of(row.name)):
+            return
+        labels = _only_labels_in(old, row)
+        devices = state.ledger.nodes[row.name].as_labelled() if labels else None
+        state.set_node(row)
+        if not row.device or row.device.well_planned != "true":
+            self.devices.wrongly_labelled.discard(row.name)
+        if labels and devices == state.ledger.nodes[row.name].as_labelled():
+            state.queue.note_labels(row.name, labels)
+        else:
+            state.offer_node(row.name)
 
     def _object_changed(self, uid: str, item: ClusterObject | None) -> None:
         state = self.state
@@ -86,7 +91,9 @@ class EventHandlers:
             state.queue.note_quota_change()
         # These three kinds change often, and keep no pod from starting but by that annotation.
         was_in_the_way = isinstance(old, Controller) and old.has_stray_gang_annotation
-        if was_in_the_way or not isinstance(item or old, Controller | DisruptionBudget | Reservation):
+        if isinstance(group, PodGroup):
+            state.queue.note_gangs_or_victims()
+        elif was_in_the_way or not isinstance(item or old, Controller | DisruptionBudget | Reservation):
             state.queue.note_object_change()
 
     def _claim_object_changed(self, uid: str, old: ClusterObject | None, item: ClusterObject | None) -> None:
@@ -120,9 +127,9 @@ class EventHandlers:
             self._note_intrusion(pod.node)
         if member := pod.gang or (old and old.pod.gang):
             self._note_gang_change(member.name)
-            state.queue.note_object_change()
-        elif pod.node or (old and old.grant):
-            state.queue.note_arrival()
+            state.queue.note_gangs_or_victims()
+        if pod.node or (old and old.grant):
+            state.queue.note_arrival(pod, old.pod if old else pod)
 
     def _update_pod(self, old: PodInfo, pod: Pod) -> None:
         state = self.state
@@ -166,7 +173,7 @@ class EventHandlers:
         if info.pod.gang:
             self.tracker.member_ended(info, event.succeeded)
             self._note_gang_change(info.pod.gang.name)
-            state.queue.note_object_change()
+            state.queue.note_gangs_or_victims()
         state.drop_pod(event.uid)
 
     def _bind_failed(self, event: BindFailed) -> None:
@@ -204,6 +211,15 @@ class EventHandlers:
         ends_a_fence = resident.pod.error or (node and node.fences_of(resident))
         self.state.offer_room(resident.node, [use.allocation for use in resident.claims], bool(ends_a_fence))
         self.state.offer_quota(resident.pod, resident.node)
+        self.state.queue.note_departure(resident.pod)
+
+
+def _only_labels_in(old: NodeRow, new: NodeRow) -> set[str]:
+    """The keys of the labels that differ, if nothing else does."""
+    before, after = old.node, new.node
+    if before and after and old.device == new.device and before._replace(labels=after.labels) == after:
+        return {key for key, _ in before.labels.items() ^ after.labels.items()}
+    return set()
 
 
 def _is_bound_as_reserved(pod: Pod, reserved: Resident) -> bool:

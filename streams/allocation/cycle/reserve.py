@@ -23,7 +23,7 @@ def reserve(
     if state.teams.quota_holds:
         state.release_quota_hold(pod.uid)
     if hold := state.holds.own(pod.uid):
-        state.drop_hold(hold) if _frees_nothing(hold, grant) else state.release_hold(hold)
+        state.drop_hold(hold) if _frees_nothing(hold, grant, state) else state.release_hold(hold)
         state.starvation = state.starvation.after_a_start()
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
@@ -33,13 +33,15 @@ def reserve(
     decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
     start: Json = {"overtaking": overtaking, "predicted": state.run_times.prediction_for(pod)}
     state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, **start))
-    state.queue.note_reserve()
+    state.queue.note_reserve(pod)
     return decision
 
 
-def _frees_nothing(hold: Hold, grant: Grant) -> bool:
+def _frees_nothing(hold: Hold, grant: Grant, state: State) -> bool:
     """Whether a preemptor takes just the room that was held for it. Offering that would start the sweep over."""
-    return hold.purpose is Purpose.PREEMPTION and hold.grant == grant and not (hold.pod.relations or hold.pod.gang)
+    if hold.purpose is not Purpose.PREEMPTION or hold.grant != grant or state.teams.active:  # It may be reclaimed now.
+        return False
+    return not (hold.pod.relations or hold.pod.gang or state.queue.may_wait_for(hold.pod))
 
 
 def _new_allocations(state: State, pod: Pod, granted: dict[str, Allocation]) -> Json | None:

@@ -11,15 +11,12 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.pod_counts import Counted
 from streams.allocation.cache.resident import Resident
-from streams.allocation.filters.cause import Cause, Hint
+from streams.allocation.filters.cause import Cause
 from streams.allocation.filters.plugin import FilterResult, PodPlugin, normalized
+from streams.allocation.filters.relation_causes import POD_AFFINITY, POD_ANTI_AFFINITY, REPELLED
 from streams.model import Pod
 from streams.model.relations import AffinityTerm
 from streams.model.wording import some_of
-
-POD_AFFINITY = Cause("pod affinity not matched", Hint.POD_ARRIVES)
-POD_ANTI_AFFINITY = Cause("pod anti-affinity not met", Hint.POD_LEAVES)
-REPELLED = Cause("anti-affinity of a placed pod", Hint.POD_LEAVES)
 
 
 class InterPodAffinity(PodPlugin):

@@ -7,14 +7,11 @@ import numpy as np
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.pod_counts import Counted
 from streams.allocation.filters import node_affinity, pool, taint_toleration
-from streams.allocation.filters.cause import Cause, Hint, Rejection
+from streams.allocation.filters.cause import Rejection
 from streams.allocation.filters.plugin import FilterResult, PodPlugin, normalized
+from streams.allocation.filters.relation_causes import HELD_SPREAD, SPREAD_LABEL, SPREAD_SKEW
 from streams.model import Pod
 from streams.model.relations import SpreadConstraint
-
-SPREAD_LABEL = Cause("no label for topology spread", Hint.OBJECT_CHANGE)
-SPREAD_SKEW = Cause("topology spread not met", Hint.POD_LEAVES, Hint.POD_ARRIVES)
-HELD_SPREAD = Cause("topology spread of a pod with held room", Hint.POD_LEAVES)
 
 
 class TopologySpread(PodPlugin):

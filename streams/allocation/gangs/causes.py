@@ -1,4 +1,4 @@
-"""Why a gang cannot start. A waiting gang is tried again at every gain of room and every change of an object."""
+"""Why a gang cannot start."""
 
 from streams.allocation.filters.cause import Cause, Hint, Unresolvable
 from streams.model.decision import GANG_NOT_READY
@@ -10,6 +10,7 @@ GANG_MULTIPLE = Cause("gang size is no multiple")
 GANG_OVERDUE = Cause("gang half bound past its waiting time")
 GANG_ROOM = Cause("room for only part of the gang")
 GANG_SEARCH_GAVE_UP = Cause("gang search gave up")
+_NOT_GATHERED = "gang not gathered within one"
 
 
 def incomplete(has: int, needs: int) -> Cause:
@@ -17,7 +18,12 @@ def incomplete(has: int, needs: int) -> Cause:
 
 
 def not_gathered(layer: str) -> Cause:
-    return Cause(f"gang not gathered within one {layer}")
+    return Cause(f"{_NOT_GATHERED} {layer}")
+
+
+def is_of_a_part(cause: Cause) -> bool:
+    """Whether it is given for the nodes that would take a member by itself."""
+    return cause == GANG_ROOM or cause.startswith(_NOT_GATHERED)
 
 
 def invalid_gang(title: str, why: str) -> Unresolvable:

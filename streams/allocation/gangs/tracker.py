@@ -74,7 +74,7 @@ class GangTracker:
         if (progress := self._progress(gang, before, now)._replace(size=size)) != before:
             state.set_progress(name, progress)
             state.gangs.changed.update(before.partners)
-            state.queue.note_object_change()
+            state.queue.note_gangs_or_victims()
             state.queue.note_gang_change(gang)
         self._review_repairs(gang, progress, now)
         mode = _mode_for(gang, progress, state.gangs)

@@ -232,4 +232,4 @@ class Starvation:
         if history.lapses or history.returns:
             tell_again(state, holds)
         if not found.victims:  # The gang fits already, in a way that the gang placer missed.
-            state.queue.note_object_change()
+            state.queue.note_gangs_or_victims()

@@ -44,12 +44,19 @@ class Preemption:
         """A cheap test of whether there is any pod or hold that the unit could displace."""
         if unit.repairs and self._state.holds.with_purpose(Purpose.STARVATION):
             return True
-        return self._has_any_below(unit.priority) or (self._state.teams.active and bool(self._held_out_of_turn(unit)))
+        return self.has_any_below(unit.priority) or (self._state.teams.active and bool(self._held_out_of_turn(unit)))
+
+    def has_any_below(self, priority: int) -> bool:
+        """Whether there is any pod or hold that this priority could displace."""
+        priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled
+        if enabled and priorities and min(priorities) < priority:
+            return True
+        return bool(holds) and any(hold.pod.priority < priority and can_be_taken(hold, enabled) for hold in holds)
 
     def nodes_with_lower(self, names: Collection[str], unit: SchedulingUnit) -> list[str]:
         """Those of the nodes that have a pod or hold which the unit could displace."""
         nodes, found = self._state.ledger.nodes, self._held_out_of_turn(unit) if self._state.teams.active else set()
-        if self._has_any_below(unit.priority):
+        if self.has_any_below(unit.priority):
             found.update(name for name in names if name in nodes and self._below(nodes[name], unit.priority))
         return [name for name in names if name in found] if found else []
 
@@ -62,7 +69,7 @@ class Preemption:
 
     def room_if_cleared(self, node: NodeInfo, priority: int) -> tuple[Room, int] | None:
         """The most room that a pod of this priority could make on the node, and the lowest priority that would go."""
-        if not self._has_any_below(priority) or not (lower := self._below(node, priority)):
+        if not self.has_any_below(priority) or not (lower := self._below(node, priority)):
             return None
         gone = {pod.uid for pod in (*lower, *self._state.leaving(node.name))}
         return node.without(gone).room, min(pod.priority for pod in lower)
@@ -137,6 +144,7 @@ class Preemption:
             note_attempt(state, found.assignments, plan)
         for victim in found.victims:
             state.set_victim(Victim(victim.pod, victim.node, plan, until, preempted=True))
+            state.queue.note_departure(victim.pod)
         for hold in found.holds(Purpose.PREEMPTION, now, until):
             state.set_hold(hold._replace(is_reclaimed=reason == RECLAIM))
         state.queue.note_gangs_or_victims()
@@ -193,12 +201,6 @@ class Preemption:
         return {
             hold.grant.node for hold in holds if hold.pod.uid not in own and takeover.gives_way(hold, self._enabled)
         }
-
-    def _has_any_below(self, priority: int) -> bool:
-        priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled
-        if enabled and priorities and min(priorities) < priority:
-            return True
-        return bool(holds) and any(hold.pod.priority < priority and can_be_taken(hold, enabled) for hold in holds)
 
     def _below(self, node: NodeInfo, priority: int) -> list[Pod]:
         residents = node.residents.values()

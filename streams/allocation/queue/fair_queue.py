@@ -7,13 +7,14 @@ many teams there are.
 import heapq
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from streams.allocation.cache.ledger import Ledger
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.gangs.membership import Gang
+from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.lanes import (
     FairBuckets,
     Lane,
@@ -25,9 +26,9 @@ from streams.allocation.queue.lanes import (
 )
 from streams.allocation.queue.order import FairPosition, Position, tier_of
 from streams.allocation.queue.priorities import WaitingPriorities
-from streams.allocation.queue.queue import Buckets, Queue, QueuePlace, Retry
+from streams.allocation.queue.queue import Buckets, HintsFor, Queue, QueuePlace
 from streams.allocation.queue.turns import Turn, Turns
-from streams.allocation.queue.unschedulable import NextBucket, UnschedulableBuckets
+from streams.allocation.queue.unschedulable import NextBucket
 from streams.allocation.teams.accounts import Teams
 from streams.allocation.teams.causes import quota_cause
 from streams.allocation.teams.guarantees import guarantor
@@ -38,7 +39,7 @@ _MOST_PASSED = 4096  # that are remembered from one tick to the next; any others
 
 
 class FairQueue(Queue):
-    """It has a fifth set of buckets, for the pods and gangs that wait for quota. They are tried when some is freed.
+    """It has a further set of buckets, for the pods and gangs that wait for quota. They are tried when some is freed.
 
     The first pod of a bucket stands for the rest. But a lane gets a turn of its own if its team's use has dropped
     and it may now reclaim, or if a node that gained room has pods of its team that it may preempt.
@@ -63,6 +64,10 @@ class FairQueue(Queue):
     @property
     def can_resume(self) -> bool:
         return len(self.retry.passed) < _MOST_PASSED
+
+    def first_of_gang(self, name: str) -> PodInfo | None:
+        """No gang is parked, since a change in any team's use may let it reclaim or take over held room."""
+        return None
 
     def note_gang_change(self, gang: Gang) -> None:
         """A gang that waits for quota may need less of it now."""
@@ -114,7 +119,7 @@ class FairQueue(Queue):
         infos = (self._places[lane.positions[0][-1]].info for lane in lanes)
         return (info for info in infos if quota_cause(info.causes))
 
-    def sweep(self, hints_for: Callable[[UnschedulableBuckets, set[str]], NextBucket]) -> Iterator[PodInfo]:
+    def sweep(self, hints_for: HintsFor) -> Iterator[PodInfo]:
         retry, self.sweep_is_stale = self.retry, False
         # Without events only new pods are tried, and none of those twice. One UID then shows that a sweep is under way.
         most_passed = _MOST_PASSED if retry.has_events else 1
@@ -127,8 +132,8 @@ class FairQueue(Queue):
         for uid in retry.passed:
             self._note_tried(uid, turns)
         next_head: NextBucket | None = None
-        if retry.nodes and self._index:
-            next_head = self._index.first_after if retry.everything else hints_for(self._index, retry.nodes)
+        if (retry.nodes or retry.selectors or retry.object_changed) and self._index:
+            next_head = self._index.first_after if retry.everything else hints_for(self._index, retry)
         while True:
             if not has_victims and (has_victims := bool((retry.teams or retry.reclaims) and self._order.borrowers())):
                 turns.offer_to_reclaim(self._reclaimers())
@@ -144,7 +149,7 @@ class FairQueue(Queue):
             if self._sort():
                 turns.sort_again()
             self._note_tried(uid, turns)
-        self.retry = Retry(pod_arrived=retry.pod_reserved)
+        self.retry = retry.after_the_sweep()
 
     def _note_tried(self, uid: str, turns: Turns) -> None:
         if not (lane := self._lane_of.get(uid)) or not (info := self._places[uid].info).tried:
@@ -277,9 +282,8 @@ class FairQueue(Queue):
             return buckets, (key, team, pod.priority)
         assert team.parent
         gpus = pod.shape.demand.gpu_percent or self._ledger.plugins.percent_in(pod.shape.demand)
-        standing = Standing(
-            (team if team.keeps else team.parent).key, pod.priority, self._teams.is_non_preemptible(pod), gpus
-        )
+        level = team if team.keeps or (isinstance(key, BucketKey) and key.related) else team.parent
+        standing = Standing(level.key, pod.priority, self._teams.is_non_preemptible(pod), gpus)
         if cause:
             return self._over_quota[f"{team.pool}/{cause.detail}"], (pod.shape, cause, standing)
         return buckets, key._replace(standing=standing)

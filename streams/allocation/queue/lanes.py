@@ -8,8 +8,9 @@ import numpy as np
 
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.room import Room
+from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position
-from streams.allocation.queue.unschedulable import BucketKey, BucketTest, UnschedulableBuckets
+from streams.allocation.queue.unschedulable import BucketTest, UnschedulableBuckets
 from streams.allocation.teams.fair_order import TeamRank
 from streams.allocation.teams.team import Team
 
@@ -30,7 +31,7 @@ class LaneHead(NamedTuple):
 class Standing(NamedTuple):
     """What pods of several teams must have in common, besides their shape, for one's failure to be that of all."""
 
-    parent: str  # or the team itself, if it does not lend
+    parent: str  # or the team itself, if it does not lend or its pods wait for related ones
     priority: int
     is_non_preemptible: bool
     gpus: int

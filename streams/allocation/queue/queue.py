@@ -3,52 +3,26 @@
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from math import inf
 from typing import Any, NamedTuple
 
 from streams.allocation.cache.pod_info import MemberMode, PodInfo
 from streams.allocation.filters.cause import Cause
+from streams.allocation.filters.relation_causes import OF_RELATIONS
 from streams.allocation.gangs.membership import Gang
 from streams.allocation.holds.hold import HELD_ROOM
+from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position, position_of, queue_order
-from streams.allocation.queue.unschedulable import BucketKey, NextBucket, UnschedulableBuckets
+from streams.allocation.queue.related import REPELLING, Related, WaitingSelectors
+from streams.allocation.queue.retry import Retry
+from streams.allocation.queue.unschedulable import NextBucket, UnschedulableBuckets
 from streams.allocation.teams.tree import TeamTree
 from streams.model import Pod
 
 _NO_CAUSES: frozenset[Cause] = frozenset()
 _HELD_ROOM = frozenset([HELD_ROOM])
 Buckets = dict[Any, list[Position]]
-
-
-@dataclass(slots=True)
-class Retry:
-    """What has happened since the unschedulable pods were last looked at."""
-
-    nodes: set[str] = field(default_factory=set)  # these may have gained room
-    everything: bool = False  # a cause may have ended although no node gained room, so every bucket is tried
-    reached: Position | None = None  # how far the sweep got before its tick ran out
-    object_changed: bool = False  # a volume or the like
-    pod_arrived: bool = False  # on a node
-    pod_reserved: bool = False  # during this sweep, so it counts as an arrival in the next
-    gangs_or_victims_changed: bool = False
-    # These are for fair_queue.py.
-    teams: set[str] = field(default_factory=set)  # the keys of those that may have gained quota
-    quotas_changed: bool = False
-    reclaims: bool = False  # the pods that are within their guarantee look for victims again
-    neighbours: dict[str, int] | None = None  # the lowest priority of each team on `nodes`, as the sweep began
-    passed: list[str] = field(
-        default_factory=list
-    )  # the UIDs that the sweep has tried; it takes the place of `reached`
-
-    @property
-    def has_events(self) -> bool:
-        of_teams = self.teams or self.quotas_changed or self.reclaims
-        return bool(self.nodes or self.object_changed or self.gangs_or_victims_changed or self.pod_arrived or of_teams)
-
-    @property
-    def is_under_way(self) -> bool:
-        return bool(self.reached or self.passed)
+HintsFor = Callable[[UnschedulableBuckets, Retry], NextBucket]
 
 
 class QueuePlace(NamedTuple):
@@ -58,17 +32,27 @@ class QueuePlace(NamedTuple):
     position: Position
 
 
+class _Parked(NamedTuple):
+    key: BucketKey
+    bucket: list[Position]
+    source: Buckets
+
+
 class Queue:
     """Pods that would get the same result share a bucket. If the first of a bucket stays, the rest are skipped.
 
-    A sweep is one pass, in queue order, over the buckets that are worth trying. There are four sets of buckets:
+    A sweep is one pass, in queue order, over the buckets that are worth trying. There are five sets of buckets:
 
-    | Buckets         | Pods                                         | Tried                                      |
-    |-----------------|----------------------------------------------|--------------------------------------------|
-    | active          | new or changed                               | in the next sweep                          |
-    | lacking room    | single pods that only need room              | if a node that gained room could matter    |
-    | gangs and holds | gangs, and pods for which room is held       | at each gain of room or change of an object |
-    | needing more    | rejected for affinity, spread, a volume etc. | likewise, and at each arrival of a pod     |
+    | Buckets         | Pods                                       | Tried                                         |
+    |-----------------|--------------------------------------------|-----------------------------------------------|
+    | active          | new or changed                             | in the next sweep                             |
+    | lacking room    | single pods that need room, their victims' | if hints.py finds that an event could matter  |
+    |                 | end, or a change in related pods           |                                               |
+    | parked          | gangs that counting shows cannot start     | likewise                                      |
+    | gangs and holds | other gangs, and other pods with a hold    | at each gain of room or change of an object   |
+    | needing more    | rejected for a volume, a claim or the like | likewise, and at each arrival of a pod        |
+
+    No row says which gangs are parked. One that is not is woken more often, but gets no more cycles.
     """
 
     def __init__(self) -> None:
@@ -80,13 +64,16 @@ class Queue:
         self._lacking_room: Buckets = {}
         self._gangs_and_holds: Buckets = {}
         self._needing_more: Buckets = {}
-        self._unschedulable = UnschedulableBuckets()  # an index of `_lacking_room`
+        self._parked: dict[str, _Parked] = {}  # by the gang's name
+        self._unschedulable = UnschedulableBuckets()  # an index of `_lacking_room` and `_parked`
+        self._selectors = WaitingSelectors()
+        self._pods_needing_more = 0  # including those that are parked
         self._ages: list[tuple[int, Position]] = []  # since when each pod has waited, from the oldest
 
     @property
     def busy(self) -> bool:
         retry = self.retry
-        return bool(self._active or retry.reached or retry.pod_reserved or retry.passed or retry.has_events)
+        return bool(self._active or retry.is_under_way or retry.pod_reserved or retry.labels or retry.has_events)
 
     @property
     def can_resume(self) -> bool:
@@ -112,7 +99,8 @@ class Queue:
 
     def buckets(self) -> list[list[Position]]:
         """The pods that have been tried, in the order of each bucket's first. Do not change the lists."""
-        return sorted((*self._lacking_room.values(), *self._gangs_and_holds.values(), *self._needing_more.values()))
+        found = [*self._lacking_room.values(), *self._gangs_and_holds.values(), *self._needing_more.values()]
+        return sorted(found + [each.bucket for each in self._parked.values()])
 
     def standing_of(self, info: PodInfo) -> tuple[Any, ...]:
         """Its place in the order, but for its age and name."""
@@ -120,6 +108,10 @@ class Queue:
 
     def lacks_only_room(self, uid: str) -> bool:
         return self._places[uid].buckets is self._lacking_room
+
+    def may_wait_for(self, pod: Pod) -> bool:
+        """Whether the pod's arrival on a node could let a waiting one start."""
+        return bool(self._pods_needing_more or (self._selectors.pods and self._selectors.selecting(pod)))
 
     def needs_a_full_cycle(self, info: PodInfo) -> bool:
         """Whether more than the nodes that gained room could change the result of a pod that has been tried."""
@@ -146,11 +138,13 @@ class Queue:
             yield since, self._places[position[-1]].info
 
     def add(self, info: PodInfo, has_hold: bool) -> None:
+        self._unpark(info.starts_with)
         position, (buckets, key) = position_of(info), self._bucket_for(info, has_hold)
         place = self._places[info.pod.uid] = QueuePlace(info, buckets, key, position)
         bucket = buckets.setdefault(key, [])
         head = bucket[0] if bucket else None
         insort(bucket, position)
+        self._count(place, 1)
         self._note_added(place, head)
         if info.waiting_since is not None:
             insort(self._ages, (info.waiting_since, position))
@@ -159,6 +153,8 @@ class Queue:
         if not (place := self._places.pop(uid, None)):
             return
         info, buckets, key, position = place
+        self._unpark(info.starts_with)
+        self._count(place, -1)
         bucket = buckets[key]
         del bucket[index := bisect_left(bucket, position)]
         self._note_removed(place, was_head=not index)
@@ -167,33 +163,69 @@ class Queue:
         if info.waiting_since is not None:
             del self._ages[bisect_left(self._ages, (info.waiting_since, position))]
 
+    def first_of_gang(self, name: str) -> PodInfo | None:
+        """If the gang could be parked, since all of its waiting members have been tried with one result."""
+        buckets = [each[name] for each in (self._gangs_and_holds, self._needing_more) if name in each]
+        buckets += [self._parked[name].bucket] if name in self._parked else []
+        return self._places[buckets[0][0][-1]].info if len(buckets) == 1 and name not in self._active else None
+
+    def park(self, name: str, key: BucketKey | None) -> None:
+        """Has the gang woken only if this shortage may have ended. None undoes that."""
+        first = self.first_of_gang(name) if key else None
+        if first and name in self._parked and self._parked[name].key == key:
+            return
+        self._unpark(name)
+        if key and first:
+            _, source, _, head = self._places[first.pod.uid]
+            self._parked[name] = _Parked(key, source.pop(name), source)
+            self._move_gang(key, None, head)
+
     def note_room(self, node: str, retry_everything: bool = False) -> None:
         """For Hint.NODE_CHANGE and Hint.POD_LEAVES."""
         self.retry.nodes.add(node)
         self.retry.everything |= retry_everything
         self._start_over()
 
+    def note_labels(self, node: str, keys: set[str]) -> None:
+        """For a change in nothing but these labels. It becomes a Hint.NODE_CHANGE if anything selects by them."""
+        self.retry.labels |= keys
+        self.retry.relabelled.add(node)
+
     def note_object_change(self) -> None:
         """For Hint.OBJECT_CHANGE."""
-        if self._gangs_and_holds or self._needing_more:
+        if self._gangs_and_holds or self._needing_more or self._parked or self._selectors.pods:
             self.retry.object_changed = True
             self._start_over()
 
     def note_gangs_or_victims(self) -> None:
         """A gang has changed, or there are new victims, whose room others may wait for too."""
-        if self._gangs_and_holds or self._needing_more:
+        if self._gangs_and_holds or self._needing_more or self._parked:
             self.retry.gangs_or_victims_changed = True
             self._start_over()
 
-    def note_arrival(self) -> None:
+    def note_arrival(self, *versions: Pod) -> None:
         """For Hint.POD_ARRIVES, and for a change in a pod that is on a node."""
-        if self._needing_more:
+        for pod in versions if self._selectors.pods else ():
+            self._note_selectors(self._selectors.selecting(pod))
+        if self._pods_needing_more:
             self.retry.pod_arrived = True
             self._start_over()
 
-    def note_reserve(self) -> None:
+    def note_departure(self, pod: Pod) -> None:
+        """For Hint.POD_LEAVES, where that concerns other nodes than the pod's own."""
+        if self._selectors.pods:
+            repelling = {REPELLING} if pod.relations and pod.relations.anti_affinity else set()
+            self._note_selectors(self._selectors.selecting(pod) | repelling)
+
+    def note_reserve(self, pod: Pod) -> None:
         """An arrival of our own making. Starting over at each would make a burst quadratic, so the sweep ends first."""
-        self.retry.pod_reserved |= bool(self._needing_more)
+        retry = self.retry
+        retry.pod_reserved |= bool(self._pods_needing_more)
+        if self._selectors.pods and (selectors := self._selectors.selecting(pod)):
+            retry.next_selectors |= selectors
+            if retry.has_events and not selectors <= retry.selectors:  # The pods further back keep their turn.
+                retry.selectors |= selectors
+                self.sweep_is_stale = True
 
     def note_quota(self, team: str) -> None:
         """The team with this key uses less."""
@@ -211,7 +243,7 @@ class Queue:
         self.retry.reclaims = True
         self._start_over()
 
-    def sweep(self, hints_for: Callable[[UnschedulableBuckets, set[str]], "NextBucket"]) -> Iterator[PodInfo]:
+    def sweep(self, hints_for: HintsFor) -> Iterator[PodInfo]:
         """Yields the pods to try. The caller places or updates each one, or leaves it as it is to skip its bucket.
 
         The caller must abandon a sweep that has become stale. The next one goes on from `retry.reached`.
@@ -224,8 +256,8 @@ class Queue:
         next_head: NextBucket | None = None
         if retry.everything or retry.quotas_changed:
             next_head = unschedulable.first_after
-        elif retry.nodes and unschedulable:
-            next_head = hints_for(unschedulable, retry.nodes)
+        elif retry.has_events and unschedulable:
+            next_head = hints_for(unschedulable, retry)
         while True:
             # Merges the buckets that lack only room with those in `due`. A head up to `reached` has been tried.
             head, bucket, tried = next_head(retry.reached) if next_head else None, None, True
@@ -238,16 +270,36 @@ class Queue:
                 yield self._places[head[-1]].info
             if bucket and bucket[0] != head:
                 heapq.heappush(due, (bucket[0], tried, bucket))
-        self.retry = Retry(pod_arrived=retry.pod_reserved)
+        self.retry = retry.after_the_sweep()
 
     def _start_over(self) -> None:
         self.retry.reached, self.sweep_is_stale = None, True
         self.retry.neighbours, self.retry.passed = None, []
 
+    def _note_selectors(self, selectors: set[int]) -> None:
+        if selectors:
+            self.retry.selectors |= selectors
+            self._start_over()
+
+    def _unpark(self, name: str | None) -> None:
+        if name and (parked := self._parked.pop(name, None)):
+            parked.source[name] = parked.bucket
+            self._move_gang(parked.key, parked.bucket[0], None)
+
+    def _move_gang(self, key: BucketKey, old: Position | None, new: Position | None) -> None:
+        self._unschedulable.move_head(key, old, new)
+        self.sweep_is_stale |= (old or new or ()) > (self.retry.reached or ())
+
+    def _count(self, place: QueuePlace, sign: int) -> None:
+        if place.buckets is self._needing_more:
+            self._pods_needing_more += sign
+        elif place.buckets is self._lacking_room and place.key.related:
+            self._selectors.count(place.key.related, sign)
+
     def _woken(self) -> tuple[Buckets, ...]:
         """The sets of which every bucket is to be tried again."""
         retry = self.retry
-        if retry.nodes or retry.object_changed or retry.gangs_or_victims_changed or retry.quotas_changed:
+        if retry.wakes_gangs:
             return self._needing_more, self._gangs_and_holds
         return (self._needing_more,) if retry.pod_arrived else ()
 
@@ -269,13 +321,20 @@ class Queue:
         if not info.tried:
             return self._active, gang or pod.shape
         if has_hold and info.nominated_node and _waits_only_for_victims(info):
-            nominee = pod.uid, info.nominated_node
-            return self._lacking_room, BucketKey(pod.shape, _HELD_ROOM, hears_causes=False, nominee=nominee)
+            key = BucketKey(pod.shape, _HELD_ROOM, hears_causes=False, nominated_to=info.nominated_node, own=pod.uid)
+            return self._lacking_room, key
         if gang or has_hold or info.mode is MemberMode.REPAIR_ALONE:
             return self._needing_more if info.needs_more_than_room else self._gangs_and_holds, gang or (pod.uid,)
+        if info.needs_more_than_room and info.causes and _waits_only_for_related_pods(info.causes, pod):
+            return self._lacking_room, BucketKey(pod.shape, info.causes, related=Related.of(pod), own=pod.plugin_inputs)
         if info.needs_more_than_room:
             return self._needing_more, (pod.shape, info.causes, pod.plugin_inputs)
         return self._lacking_room, BucketKey(pod.shape, info.causes or _NO_CAUSES)
+
+
+def _waits_only_for_related_pods(causes: frozenset[Cause], pod: Pod) -> bool:
+    beyond_room = {cause for cause in causes if cause.needs_more_than_room}
+    return bool(beyond_room) and beyond_room <= OF_RELATIONS and not (pod.gang or pod.mounts or pod.resolution)
 
 
 def _waits_only_for_victims(info: PodInfo) -> bool:

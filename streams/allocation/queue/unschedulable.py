@@ -1,4 +1,4 @@
-"""An index of the buckets of pods that lack only room.
+"""An index of the buckets of pods that wait for room.
 
 Their requests are kept in arrays. When a node gains room, a few array operations find the buckets that could now fit
 there, so a long queue costs little.
@@ -14,33 +14,15 @@ import numpy as np
 
 from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.room import Room
-from streams.allocation.filters.cause import Cause
 from streams.allocation.filters.fences import fence_against
 from streams.allocation.filters.node_resources import insufficient
+from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position
-from streams.model import Shape
 from streams.model.quantity import LARGEST
 from streams.model.resources import in_checking_order
 
 # Given how far a sweep has got, returns the head of the next bucket to try.
 NextBucket = Callable[[Position | None], Position | None]
-
-
-class BucketKey(NamedTuple):
-    shape: Shape
-    causes: frozenset[Cause]  # those that its pods were last told
-    standing: Hashable = None  # with teams: what else its pods have in common
-    hears_causes: bool = True  # or else only a node that takes its pods is of interest
-    nominee: tuple[str, str] | None = None  # the UID of its one pod, and the node where victims make room for that
-
-    def without_totals(self) -> "BucketKey":
-        """Buckets that differ only in their resource totals form a family, which shares all the other checks."""
-        shape = self.shape._replace(demand=self.shape.demand._replace(totals=()))
-        return BucketKey(shape, self.causes, hears_causes=self.hears_causes)
-
-    def is_news(self, cause: Cause | None) -> bool:
-        """Whether it matters that a node has this cause, or none."""
-        return cause is None or (self.hears_causes and cause not in self.causes)
 
 
 BucketTest = Callable[[BucketKey], bool]
@@ -57,7 +39,8 @@ class UnschedulableBuckets:
     """Here an array has one element for each bucket, and not for each node."""
 
     def __init__(self) -> None:
-        self.nominees: dict[str, str] = {}  # the node of each, by UID
+        self.gangs = 0
+        self.nominees: dict[Hashable, str] = {}  # the node of each, by UID
         self._nominated_to: dict[str, set[int]] = {}  # indices, by node
         self._heads: list[Any] = []  # the first pod of each bucket, in queue order
         self._order = array("q")  # the index of each of those buckets in the arrays
@@ -131,6 +114,10 @@ class UnschedulableBuckets:
             passed ^= short
         return self._where(new_cause, matches) | self._where(passed, lambda key: matches(key) and has_new_result(key))
 
+    def where(self, test: BucketTest) -> Mask:
+        """The buckets whose family passes the test."""
+        return self._where(self._family_of > 0, test)
+
     def nominated_to(self, node: str) -> list[int]:
         return list(self._nominated_to.get(node, ()))
 
@@ -156,9 +143,9 @@ class UnschedulableBuckets:
         if not self._vacant:
             self._grow(max(16, self.size))
         index = self._indices[key] = self._vacant.pop()
-        if key.nominee:
-            uid, node = key.nominee
-            self.nominees[uid] = node
+        self.gangs += bool(key.shortage)
+        if node := key.nominated_to:
+            self.nominees[key.own] = node
             self._nominated_to.setdefault(node, set()).add(index)
         for name, amount in key.shape.demand.totals:
             if name not in self._resources:
@@ -167,7 +154,7 @@ class UnschedulableBuckets:
             self._askers[name] += 1
             amounts, unreported = self._resources[name]
             amounts[index], unreported[index] = min(amount, LARGEST), key.is_news(insufficient(name))
-        if (number := self._numbers.get(family := key.without_totals())) is None:
+        if (number := self._numbers.get(family := key.family())) is None:
             number = next(free for free in range(len(self._families) + 1, 0, -1) if free not in self._families)
             self._numbers[family], self._families[number] = number, family
         self._family_of[index] = number
@@ -175,9 +162,9 @@ class UnschedulableBuckets:
 
     def _remove(self, key: BucketKey) -> None:
         index = self._indices.pop(key)
-        if key.nominee:
-            uid, node = key.nominee
-            del self.nominees[uid]
+        self.gangs -= bool(key.shortage)
+        if node := key.nominated_to:
+            del self.nominees[key.own]
             self._nominated_to[node].remove(index)
             if not self._nominated_to[node]:
                 del self._nominated_to[node]
