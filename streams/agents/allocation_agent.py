@@ -43,17 +43,8 @@ class AllocationAgent:
             try:
                 while True:
                     batch = await self._next_batch(allocator, teams, inbox)
-                    # 3. Decide in memory. Gangs and claims may take seconds, so a thread lets heartbeats go on.
-                    transaction = allocator.begin(batch, now())
-                    before = copy(allocator.engine.counters)
-                    if allocator.engine.state.gangs.by_name or allocator.has_slices:
-                        await asyncio.to_thread(allocator.finish, transaction)
-                    else:
-                        allocator.finish(transaction)
-                    warnings: list[str] = []
-                    if allocator.ready:
-                        changes, warnings = teams.step(allocator.engine, transaction.decisions, now())
-                        transaction.records += changes
+                    # 3. Decide in memory. A snapshot or a search may take seconds, so a thread lets heartbeats go on.
+                    transaction, warnings = await asyncio.to_thread(self._decide, allocator, teams, batch)
                     # 4. Commit journal, decisions, state and checkpoint as one.
                     await writer.commit(transaction.records, partition)
                     for warning in warnings:
@@ -62,10 +53,22 @@ class AllocationAgent:
                         host.report(inbox, ACTIVE)
                     engines[partition] = figures_for_metrics(allocator.engine, teams.figures)
                     self._measure(batch, transaction)
-                    for name, counter in self._metrics.work.items():
-                        counter.inc(getattr(allocator.engine.counters, name) - getattr(before, name))
             finally:
                 engines.pop(partition, None)
+
+    def _decide(
+        self, allocator: Allocator, teams: TeamReporter, batch: list[Incoming]
+    ) -> tuple[Transaction, list[str]]:
+        """With the warnings to log once it is committed."""
+        transaction, warnings = allocator.begin(batch, now()), list[str]()
+        before = copy(allocator.engine.counters)
+        allocator.finish(transaction)
+        for name, counter in self._metrics.work.items():
+            counter.inc(getattr(allocator.engine.counters, name) - getattr(before, name))
+        if allocator.ready:
+            changes, warnings = teams.step(allocator.engine, transaction.decisions, now())
+            transaction.records += changes
+        return transaction, warnings
 
     async def _restore(self, partition: int) -> tuple[Allocator, TeamReporter]:
         store = self._store
@@ -79,7 +82,7 @@ class AllocationAgent:
         latest = [record for table in tables for record in table.values()]
         retention = int(store.tombstone_seconds(partition, INPUTS) * SECOND)
         topics = Topics(state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes)
-        allocator = Allocator(self._policy.current, topics, now())
+        allocator = await asyncio.to_thread(Allocator, self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)
         return allocator, TeamReporter(partition, reports[partition])

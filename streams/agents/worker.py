@@ -65,8 +65,8 @@ class Worker:
             await stack.enter_async_context(serve_probes(self._settings.listen, self._metrics, self._unready))
             work = await self._work(stack)
             while True:
-                await self._persist("creating topics", self._prepare_topics)
                 try:
+                    await self._persist("creating topics", self._prepare_topics)
                     await _heeding_cancellation(partial(self._following_policy, work))
                 except* TopicsGone as group:
                     log.warning("%s; making the topics anew, and starting again", first_cause(group))
