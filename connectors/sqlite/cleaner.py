@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import accumulate, islice, takewhile
+from math import inf
 
 from connectors.sqlite.database import Database, Header
 from connectors.topics.messages import HISTORIES, HISTORY_SECONDS
@@ -29,20 +30,22 @@ class Cleaner:
         self._database, self._limit, self._first_unread = database, limit, first_unread
         self._progress = defaultdict[Place, _Compaction](_Compaction)
 
-    def steps(self, now: float) -> Iterator[None]:
-        """Does all that is due. It yields between batches, so that the caller can let other work run."""
+    def steps(self, now: float) -> Iterator[int]:
+        """Does all that is due. It yields each batch's number of records, so that the caller can let other work run."""
         spans = self._database.spans()
         for place, span in spans.items():
             if place[0] not in HISTORIES:
                 yield from self._compact(place, span, now - KEPT_AT_LEAST_SECONDS)
                 yield from self._purge(place, span, now - TOMBSTONE_SECONDS)
-                yield
+                yield 0
         starts = {place: span.start for place, span in spans.items() if place[0] in HISTORIES and span}
-        yield from self._trim(starts, now - HISTORY_SECONDS, 0)
-        yield from self._trim(starts, now - KEPT_AT_LEAST_SECONDS, self._limit)
+        yield from self._trim(starts, now - HISTORY_SECONDS, inf)
+        # What is written meanwhile is left to the next round, which first compacts it.
+        if (excess := self._database.bytes_used() - self._limit) > 0:
+            yield from self._trim(starts, now - KEPT_AT_LEAST_SECONDS, excess)
         self._database.shrink_toward(self._limit)
 
-    def _compact(self, place: Place, span: range, time: float) -> Iterator[None]:
+    def _compact(self, place: Place, span: range, time: float) -> Iterator[int]:
         """Removes each record that a later one with its key replaces."""
         progress = self._progress[place]
         while headers := self._older(place, range(progress.compacted, span.stop), time):
@@ -54,36 +57,31 @@ class Cleaner:
                     progress.latest[key] = offset
             self._database.remove(place, replaced)
             progress.compacted = headers[-1].offset + 1
-            yield
+            yield len(headers)
 
-    def _purge(self, place: Place, span: range, time: float) -> Iterator[None]:
+    def _purge(self, place: Place, span: range, time: float) -> Iterator[int]:
         """Removes old tombstones. The last record stays, since a reader knows by it that it has reached the end."""
         progress = self._progress[place]
         while headers := self._older(place, range(progress.purged, min(progress.compacted, span.stop - 1)), time):
             if tombstones := [each for each in headers if each.size is None]:
                 self._database.remove(place, [each.offset for each in tombstones], tombstones[-1].time)
             progress.purged = headers[-1].offset + 1
-            yield
+            yield len(headers)
 
-    def _trim(self, starts: dict[Place, int], time: float, size: int) -> Iterator[None]:
-        """Removes records from before this time, the oldest first, until the file is down to this size."""
-
-        def head(place: Place) -> list[Header]:
-            return self._older(place, range(starts[place], 2**62), time)
-
-        if self._database.bytes_used() <= size:
-            return
-        heads = {place: headers for place in starts if (headers := head(place))}
-        while heads and (excess := self._database.bytes_used() - size) > 0:
-            place = min(heads, key=lambda each: heads[each][0].time)
-            for header in heads.pop(place):
-                starts[place], excess = header.offset + 1, excess - (header.size or 0)
-                if excess <= 0:
-                    break
+    def _trim(self, starts: dict[Place, int], time: float, excess: float) -> Iterator[int]:
+        """Removes records from before this time, the oldest first, until that many bytes are free."""
+        firsts = {place: self._database.first_time(place, start) for place, start in starts.items()}
+        while excess > 0 and firsts and firsts[place := min(firsts, key=firsts.__getitem__)] <= time:
+            headers = self._older(place, range(starts[place], 2**62), time)
+            sizes = accumulate((each.size or 0 for each in headers), initial=0)
+            if not (count := sum(before < excess for before in islice(sizes, len(headers)))):
+                del firsts[place]
+                continue
+            starts[place], used = headers[count - 1].offset + 1, self._database.bytes_used()
             self._database.remove_before(place, starts[place])
-            if headers := head(place):
-                heads[place] = headers
-            yield
+            excess -= max(1, used - self._database.bytes_used())
+            firsts[place] = self._database.first_time(place, starts[place])
+            yield count
 
     def _older(self, place: Place, offsets: range, time: float) -> list[Header]:
         """The first of these records, as far as they are older than this time and have been read."""

@@ -20,6 +20,7 @@ from connectors.trouble import Misconfigured, first_cause, log
 USUAL_LIMIT = 2**30  # in bytes
 
 _SNAPSHOTS_IN_LIMIT = 8
+_VISITS = 2  # The cleaner comes to a record once to compact it, and once more to look for tombstones.
 _HEARTBEAT = "heartbeat"  # a fact: when a scheduler last had its roles running
 _HEARTBEAT_SECONDS = 5
 _AFRESH = "starting afresh from the cluster, without the history. Bound pods keep their devices"
@@ -74,8 +75,7 @@ class SqliteStore(TopicStore):
             with self._noting_damage():
                 if (now := time()) - beaten_at >= _HEARTBEAT_SECONDS:
                     self._database.set_facts({_HEARTBEAT: (beaten_at := now)})
-                for _ in cleaner.steps(now):
-                    await asyncio.sleep(0)
+                await self._clean(cleaner.steps(now))
             await asyncio.sleep(WATCH_SECONDS)
 
     async def require(self, topic: str) -> None:
@@ -146,6 +146,15 @@ class SqliteStore(TopicStore):
         if not self._open:
             raise TopicsGone(f"{self._folder.database} has been closed")
         return self._open
+
+    async def _clean(self, steps: Iterator[int]) -> None:
+        """Each turn does at least the work that the writers made since the last, so that it keeps up with any load."""
+        owed = 0
+        for count in steps:
+            if (owed := owed - count) <= 0:
+                written = sum((self._ends or {}).values())
+                await asyncio.sleep(0)
+                owed = _VISITS * (sum((self._ends or {}).values()) - written)
 
     def _start_writing(self, partitions: int, is_expected: bool) -> None:
         self._open = database = Database(self._folder.database, writable=True)

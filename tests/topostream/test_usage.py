@@ -205,7 +205,7 @@ def test_a_period_is_cut_to_the_input(used):
         (("--from", stamp(9), "--to", stamp(8)), "which is not after its start"),
         (("--to", "noon"), "--to must be a time such as"),
         (("--json", "--csv"), "give --json or --csv, not both"),
-        (("--since", "1h"), "--since goes with --kafka"),
+        (("--since", "1h"), "--since goes with --data or --kafka"),
     ],
 )
 def test_bad_options(options, said):

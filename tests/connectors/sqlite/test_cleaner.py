@@ -1,5 +1,6 @@
 """Compaction and retention."""
 
+import asyncio
 import json
 from random import Random
 
@@ -7,6 +8,7 @@ import pytest
 
 from connectors.sqlite.cleaner import KEPT_AT_LEAST_SECONDS, TOMBSTONE_SECONDS
 from connectors.topics.messages import DECISIONS, HISTORY_SECONDS, JOURNAL, PODS, STATE, Outgoing
+from connectors.topics.store import BATCH
 from tests.support.sqlite_file import contents
 
 MIB = 2**20
@@ -91,3 +93,15 @@ async def test_the_file_stays_at_its_limit_and_keeps_the_newest_history(opened, 
         await store.prepare(1)
         await churn(store, clock, clean, range(100, 103))
     assert file.stat().st_size < 2.2 * MIB, "it shrinks when the limit is lowered"
+
+
+async def test_it_keeps_up_with_a_writer_that_never_rests(store, clock, monkeypatch):
+    """In each turn of the event loop the writer adds several batches, and the cleaner gets one turn too."""
+    monkeypatch.setattr("connectors.sqlite.store.WATCH_SECONDS", 0)
+    cleaning = asyncio.create_task(store.maintain())
+    for _ in range(40):
+        await store.send([Outgoing(PODS, "key", b"1")] * 3 * BATCH)
+        clock.now += KEPT_AT_LEAST_SECONDS
+    cleaning.cancel()
+
+    assert len(await contents(store, PODS)) < 15 * BATCH

@@ -295,7 +295,7 @@ def test_json_and_standard_input():
         (["audit", "--kubeconfig", "config", "--kafka", "127.0.0.1:1"], "give --kubeconfig or --kafka, not both"),
         (["deschedule", "--kubeconfig", "no-such-config"], "no-such-config"),
         (["explain", "p", *HELLO, "--at", "noon"], "--at"),
-        (["audit", *HELLO, "--since", "1h"], "--since goes with --kafka"),
+        (["audit", *HELLO, "--since", "1h"], "--since goes with --data or --kafka"),
         (["audit", *HELLO, "--report", HELLO[0]], "input"),
         (["compare", *HELLO, "--policy", "nothing.yaml"], "nothing.yaml"),
         (["serve", *HELLO, "--listen", "here"], "--listen must be HOST:PORT"),

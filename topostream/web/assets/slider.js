@@ -13,7 +13,13 @@ class TimeSlider {
       this.label(this.timeAt(target.valueAsNumber) || summary.end);
       onChange(this.timeAt(target.valueAsNumber));
     });
-    byId("clock").addEventListener("change", ({ target }) => onChange(target.value.trim()));
+    // An answer that comes late must not overwrite a time that is being typed.
+    byId("clock").addEventListener("input", () => (this.isTyping = true));
+    byId("clock").addEventListener("blur", () => (this.isTyping = false));
+    byId("clock").addEventListener("change", ({ target }) => {
+      this.isTyping = false;
+      onChange(target.value.trim());
+    });
   }
 
   timeAt(step) {
@@ -31,7 +37,7 @@ class TimeSlider {
   // Moves to the time that the server answered for, unless the slider has moved on since.
   settle(time, asked) {
     if (asked !== this.timeAt(byId("slider").valueAsNumber)) byId("slider").value = this.stepOf(time);
-    this.label(time);
+    if (!this.isTyping) this.label(time);
   }
 
   stepOf(time) {
