@@ -32,7 +32,10 @@ async def record_journal(store: TopicStore, out: str, since: int | None = None) 
         }
         heads = {partition: head for partition, stream in streams.items() if (head := await anext(stream, None))}
         if not heads:
-            raise Misconfigured(f"{store.name(JOURNAL)} has no snapshot yet; has the allocation role run?")
+            why = store.why_stale() or "has the allocation role run?"
+            raise Misconfigured(f"{store.name(JOURNAL)} has no snapshot yet; {why}")
+        for partition in (each for each, span in spans.items() if span.stop and each not in heads):
+            log.warning("partition %d of the journal has no snapshot left, so its pools are missing", partition)
         with open_lines(out) as write:
             while heads:
                 # The entries of a transaction have one time, so they stay together.

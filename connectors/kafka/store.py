@@ -25,6 +25,7 @@ _STOP_SECONDS = 2
 
 class KafkaStore(TopicStore):
     is_shared, errors = True, TRANSIENT
+    tombstone_seconds = TOMBSTONES_LAST_MS / 1000
 
     def __init__(self, addresses: str, prefix: str, security: Security) -> None:
         self.addresses = [address.strip() for address in addresses.split(",")]
@@ -92,9 +93,6 @@ class KafkaStore(TopicStore):
         async with self.client(AIOKafkaConsumer, isolation_level=isolation) as consumer:
             starts, ends = await consumer.beginning_offsets(wanted), await consumer.end_offsets(wanted)
         return [range(starts[each], ends[each]) for each in wanted]
-
-    def tombstone_seconds(self, partition: int, topics: Sequence[str]) -> float:
-        return TOMBSTONES_LAST_MS / 1000
 
     async def first_written(self, partition: int, topics: Sequence[str]) -> dict[str, float]:
         wanted = {TopicPartition(self.name(topic), partition): 0 for topic in topics}

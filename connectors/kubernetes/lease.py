@@ -33,6 +33,7 @@ class Lease:
         self._outage = Outage(f"the Lease {namespace}/{name}")
         self._seen: Json = {}
         self._seen_since = 0.0  # by our own clock, since the holder's may differ
+        self._deleted_under: Json = {}  # the last spec, if it was deleted while another held it
         self._trusted_until = 0.0
         self._margin = 0  # in seconds
         self._turn = asyncio.Lock()
@@ -97,7 +98,7 @@ class Lease:
     async def _take_or_renew(self) -> bool:
         try:
             await self._read()
-            spec = self._seen.get("spec", {})
+            spec = self._seen.get("spec", self._deleted_under)
             holder = spec.get("holderIdentity")
             if holder and holder != self._identity:
                 self._trusted_until = 0
@@ -128,6 +129,11 @@ class Lease:
             if error.status != 404:
                 raise
             lease = {}
+            spec = self._seen.get("spec", {})
+            if spec.get("holderIdentity") not in (None, "", self._identity):
+                self._deleted_under = spec  # Its holder goes on until it notices, or for as long as it trusts it.
+        else:
+            self._deleted_under = {}
         if lease != self._seen:
             self._seen, self._seen_since = lease, monotonic()
 
@@ -140,9 +146,8 @@ class Lease:
             self._seen = await self._api.call("PUT", f"{self._collection}/{self._name}", changed)
             return
         try:
-            self._seen = await self._api.call(
-                "POST", self._collection, {"metadata": {"name": self._name}, "spec": spec}
-            )
+            metadata = {"name": self._name, "annotations": self.annotations}
+            self._seen = await self._api.call("POST", self._collection, {"metadata": metadata, "spec": spec})
         except ApiError as error:
             if error.status == 404:
                 await self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})

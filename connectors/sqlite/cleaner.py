@@ -25,9 +25,9 @@ class _Compaction:
 
 
 class Cleaner:
-    def __init__(self, database: Database, limit: int, first_unread: Callable[[Place], float]) -> None:
-        """`limit` is in bytes. No record is removed before this process has read it."""
-        self._database, self._limit, self._first_unread = database, limit, first_unread
+    def __init__(self, database: Database, limit: int, first_needed: Callable[[Place], float]) -> None:
+        """`limit` is in bytes. No record is removed from `first_needed` on."""
+        self._database, self._limit, self._first_needed = database, limit, first_needed
         self._progress = defaultdict[Place, _Compaction](_Compaction)
 
     def steps(self, now: float) -> Iterator[int]:
@@ -63,8 +63,8 @@ class Cleaner:
         """Removes old tombstones. The last record stays, since a reader knows by it that it has reached the end."""
         progress = self._progress[place]
         while headers := self._older(place, range(progress.purged, min(progress.compacted, span.stop - 1)), time):
-            if tombstones := [each for each in headers if each.size is None]:
-                self._database.remove(place, [each.offset for each in tombstones], tombstones[-1].time)
+            if tombstones := [each.offset for each in headers if each.size is None]:
+                self._database.remove(place, tombstones, are_tombstones=True)
             progress.purged = headers[-1].offset + 1
             yield len(headers)
 
@@ -84,8 +84,8 @@ class Cleaner:
             yield count
 
     def _older(self, place: Place, offsets: range, time: float) -> list[Header]:
-        """The first of these records, as far as they are older than this time and have been read."""
-        stop = min(offsets.stop, self._first_unread(place))
+        """The first of these records, as far as they are older than this time and no longer needed."""
+        stop = min(offsets.stop, self._first_needed(place))
         if offsets.start >= stop or self._database.first_time(place, offsets.start) > time:
             return []
         headers = self._database.headers(place, offsets.start)

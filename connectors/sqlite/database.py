@@ -20,7 +20,7 @@ from zlib import crc32
 import orjson
 
 from connectors.sqlite.failures import explained, unusable
-from connectors.topics.messages import TOPICS, Incoming, Outgoing
+from connectors.topics.messages import JOURNAL, TOPICS, Incoming, Outgoing, is_snapshot
 from connectors.topics.store import BATCH, Place
 from connectors.trouble import Misconfigured
 
@@ -34,7 +34,8 @@ _BUSY_SECONDS = 1
 _SCHEMA = """
     CREATE TABLE partitions (
         topic TEXT, number INTEGER, start INTEGER DEFAULT 0, stop INTEGER DEFAULT 0,
-        purged_time REAL DEFAULT 0,  -- of the latest tombstone that was removed
+        purged INTEGER DEFAULT 0,  -- tombstones have been removed before this offset
+        snapshot INTEGER,  -- the offset of the journal's latest snapshot
         PRIMARY KEY (topic, number)
     ) WITHOUT ROWID;
     CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -104,8 +105,7 @@ class Database:
         with self._transaction() as execute:
             for topic, added in by_topic.items():
                 place = topic, partition
-                stop = self._one("SELECT stop FROM partitions WHERE topic = ? AND number = ?", *place)
-                if type(stop) is not int:
+                if (stop := self._get(place, "stop")) is None:
                     raise unusable(self.path, f"the end of {topic} is missing")
                 for first in range(0, len(added), _ROWS_AT_ONCE):
                     some, values = added[first : first + _ROWS_AT_ONCE], list[Any]()
@@ -121,7 +121,9 @@ class Database:
                     rows = ",".join(["(?, ?, ?, ?, ?, CAST(? AS TEXT))"] * len(some))
                     execute(f"INSERT INTO {_table(place)} VALUES {rows}", values)
                 ends[topic] = stop + len(added)
-                execute("UPDATE partitions SET stop = ? WHERE topic = ? AND number = ?", (ends[topic], *place))
+                self._set(place, "stop", ends[topic])
+                for offset in (at for at, each in enumerate(added, stop) if topic == JOURNAL and is_snapshot(each)):
+                    self._set(place, "snapshot", offset)
         return ends
 
     def read(self, place: Place, offset: int) -> list[Incoming]:
@@ -157,21 +159,23 @@ class Database:
         )
         return found
 
-    def remove(self, place: Place, offsets: Sequence[int], purged_time: float = 0) -> None:
-        """`purged_time` is that of the latest tombstone among them which no later record replaces."""
+    def remove(self, place: Place, offsets: Sequence[int], are_tombstones: bool = False) -> None:
         with self._transaction() as execute:
             listed = orjson.dumps(offsets).decode()
             execute(f"DELETE FROM {_table(place)} WHERE offset IN (SELECT value FROM json_each(?))", (listed,))
-            change = "UPDATE partitions SET purged_time = max(purged_time, ?) WHERE topic = ? AND number = ?"
-            execute(change, (purged_time, *place))
+            if are_tombstones:
+                self._set(place, "purged", max(offsets) + 1)
 
     def remove_before(self, place: Place, offset: int) -> None:
         with self._transaction() as execute:
             execute(f"DELETE FROM {_table(place)} WHERE offset < ?", (offset,))
-            execute("UPDATE partitions SET start = ? WHERE topic = ? AND number = ?", (offset, *place))
+            self._set(place, "start", offset)
 
-    def purged_time(self, place: Place) -> float:
-        return float(self._one("SELECT purged_time FROM partitions WHERE topic = ? AND number = ?", *place))
+    def purged_before(self, place: Place) -> int:
+        return self._get(place, "purged") or 0
+
+    def latest_snapshot(self, place: Place) -> int | None:
+        return self._get(place, "snapshot")
 
     def fact(self, name: str) -> Any:
         return self._one("SELECT value FROM facts WHERE name = ?", name)
@@ -191,6 +195,13 @@ class Database:
         if (excess := self._one("PRAGMA page_count") - size // self._one("PRAGMA page_size")) > 0:
             with explained(self.path):
                 self._connection.executescript(f"PRAGMA incremental_vacuum({min(excess, BATCH)})")
+
+    def _get(self, place: Place, column: str) -> int | None:
+        found = self._one(f"SELECT {column} FROM partitions WHERE topic = ? AND number = ?", *place)
+        return found if type(found) is int else None
+
+    def _set(self, place: Place, column: str, offset: int) -> None:
+        self._one(f"UPDATE partitions SET {column} = ? WHERE topic = ? AND number = ?", offset, *place)
 
     def _one(self, query: str, *values: object) -> Any:
         with explained(self.path):

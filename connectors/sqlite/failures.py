@@ -55,4 +55,4 @@ def _meaning(path: Path, error: sqlite3.DatabaseError) -> Exception:
 
 
 def _disk_is_full(path: Path) -> Misconfigured:
-    return Misconfigured(f"the disk of {path} is full; make room on it, and lower --data-limit. {_NOTHING_LOST}")
+    return Misconfigured(f"the disk of {path} is full; make room on it, and then lower --data-limit. {_NOTHING_LOST}")

@@ -13,7 +13,7 @@ from connectors.trouble import Misconfigured
 
 class DataFolder:
     def __init__(self, path: str, prefix: str) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
         self.database, self._lock_path = self.path / f"{prefix}.db", self.path / f"{prefix}.lock"
         self._lock: TextIO | None = None
 
@@ -41,6 +41,19 @@ class DataFolder:
             with suppress(OSError):  # On a full disk it fails to flush, and closes all the same.
                 self._lock.close()
         self._lock = None
+
+    def has_database(self) -> bool:
+        try:
+            self.database.stat()
+        except PermissionError:
+            raise Misconfigured(f"{self.path} cannot be read; run this as the scheduler's user") from None
+        except OSError:
+            return False
+        return True
+
+    def bytes_set_aside(self) -> int:
+        with explained(self.database):
+            return sum(each.stat().st_size for each in self.path.glob(f"{self.database.name}.damaged-*"))
 
     def inodes(self) -> dict[Path, int | None]:
         """An open file can be written after it has been deleted, so only this shows that it is gone."""

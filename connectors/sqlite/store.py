@@ -1,6 +1,7 @@
 """Our topics in one SQLite file. One process writes it, and any number may read it meanwhile."""
 
 import asyncio
+import shlex
 import shutil
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -13,7 +14,7 @@ from connectors.sqlite.database import Database
 from connectors.sqlite.failures import Damaged, Locked
 from connectors.sqlite.folder import DataFolder
 from connectors.sqlite.reading import SqliteReader, offset_fact
-from connectors.topics.messages import DECISIONS, Outgoing
+from connectors.topics.messages import DECISIONS, JOURNAL, Outgoing
 from connectors.topics.store import WATCH_SECONDS, Place, Reader, TopicsGone, TopicStore, Writer
 from connectors.trouble import Misconfigured, first_cause, log
 
@@ -31,7 +32,8 @@ class SqliteStore(TopicStore):
 
     def __init__(self, folder: str, prefix: str, limit: int | None = None) -> None:
         """The histories are trimmed to keep the file at `limit` bytes."""
-        self._folder, self._limit = DataFolder(folder, prefix), limit or USUAL_LIMIT
+        self._folder = DataFolder(folder, prefix)
+        self._asked_limit = self._limit = limit or USUAL_LIMIT
         super().__init__(prefix, str(self._folder.database), ("--data", folder))
         self._open: Database | None = None
         self._inodes: dict[Path, int | None] = {}
@@ -69,7 +71,7 @@ class SqliteStore(TopicStore):
             self._start_writing(partitions, False)
 
     async def maintain(self) -> None:
-        cleaner, beaten_at = Cleaner(self._database, self._limit, self._first_unread), 0.0
+        cleaner, beaten_at = Cleaner(self._database, self._limit, self._first_needed), 0.0
         while True:
             self._check_files()
             with self._noting_damage():
@@ -82,7 +84,7 @@ class SqliteStore(TopicStore):
         if self._ends is not None or (self._open and self._folder.inodes() == self._inodes):
             return
         self._close()
-        if self._folder.database.exists():
+        if self._folder.has_database():
             self._open, self._inodes = Database(self._folder.database, writable=False), self._folder.inodes()
         if not (self._open and self._open.has_topics()):
             self._close()
@@ -132,8 +134,8 @@ class SqliteStore(TopicStore):
             spans = self._database.spans()
         return [spans[each] for each in places]
 
-    def tombstone_seconds(self, partition: int, topics: Sequence[str]) -> float:
-        return time() - max(self._database.purged_time((topic, partition)) for topic in topics)
+    def purged_before(self, partition: int, topics: Sequence[str]) -> dict[str, int]:
+        return {topic: self._database.purged_before((topic, partition)) for topic in topics}
 
     def why_stale(self) -> str | None:
         if not self._open or time() - (beaten_at := self._open.fact(_HEARTBEAT) or 0) < 3 * _HEARTBEAT_SECONDS:
@@ -168,18 +170,21 @@ class SqliteStore(TopicStore):
         self._inodes = self._folder.inodes()
         self._count_partitions()
         # The other half of the disk is for the write-ahead log, and for what is too new to be removed.
-        self._limit = min(self._limit, shutil.disk_usage(self._folder.path).total // 2)
+        limit = min(self._asked_limit, shutil.disk_usage(self._folder.path).total // 2)
+        self._limit = max(limit // 4, limit - self._folder.bytes_set_aside() // 2)
         self.snapshot_bytes = self._limit / _SNAPSHOTS_IN_LIMIT / len(self.partitions)
-        log.info("the topics are in %s, which is trimmed to %d MiB", database.path, self._limit // 2**20)
+        where = database.path, self._limit // 2**20, shlex.quote(str(self._folder.path))
+        log.info("the topics are in %s, which is trimmed to %d MiB; other commands read it with --data %s", *where)
 
     def _count_partitions(self) -> None:
         self.partitions = range(sum(topic == DECISIONS for topic, _ in self._database.spans()))
 
-    def _first_unread(self, place: Place) -> float:
-        """The binder commits an offset only when it has carried the decision out."""
+    def _first_needed(self, place: Place) -> float:
+        """What a reader has yet to read, the binder to carry out, or a replay of the journal to start from."""
         topic, partition = place
         offsets = [each.offsets.get(partition) for each in self._readers if each.topic == topic]
         offsets += [self._database.fact(offset_fact("binder", place))] if topic == DECISIONS else []
+        offsets += [self._database.latest_snapshot(place)] if topic == JOURNAL else []
         return min((each for each in offsets if each is not None), default=float("inf"))
 
     def _check_files(self) -> None:

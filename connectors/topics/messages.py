@@ -88,6 +88,11 @@ def is_mark(key: str) -> bool:
     return key.startswith(_MARK_PREFIX)
 
 
+def is_snapshot(entry: Outgoing) -> bool:
+    """Whether a replay can start at this journal entry. We write an entry's type before anything long."""
+    return (entry.value or b"").find(b'"type":"SNAPSHOT"', 0, 64) >= 0
+
+
 def read_mark(message: Incoming) -> Mark:
     value, kind = json_object(message), message.key.removeprefix(_MARK_PREFIX)
     if kind not in TOPIC_OF_KIND or value.get("type") not in ("SYNCED", "SYNCING") or not value.get("term"):

@@ -75,6 +75,7 @@ class Writer(Protocol):
 class TopicStore(ABC):
     is_shared: bool  # Whether several workers use the same topics. If not, each has its own.
     errors: tuple[type[Exception], ...]  # what any call may raise while the store is in trouble
+    tombstone_seconds: float = float("inf")  # for how long they are sure to be kept, if that goes by time alone
     snapshot_bytes: float = float("inf")  # The journal needs a snapshot after this much, as it is trimmed by size.
 
     def __init__(self, prefix: str, subject: str, option: tuple[str, str]) -> None:
@@ -119,9 +120,9 @@ class TopicStore(ABC):
     async def spans(self, places: Sequence[Place], committed: bool) -> list[range]:
         """The offsets of each place. With `committed`, a range ends at the first open transaction."""
 
-    @abstractmethod
-    def tombstone_seconds(self, partition: int, topics: Sequence[str]) -> float:
-        """For how long back these topics still have every tombstone."""
+    def purged_before(self, partition: int, topics: Sequence[str]) -> dict[str, int]:
+        """The offset before which each topic may have lost tombstones, if the store knows that and not only a time."""
+        return {}
 
     async def first_written(self, partition: int, topics: Sequence[str]) -> dict[str, float]:
         """The time of each topic's first record, where a single topic can be deleted and made again."""

@@ -80,8 +80,8 @@ class AllocationAgent:
         )
         tables = [(await store.latest_by_key(topic, [partition]))[partition] for topic in topics_to_check(state)]
         latest = [record for table in tables for record in table.values()]
-        retention = int(store.tombstone_seconds(partition, INPUTS) * SECOND)
-        topics = Topics(state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes)
+        retention, purged = store.tombstone_seconds * SECOND, store.purged_before(partition, INPUTS)
+        topics = Topics(state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes, purged)
         allocator = await asyncio.to_thread(Allocator, self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import orjson
 
@@ -39,6 +40,8 @@ ROLE = "binder"
 
 _MOST_BINDS_OPEN = 256
 _COMMIT_SECONDS = 1
+# A report that an admission policy refuses is retried for ever, and must not keep all later decisions from expiring.
+_REPORT_PATIENCE = 900 * SECOND
 
 Report = Callable[[Outgoing], Awaitable[None]]  # sends an outcome to the partition of its decision
 
@@ -60,7 +63,8 @@ class Binder:
         self._plan_starts: dict[int, int] = {}  # by partition: the offset of the first of those
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
         self._open_binds = asyncio.Semaphore(_MOST_BINDS_OPEN)
-        self._open: dict[int, set[int]] = {each: set() for each in store.partitions}  # offsets not yet carried out
+        # By partition: the offsets not yet carried out, each with the time until which the next binder must redo it.
+        self._open: dict[int, dict[int, float]] = {each: {} for each in store.partitions}
         self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
@@ -128,7 +132,11 @@ class Binder:
         committed = dict(self._next_offsets)
         while True:
             await asyncio.sleep(_COMMIT_SECONDS)
-            done = {each: min(self._open[each], default=offset) for each, offset in self._next_offsets.items()}
+            time, done = now(), {}
+            for partition, offset in self._next_offsets.items():
+                done[partition] = min(
+                    (at for at, until in self._open[partition].items() if until > time), default=offset
+                )
             if done != committed:
                 await reader.commit(committed := done)
 
@@ -167,7 +175,7 @@ class Binder:
                 return
             offset = self._plan_starts[partition]  # If we die, the next binder must report on every victim.
             task = tasks.create_task(self._evict(plan, self._tainter.nominate(plan), report))
-        self._open[partition].add(offset)
+        self._open[partition][offset] = now() + _REPORT_PATIENCE if decision.type == "unschedulable" else inf
         task.add_done_callback(lambda _: self._close(partition, offset, decision.uid, task))
 
     async def _reject(self, writer: Writer, message: Incoming, cause: str) -> None:
@@ -177,7 +185,7 @@ class Binder:
     def _close(self, partition: int, offset: int, uid: str, task: asyncio.Task[None]) -> None:
         if self._reports.get(uid) is task:
             del self._reports[uid]
-        self._open[partition].discard(offset)
+        self._open[partition].pop(offset, None)
 
     async def _bind(self, order: Order, report: Report, place: ExitStack) -> None:
         decision = order.decision

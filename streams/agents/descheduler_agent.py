@@ -40,8 +40,9 @@ class DeschedulerAgent:
 
     async def own(self, host: Host, inbox: Inbox) -> None:
         span = (await self._store.spans_in(inbox.partition, [STATE], committed=True))[STATE]
-        retention = int(self._store.tombstone_seconds(inbox.partition, [STATE]) * SECOND)
-        mirror = StateMirror(self._policy, host.rows(inbox.partition), span, now(), retention)
+        retention = self._store.tombstone_seconds * SECOND
+        purged = self._store.purged_before(inbox.partition, [STATE]).get(STATE, 0)
+        mirror = StateMirror(self._policy, host.rows(inbox.partition), span, now(), retention, purged)
         inbox.start_at({STATE: mirror.offset})
         # On Kafka the last offset holds a transaction marker and no record.
         while mirror.offset + 1 < span.stop and (batch := await inbox.take(_QUIET_SECONDS)):

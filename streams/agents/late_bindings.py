@@ -14,14 +14,18 @@ from connectors.kubernetes.kinds import KIND_NAMED
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.listing import list_all
 from connectors.trouble import Backoff, Outage, log
+from streams.agents.clock import now
 from streams.model import Json
 from streams.model.fields import dig
+from streams.model.instants import SECOND
 from streams.model.pod import bound_node, has_finished, scheduler_of
 
 # An annotation of the Lease: where the decisions are whose Bindings may be under way. A release without it used Kafka.
 _OPEN_BINDINGS = "topostream/open-bindings"
 _KAFKA, _OWN_FILE, _NONE = "kafka", "file", "none"
 _REQUESTS_AT_ONCE = 32
+# By default the API server gives up a request after this long. So a pod that we may not change holds up no more.
+_REQUEST_LIFE = 60 * SECOND
 
 
 class LateBindings:
@@ -37,7 +41,9 @@ class LateBindings:
         """
         if self._lease.annotations.get(_OPEN_BINDINGS) == self._ours:
             return  # It has been done since we took the Lease.
-        earlier = self._lease.annotation(_OPEN_BINDINGS) or (_NONE if self._lease.is_new else _KAFKA)
+        # A new Lease may follow one that was deleted. On Kafka the decisions outlast that.
+        is_first = self._lease.is_new and self._ours == _KAFKA
+        earlier = self._lease.annotation(_OPEN_BINDINGS) or (_NONE if is_first else _KAFKA)
         if earlier != _NONE and not (earlier == self._ours == _KAFKA and resumes):
             await self._supersede_all([each for each in await self._unbound() if _may_be_bound(each, scheduler_names)])
         await self._lease.annotate(_OPEN_BINDINGS, self._ours)
@@ -57,25 +63,28 @@ class LateBindings:
 
     async def _supersede_all(self, pending: list[Json]) -> None:
         if pending:
-            log.info("superseding any Binding that an earlier binder left open; pending pods: %d", len(pending))
+            log.info(
+                "superseding any Binding that an earlier binder may have left open; pending pods: %d", len(pending)
+            )
+        patience_ends = now() + _REQUEST_LIFE
         async with asyncio.TaskGroup() as tasks:
             for pod in pending:
-                tasks.create_task(self._supersede(pod))
+                tasks.create_task(self._supersede(pod, patience_ends))
+        self._outage.ended()
 
-    async def _supersede(self, pod: Json) -> None:
+    async def _supersede(self, pod: Json, patience_ends: int) -> None:
         backoff = Backoff()
-        async with self._requests:
-            while True:
-                try:
+        while True:
+            try:
+                async with self._requests:
                     await pods.supersede(self._api, pod)
-                except ApiError as error:
-                    if error.is_transient:
+            except ApiError as error:
+                if error.status not in (404, 409):  # Those mean that it has changed, which serves as well.
+                    if error.is_transient or now() < patience_ends:
                         await self._pause_after(error, backoff)
                         continue
-                    if error.status not in (404, 409):  # Those mean that it has changed, which serves as well.
-                        log.warning("the pod %s could not be changed: %s", pod["metadata"]["name"], error)
-                self._outage.ended()
-                return
+                    log.warning("going on, though the pod %s cannot be changed: %s", pod["metadata"]["name"], error)
+            return
 
     async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
         if error.status not in (0, 401):  # The API client reports these itself.

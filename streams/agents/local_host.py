@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from itertools import product
 
 from connectors.topics.messages import Outgoing
 from connectors.topics.store import Reader, TopicStore
@@ -24,7 +26,12 @@ class LocalHost(Host):
         if self._changelog:
             for partition, table in (await self._store.latest_by_key(self._changelog)).items():
                 self._tables[partition] = {key: each.value for key, each in table.items() if each.value is not None}
-        async with self._store.writer() as self._writer, asyncio.TaskGroup() as tasks:
+        async with AsyncExitStack() as stack:
+            self._writer = await stack.enter_async_context(self._store.writer())
+            # A reader keeps the cleaner from what it has yet to read. So each is open before an owner restores.
+            for place in product(self._topics, self._inboxes):
+                self._readers[place] = await stack.enter_async_context(self._store.reader(place[0], [place[1]]))
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
             for inbox in self._inboxes.values():
                 tasks.create_task(owner(inbox))
                 for topic in self._topics:
@@ -46,12 +53,11 @@ class LocalHost(Host):
     def lags(self) -> dict[str, int]:
         lags = Counter[str]()
         for (topic, partition), reader in self._readers.items():
-            lags[topic] += reader.behind({partition: self._inboxes[partition].read[topic]})
+            if topic in (read := self._inboxes[partition].read):
+                lags[topic] += reader.behind({partition: read[topic]})
         return lags
 
     async def _feed(self, topic: str, inbox: Inbox) -> None:
-        offsets = await inbox.opened
-        async with self._store.reader(topic, [inbox.partition]) as reader:
-            reader.seek({inbox.partition: offsets[topic]})
-            self._readers[topic, inbox.partition] = reader
-            await inbox.fill_from(reader)
+        reader = self._readers[topic, inbox.partition]
+        reader.seek({inbox.partition: (await inbox.opened)[topic]})
+        await inbox.fill_from(reader)

@@ -80,7 +80,8 @@ class Worker:
         wanted = settings.partitions or (_PARTITIONS_FOR_POOLS if has_pools and not settings.simulate else 1)
         await self._store.prepare(wanted, settings.replication)
         if (count := len(self._store.partitions)) != wanted and (settings.partitions or count == 1):
-            log.warning("the topics keep their %d partitions; to have %d, delete them all", count, wanted)
+            advice = "delete them all" if self._store.is_shared else f"delete {self._store.outage.subject}"
+            log.warning("the topics keep their %d partitions; to have %d, %s, and their history", count, wanted, advice)
         if {"connectors", "binder"} & set(settings.roles):
             await refuse_a_simulation(self._store)
 

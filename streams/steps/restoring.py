@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 from connectors.kubernetes.kinds import DRA_GROUP, WATCHED
@@ -30,11 +31,12 @@ class Topics(NamedTuple):
     state: Mapping[str, Incoming]  # by key
     spans: Mapping[str, range]  # the offsets of each of TOPICS
     first_written: Mapping[str, float]  # the time of the first record of each of INPUTS
-    tombstone_retention: int
+    tombstone_retention: float
     limits: Limits = USUAL_LIMITS
     partition: int = 0
     maybe_skipped: Sequence[Incoming] = ()  # the latest record of each key on the `topics_to_check`
     snapshot_bytes: float = float("inf")  # of journal entries, after which a snapshot is due
+    purged_before: Mapping[str, int] = MappingProxyType({})  # by topic: tombstones before this offset may be gone
 
 
 @dataclass(slots=True)
@@ -108,7 +110,12 @@ def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
     for topic in anew:
         saved.offsets[topic] = 0
     # Deletions may have been compacted away unread.
-    is_old = now - saved.caught_up_at > topics.tombstone_retention or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}
+    is_old = (
+        not saved.caught_up_at
+        or now - saved.caught_up_at > topics.tombstone_retention
+        or any(saved.offsets.get(topic, 0) < offset for topic, offset in topics.purged_before.items())
+        or {*anew} - {messages.OUTCOMES, messages.PROPOSALS}
+    )
     if is_old and saved.caught_up_at:
         found.warnings.append("the checkpoint is older than the input topics; reading them again from their start")
     has_skipped = any(_was_skipped(each, saved) for each in topics.maybe_skipped)

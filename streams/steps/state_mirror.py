@@ -91,14 +91,19 @@ class StateView:
 class StateMirror(_Follower):
     """The descheduler's copy of one partition, whose rows are kept in a table."""
 
-    def __init__(self, policy: Policy, table: Mapping[str, bytes], span: range, now: int, retention: int) -> None:
-        """`retention` is that of tombstones. The caller keeps `table` up to date with what `take_changes` gives."""
+    def __init__(
+        self, policy: Policy, table: Mapping[str, bytes], span: range, now: int, retention: float, purged: int = 0
+    ) -> None:
+        """Tombstones may be gone after `retention`, or before the offset `purged`.
+
+        The caller keeps `table` up to date with what `take_changes` gives.
+        """
         super().__init__()
         self.engine, self._table = Engine(policy), table
         self._unloaded = set(table) - {POSITION}
         position = _parsed(table.get(POSITION))
         offset, time = dig(position, "offset"), dig(position, "time")
-        if type(offset) is int and type(time) is int and offset <= span.stop and now - time < retention:
+        if type(offset) is int and type(time) is int and purged <= offset <= span.stop and now - time < retention:
             self.offset, self.synced = max(offset, span.start), bool(dig(position, "synced"))
             self.simulated = read_simulated(dig(position, "simulated"))
         else:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -69,6 +70,7 @@ def test_after_kill_9_it_goes_on_from_its_last_commit(stack, kube, proxy, kubeco
 
 
 def test_a_binding_of_the_last_leader_cannot_land_on_a_gpu_that_the_next_has_granted(stack, kube, proxy):
+    """The Lease is deleted, as an operator may do to a leader that hangs. That loses what it said of the Bindings."""
     kube.create(*server("a", "g"), pod("slow", {GPU: 1}), pod("theirs", schedulerName="default-scheduler"))
     proxy.most_binds = 0
     leader = stack.run(proxy.kubeconfig)
@@ -81,6 +83,7 @@ def test_a_binding_of_the_last_leader_cannot_land_on_a_gpu_that_the_next_has_gra
 
     with frozen(leader):
         proxy.most_binds = float("inf")
+        kube.kubectl("delete", "lease", "-n", "topostream", f"{stack.prefix}-binder")
         assert bound(kube, "urgent") == "a gpu 0"
 
     with pytest.raises(Refused) as refusal:
@@ -89,6 +92,19 @@ def test_a_binding_of_the_last_leader_cannot_land_on_a_gpu_that_the_next_has_gra
     assert [name for name, each in kube.pods().items() if is_superseded(each)] == ["slow", "urgent"]
     leader.says("allocation: standby")
     assert_no_device_granted_twice(kube)
+
+
+def test_a_standby_does_not_take_a_deleted_lease_from_under_its_holder(stack, kube, kubeconfig):
+    leader, standby = (stack.run(kubeconfig).ready() for _ in range(2))
+    name = "lease", "-n", "topostream", f"{stack.prefix}-binder"
+    holder = json.loads(kube.kubectl("get", *name, "-o", "json"))["spec"]["holderIdentity"]
+
+    with frozen(leader):
+        kube.kubectl("delete", *name)
+        time.sleep(1.2)  # The standby looks twice meanwhile.
+
+    assert holder in eventually(lambda: kube.kubectl("get", *name, "-o", "json", "--ignore-not-found"))
+    assert "active" not in standby.log
 
 
 def is_superseded(item):
@@ -105,6 +121,7 @@ def test_a_lost_or_damaged_file_costs_only_the_history(stack, kube, kubeconfig):
     kube.create(pod("second", {GPU: 1}))
     assert bound(kube, "second") == "a gpu 1"
     eventually(lambda: worker.metrics()["binds_total"] == 2)
+    superseded = kube.pods()["large"]["metadata"]["annotations"][SUPERSEDED]
     assert worker.terminate() == 0
 
     stack.file.write_bytes(stack.file.read_bytes().replace(b'"minor":1', b'"minor":2'))
@@ -112,7 +129,7 @@ def test_a_lost_or_damaged_file_costs_only_the_history(stack, kube, kubeconfig):
     worker = stack.run(kubeconfig)
     assert bound(kube, "third") == "a gpu 2"
     assert "fails its checksum); keeping it as" in worker.log
-    assert not is_superseded(kube.pods()["large"]), "a leader that stops with no bind open leaves nothing in doubt"
+    assert kube.pods()["large"]["metadata"]["annotations"][SUPERSEDED] == superseded, "a clean stop leaves no doubt"
 
 
 def test_on_a_full_disk_it_hands_over_and_says_why(stack, kube, kubeconfig):

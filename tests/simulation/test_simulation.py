@@ -6,8 +6,10 @@ from unittest.mock import patch
 
 import pytest
 
+from connectors.kubernetes.api import ApiError
 from streams.agents.evictor import Evictor
 from streams.agents.resource_claim_writer import CONDITIONS_SECONDS
+from streams.model.instants import SECOND
 from tests.simulation.api import DENIED
 from tests.simulation.cluster import POOL, Cluster
 from tests.simulation.world import STORES, World, has_claims, simulate
@@ -160,6 +162,27 @@ def test_a_binding_that_lands_after_its_decision_was_lost_is_void(store):
         assert simulate(0, store).counts["binds"] == 1
         with SABOTAGE["supersede"](), pytest.raises(AssertionError, match=r"slow was bound to .*, which is taken"):
             simulate(0, store)
+
+
+def test_a_report_that_is_always_refused_does_not_keep_later_decisions_from_expiring():
+    async def script(world):
+        api, call = world.cluster.api, world.cluster.api.call
+
+        async def refuse(method, path, *arguments, **options):
+            if path.endswith("/huge/status"):
+                raise ApiError(422, "an admission policy denies it")
+            return await call(method, path, *arguments, **options)
+
+        world.start()
+        with patch.object(api, "call", refuse), patch("streams.agents.binder._REPORT_PATIENCE", 20 * SECOND):
+            api.put("pods", pod("huge", {GPU: 64}))
+            await asyncio.sleep(15)
+            assert not any(world.topics.committed.values())
+            await asyncio.sleep(10)
+            assert any(world.topics.committed.values())
+
+    with patch.object(World, "_misbehave", script):
+        assert simulate(0).counts["unschedulable"]
 
 
 def test_the_next_binder_reports_on_every_victim_of_a_plan_that_was_cut_short():

@@ -26,6 +26,8 @@ SASL = {"TOPOSTREAM_KAFKA_PROTOCOL": "SASL_SSL", "TOPOSTREAM_KAFKA_USERNAME": "m
         (("run", "--data-limit", "2GB"), {}, "--data-limit must be a size of at least 1Mi"),
         (("run", "--data-limit", "500m"), {}, "--data-limit must be a size of at least 1Mi"),
         (("tail", "--data", "absent"), {"TOPOSTREAM_KAFKA": "127.0.0.1:1"}, "no topics in absent/topostream.db"),
+        (("tail", "--data", "x"), {"TOPOSTREAM_KAFKA": "127.0.0.1:1", "TOPOSTREAM_DATA": "x"}, "no topics in x/"),
+        (("tail", "--data", "~nobody-has-this/x"), {}, "no topics in ~nobody-has-this/x"),
         (("audit",), {"TOPOSTREAM_KAFKA": "127.0.0.1:1", "TOPOSTREAM_DATA": "absent"}, "127.0.0.1:1 is unreachable"),
         (("audit", "broken", "--data", "absent"), {}, "give logs or --data, not both"),
         (("replay", "broken", "--data", "absent"), {}, "--data goes with --submit"),

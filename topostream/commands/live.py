@@ -82,8 +82,8 @@ def run(
             raise Misconfigured("--speed goes with --simulate")
         check_lease_namespace(lease_namespace)
         chosen = load_policy(policy) if policy else Policy()
-        if simulate and not (pipeline.uses_kafka or data is not None):
-            # The usual folder may hold a real cluster's history.
+        if simulate and not (pipeline.uses_kafka or pipeline.typed):
+            # The usual folder, or that of the variable, is for a real cluster.
             pipeline = Pipeline(None, stack.enter_context(TemporaryDirectory(prefix="topostream-")), prefix)
         store = pipeline.store(None if data_limit is None else _bytes_in(data_limit))
 

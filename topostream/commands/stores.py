@@ -12,18 +12,29 @@ from connectors.trouble import Misconfigured
 if TYPE_CHECKING:
     from connectors.topics.store import TopicStore
 
-_VARIABLES = {"--kafka": "TOPOSTREAM_KAFKA", "--data": "TOPOSTREAM_DATA"}
+
+class _Inherited(str):
+    """A value that came from the environment, and not from the command line."""
+
+
+def _with_source(context: typer.Context, option: typer.CallbackParam, value: str | None) -> str | None:
+    source = context.get_parameter_source(option.name or "")
+    return _Inherited(value) if source and source.name == "ENVIRONMENT" else value
+
 
 Kafka = Annotated[
     str | None,
-    typer.Option("--kafka", metavar="HOST:PORT", envvar=_VARIABLES["--kafka"], help="Brokers, with commas between."),
+    typer.Option(
+        metavar="HOST:PORT", envvar="TOPOSTREAM_KAFKA", callback=_with_source, help="Brokers, with commas between."
+    ),
 ]
 Data = Annotated[
     str | None,
     typer.Option(
         "--data",
         metavar="DIR",
-        envvar=_VARIABLES["--data"],
+        envvar="TOPOSTREAM_DATA",
+        callback=_with_source,
         help="Without Kafka: the folder of the topics. Default: ~/.local/state/topostream.",
     ),
 ]
@@ -48,9 +59,7 @@ class Pipeline:
     def typed(self) -> str | None:
         """The flag that was given on the command line."""
         values = {"--kafka": self.kafka, "--data": self.data}
-        flags = [
-            flag for flag, value in values.items() if value not in (None, os.environ.get(_VARIABLES[flag]) or None)
-        ]
+        flags = [flag for flag, value in values.items() if not isinstance(value, _Inherited | None)]
         if len(flags) > 1:
             raise Misconfigured("give --kafka or --data, not both")
         return flags[0] if flags else None

@@ -28,7 +28,7 @@ def check_folder(health: FolderHealth) -> Iterator[Check]:
 
 
 def _room(free: int, total: int, size: int) -> Check:
-    limit, remedy = min(USUAL_LIMIT, total // 2), "make room on the disk, or lower --data-limit"
+    limit, remedy = min(USUAL_LIMIT, total // 2), "make room on the disk, and keep --data-limit below half of that"
     if free < _MIB:
         return Check(FAULT, "data/full", "its disk has less than 1 MiB free", remedy)
     if free < limit - size:

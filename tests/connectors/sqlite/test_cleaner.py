@@ -4,11 +4,13 @@ import asyncio
 import json
 from random import Random
 
+import orjson
 import pytest
 
 from connectors.sqlite.cleaner import KEPT_AT_LEAST_SECONDS, TOMBSTONE_SECONDS
 from connectors.topics.messages import DECISIONS, HISTORY_SECONDS, JOURNAL, PODS, STATE, Outgoing
 from connectors.topics.store import BATCH
+from streams.journal.entries import ROW, SNAPSHOT, entry
 from tests.support.sqlite_file import contents
 
 MIB = 2**20
@@ -23,13 +25,12 @@ async def test_compaction_keeps_the_latest_of_each_key_and_a_tombstone_for_a_whi
     clock.now += KEPT_AT_LEAST_SECONDS
     await clean(store)
     assert await contents(store, PODS) == written[2:]
-    assert store.tombstone_seconds(0, [PODS]) == clock.now
+    assert store.purged_before(0, [PODS]) == {PODS: 0}
 
     clock.now += TOMBSTONE_SECONDS
     await clean(store)
     assert await contents(store, PODS) == [("a", b"2"), ("c", None)], "the last record stays"
-    assert store.tombstone_seconds(0, [PODS]) == KEPT_AT_LEAST_SECONDS + TOMBSTONE_SECONDS
-    assert store.tombstone_seconds(0, [STATE]) == clock.now
+    assert store.purged_before(0, [PODS, STATE]) == {PODS: 4, STATE: 0}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -67,6 +68,17 @@ async def test_history_expires_but_not_a_decision_that_the_binder_has_yet_to_car
 
     assert await store.spans_in(0, [JOURNAL, DECISIONS]) == {JOURNAL: range(3, 4), DECISIONS: range(1, 3)}
     assert await contents(store, JOURNAL) == [("d", b"1")]
+
+
+async def test_a_quiet_partition_keeps_its_latest_snapshot_however_busy_another_is(opened, clock, clean):
+    await (store := opened(limit=MIB)).prepare(2)
+    snapshot, row = (Outgoing(JOURNAL, None, orjson.dumps(entry(each, "time"))) for each in (SNAPSHOT, ROW))
+    await store.send([snapshot, row, snapshot, row], 1)
+    await churn(store, clock, clean, range(10))
+    clock.now += HISTORY_SECONDS
+    await clean(store)
+
+    assert await store.spans_of(JOURNAL) == {0: range(1000, 1000), 1: range(2, 4)}
 
 
 async def churn(store, clock, clean, waves):

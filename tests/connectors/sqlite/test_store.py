@@ -83,13 +83,13 @@ async def test_format_1_opens(opened, file):
     with closing(sqlite3.connect(file, isolation_level=None)) as old:
         old.executescript("""
             PRAGMA application_id = 1953460335; PRAGMA user_version = 1;
-            CREATE TABLE partitions (topic, number, start, stop, purged_time);
+            CREATE TABLE partitions (topic, number, start, stop, purged, snapshot);
             CREATE TABLE facts (name PRIMARY KEY, value);
             INSERT INTO facts VALUES ('offset of binder in decisions-0', 8);
         """)
         for topic in TOPICS:
             old.execute(f'CREATE TABLE "{topic}-0" (offset INTEGER PRIMARY KEY, time, crc, size, key, value)')
-            old.execute("INSERT INTO partitions VALUES (?, 0, 7, 8, 0)", [topic])
+            old.execute("INSERT INTO partitions VALUES (?, 0, 7, 8, 0, NULL)", [topic])
             old.execute(f"""INSERT INTO "{topic}-0" VALUES (7, 1.5, ?, 2, 'k', '{{}}')""", [crc32(b"7 k {}")])
 
     await (store := opened()).prepare(1)
