@@ -39,6 +39,10 @@ def burst(pods):
     return [item for gpus, parts in chosen for item in asking(next(_names), [parts], asked={"cpu": 8 * gpus})]
 
 
+def topostream_on_kafka(kube):
+    return topostream(kube, on_kafka=True)
+
+
 async def times_of_binds(kube, start, pods):
     bound = {}
     async with open_api(str(kube.admin_kubeconfig)) as api, asyncio.TaskGroup() as tasks:
@@ -90,7 +94,7 @@ def sitting(scheduler, nodes, pods):
 
 
 def live(nodes, pods, rounds):
-    results = [[sitting(each, nodes, pods) for each in (topostream, kube_scheduler)] for _ in range(rounds)]
+    results = [[sitting(each, nodes, pods) for each in (topostream_on_kafka, kube_scheduler)] for _ in range(rounds)]
     for key in results[0][0]:
         ours, theirs = (median(pair[side][key] for pair in results) for side in (0, 1))
         print(f"{key}: {ours:.1f} against {theirs:.1f}")
