@@ -17,7 +17,7 @@ With the first three, the pod stays in the queue. The last two are planned holds
 plans. The pod that is to get one is its recipient. It leaves the queue, and is served before the pods that are in it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import chain
@@ -100,6 +100,7 @@ class Holds:
         self.queued: dict[str, Hold] = {}
         self.planned: dict[str, Hold] = {}
         self._by_purpose: dict[Purpose, dict[str, Hold]] = {purpose: {} for purpose in Purpose}
+        self._priorities = Counter[int]()
 
     def __len__(self) -> int:
         return len(self.queued) + len(self.planned)
@@ -109,12 +110,18 @@ class Holds:
 
     def add(self, hold: Hold) -> None:
         table, uid = self._table_of(hold), hold.pod.uid
-        if (old := table.get(uid)) and old.purpose is not hold.purpose:
-            del self._by_purpose[old.purpose][uid]
+        if old := table.get(uid):
+            self.remove(old)
         table[uid] = self._by_purpose[hold.purpose][uid] = hold
+        self._priorities[hold.pod.priority] += 1
 
     def remove(self, hold: Hold) -> None:
-        del self._by_purpose[self._table_of(hold).pop(hold.pod.uid).purpose][hold.pod.uid]
+        old = self._table_of(hold).pop(hold.pod.uid)
+        del self._by_purpose[old.purpose][old.pod.uid]
+        self._priorities -= Counter([old.pod.priority])
+
+    def has_any_below(self, priority: int) -> bool:
+        return min(self._priorities, default=priority) < priority
 
     def find(self, uid: str, purpose: Purpose) -> Hold | None:
         return self._by_purpose[purpose].get(uid)

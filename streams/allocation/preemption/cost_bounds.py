@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streams.allocation.cache.arrays import Integers, slots_in
+from streams.allocation.cache.arrays import Integers, Mask, slots_in
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.cache.resident import Resident, gpu_percent_in
@@ -28,6 +28,7 @@ _GPUS = ""  # stands for the percentage of GPUs, among the names of resources
 class _CachedBounds:
     def __init__(self, size: int, *_: Hashable) -> None:
         self.rows: Integers = np.zeros((size, _STARTED + 1), np.int64)
+        self.stale: Mask = np.zeros(size, np.bool_)
         self.version = 0
         self.free: dict[str, frozenset[str]] = {}
         self.terms: Mapping[Any, int] = {}
@@ -38,16 +39,17 @@ class CostBounds:
         self._table, self._counters = table, counters
         self._cached = lru_cache(maxsize=_MOST_TABLES)(_CachedBounds)
 
-    def of(self, demand: Demand, policy: VictimPolicy) -> Integers:
-        """Indexed by slot and then by column. Only the nodes that changed are worked out again."""
+    def of(self, demand: Demand, policy: VictimPolicy, among: Mask | None = None) -> Integers:
+        """Indexed by slot and then by column, and valid `among` these nodes. Only changed ones are worked out again."""
         table = self._table
         table.refresh()
         cached = self._cached(table.size, demand, policy.key)
         others_are_free = table.named(name for name, _ in cached.free.items() ^ policy.free.items())
-        stale = table.changed_since(cached.version) | others_are_free
+        stale = (cached.stale & table.in_use()) | table.changed_since(cached.version) | others_are_free
         if cached.version and cached.terms is not policy.terms:
             stale |= table.named(policy.nodes_unlike(cached.terms))
-        for slot in slots_in(stale):
+        cached.stale = table.mask() if among is None else stale & ~among
+        for slot in slots_in(stale ^ cached.stale):
             self._counters.victim_nodes_bounded += 1
             node = table.nodes[slot]
             free = policy.free.get(node.name)

@@ -51,7 +51,8 @@ class Preemption:
         priorities, holds, enabled = self._state.ledger.priorities, self._state.holds, self._enabled
         if enabled and priorities and min(priorities) < priority:
             return True
-        return bool(holds) and any(hold.pod.priority < priority and can_be_taken(hold, enabled) for hold in holds)
+        lower = (hold for hold in holds if hold.pod.priority < priority) if holds.has_any_below(priority) else ()
+        return any(can_be_taken(hold, enabled) for hold in lower)
 
     def nodes_with_lower(self, names: Collection[str], unit: SchedulingUnit) -> list[str]:
         """Those of the nodes that have a pod or hold which the unit could displace."""
@@ -100,7 +101,8 @@ class Preemption:
         evicts &= all(self._state.gangs[name].settings.preempts for name in {p.gang.name for p in unit.pods if p.gang})
         evicts = evicts and (not restraint or restraint.may_evict_ours)
         passed = {hold.pod.uid for hold in passable_holds(unit.pods, state)}
-        others = [hold for hold in state.holds if hold.key not in own]
+        may_displace = passed or unit.repairs or state.teams.active or state.holds.has_any_below(unit.priority)
+        others = [hold for hold in state.holds if hold.key not in own] if may_displace else []
         has_teams = others and state.teams.active
         may_take = TeamTakeover(state, self._limits, unit).gives_way if has_teams else partial(gives_way, unit=unit)
         free = [hold.resident() for hold in others if hold.pod.uid in passed or may_take(hold, evicts=evicts)]
@@ -123,7 +125,7 @@ class Preemption:
         self, unit: SchedulingUnit, found: VictimSet, now: int, reason: str = PREEMPT
     ) -> tuple[list[Decision], Json]:
         """Nominates the unit to the room that was found. Returns each victim's `evict`, and the nomination's fields."""
-        state, displaced = self._state, {each.pod.uid for each in found.leaving}
+        state, displaced = self._state, {each.pod.uid for each in found.leaving if each.held}
         gainers = {grant.node: pod for pod, grant in reversed(found.assignments)}
         evictions = [
             (each.pod, self._about(each, gainers.get(each.node, found.assignments[0].pod)))
@@ -131,7 +133,7 @@ class Preemption:
         ]
         # A pod whose binding has failed may lose this room too. Whoever takes it then has beaten both.
         has_failed = any(state.pods[pod.uid].failures.total for pod, _ in found.assignments)
-        for hold in [hold for hold in state.holds if hold.key in displaced]:
+        for hold in [hold for hold in state.holds if hold.key in displaced] if displaced else ():
             give_up(state, hold)
             if not has_failed:
                 excuse(state, hold.pod.uid)

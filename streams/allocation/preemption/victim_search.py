@@ -111,7 +111,7 @@ class VictimSearch:
 
     def _by_bound(self, shape: Shape, policy: VictimPolicy, among: Mask | None) -> Iterator[tuple[int, list[int]]]:
         """The slots that counting does not rule out, each with its bounds, from the cheapest."""
-        slots, rows = self._pods.shapes.match(shape).slots, self._bounds.of(shape.demand, policy)
+        slots, rows = self._pods.shapes.match(shape).slots, self._bounds.of(shape.demand, policy, among)
         slots = slots[(rows[slots, COPIES] > 0) & (True if among is None else among[slots])]
         rows = rows[slots]
         order = np.lexsort((rows[:, POD_COUNT], rows[:, WORK], rows[:, PRIORITY]))
