@@ -77,16 +77,24 @@ class QueueingHints:
             return False
         if key.hears_causes and any(hold.grant.node in retry.nodes for hold in holds):
             return False
-        displaces = holds or self._preemption.outranks_any(gang)
-        if displaces and not self.shortages.outlasts_clearing(key.shortage):
-            return False
         if self.shortages.has_news_on(key, retry.nodes):
             return False
-        if not state.teams.active or (GANG_ROOM in key.causes and not displaces):
+        if holds:
+            return self.shortages.outlasts_clearing(key.shortage) and not self._depends_on_quota(gang)
+        # With teams it is costly to tell whether it outranks a hold, and that seldom matters.
+        if state.teams.active and self.shortages.outlasts_clearing(key.shortage) and not self._depends_on_quota(gang):
             return True
-        with gang.without_its_holds(state):
-            is_over_quota = self._units.over_quota(gang)
-        return not (is_over_quota or self._reclaim.is_entitled(gang))
+        if self._preemption.outranks_any(gang):
+            return not state.teams.active and self.shortages.outlasts_clearing(key.shortage)
+        return GANG_ROOM in key.causes or not self._depends_on_quota(gang)
+
+    def _depends_on_quota(self, gang: PendingGang) -> bool:
+        """Whether its team has reached a limit, or it may reclaim."""
+        if not self._state.teams.active:
+            return False
+        with gang.without_its_holds(self._state):
+            is_over_quota = bool(self._units.over_quota(gang))
+        return is_over_quota or self._reclaim.is_entitled(gang)
 
     def _is_nominated_as_before(self, info: PodInfo) -> bool:
         """Other preemptions respect its room, so they are of no concern to it."""

@@ -1,7 +1,9 @@
 """Finds out by counting that a gang cannot start, and what would have to change. It changes no state."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
 
+from streams.allocation.cache.arrays import Integers
 from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.state import State
@@ -26,6 +28,8 @@ class Shortages:
     def __init__(self, units: UnitPlacer) -> None:
         self._units, self._state, self._shapes = units, units.state, units.pods.shapes
         self._bounds = CostBounds(units.pods.table, self._shapes.devices.counters)
+        self._answers: dict[Hashable, bool] = {}  # for the gangs that are alike; cached until any node changes
+        self._answered_at: Hashable = None
 
     def of(self, gang: PendingGang, info: PodInfo) -> BucketKey | None:
         """None unless the gang lacks members, or room for its largest ones, and has been told so."""
@@ -48,18 +52,35 @@ class Shortages:
 
     def outlasts_clearing(self, shortage: Shortage) -> bool:
         """Whether it would last even without all held room, and all pods that are leaving or have a lower priority."""
-        policy, demand = _Displaceable(self._state, shortage.priority), shortage.shape.demand
-        if demand.gpu_percent:  # Gangs that differ only in CPUs and memory then share the count.
-            demand = demand._replace(totals=tuple(each for each in demand.totals if each[0] not in ("cpu", "memory")))
-        copies = self._bounds.of(demand, policy)[:, COPIES]
-        return self._is_short(shortage, lambda shape: self._shapes.match(shape).mask * copies)
+        return self._remembered(
+            shortage, lambda: self._is_short(shortage, partial(self._if_cleared, shortage.priority))
+        )
 
     def has_news_on(self, key: BucketKey, nodes: Collection[str]) -> bool:
         """For a shortage that lasts: whether the gang would be told more because of these nodes."""
         if not key.hears_causes:
             return False
+        return self._remembered((key.shape, key.causes, frozenset(nodes)), lambda: self._has_other_causes(key, nodes))
+
+    def _remembered(self, question: Hashable, answer: Callable[[], bool]) -> bool:
+        (table := self._shapes.table).refresh()
+        if self._answered_at != (
+            version := (table.version, self._state.objects.version, frozenset(self._state.victims))
+        ):
+            self._answered_at, self._answers = version, {}
+        if question not in self._answers:
+            self._answers[question] = answer()
+        return self._answers[question]
+
+    def _has_other_causes(self, key: BucketKey, nodes: Collection[str]) -> bool:
         found = self._shapes.causes_on(key.shape, [name for name in nodes if self._shapes.matches(key.shape, name)])
         return found is None or not found <= key.causes
+
+    def _if_cleared(self, priority: int, shape: Shape) -> Integers:
+        demand = shape.demand
+        if demand.gpu_percent:  # Gangs that differ only in CPUs and memory then share the count.
+            demand = demand._replace(totals=tuple(each for each in demand.totals if each[0] not in ("cpu", "memory")))
+        return self._shapes.match(shape).mask * self._bounds.of(demand, _Displaceable(self._state, priority))[:, COPIES]
 
     def _is_short(self, shortage: Shortage, copies: CopiesOf) -> bool:
         constraint = None if shortage.rules is None else self._units.pods.networks.constraint(shortage.rules)
