@@ -32,6 +32,8 @@ from streams.allocation.holds.moves import Moves
 from streams.allocation.holds.overruns import check_overruns
 from streams.allocation.holds.plan import Plan, Rounds
 from streams.allocation.holds.starvation import Starvation
+from streams.allocation.holds.starvation_rules import StarvationRules
+from streams.allocation.holds.starvation_timer import StarvationTimer
 from streams.allocation.holds.survey import Survey
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.reclaim import Reclaim, Reclaimed
@@ -72,7 +74,9 @@ class Engine:
         self._upkeep = TeamUpkeep(state, self.unit_placer, self.victim_search, policy)
         self._survey = Survey(state, self.unit_placer, self._preemption, policy)
         self._lapses = Lapses(state, self._survey)
-        self._starvation = Starvation(state, self.unit_placer, self.victim_search, self._lapses, policy)
+        rules = StarvationRules(self.unit_placer, self.victim_search, self._lapses, policy)
+        self._starvation = Starvation(state, self.unit_placer, rules, policy)
+        self._starvation_timer = StarvationTimer(state, rules, self._lapses, policy)
         self._budget = TickBudget(self.counters)
         self._cycle = SchedulingCycle(
             state, self.unit_placer, self._preemption, self._reclaim, self._tracker, self._upkeep, self.backfill
@@ -90,7 +94,7 @@ class Engine:
     @property
     def next_timer(self) -> int | None:
         """When a tick next has something to do, even if no event comes."""
-        state, soonest = self._state, self._starvation.next_timer
+        state, soonest = self._state, self._starvation_timer.next_timer
         if state.teams.active and (timer := self._upkeep.next_timer) is not None:
             soonest = timer if soonest is None else min(timer, soonest)
         if deadlines := state.run_times.deadlines:

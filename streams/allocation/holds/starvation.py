@@ -1,67 +1,32 @@
 """Holds room for the pods and gangs that have waited longest, so that smaller pods cannot overtake them for ever.
 
-Room that declared limits will free is held for several at once. Other room is held for one at a time: where ends are
-only predicted, too few pods can be backfilled, and more holds would mostly keep small pods waiting.
+starvation_rules.py says who may have which room, and starvation_timer.py when to look again.
 """
 
 from collections.abc import Hashable
 from itertools import islice
 
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.choice import HoldBehind
-from streams.allocation.holds.due import Due, due_after, due_of, oldest_first, times_of_doubt
+from streams.allocation.holds.due import due_of, oldest_first
 from streams.allocation.holds.hold import Hold, Purpose, StarvationScan
-from streams.allocation.holds.lapses import Lapses, tell_again
+from streams.allocation.holds.lapses import tell_again
 from streams.allocation.holds.rollouts import with_services_of
-from streams.allocation.preemption.victim_search import VictimSearch, VictimSet
+from streams.allocation.holds.starvation_rules import PERIODS_ALONE, StarvationRules
+from streams.allocation.preemption.victim_search import VictimSet
 from streams.model import Policy
 from streams.model.instants import microseconds
-from streams.model.quantity import LARGEST
 
-_PERIODS_ALONE = 18  # once the latest hold has stood for so many times `holdAfter`, the next pod gets one too
-_MOST_AT_ONCE = 16
 # These bound the search for further holds on room with a declared end.
 _MOST_LOOKED_AT, _MOST_TRIED, _TIMED_SEARCHES_PER_PERIOD = 512, 16, 10
 
 
 class Starvation:
-    def __init__(
-        self, state: MutableState, units: UnitPlacer, search: VictimSearch, lapses: Lapses, policy: Policy
-    ) -> None:
-        self._state, self._units, self._search, self._lapses = state, units, search, lapses
-        self._policy = policy
+    def __init__(self, state: MutableState, units: UnitPlacer, rules: StarvationRules, policy: Policy) -> None:
+        self._state, self._units, self._rules, self._policy = state, units, rules, policy
         self._hold_after = None if policy.hold_after is None else microseconds(policy.hold_after)
-
-    @property
-    def next_timer(self) -> int | None:
-        state = self._state
-        if self._hold_after is None or not state.queue:
-            return None
-        timer = self._next_review(self._hold_after)
-        if not (state.run_times.ends and self._holds_several()):
-            return timer
-        if not (oldest := next(state.queue.oldest_after(state.starvation.timed_up_to), None)):
-            return timer
-        return min(max(oldest[0] + self._hold_after, state.starvation.timed_rests_until), timer or LARGEST)
-
-    def _next_review(self, period: int) -> int | None:
-        state, scan = self._state, self._state.starvation
-        oldest = next(state.queue.oldest_after(scan.checked_up_to), None)
-        if not (state.holds.queued or state.hold_budgets):
-            return oldest and oldest[0] + period
-        reviewed_at, holds = scan.reviewed_at or 0, state.holds.with_purpose(Purpose.STARVATION)
-        # A review that could only repeat the last is skipped, so that replaying a quiet month costs nothing.
-        if holds and scan.cluster_changed:
-            return reviewed_at + period
-        changes = self._lapses.refills() + times_of_doubt(holds, state)
-        if len(state.queue) > len(holds) > 0:
-            changes.append(max(hold.since for hold in holds) + _PERIODS_ALONE * period)
-            changes += (since + period for since, _ in islice(state.queue.oldest_after(reviewed_at - period), 1))
-        timers = [max(time, reviewed_at + period) for time in changes if time > reviewed_at]
-        return min([*timers, oldest[0] + period] if oldest and not holds else timers, default=None)
 
     def step(self, now: int) -> None:
         """To be called once every waiting pod has been tried."""
@@ -86,11 +51,11 @@ class Starvation:
 
     def _add_holds(self, now: int, period: int, is_due: bool) -> None:
         state, is_held = self._state, True
-        while not (uncertain := self._uncertain_holds(now)) and is_held and self._may_add_one():
+        while not (uncertain := self._rules.uncertain_holds(now)) and is_held and self._rules.may_add_one():
             checked_up_to, is_held = self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
             state.starvation = state.starvation._replace(checked_up_to=checked_up_to)
-        has_stood = uncertain and now - max(hold.since for hold in uncertain) >= max(1, _PERIODS_ALONE * period)
-        if is_due and has_stood and self._may_add_one():
+        has_stood = uncertain and now - max(hold.since for hold in uncertain) >= max(1, PERIODS_ALONE * period)
+        if is_due and has_stood and self._rules.may_add_one():
             self._hold_for_the_first(state.starvation.checked_up_to, now - period, now)
         if state.run_times.ends and state.starvation.timed_rests_until <= now:
             self._add_timed_holds(now, period, rests=bool(uncertain))
@@ -98,35 +63,10 @@ class Starvation:
     def _add_timed_holds(self, now: int, period: int, rests: bool) -> None:
         """Where few ends are declared nearly every search is in vain, so there they are made only from time to time."""
         state, is_held = self._state, True
-        while is_held and self._holds_several():
+        while is_held and self._rules.holds_several():
             timed_up_to, is_held = self._hold_for_the_first(state.starvation.timed_up_to, now - period, now, True)
             rests_until = now + period // _TIMED_SEARCHES_PER_PERIOD if rests and not is_held else 0
             state.starvation = state.starvation._replace(timed_up_to=timed_up_to, timed_rests_until=rests_until)
-
-    @property
-    def _knows_time(self) -> bool:
-        return self._policy.backfill and bool(self._state.run_times.ends)
-
-    def _uncertain_holds(self, now: int) -> list[Hold]:
-        """Those whose room no declared limits will free."""
-        state = self._state
-        if not state.holds.queued:
-            return []
-        if not self._knows_time:
-            return state.holds.with_purpose(Purpose.STARVATION)
-        owners = state.holds.against_starvation().values()
-        return [
-            hold for holds in owners if not ((due := due_of(holds, state, now)) and due.is_declared) for hold in holds
-        ]
-
-    def _may_add_one(self) -> bool:
-        if not self._state.holds.queued:
-            return True
-        owners = {hold.owner for hold in self._state.holds.with_purpose(Purpose.STARVATION)}
-        return len(owners) < _MOST_AT_ONCE and not (owners and self._state.starvation.is_blocked)
-
-    def _holds_several(self) -> bool:
-        return self._knows_time and self._may_add_one()
 
     def _hold_for_the_first(
         self, after: int | None, latest: int, now: int, only_timed: bool = False
@@ -145,51 +85,14 @@ class Starvation:
             if only_timed and len(seen) >= _MOST_TRIED:
                 break
             seen.add(key)
-            if not (found := self._room_to_hold(unit := unit_of(info, state), now)):
-                if self._needs_held_room(unit, now):
+            if not (found := self._rules.room_to_hold(unit := unit_of(info, state), now)):
+                if self._rules.needs_held_room(unit, now):
                     state.starvation = state.starvation._replace(is_blocked=True)
                     break
-            elif self._may_hold(unit, found, now, only_timed):
+            elif self._rules.may_hold(unit, found, now, only_timed):
                 self._hold(unit, found, now)
                 return checked_up_to, True
         return latest, False
-
-    def _room_to_hold(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
-        is_worth_a_search = not self._has_hold(unit) and (self._knows_time or self._affords(unit, now))
-        return self._closest_to_free(unit, now) if is_worth_a_search else None
-
-    def _needs_held_room(self, unit: SchedulingUnit, now: int) -> bool:
-        """If so, holds for later pods could follow one another for ever, and never leave it enough at once."""
-        keys = [hold.key for hold in self._state.holds.with_purpose(Purpose.STARVATION)]
-        if not (keys and self._knows_time) or self._has_hold(unit):
-            return False
-        with Trial(self._state.ledger, without=keys):
-            found = self._closest_to_free(unit, now)
-        return bool(found and self._may_hold(unit, found, now, only_timed=False))
-
-    def _may_hold(self, unit: SchedulingUnit, found: VictimSet, now: int, only_timed: bool) -> bool:
-        state, due = self._state, self._due_of(found, now)
-        pools = (state.pool_of(hold.pod) for hold in state.holds.with_purpose(Purpose.STARVATION))
-        if due and due.is_firm(now, is_oldest=state.pool_of(unit.pods[0]) not in pools):
-            return True
-        return self._affords(unit, now) and bool((due and due.is_declared) or not only_timed)
-
-    def _due_of(self, found: VictimSet, now: int) -> Due | None:
-        return due_after((each.pod.uid for each in found.victims), self._state, now) if self._knows_time else None
-
-    def _affords(self, unit: SchedulingUnit, now: int) -> bool:
-        return self._lapses.affords(unit.owner, self._state.pool_of(unit.pods[0]), now)
-
-    def _has_hold(self, unit: SchedulingUnit) -> bool:
-        return any(hold.purpose is Purpose.STARVATION for hold in unit.holds(self._state))
-
-    def _closest_to_free(self, unit: SchedulingUnit, now: int) -> VictimSet | None:
-        if self._units.prefilter(unit) or any(hold.purpose is Purpose.PREEMPTION for hold in unit.holds(self._state)):
-            return None
-        with unit.without_its_holds(self._state):
-            if self._units.over_quota(unit):
-                return None
-            return self._search.run(unit, HoldBehind(self._state, unit, self._policy, now))
 
     def _review(self, holds: list[Hold], now: int, may_move: bool) -> None:
         """Moving restarts the wait, so a usable hold moves only to room that frees sooner or is much emptier.
@@ -204,12 +107,12 @@ class Starvation:
             is_usable = not self._units.prefilter(unit) and self._units.will_be_free(unit, holds)
         if is_usable and not may_move:
             return
-        found = self._closest_to_free(unit, now)
+        found = self._rules.closest_to_free(unit, now)
         blockers = (residents[uid] for hold in holds for uid in hold.blockers if uid in residents)
         left = HoldBehind(state, unit, self._policy, now).cost(blockers)
         is_closer = found and found.cost < left and (found.cost.priority, 2 * found.cost.work) <= left[1:3]
-        if found and is_closer and (due := due_of(holds, state, now)) and self._knows_time:
-            is_closer = bool((new := self._due_of(found, now)) and new.is_declared >= due.is_declared)
+        if found and is_closer and (due := due_of(holds, state, now)) and self._rules.knows_time:
+            is_closer = bool((new := self._rules.due_of(found, now)) and new.is_declared >= due.is_declared)
         if not is_usable or is_closer:
             for hold in holds:
                 state.release_hold(hold)
@@ -217,7 +120,7 @@ class Starvation:
                 self._hold(unit, found, now)
 
     def _hold(self, unit: SchedulingUnit, found: VictimSet, now: int) -> None:
-        state, due = self._state, self._due_of(found, now)
+        state, due = self._state, self._rules.due_of(found, now)
         holds = [
             hold._replace(owner=unit.owner, due=due.time if due else 0) for hold in found.holds(Purpose.STARVATION, now)
         ]
