@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # What each takes, in tenths of an ordinary pod's cycle.
-_WOKEN, _TRIED, _BOUNDED, _SEARCHED = 2, 8, 4, 10
+_WOKEN, _TRIED, _BOUNDED, _SEARCHED = 2, 8, 4, 12
 _WORK_PER_TICK = 5_500  # a little more than that of a full tick of ordinary pods
 
 
