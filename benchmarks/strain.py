@@ -78,9 +78,8 @@ def main(names):
         for arguments in sizes:
             cost, title = measure(make(*arguments)), " ".join(map(str, (name, *arguments)))
             straining = f"{cost.straining_event / event:.2f}" if cost.straining_event else "-"
-            print(
-                f"{title:36}{cost.mean_event / event:12.2f}{straining:>17}{cost.longest_tick / tick:14.2f}", flush=True
-            )
+            mean, longest = cost.mean_event / event, cost.longest_tick / tick
+            print(f"{title:36}{mean:12.2f}{straining:>17}{longest:14.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -97,10 +97,9 @@ class UnitPlacer:
                 return assignments
             if not (blockers and self.will_be_free(unit, holds)):
                 # Each nomination counts on top of its victims, so those of the others on its nodes must go too.
-                blockers = (
-                    self.blockers_of([*holds, *beside]) if (beside := nominated_beside(holds, self.state)) else []
-                )
-                if not (blockers and self.will_be_free(unit, holds, beside)):
+                beside = nominated_beside(holds, self.state)
+                blockers = self.blockers_of([*holds, *beside])
+                if not (beside and blockers and self.will_be_free(unit, holds, beside)):
                     return None
         return waits_for_held_room(blockers, nodes_of(holds), self.pods.table)
 
