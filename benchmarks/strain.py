@@ -53,14 +53,15 @@ def measure(events):
     replay.engine = engine = TimedEngine(replay.engine.policy)
     started = before = time.process_time()
     for instant in replay.run([records]):
-        instants.append((instant.time, instant.events, (after := time.process_time()) - before))
+        # It is kept, or freeing the backlog's decisions would count against the next event.
+        instants.append((instant, (after := time.process_time()) - before))
         before = after
     for _ in engine.diagnose_waiting():
         pass
     mean = (time.process_time() - started) / len(records)
-    late = [each for each in instants if each[0] - instants[0][0] >= strain.STEADY_FROM * 10**6]
-    count = sum(events for _, events, _ in late)
-    return Cost(mean, sum(spent for *_, spent in late) / count if count > 1 else None, engine.longest_tick)
+    late = [each for each in instants if each[0].time - instants[0][0].time >= strain.STEADY_FROM * 10**6]
+    count = sum(instant.events for instant, _ in late)
+    return Cost(mean, sum(spent for _, spent in late) / count if count > 1 else None, engine.longest_tick)
 
 
 def ordinary_pods():
