@@ -49,6 +49,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.teams
 	$(BIN)/python -m benchmarks.many_teams
 	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
+	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned
 	$(BIN)/python -m benchmarks.match_first

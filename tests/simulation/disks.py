@@ -103,7 +103,7 @@ class Disks:
                 disk.store.die()
 
     def states(self):
-        if not (disk := self._leading()):
+        if not ((disk := self._leading()) and disk.file.exists()):
             return []
         tables = ({each.key: each.value for each in records_in(disk.file, STATE, at)} for at in self.partitions)
         return [({key: row for key, row in table.items() if row}, disk.checkers[at]) for at, table in enumerate(tables)]
