@@ -141,7 +141,9 @@ class SqliteStore(TopicStore):
         if not self._open or time() - (beaten_at := self._open.fact(_HEARTBEAT) or 0) < 3 * _HEARTBEAT_SECONDS:
             return None
         since = f"since {datetime.fromtimestamp(beaten_at, UTC):%Y-%m-%dT%H:%M:%SZ}" if beaten_at else "yet"
-        return f"no scheduler has been active on {self._folder.path} {since}; it has stopped, or it is a standby"
+        return (
+            f"no scheduler has been active on {self._folder.path} {since}; it has stopped, or does not hold the Lease"
+        )
 
     @property
     def _database(self) -> Database:
