@@ -62,10 +62,10 @@ class FaustHost(Host):
         await asyncio.gather(*(self._send(each, partition) for each in filter(None, map(self._store.fitted, records))))
 
     async def _send(self, record: Outgoing, partition: int) -> None:
-        if record.topic == self._changelog and record.key:
+        if record.topic == self._changelog and record.key is not None:
             await self._table.write(partition, record.key, record.value)
         else:
-            topic, key = self._store.name(record.topic), record.key and record.key.encode()
+            topic, key = self._store.name(record.topic), None if record.key is None else record.key.encode()
             await self.app.producer.send_and_wait(topic, key, record.value, partition, None, None)
 
     async def _run_app(self) -> None:

@@ -45,7 +45,7 @@ class LocalHost(Host):
             return
         await self._writer.send(fitting, partition)
         for topic, key, value in fitting:
-            if topic == self._changelog and key:
+            if topic == self._changelog and key is not None:
                 self._tables[partition].pop(key, None)
                 if value is not None:
                     self._tables[partition][key] = value

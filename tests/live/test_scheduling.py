@@ -174,16 +174,18 @@ def test_updates_that_change_nothing_stop_before_the_topology_topic(stack, kube,
 
 
 @pytest.mark.only_on("kafka")
-def test_bad_records_go_to_the_dead_letter_topic_and_stop_nothing(stack, kube, kubeconfig):
+def test_bad_records_go_to_the_dead_letter_topic_and_stop_nothing(stack, kube, kubeconfig, scheduler):
     kube.create(*server("a"))
-    worker = stack.run(kubeconfig).ready()
+    worker = scheduler(descheduler={"strategies": ["defragment"], "interval": "1s"}).ready()
     poisoned = "pods", "nodes", "devices", "slices", "topology", "outcomes", "decisions"
 
     for topic in (*poisoned, "state", "journal"):
         stack.publish(topic, b"junk", b"\xff{not json")
+    stack.publish("state", b"", b"[]")
     kube.create(node("b"), changed(device("b"), "spec.devices.0.type", "GPU"))
     eventually(lambda: len(stack.values("dead-letters")) == len(poisoned) + 1, "the dead letters")
 
+    eventually(lambda: ("", b"[]") in stack.records("descheduler-view"), "the row with an empty key")
     letters = stack.values("dead-letters")
     assert sorted(each["topic"] for each in letters if each["key"] == "junk") == sorted(poisoned)
     assert all("not valid" in each["cause"] or "lower-case" in each["cause"] for each in letters)
