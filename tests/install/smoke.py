@@ -44,7 +44,12 @@ def it_replays(folder):
 def it_schedules_with_no_broker(folder):
     """Only the image has a data folder of its own. As there, `explain` needs no flag to find it."""
     os.environ.setdefault("TOPOSTREAM_DATA", str(folder / "data"))
-    logs = "--simulate=examples/node.yaml", "--simulate=examples/hello-gpu.yaml"
+    logs = (
+        "--simulate=examples/node.yaml",
+        "--simulate=examples/hello-gpu.yaml",
+        "--data",
+        os.environ["TOPOSTREAM_DATA"],
+    )
     command = [COMMAND, "run", *logs, "--listen=127.0.0.1:0", "--page=127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
         (limit := Timer(120, worker.kill)).start()

@@ -77,6 +77,7 @@ class Stack:
             folders = (self.folder / f"data-{number}" for number in count())
             taken = [folder for folder, worker in self._users.items() if worker.popen.poll() is None]
             data = next(each for each in folders if each not in taken)
+        arguments = self._with_data(arguments, settings, data)
         worker = Worker([*self.program, *arguments], log, env=self._environment(settings, data), cwd=ROOT)
         self.workers.append(worker)
         self._users |= {data: worker} if is_writer else {}
@@ -105,7 +106,14 @@ class Stack:
 
     def command(self, *arguments, **settings):
         options = {"capture_output": True, "text": True, "timeout": 90, "cwd": ROOT}
+        arguments = self._with_data(arguments, settings, self.data)
         return subprocess.run([*COMMAND, *arguments], env=self._environment(settings, self.data), **options)
+
+    def _with_data(self, arguments, settings, data):
+        """A simulation uses a folder only if a flag names it."""
+        is_simulation = any(str(each).startswith("--simulate") for each in arguments)
+        has_broker = self.kafka or "TOPOSTREAM_KAFKA" in settings
+        return (*arguments, "--data", data) if is_simulation and not has_broker else arguments
 
     def _environment(self, settings, data):
         ours = {"PREFIX": self.prefix, "LISTEN": 0, "PAGE": 0}
