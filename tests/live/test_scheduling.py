@@ -185,7 +185,7 @@ def test_bad_records_go_to_the_dead_letter_topic_and_stop_nothing(stack, kube, k
     kube.create(node("b"), changed(device("b"), "spec.devices.0.type", "GPU"))
     eventually(lambda: len(stack.values("dead-letters")) == len(poisoned) + 1, "the dead letters")
 
-    eventually(lambda: ("", b"[]") in stack.records("descheduler-view"), "the row with an empty key")
+    eventually(lambda: (b"", b"[]") in stack.records("descheduler-view"), "the row with an empty key")
     letters = stack.values("dead-letters")
     assert sorted(each["topic"] for each in letters if each["key"] == "junk") == sorted(poisoned)
     assert all("not valid" in each["cause"] or "lower-case" in each["cause"] for each in letters)
