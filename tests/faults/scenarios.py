@@ -163,9 +163,13 @@ def another_scheduler_binds(rig):
 
 
 def another_scheduler_allocates(rig):
-    """The same with resource claims."""
+    """The same with resource claims. One is published beforehand, so that its pod is decided before the news comes."""
     rig.start()
+    rig.kube.create(resource_claim("early", gpus()))
+    time.sleep(1)
     with frozen(rig.kafka.process):
+        rig.load.created["early"] = time.time()
+        rig.kube.create(user_of("early", "early"))
         time.sleep(1.5)
         taken = claimed_parts(claims_in(rig.kube).values())
         for on in (f"{pool}-dra-{number}" for pool in ("plain", "red", "blue") for number in range(2)):
