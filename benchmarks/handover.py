@@ -1,6 +1,6 @@
 """How long scheduling pauses when the worker with every role is stopped and a standby takes over.
 
-usage: python -m benchmarks.handover [NODES]     (after `make servers`)
+usage: python -m benchmarks.handover [NODES [kafka | sqlite]]     (after `make servers`)
 """
 
 import signal
@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.objects import GPU, pod, server
@@ -43,12 +44,11 @@ def measure(kube, stack, nodes):
     return pauses
 
 
-def main():
-    nodes = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    with tempfile.TemporaryDirectory() as name, Kafka(Path(name)) as kafka, ControlPlane(Path(name)) as kube:
-        stack = Stack(kafka, "handover", Path(name))
+def main(nodes=1000, store="kafka"):
+    with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name)) as kube, ExitStack() as exits:
+        stack = Stack(None if store == "sqlite" else exits.enter_context(Kafka(Path(name))), "handover", Path(name))
         try:
-            pauses = measure(kube, stack, nodes)
+            pauses = measure(kube, stack, int(nodes))
         finally:
             for worker in stack.workers:
                 worker.kill()
@@ -59,4 +59,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
