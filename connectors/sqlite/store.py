@@ -27,6 +27,11 @@ _HEARTBEAT_SECONDS = 5
 _AFRESH = "starting afresh from the cluster, without the history. Bound pods keep their devices"
 
 
+def limit_on_disk(total: int, asked: int = USUAL_LIMIT) -> int:
+    """The other half of the disk is for the write-ahead log, and for what is too new to be removed."""
+    return min(asked, total // 2)
+
+
 class SqliteStore(TopicStore):
     is_shared, errors = False, (Locked,)
 
@@ -171,8 +176,7 @@ class SqliteStore(TopicStore):
         self._ends = {place: span.stop for place, span in database.spans().items()}
         self._inodes = self._folder.inodes()
         self._count_partitions()
-        # The other half of the disk is for the write-ahead log, and for what is too new to be removed.
-        limit = min(self._asked_limit, shutil.disk_usage(self._folder.path).total // 2)
+        limit = limit_on_disk(shutil.disk_usage(self._folder.path).total, self._asked_limit)
         self._limit = max(limit // 4, limit - self._folder.bytes_set_aside() // 2)
         self.snapshot_bytes = self._limit / _SNAPSHOTS_IN_LIMIT / len(self.partitions)
         where = database.path, self._limit // 2**20, shlex.quote(str(self._folder.path))

@@ -1,1 +1,1 @@
-"""The live roles, wired to Kafka, Faust and Kubernetes. The only part of streams/ that does I/O."""
+"""The live roles, wired to the topics and Kubernetes. The only part of streams/ that does I/O."""

@@ -7,12 +7,14 @@ pod, since a Binding names the pod's resourceVersion. The Lease tells it whether
 
 import asyncio
 from collections.abc import Collection
+from functools import partial
 
 from connectors.kubernetes import pods
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.kinds import KIND_NAMED
 from connectors.kubernetes.lease import Lease
 from connectors.kubernetes.listing import list_all
+from connectors.kubernetes.retrying import pause_after, until_answered
 from connectors.trouble import Backoff, Outage, log
 from streams.agents.clock import now
 from streams.model import Json
@@ -54,12 +56,8 @@ class LateBindings:
             self._lease.annotations[_OPEN_BINDINGS] = _NONE
 
     async def _unbound(self) -> list[Json]:
-        backoff = Backoff()
-        while True:
-            try:
-                return (await list_all(self._api, KIND_NAMED["Pod"], field_selector="spec.nodeName="))[0]
-            except ApiError as error:
-                await self._pause_after(error, backoff)
+        listing = partial(list_all, self._api, KIND_NAMED["Pod"], field_selector="spec.nodeName=")
+        return (await until_answered(listing, self._outage))[0]
 
     async def _supersede_all(self, pending: list[Json]) -> None:
         if pending:
@@ -81,15 +79,10 @@ class LateBindings:
             except ApiError as error:
                 if error.status not in (404, 409):  # Those mean that it has changed, which serves as well.
                     if error.is_transient or now() < patience_ends:
-                        await self._pause_after(error, backoff)
+                        await pause_after(error, self._outage, backoff)
                         continue
                     log.warning("going on, though the pod %s cannot be changed: %s", pod["metadata"]["name"], error)
             return
-
-    async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
-        if error.status not in (0, 401):  # The API client reports these itself.
-            self._outage.failed(str(error))
-        await backoff.pause()
 
 
 def _may_be_bound(pod: Json, scheduler_names: Collection[str]) -> bool:

@@ -11,6 +11,7 @@ import orjson
 from connectors.kubernetes import events, pods
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.lease import Lease
+from connectors.kubernetes.retrying import pause_after, until_answered
 from connectors.trouble import Backoff, Outage
 from streams.agents.clock import now_text
 from streams.agents.resource_claim_writer import ResourceClaimWriter
@@ -244,7 +245,7 @@ class PodWriter:
                 break
             except ApiError as error:
                 if error.status not in (404, 409):
-                    await self._pause_after(error, backoff)
+                    await pause_after(error, self._outage, backoff)
             pod = await self._read_pending(decision)
         return pod is not None
 
@@ -252,18 +253,11 @@ class PodWriter:
         return _if_pending(await self._persist(lambda: pods.read(self._api, decision.pod, decision.uid)))
 
     async def _persist(self, request: Callable[[], Awaitable[Json | None]]) -> Json | None:
-        backoff = Backoff()
-        while True:
-            try:
-                async with self._requests:
-                    return await request()
-            except ApiError as error:
-                await self._pause_after(error, backoff)
+        async def in_turn() -> Json | None:
+            async with self._requests:
+                return await request()
 
-    async def _pause_after(self, error: ApiError, backoff: Backoff) -> None:
-        if error.status not in (0, 401):  # The API client reports these itself.
-            self._outage.failed(str(error))
-        await backoff.pause()
+        return await until_answered(in_turn, self._outage)
 
     async def _wait_for_turn(self, turn: asyncio.Lock) -> None:
         """Rate-limits the writes that share this lock. The rate is lower while there are pods to bind."""

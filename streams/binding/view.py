@@ -1,4 +1,4 @@
-"""The binder's own ledger, fed by the API server and not by Kafka. It is the last check before a bind."""
+"""The binder's own ledger, fed by the API server and not by the topics. It is the last check before a bind."""
 
 from collections.abc import Mapping
 

@@ -49,11 +49,8 @@ def usage(
             raise Misconfigured("give --json or --csv, not both")
         if since and start:
             raise Misconfigured("give --since or --from, not both")
-        source, first, last = (
-            Input(logs, kubeconfig, Pipeline(kafka, data, prefix)),
-            moment(start, "--from"),
-            moment(end, "--to"),
-        )
+        source = Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
+        first, last = moment(start, "--from"), moment(end, "--to")
         if (ago := source.time_ago(since)) is not None:
             first = moment_of(ago)
         with source.paths(report, since=time_of(first) if first else None) as paths, reading(paths) as callbacks:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from connectors.sqlite.database import FORMAT_VERSION
 from connectors.sqlite.health import FolderHealth
-from connectors.sqlite.store import USUAL_LIMIT
+from connectors.sqlite.store import limit_on_disk
 from topostream.doctor.checks import FAULT, OK, WARNING, Check
 
 _MIB = 2**20
@@ -28,7 +28,7 @@ def check_folder(health: FolderHealth) -> Iterator[Check]:
 
 
 def _room(free: int, total: int, size: int) -> Check:
-    limit, remedy = min(USUAL_LIMIT, total // 2), "make room on the disk, and keep --data-limit below half of that"
+    limit, remedy = limit_on_disk(total), "make room on the disk, and keep --data-limit below half of that"
     if free < _MIB:
         return Check(FAULT, "data/full", "its disk has less than 1 MiB free", remedy)
     if free < limit - size:
