@@ -25,6 +25,7 @@ from topostream import runs
 from topostream.inputs import Inputs
 from topostream.quota_warnings import QuotaWarnings
 from topostream.spreadsheet import usage_csv
+from topostream.summary import NO_WAITS, Waits, waits_of
 from topostream.team_usage import ModelUsage, TeamUsage, gpu_hours, model_usages, team_titles, team_usages
 
 _JOURNAL = "The journal is counted as it happened."
@@ -49,6 +50,10 @@ class Usage:
     notes: tuple[str, ...]
     problem_count: int
     problems: tuple[Problem, ...]
+    # These three are over the pods of all teams.
+    pods: int = 0
+    never_started: int = 0
+    waits: Waits = NO_WAITS
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream usage --json` prints."""
@@ -68,7 +73,7 @@ class _Reading(NamedTuple):
 
 def run_usage(
     inputs: Inputs, start: datetime | None, end: datetime | None, replay: bool, with_trends: bool
-) -> tuple[Usage, dict[str, Trend]]:
+) -> tuple[Usage, dict[str, Trend], runs.Run]:
     since, until = (None if each is None else runs.time_at(each) for each in (start, end))
     if since is not None and until is not None and until <= since:
         raise _error(inputs, f"the period ends at {format_time(until)}, which is not after its start")
@@ -110,9 +115,12 @@ def run_usage(
         ),
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
+        pods=sum(each.pods for each in teams),
+        never_started=sum(each.never_started for each in teams),
+        waits=waits_of([each.length for waits in meter.waits.finish(meter.now)[0].values() for each in waits]),
     )
     trends = {title: accounts[key].trend for key, title in team_titles(teams).items()}
-    return result, {title: trend for title, trend in trends.items() if trend and any(map(trend.mean, range(2)))}
+    return result, {title: each for title, each in trends.items() if each and any(map(each.mean, range(2)))}, run
 
 
 def _reading_of(inputs: Inputs, replay: bool, stopwatch: Stopwatch, warnings: QuotaWarnings) -> _Reading:

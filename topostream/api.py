@@ -15,6 +15,7 @@ from streams.model.durations import read_duration
 from streams.model.instants import microseconds
 from streams.model.policy import without_moves
 from streams.model.selector_text import read_selector
+from streams.replay.journal_replay import JournalReplay
 from streams.replay.replay import Replay
 from topostream import runs
 from topostream.accounting import Usage, run_usage
@@ -29,6 +30,8 @@ from topostream.submitting import pointing_to_submit
 from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
+from topostream.text.layout import Section
+from topostream.text.policies import describe_policy, policy_section
 from topostream.text.sizing import sizing_sections
 from topostream.text.summary import summary_sections
 from topostream.text.usage import usage_sections
@@ -38,6 +41,7 @@ from topostream.web.report import ROWS, open_report
 from topostream.web.size_plots import size_plots
 
 _ONLY_REPLAYED = "This is where a replay puts it, whatever its schedulerName. --recorded shows what the input has."
+_NOT_SCHEDULED = "No pod was scheduled under it. The bindings are the input's own."
 
 
 def replay(
@@ -81,9 +85,8 @@ def replay(
                     on_decision(decision)
         summary = tally.summary(run)
         if page and camera:
-            page.write(
-                "Replay", summary_sections(summary, placements), plots_of({"replay": tally.trend}), camera.maps()
-            )
+            sections = _policy_of(run, inputs), *summary_sections(summary, placements)
+            page.write("Replay", sections, plots_of({"replay": tally.trend}), camera.maps())
     return summary
 
 
@@ -156,7 +159,8 @@ def audit(
     with open_report(report, inputs.name) as page:
         result, trend, maps = run_audit(inputs, at, with_maps=bool(page))
         if page:
-            page.write("Audit", audit_sections(result), plots_of({"recorded": trend}), maps)
+            sections = policy_section(inputs.policy, inputs.policy_path, _NOT_SCHEDULED), *audit_sections(result)
+            page.write("Audit", sections, plots_of({"recorded": trend}), maps)
     return result
 
 
@@ -186,7 +190,9 @@ def compare(
     with open_report(report, inputs.name) as page, inputs.kept():
         result, trends, maps = run_comparison(inputs, loaded, files, clusters or {}, afresh, bool(page), on_decision)
         if page:
-            page.write("Comparison", comparison_sections(result), plots_of(trends), maps)
+            named = [(name, describe_policy(each, files.get(name))) for name, each in loaded.items()]
+            sections = Section("Policies", None, named), *comparison_sections(result)
+            page.write("Comparison", sections, plots_of(trends), maps)
     return result
 
 
@@ -209,9 +215,9 @@ def usage(
     """
     inputs = Inputs(logs, policy, [report], strict, on_problem, on_progress)
     with open_report(report, inputs.name) as page, inputs.kept():
-        result, trends = run_usage(inputs, start, end, replay, with_trends=bool(page))
+        result, trends, run = run_usage(inputs, start, end, replay, with_trends=bool(page))
         if page:
-            page.write("Usage", usage_sections(result), team_plots(trends), [])
+            page.write("Usage", (_policy_of(run, inputs), *usage_sections(result)), team_plots(trends), [])
     return result
 
 
@@ -245,5 +251,13 @@ def size(
     with open_report(report, inputs.name) as page, inputs.kept():
         result = run_sizing(inputs, nodes, limit, afresh, bool(page), on_replay, on_run)
         if page:
-            page.write("Size", sizing_sections(result), size_plots(result), [])
+            sections = policy_section(inputs.policy, inputs.policy_path), *sizing_sections(result)
+            page.write("Size", sections, size_plots(result), [])
     return result
+
+
+def _policy_of(run: runs.Run, inputs: Inputs) -> Section:
+    if isinstance(run, JournalReplay):
+        teams = f"The teams are from {describe_policy(inputs.policy, inputs.policy_path)}" if inputs.policy else ""
+        return policy_section(run.engine.policy, "the journal's own, as it was at the end", teams)
+    return policy_section(inputs.policy, inputs.policy_path, "" if isinstance(run, Replay) else _NOT_SCHEDULED)

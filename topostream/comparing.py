@@ -28,13 +28,17 @@ from streams.replay.unbinding import unbound
 from topostream import runs
 from topostream.cluster_changes import ClusterChange, notes_on, resized
 from topostream.inputs import Inputs
-from topostream.summary import Waits, waits_of
+from topostream.summary import NO_WAITS, Waits, waits_of
 from topostream.team_usage import TeamUsage, team_usages
 from topostream.web.camera import Camera
 
 RECORDED = "recorded"
 
 _UNTIMED = "The log has no times, so the recorded waits go by creationTimestamps, and may be too short."
+_UNLIKE_REPLAY = (
+    "Each pod runs for its full time, whenever it starts. In `replay` it ends when the log says, so GPU use and waits "
+    "may differ there."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,10 @@ class Outcome:
     cluster: str | None = None  # the name of its change; None for the log's own cluster
     nodes_added: int = 0
     nodes_removed: int = 0
+    # These three are over the pods of all sizes.
+    pods: int = 0
+    never_started: int = 0
+    waits: Waits = NO_WAITS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -148,6 +156,7 @@ def run_comparison(
         notes=(
             *["The input has no nodes, so nothing could start. Give a dump of nodes,devices beside it."] * has_no_nodes,
             *notes_on_timing(stopwatch, policies, start == end, 0 if afresh else stopwatch.seen_bound),
+            *[_UNLIKE_REPLAY] * bool(stopwatch.running_times()),
             *[_UNTIMED] * bool(stopwatch.bindings and stopwatch.untimed),
             *(_left_pending(first.outcome) if has_record else ()),
             *_left_out(additions),
@@ -224,10 +233,8 @@ def _measure(
         if camera:
             camera.add(engine, instant)
     figures, levels = figures_of(engine), (level.name.lower() for level in Alignment)
-    sizes = {
-        size: SizeClass(len(pods), sum(not started for _, started in pods), waits_of([wait for wait, _ in pods]))
-        for size, pods in card.waits_by_size(trend.span[1] if trend.span else 0).items()
-    }
+    by_size = card.waits_by_size(trend.span[1] if trend.span else 0)
+    overall = _size_class([each for pods in by_size.values() for each in pods])
     outcome = Outcome(
         name=name,
         recorded=isinstance(run, Recorded),
@@ -237,12 +244,19 @@ def _measure(
         free_nodes_end=figures[FREE_NODES],
         waiting_end=figures[WAITING],
         alignment={level: card.alignment[level] for level in levels if card.alignment[level]},
-        sizes=sizes,
+        sizes={size: _size_class(pods) for size, pods in by_size.items()},
         evictions=evictions,
         displaced=displaced,
         teams=team_usages(meter) if meter else (),
+        pods=overall.pods,
+        never_started=overall.never_started,
+        waits=overall.waits,
     )
     return _Measured(outcome, trend, camera.maps(one=True) if camera else [])
+
+
+def _size_class(pods: list[tuple[int, bool]]) -> SizeClass:
+    return SizeClass(len(pods), sum(not started for _, started in pods), waits_of([wait for wait, _ in pods]))
 
 
 def _displaced(outcome: Outcome) -> str:

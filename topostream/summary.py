@@ -53,6 +53,9 @@ class Waits:
     max_seconds: float
 
 
+NO_WAITS = Waits(0, 0.0, 0.0, 0.0, 0.0)
+
+
 def waits_of(lengths: Sequence[int]) -> Waits:
     seconds = np.array(lengths or [0]) / SECOND
     ranks = np.percentile(seconds, [50, 95, 100], method="inverted_cdf")
@@ -89,6 +92,7 @@ class Summary:
     problems: tuple[Problem, ...]
     counters: dict[str, int]
     workloads_without_pods: tuple[str, ...] = ()  # manifests that were probably meant for `what_if`
+    ended: int = 0  # pods that ended, whether they ran or not
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream replay --json` prints."""

@@ -26,7 +26,7 @@ class Tally:
         self.unapplied: set[Unapplied] = set()
         self.trend = Trend()
         self.problems: list[Problem] = []
-        self.problem_count = self._events = self._ended_waiting = self._overlap_count = 0
+        self.problem_count = self._events = self._ended = self._ended_waiting = self._overlap_count = 0
         self._overlaps: list[Overlap] = []
         self._decisions: Counter[str] = Counter()
         self._alignment: Counter[str] = Counter()
@@ -46,6 +46,7 @@ class Tally:
         self._overlap_count += len(instant.overlaps)
         self._overlaps += instant.overlaps[: MOST_LISTED - len(self._overlaps)]
         self._replacements.update(instant.replacements)
+        self._ended += len(instant.ended)
         for uid in instant.ended:
             self._ended_waiting += self._waiting_since.pop(uid, None) is not None
             self._replacements.discard(uid)
@@ -85,6 +86,7 @@ class Tally:
             placed=self._decisions["reserve"],
             waiting=sum(1 for _ in state.pending()),
             ended_waiting=self._ended_waiting,
+            ended=self._ended,
             gated=sum(pod.gated and not pod.node for pod in pods),
             bound_by_others=sum(bool(info.pod.node) and not info.grant for info in state.pods.values()),
             decisions=dict(sorted(self._decisions.items())),

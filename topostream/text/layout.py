@@ -17,6 +17,10 @@ class Section(NamedTuple):
     total: int | None = None  # the length of the full list, of which `lines` may hold only the start
 
 
+class Best(str):
+    """A cell that has the best figure of its row. A report stresses it."""
+
+
 def show(output: Console, sections: Iterable[Section], rows: int) -> None:
     is_first = True
     for title, headers, lines, total in sections:

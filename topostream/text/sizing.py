@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from streams.inspection.words import counted, describe_seconds
 from topostream.sizing import SizeRun, Sizing
-from topostream.text.layout import Section, listed
+from topostream.text.layout import Best, Section, listed
 from topostream.text.summary import notes_section
-from topostream.text.usage import WAIT_FIGURES, describe_waits
+from topostream.text.usage import WAIT_FIGURES, describe_overall_waits, describe_waits
 
 
 def sizing_sections(result: Sizing) -> Iterator[Section]:
@@ -18,7 +18,8 @@ def sizing_sections(result: Sizing) -> Iterator[Section]:
     def line(run: SizeRun) -> tuple[str, ...]:
         waits = describe_waits(1, 0, run.waits, timed) if run.waits else "-"
         use = "-" if run.gpu_mean_percent is None else f"{run.gpu_mean_percent:g}%"
-        return f"{run.nodes:,}", describe_run(run), *[waits] * timed, *[use] * has_gpus
+        verdict = Best("enough: the answer") if run.nodes == result.nodes else describe_run(run)
+        return f"{run.nodes:,}", verdict, *[waits] * timed, *[use] * has_gpus
 
     yield Section("Sizes tried", headers, [line(each) for each in result.runs])
     pods = [
@@ -47,6 +48,9 @@ def _answer(result: Sizing) -> Iterator[tuple[str, str]]:
         yield "Nodes", f"not found: even {result.runs[-1].nodes:,} of {result.selector} are too few"
     else:
         yield "Nodes", f"{result.nodes:,} of {result.selector}, so that {goal}"
+    waits = next((each.waits for each in result.runs if each.nodes == result.nodes), None)
+    if waits and result.start != result.end:
+        yield "Waits", describe_overall_waits(waits)
     is_more = result.nodes is not None and result.nodes > result.nodes_in_log
     yield "In the input", f"{result.nodes_in_log:,}" + f"; the others are like {result.like}" * is_more
     yield "Floor", f"{result.floor:,}, by adding up what the pods ask for"

@@ -9,6 +9,10 @@ from streams.model import Decision
 from topostream.summary import Summary
 from topostream.text.layout import Section, listed
 
+_UNLIKE_COMPARE = (
+    "as in the input, whenever a pod starts; `compare` runs each for its full time, so its GPU use and waits may differ"
+)
+
 
 def summary_sections(summary: Summary, placements: Sequence[Decision]) -> Iterator[Section]:
     """`placements` are the first reserves."""
@@ -68,11 +72,14 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.alignment:
         yield "Alignment", ", ".join(f"{count:,} {level}" for level, count in summary.alignment.items())
     if waits.delayed:
-        figures = {"median": waits.p50_seconds, "p95": waits.p95_seconds, "longest": waits.max_seconds}
+        figures = {"mean": waits.mean_seconds, "median": waits.p50_seconds, "p95": waits.p95_seconds}
+        figures["longest"] = waits.max_seconds
         spread = ", ".join(f"{label} {describe_seconds(seconds)}" for label, seconds in figures.items())
         yield "Waits", f"{waits.delayed:,} of the placed pods waited; over all, {spread}"
     elif summary.placed:
         yield "Waits", "no placed pod waited"
+    if timed and summary.placed and summary.ended and not summary.journal:
+        yield "Pod ends", _UNLIKE_COMPARE
     for label, evictions in (("Evictions", summary.evictions), ("Dry run", summary.dry_run_evictions)):
         if evictions:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in evictions.items())

@@ -50,7 +50,16 @@ def describe_waits(pods: int, never_started: int, waits: Waits, timed: bool) -> 
     if not timed:
         return f"{pods - never_started:,} of {pods:,} started"
     figures = " / ".join(map(describe_seconds, (waits.mean_seconds, waits.p95_seconds, waits.max_seconds)))
-    return figures + (f", {never_started:,} of {pods:,} never started" if never_started else "")
+    return figures + _unstarted(pods, never_started)
+
+
+def describe_overall_waits(waits: Waits) -> str:
+    figures = map(describe_seconds, (waits.mean_seconds, waits.p95_seconds, waits.max_seconds))
+    return "mean {}, 95th percentile {}, longest {}".format(*figures)
+
+
+def _unstarted(pods: int, never_started: int) -> str:
+    return f", {never_started:,} of {pods:,} never started" if never_started else ""
 
 
 def _totals(result: Usage, timed: bool, has_guarantees: bool) -> Iterator[tuple[str, str]]:
@@ -61,6 +70,8 @@ def _totals(result: Usage, timed: bool, has_guarantees: bool) -> Iterator[tuple[
         describe_figure, (result.gpu_hours, result.guaranteed_gpu_hours, result.borrowed_gpu_hours)
     )
     yield "GPU-hours", used + f": {guaranteed} guaranteed, {borrowed} borrowed" * has_guarantees
+    if result.pods:
+        yield "Waits", describe_overall_waits(result.waits) + _unstarted(result.pods, result.never_started)
     if lost := sum(hours for team in result.teams for hours in team.lost_gpu_hours.values()):
         yield "Lost to evictions", f"{describe_figure(lost)} of those ({lost / result.gpu_hours:.1%})"
 

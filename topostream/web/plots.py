@@ -39,8 +39,9 @@ class Plot(NamedTuple):
     lines: list[Line]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    x_axis: str = "over time"
+    x_axis: str = "over time in UTC"
     dots: Sequence[tuple[int, float, float]] = ()  # each with the index of its line
+    dates: Sequence[tuple[float, str]] = ()  # below the first time of each day
 
 
 def plots_of(trends: Mapping[str, Trend]) -> Iterator[Plot]:
@@ -102,7 +103,8 @@ def _plot(
 ) -> Plot:
     step = step or _round_step(max(value for each in points.values() for _, value in each))
     lines = [Line(name, _path(each, start, end, 4 * step)) for name, each in points.items()]
-    return Plot(title, lines, _time_ticks(start, end), _value_ticks(step))
+    ticks, dates = _time_ticks(start, end)
+    return Plot(title, lines, ticks, _value_ticks(step), dates=dates)
 
 
 def _round_step(peak: float) -> int:
@@ -117,8 +119,13 @@ def _path(points: list[tuple[int, float]], start: int, end: int, top: int) -> st
     return f"M{places[0][0]:.1f} {places[0][1]:.1f}" + "".join(f"H{x:.1f}V{y:.1f}" for x, y in places[1:])
 
 
-def _time_ticks(start: int, end: int) -> list[tuple[float, str]]:
+def _time_ticks(start: int, end: int) -> tuple[list[tuple[float, str]], list[tuple[float, str]]]:
+    """The labels of the axis, and the dates to go below them."""
     step = next((each for each in _TIME_STEPS if end - start < each * _MOST_TICKS), (end - start) // _MOST_TICKS)
-    part = slice(0, 10) if step >= _DAY else slice(11, 16) if step >= _MINUTE else slice(11, 19)
     times = range(start + -start % step, end + 1, step)
-    return [(WIDTH * (time - start) / (end - start), format_time(time)[part]) for time in times]
+    ticks = [(WIDTH * (time - start) / (end - start), format_time(time)) for time in times]
+    if step >= _DAY:
+        return [(x, text[:10]) for x, text in ticks], []
+    first_of_day = {text[:10]: x for x, text in reversed(ticks)}
+    clock = slice(11, 16 if step >= _MINUTE else 19)
+    return [(x, text[clock]) for x, text in ticks], sorted((x, date) for date, x in first_of_day.items())

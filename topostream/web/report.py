@@ -10,7 +10,7 @@ from pathlib import Path
 from connectors.logs.writer import open_lines
 from streams.model import Json
 from topostream.inputs import FilePath
-from topostream.text.layout import Section
+from topostream.text.layout import Best, Section
 from topostream.text.terminal import printable
 from topostream.web import plots
 
@@ -29,8 +29,9 @@ class Report:
             loader=jinja2.FileSystemLoader(ASSETS),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
-            finalize=lambda value: printable(value) if type(value) is str else value,
+            finalize=lambda value: printable(value) if type(value) in (str, Best) else value,
         )
+        environment.tests["best"] = lambda cell: isinstance(cell, Best)
         environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
         script = "".join(_asset(name) for name in ("dom.js", "map.js", "report.js"))
         page = environment.get_template("report.html").render(
