@@ -42,6 +42,7 @@ bench: $(VENV)/.installed-bench
 	@test -d "$(OPENB)" || { echo "usage: make bench OPENB=FOLDER (the trace; see docs/benchmarks.md)"; exit 2; }
 	$(BIN)/python -m benchmarks.packing "$(OPENB)" --plot build/packing.svg
 	$(if $(DLRM),$(BIN)/python -m benchmarks.sizing "$(DLRM)",@echo "benchmarks.sizing is skipped; it needs DLRM=FOLDER")
+	$(BIN)/python -m benchmarks.cores
 	$(BIN)/python -m benchmarks.waits
 	$(BIN)/python -m benchmarks.holds
 	$(BIN)/python -m benchmarks.backfill

@@ -25,6 +25,7 @@ from topostream.comparing import Comparison, run_comparison
 from topostream.descheduling import Descheduling, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.policy_file import load_policy
+from topostream.processes import check_jobs
 from topostream.sizing import SizeRun, Sizing, run_sizing
 from topostream.submitting import pointing_to_submit
 from topostream.summary import Summary
@@ -170,6 +171,7 @@ def compare(
     *,
     clusters: Mapping[str, ClusterChange] | None = None,
     afresh: bool = False,
+    jobs: int | None = 1,
     report: FilePath | None = None,
     strict: bool = False,
     on_decision: Callable[[str, Decision], object] | None = None,
@@ -180,15 +182,22 @@ def compare(
 
     Each of the named `clusters` adds a column for each policy; ValueError is raised if it names nodes that the logs
     lack. With `afresh`, the device pods that are first seen bound are placed anew too. `on_decision` is given the
-    column's name as well. The rest is as for `replay`.
+    column's name as well.
+
+    Up to `jobs` replays run at once, with the help of other processes. None uses the cores that are there, if the logs
+    are large enough to gain. The result and the callbacks' calls are the same for any number. The rest is as for
+    `replay`.
     """
+    check_jobs(jobs)
     paths = paths_of(logs)
     files = {name: os.fspath(each) for name, each in policies.items() if not isinstance(each, Policy)}
     check_paths([*paths, *files.values()], report)
     loaded = {name: each if isinstance(each, Policy) else load_policy(each) for name, each in policies.items()}
     inputs = Inputs(paths, None, (), strict, on_problem, on_progress)
     with open_report(report, inputs.name) as page, inputs.kept():
-        result, trends, maps = run_comparison(inputs, loaded, files, clusters or {}, afresh, bool(page), on_decision)
+        result, trends, maps = run_comparison(
+            inputs, loaded, files, clusters or {}, afresh, bool(page), on_decision, jobs
+        )
         if page:
             named = [(name, describe_policy(each, files.get(name))) for name, each in loaded.items()]
             sections = Section("Policies", None, named), *comparison_sections(result)
@@ -228,6 +237,7 @@ def size(
     max_wait: timedelta | str,
     policy: Policy | FilePath | None = None,
     afresh: bool = False,
+    jobs: int | None = 1,
     report: FilePath | None = None,
     strict: bool = False,
     on_run: Callable[[SizeRun], object] | None = None,
@@ -247,9 +257,10 @@ def size(
     if limit < 0:
         raise Invalid("max_wait must not be negative")
     read_selector(nodes)
+    check_jobs(jobs)
     inputs = Inputs(logs, policy, [report], strict, on_problem, on_progress)
     with open_report(report, inputs.name) as page, inputs.kept():
-        result = run_sizing(inputs, nodes, limit, afresh, bool(page), on_replay, on_run)
+        result = run_sizing(inputs, nodes, limit, afresh, bool(page), on_replay, on_run, jobs)
         if page:
             sections = policy_section(inputs.policy, inputs.policy_path), *sizing_sections(result)
             page.write("Size", sections, size_plots(result), [])

@@ -21,13 +21,16 @@ from streams.replay.metering.regrouping import with_teams_of
 from streams.replay.recorded import Recorded
 from streams.replay.replay import Replay
 from streams.replay.resizing.census import NodeCensus
-from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
-from streams.replay.timeline import Step
+from streams.replay.resizing.resized import Resized
+from streams.replay.running_times import Runners, RunningTime, Stopwatch, with_distinct_uids
+from streams.replay.timeline import Report, Step
 from streams.replay.timeline import instants as instants_of
 from streams.replay.unbinding import unbound
 from topostream import runs
 from topostream.cluster_changes import ClusterChange, notes_on, resized
 from topostream.inputs import Inputs
+from topostream.processes import Lookahead
+from topostream.quota_warnings import QuotaPlaces, QuotaWarnings, places_in
 from topostream.summary import NO_WAITS, Waits, waits_of
 from topostream.team_usage import TeamUsage, team_usages
 from topostream.web.camera import Camera
@@ -93,6 +96,38 @@ class _Measured(NamedTuple):
     maps: list[Json]
 
 
+class _Column(NamedTuple):
+    """All that the replay of one column needs. It may be sent to another process."""
+
+    name: str
+    inputs: Inputs
+    policy: Policy
+    quota_places: QuotaPlaces
+    cluster: Resized | None
+    running_times: Mapping[str, RunningTime]
+    additions: Additions
+    has_teams: bool
+    teams_of: Policy | None  # if the teams are not the policy's own
+    afresh: bool
+    with_maps: bool
+
+    def measure(
+        self,
+        on_problem: Report,
+        on_progress: Callable[[int], object] | None,
+        on_decision: Callable[[str, Decision], object] | None,
+    ) -> _Measured:
+        inputs = self.inputs.telling(on_problem, on_progress)
+        run = Replay(without_dry_runs(self.policy), on_problem, Runners(self.running_times))
+        steps = _timeline(inputs, self.additions.undated if self.additions.nodes else None)
+        steps = self.cluster.applied_to(steps) if self.cluster else steps
+        steps = unbound(steps, run.engine.state.plugins) if self.afresh else steps
+        instants = runs.followed(run, steps, QuotaWarnings(on_problem, inputs.name, self.quota_places))
+        instants = _told(self.name, instants, on_decision) if on_decision else instants
+        meter = TeamMeter(teams_of=self.teams_of) if self.has_teams else None
+        return _measure(self.name, run, instants, meter, self.afresh, self.with_maps)
+
+
 def run_comparison(
     inputs: Inputs,
     policies: Mapping[str, Policy],
@@ -101,9 +136,11 @@ def run_comparison(
     afresh: bool,
     with_maps: bool,
     on_decision: Callable[[str, Decision], object] | None,
+    jobs: int | None,
 ) -> tuple[Comparison, dict[str, Trend], list[Json]]:
     """The log is read once for what it records, and once for each other column. `files` has the paths of policies."""
-    planned = _planned(policies, changes)
+    planned, shared = _planned(policies, changes), inputs.for_another_process()
+    ahead = Lookahead[str, _Measured](jobs if shared else 1)
     # A column whose policy names no teams is given those of another, so that its rows can be compared.
     source = _source_of_teams(policies)
     grouping = policies.get(source, Policy())
@@ -127,25 +164,33 @@ def run_comparison(
     columns = [first._replace(outcome=replace(first.outcome, evictions=len(stopwatch.evicted)))] if has_record else []
     regrouped = [RECORDED] * bool(has_record and grouping.teams.quotas)
     has_quotas = grouping.teams.quotas or any(each.guarantee_mean for each in first.outcome.teams)
+    running_times, replays = stopwatch.running_times(), dict[str, _Column]()
     for name, (policy_name, cluster_name) in planned.items():
-        policy, cluster = policies[policy_name], None if cluster_name is None else clusters[cluster_name]
-        run = Replay(without_dry_runs(policy), inputs.report, Runners(stopwatch.running_times()))
-        steps = _timeline(inputs, additions.undated if additions.nodes else None)
-        steps = cluster.applied_to(steps) if cluster else steps
-        steps = unbound(steps, run.engine.state.plugins) if afresh else steps
-        instants = runs.followed(run, steps, inputs.quota_warnings(policy, files.get(policy_name)))
-        instants = _told(name, instants, on_decision) if on_decision else instants
-        meter = None
-        if has_teams:
-            shown_by = policy if policy.teams.quotas else with_teams_of(policy, grouping)
-            meter = TeamMeter(teams_of=None if shown_by == policy else shown_by)
-            regrouped += [name] * bool(meter.regrouping and has_quotas)
-        column = _measure(name, run, instants, meter, afresh, with_maps)
-        outcome = replace(column.outcome, cluster=cluster_name)
-        if cluster:
-            outcome = replace(outcome, nodes_added=len(cluster.copies), nodes_removed=len(cluster.removed))
-        columns.append(column._replace(outcome=outcome))
-        start, end = column.trend.span or (start, end)
+        policy = policies[policy_name]
+        shown_by = policy if policy.teams.quotas else with_teams_of(policy, grouping)
+        regrouped += [name] * bool(has_teams and has_quotas and shown_by != policy)
+        replays[name] = _Column(
+            name=name,
+            inputs=shared or inputs,
+            policy=policy,
+            quota_places=places_in(policy, files.get(policy_name)),
+            cluster=None if cluster_name is None else clusters[cluster_name],
+            running_times=running_times,
+            additions=additions,
+            has_teams=bool(has_teams),
+            teams_of=None if shown_by == policy else shown_by,
+            afresh=afresh,
+            with_maps=with_maps,
+        )
+    callbacks = {"on_problem": inputs.report, "on_progress": inputs.on_progress, "on_decision": on_decision}
+    with ahead:
+        for index, name in enumerate(names := list(replays)):
+            column = ahead.run(lambda each: replays[each].measure, name, names[index + 1 :], callbacks)
+            outcome = replace(column.outcome, cluster=planned[name][1])
+            if cluster := replays[name].cluster:
+                outcome = replace(outcome, nodes_added=len(cluster.copies), nodes_removed=len(cluster.removed))
+            columns.append(column._replace(outcome=outcome))
+            start, end = column.trend.span or (start, end)
     if len({(team.pool, team.name) for each in columns for team in each.outcome.teams}) < 2:
         columns, regrouped = [each._replace(outcome=replace(each.outcome, teams=())) for each in columns], []
     has_no_nodes = not any(recorded.engine.state.ledger.existing_nodes()) and not first.trend.mean(GPU_TOTAL)
@@ -156,7 +201,7 @@ def run_comparison(
         notes=(
             *["The input has no nodes, so nothing could start. Give a dump of nodes,devices beside it."] * has_no_nodes,
             *notes_on_timing(stopwatch, policies, start == end, 0 if afresh else stopwatch.seen_bound),
-            *[_UNLIKE_REPLAY] * bool(stopwatch.running_times()),
+            *[_UNLIKE_REPLAY] * bool(running_times),
             *[_UNTIMED] * bool(stopwatch.bindings and stopwatch.untimed),
             *(_left_pending(first.outcome) if has_record else ()),
             *_left_out(additions),

@@ -37,7 +37,7 @@ class Inputs:
         self.policy_path = None if policy is None or isinstance(policy, Policy) else os.fspath(policy)
         self.tally = Tally()
         self.on_record: Callable[[Record], None] | None = None
-        self._strict, self._on_problem, self._on_progress = strict, on_problem, on_progress
+        self._strict, self._on_problem, self.on_progress = strict, on_problem, on_progress
         self._copies: dict[str, str] = {}
         self._told: set[Problem] | None = None
 
@@ -50,7 +50,7 @@ class Inputs:
         return len(self._paths) > 1
 
     def read(self, shows_progress: bool = True) -> list[Iterator[Record]]:
-        return [self._records(path, self._on_progress if shows_progress else None) for path in self._paths]
+        return [self._records(path, self.on_progress if shows_progress else None) for path in self._paths]
 
     def quota_warnings(self, policy: Policy | None, path: str | None) -> QuotaWarnings:
         """For one run under this policy, which came from that file."""
@@ -67,6 +67,22 @@ class Inputs:
             self._copies = {path: _copy(path, folder) for path in pipes}
             self._told = set()
             yield
+
+    def for_another_process(self) -> "Inputs | None":
+        """A picklable copy with no callbacks. None if a file has no name that another process could open."""
+        # A name such as /dev/stdin would mean another file there.
+        files = {path: os.path.realpath(self._copies.get(path, path)) for path in self._paths}
+        if not all(map(os.path.isfile, files.values())):
+            return None
+        copy = Inputs(self._paths, None, (), False, None)
+        copy._copies = files
+        return copy
+
+    def telling(self, on_problem: Callable[[Problem], object], on_progress: Callable[[int], object] | None) -> "Inputs":
+        """The same files, whose every problem goes to `on_problem`."""
+        copy = Inputs(self._paths, None, (), False, on_problem, on_progress)
+        copy._copies = self._copies
+        return copy
 
     def report(self, problem: Problem) -> None:
         if self._told is not None:

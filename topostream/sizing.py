@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain
-from tempfile import TemporaryFile
-from typing import IO, Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from connectors.logs.problems import Problem
 from connectors.logs.spool import Spool
@@ -19,13 +20,14 @@ from streams.replay.resizing.attempt import Goal, SizeAttempt, attempt
 from streams.replay.resizing.census import NodeCensus
 from streams.replay.resizing.counting import FloorCount
 from streams.replay.resizing.fleet import Fleet
-from streams.replay.resizing.search import Search
+from streams.replay.resizing.search import Probe, Search
 from streams.replay.running_times import Runners, Stopwatch, with_distinct_uids
-from streams.replay.timeline import EndOfInstant, Step
+from streams.replay.timeline import EndOfInstant, Report, Step
 from streams.replay.unbinding import unbound
 from topostream import runs
 from topostream.comparing import notes_on_timing, without_dry_runs
 from topostream.inputs import Inputs
+from topostream.processes import Lookahead
 from topostream.summary import MOST_LISTED, Waits, waits_of
 
 _PLOTTED_PERCENTS = -10, -5, 5, 10  # how far from the answer the plot's other sizes are
@@ -81,10 +83,10 @@ class Sizing:
 class _Log:
     """A log that has been read once, with what that showed."""
 
-    def __init__(self, inputs: Inputs, file: IO[bytes]) -> None:
+    def __init__(self, inputs: Inputs, path: Path) -> None:
         self.stopwatch, self.census, self.start, self.end = Stopwatch(), NodeCensus(), 0, 0
         steps = self.census.watch(self.stopwatch.watch(with_distinct_uids(runs.timeline(inputs))))
-        self.steps = Spool(self._timed(steps), file)
+        self.steps = Spool(self._timed(steps), path)
         self.running_times = self.stopwatch.running_times()
 
     def _timed(self, steps: Iterable[Step]) -> Iterator[Step]:
@@ -95,6 +97,31 @@ class _Log:
             yield step if isinstance(step, EndOfInstant) or not step.entry else step._replace(entry=None)
 
 
+class _Replays(NamedTuple):
+    """All that the replays of a search share. It may be sent to another process."""
+
+    log: _Log
+    fleet: Fleet
+    policy: Policy
+    goal: Goal
+    afresh: bool
+    stops_early: bool
+
+    def of(
+        self, probe: Probe, on_problem: Report, on_replay: Callable[[int, float], object] | None
+    ) -> tuple[SizeAttempt, list[str]]:
+        """Also gives what is wrong with the quotas, since a small cluster may not cover the guarantees."""
+        run = Replay(without_dry_runs(self.policy), on_problem, Runners(self.log.running_times))
+        cluster = self.fleet.of_size(probe.size)
+        steps = cluster.applied_to(self.log.steps)
+        steps = unbound(steps, run.engine.state.plugins) if self.afresh else steps
+        instants = chain(run.follow(steps), run.finish()) if self.goal.must_start else run.follow(steps)
+        instants = _told(instants, partial(on_replay, probe.size), self.log) if on_replay else instants
+        spare = self.fleet.like_one_more(cluster) if probe.may_excuse else set()
+        found = attempt(run.engine, instants, self.goal, spare, self.stops_early)
+        return found, list(_wrong_quotas(run.engine.state))
+
+
 def run_sizing(
     inputs: Inputs,
     selector: str,
@@ -103,27 +130,27 @@ def run_sizing(
     with_plot: bool,
     on_replay: Callable[[int, float], object] | None,
     on_run: Callable[[SizeRun], object] | None,
+    jobs: int | None,
 ) -> Sizing:
     policy = inputs.policy or Policy()
-    wrong_quotas: dict[int, list[str]] = {}  # by size, since a small cluster may not cover the guarantees
-    with TemporaryFile() as file:
-        log = _Log(inputs, file)
+    wrong_quotas: dict[int, list[str]] = {}  # by size
+    with TemporaryDirectory() as folder, Lookahead[tuple[Probe, int], tuple[SizeAttempt, list[str]]](jobs) as ahead:
+        log = _Log(inputs, Path(folder, "steps"))
         fleet = Fleet(log.census, selector)
         # Otherwise a log that ends too soon to show a long wait would need no nodes at all.
         goal = Goal(max_wait, must_start=log.end - log.start <= max_wait or not log.stopwatch.has_seen_an_end)
+        replays = _Replays(log, fleet, policy, goal, afresh, stops_early=not with_plot)
+        callbacks = {"on_problem": inputs.report, "on_replay": on_replay}
 
-        def replay(size: int, may_excuse: bool) -> SizeAttempt:
-            run, cluster = (
-                Replay(without_dry_runs(policy), inputs.report, Runners(log.running_times)),
-                fleet.of_size(size),
+        def replay(probe: Probe, likely: Iterable[Probe]) -> SizeAttempt:
+            # A replay that was started before pods were excused had other limits, and is of no use afterwards.
+            excused = len(goal.excused)
+            found, wrong_quotas[probe.size] = ahead.run(
+                lambda key: partial(replays.of, key[0]),
+                (probe, excused),
+                ((each, excused) for each in likely),
+                callbacks,
             )
-            steps = cluster.applied_to(log.steps)
-            steps = unbound(steps, run.engine.state.plugins) if afresh else steps
-            instants = chain(run.follow(steps), run.finish()) if goal.must_start else run.follow(steps)
-            instants = _told(instants, partial(on_replay, size), log) if on_replay else instants
-            spare = fleet.like_one_more(cluster) if may_excuse else set()
-            found = attempt(run.engine, instants, goal, spare, stops_early=not with_plot)
-            wrong_quotas[size] = list(_wrong_quotas(run.engine.state))
             return found
 
         def tell(size: int) -> None:
@@ -135,8 +162,7 @@ def run_sizing(
         floor = partial(counting.floor, max_wait, log.end, goal.must_start)
         search = Search(goal, replay, floor, counting.pods_of_other_nodes(), tell)
         if (nodes := search.fewest(fleet.most)) is not None and with_plot:
-            for size in _plotted(nodes, fleet.most):
-                search.passes(size)
+            search.also_try(_plotted(nodes, fleet.most))
             nodes = search.fewest(fleet.most)
     tried = tuple(_run_of(search, size) for size in sorted(search.attempts) if search.verdict(size) is not None)
     unhelped = sorted(search.unhelped.values(), key=lambda each: (each.started, -each.length, each.name))

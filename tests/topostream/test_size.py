@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from itertools import islice
 from random import Random
 
 import pytest
@@ -188,14 +189,19 @@ class TestTheEndOfTheLog:
 @pytest.mark.parametrize("floor", [0, 3, 17, 40])
 @pytest.mark.parametrize("failing", [range(20), [*range(18), 19], [*range(20), 22], range(0)])
 def test_the_search_ends_on_a_size_that_passes_above_sizes_that_fail(floor, failing):
-    def replay(size, _):
-        return SizeAttempt({"x": Waited("x", 9, True, False, "")} if size in failing else {}, [], None, False, 0)
+    asked, guessed = [], []
+
+    def replay(probe, likely):
+        asked.append(probe)
+        guessed.append(list(islice(likely, 2)))
+        return SizeAttempt({"x": Waited("x", 9, True, False, "")} if probe.size in failing else {}, [], None, False, 0)
 
     search = Search(Goal(0, False), replay, lambda _: floor, set(), lambda _: None)
     found = search.fewest(1000)
 
     assert found == next(size for size in range(99) if size not in failing)
     assert len(search.attempts) < 16
+    assert all(probe in guesses for probe, guesses in zip(asked[1:], guessed, strict=False))
 
 
 def test_the_search_gives_up_at_the_limit():

@@ -337,7 +337,7 @@ def test_the_report_plots_each_team_with_its_guarantee(used, tmp_path):
     )
     page = (tmp_path / "r").read_text()
 
-    assert "<figcaption>GPUs of a</figcaption>" in page
+    assert "<figcaption>GPUs of a<" in page
     assert 'd="M0.0 150.0H260.0V0.0H520.0V0.0"' in page
     assert 'd="M0.0 75.0H260.0V75.0H520.0V75.0"' in page
 

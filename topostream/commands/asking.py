@@ -33,6 +33,7 @@ from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
 from topostream.comparing import RECORDED
 from topostream.inputs import Inputs
+from topostream.processes import MOST_BY_DEFAULT
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
 from topostream.text.explanation import explanation_sections
@@ -42,6 +43,10 @@ FOUND_SOMETHING = 1
 Logs = Annotated[list[str] | None, typer.Argument(metavar="LOG...", help="As for replay; - is stdin.")]
 AsRecorded = Annotated[bool, typer.Option("--recorded", help="Follow the log's own bindings, not a replay's.")]
 Afresh = Annotated[bool, typer.Option("--afresh", help="Also place the device pods that are first seen bound.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help=f"Replays at once. Default: one for each core, up to {MOST_BY_DEFAULT}."),
+]
 Since = Annotated[
     str | None, typer.Option(metavar="DURATION", help="With --data or --kafka: such as 6h. Default: the whole journal.")
 ]
@@ -124,6 +129,7 @@ def compare(
     ] = None,
     together: Annotated[bool, typer.Option("--together", help="Make all those changes in one column.")] = False,
     afresh: Afresh = False,
+    jobs: Jobs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     data: Data = None,
@@ -146,7 +152,7 @@ def compare(
             reading(paths * (1 + len(policies) * (1 + len(clusters)))) as callbacks,
         ):
             result = api.compare(
-                paths, policies, clusters=clusters, afresh=afresh, report=report, strict=strict, **callbacks
+                paths, policies, clusters=clusters, afresh=afresh, jobs=jobs, report=report, strict=strict, **callbacks
             )
     present(result, comparison_sections(result), as_json, rows, report == STANDARD_OUTPUT)
 

@@ -13,7 +13,7 @@ from streams.model import Invalid
 from streams.model.durations import read_duration
 from streams.model.selector_text import read_selector
 from topostream import api
-from topostream.commands.asking import Afresh, Logs, Since, named_policies
+from topostream.commands.asking import Afresh, Jobs, Logs, Since, named_policies
 from topostream.commands.options import AsJson, Rows, Strict, clear_errors, present
 from topostream.commands.sources import Input, Kubeconfig
 from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
@@ -32,6 +32,7 @@ def size(
         str, typer.Option(metavar="FILE", help="A policy, or default, fragmentation, binpack or spread.")
     ] = "default",
     afresh: Afresh = False,
+    jobs: Jobs = None,
     kubeconfig: Kubeconfig = None,
     kafka: Kafka = None,
     data: Data = None,
@@ -60,6 +61,7 @@ def size(
                 max_wait=limit,
                 policy=chosen,
                 afresh=afresh,
+                jobs=jobs,
                 report=report,
                 strict=strict,
                 **callbacks,
