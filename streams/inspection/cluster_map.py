@@ -92,7 +92,7 @@ class ClusterMap:
             -(-100 * allocated // room.physical_percent) if room.physical_percent else None,
             _has_idle_gpus(room),
             is_closed or has_failed or any(flaw.kind in _TROUBLE and flaw.is_local for flaw in flaws),
-            "\n".join(words).lower(),
+            "\n".join(sorted(words)).lower(),
         )
 
 
