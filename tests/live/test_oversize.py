@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cluster_state import bound, placement
+from tests.support.live_claims import events_of
 from tests.support.objects import GPU, changed, pod, running, server
 from tests.support.servers.processes import eventually
 
@@ -19,10 +20,6 @@ def test_they_are_named_and_fenced_or_refused_until_the_limit_is_raised(stack, k
     def limit(size):
         stack.kafka.configure_topics(stack.prefix, lambda _: {"max.message.bytes": size})
 
-    def events():
-        found = kube.call("GET", "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=huge")
-        return [each["message"] for each in found["items"]]
-
     limit(LIMIT)
     (node_b, device_b), (node_c, device_c) = server("b", "g"), server("c", "g")
     kube.create(*server("a", "g"), large(running("holder", gpus=[0])), large(node_b), device_b, node_c, large(device_c))
@@ -37,7 +34,7 @@ def test_they_are_named_and_fenced_or_refused_until_the_limit_is_raised(stack, k
     assert {"node fenced", "unreadable Node object", "unreadable Device object"} <= waiting.rejections.keys()
     for name in ("Pod default/holder", "Pod default/huge", "Node b", "Device c"):
         worker.says(f"{name}: too large for Kafka")
-    assert eventually(events)[0].startswith("The pod is too large for Kafka")
+    assert eventually(lambda: events_of(kube, "huge")).startswith("The pod is too large for Kafka")
     assert not placement(kube.pods()["huge"])
     assert "starting again" not in worker.log
 

@@ -47,7 +47,9 @@ def until_claims_are_right(kube):
 
 
 def events_of(kube, name):
-    found = kube.call("GET", f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name}")["items"]
+    """Events outlive their pods, and other tests use the same names."""
+    uid = kube.pods()[name]["metadata"]["uid"]
+    found = kube.call("GET", f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid={uid}")["items"]
     return "\n".join(each["message"] for each in found)
 
 
