@@ -52,7 +52,7 @@ _OTHER_ANNOTATIONS = frozenset(
 
 
 def _emptied(value: Any) -> Any:
-    return type(value)() if isinstance(value, dict | list) else value
+    return type(value)() if isinstance(value, (dict, list)) else value
 
 
 def keep(*whole: str, **nested: Trim) -> Trim:

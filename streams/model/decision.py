@@ -1,7 +1,6 @@
 """What the engine emits."""
 
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Literal
 
 import orjson
@@ -26,7 +25,7 @@ _JSON_NAMES = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Decision:
     """One line of a decisions file. Fields that its type does not have are None."""
 
@@ -57,9 +56,17 @@ class Decision:
     held_until: str | None = None  # `heldUntil` in JSON
     nominated_node: str | None = None  # `nominatedNode` in JSON
 
+    @staticmethod
+    def of(**fields: Any) -> "Decision":
+        """Sets only these fields. The constructor of a frozen class sets all, one by one, which takes far longer."""
+        decision = object.__new__(Decision)
+        vars(decision).update(fields)
+        return decision
+
     def to_dict(self) -> dict[str, Any]:
-        pairs = zip(_JSON_KEYS, (FORMAT_VERSION, *_values_of(self)), strict=True)
-        return {key: value for key, value in pairs if value is not None}
+        fields = vars(self)
+        given = {key: fields[name] for name, key in _KEYS if name in fields and fields[name] is not None}
+        return {"v": FORMAT_VERSION} | given
 
     @staticmethod
     def from_json(line: bytes) -> "Decision":
@@ -68,12 +75,10 @@ class Decision:
         for name in ("id", "type", "time", "pool", "pod", "uid"):
             if not isinstance(fields.get(name), str):
                 raise Invalid(f"a decision needs the text field {name}")
-        return Decision(**{name: fields[key] for name, key in _KEYS if key in fields})
+        return Decision.of(**{name: fields[key] for name, key in _KEYS if key in fields})
 
     def to_json(self) -> bytes:
         return orjson.dumps(self.to_dict())
 
 
-_KEYS = [(name, _JSON_NAMES.get(name, name)) for name in Decision.__slots__]
-_JSON_KEYS = ("v", *(key for _, key in _KEYS))
-_values_of = attrgetter(*Decision.__slots__)
+_KEYS = [(name, _JSON_NAMES.get(name, name)) for name in Decision.__dataclass_fields__]

@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from streams.model.device import Labels
 from streams.model.dra.requests import likely_amounts
 from streams.model.ecosystem import nvidia
 from streams.model.koordinator import names
@@ -100,6 +101,9 @@ class DevicePlugins:
         self._entries = (*map(_entry, added), *BUILT_IN)
         self.find = lru_cache(maxsize=1024)(self._find)
         self.percent_asked = lru_cache(maxsize=4096)(self._percent_asked)
+        self._inventories = lru_cache(maxsize=1024)(self._inventory)
+        own_labels = (key for each in self._entries for key in (*each.model_labels, each.count_label))
+        self._label_keys = frozenset((names.GPU_MODEL, _AMD_PARTITION, *nvidia.LABELS, *own_labels))
 
     def among(self, totals: Iterable[tuple[str, int]], type_: PluginType) -> dict[str, int]:
         return {name: amount for name, amount in totals if amount and (each := self.find(name)) and each.type == type_}
@@ -126,7 +130,13 @@ class DevicePlugins:
         return demand.devices is not None or bool(demand.claims) or self.asks_for_accelerators(demand)
 
     def inventory(self, node: Node) -> Inventory:
-        capacity, labels = node.capacity(), node.labels
+        """Nodes of one kind share it, since it goes only by their devices and the labels that describe those."""
+        devices = [each for each in node.capacity().items() if self.find(each[0])]
+        labels = [each for each in node.labels.items() if each[0] in self._label_keys or nvidia.is_a_count(each[0])]
+        return self._inventories(tuple(devices), tuple(labels))
+
+    def _inventory(self, devices: Totals, described: Labels) -> Inventory:
+        capacity, labels = dict(devices), dict(described)
         listed = self.among(capacity.items(), ACCELERATOR)
         entries = {name: entry for name in listed if (entry := self.find(name))}
         parts = nvidia.parts_of_a_card({name: listed[name] for name in listed if nvidia.is_ours(name)}, labels)

@@ -21,6 +21,8 @@ def failed_gpus(node: Node, device: Device | None, inventory: Inventory) -> Fail
     minors = tuple(
         sorted(info.minor for info in (device.infos if device else ()) if info.type == GPU and not info.healthy)
     )
+    if not (minors or node.unhealthy):
+        return None
     lost = {name: amount for name, amount in node.unhealthy if name in inventory.counted}
     number = ceil(inventory.percent_listed(lost.items()) / 100)
     if minors and len(minors) >= number:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.model.alignment import Alignment
+from streams.model.device import DeviceAllocation
 from streams.model.dra.allocation import Allocation
 from streams.model.fields import Json
 from streams.model.pod import Pod
@@ -16,6 +17,7 @@ class Grant(NamedTuple):
     claims: dict[str, Allocation] | None = (
         None  # by the name in the pod's `resourceClaims`; includes those that it joins
     )
+    allocations: tuple[DeviceAllocation, ...] = ()  # `devices` in the form that the ledger counts
 
     @property
     def level(self) -> Alignment:

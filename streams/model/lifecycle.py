@@ -58,12 +58,14 @@ def _lifecycle(metadata: Json, spec: Json, status: Json, annotations: Mapping[st
     started, ends_at = status.get("startTime"), metadata.get("deletionTimestamp")
     grace = spec.get("terminationGracePeriodSeconds")
     grace = _DEFAULT_GRACE_SECONDS if grace is None else integer(grace, "spec.terminationGracePeriodSeconds")
-    sources = _NOTHING.union(*mappings(spec.get("volumes"), "spec.volumes"))
+    sources = _NOTHING.union(*mappings(spec["volumes"], "spec.volumes")) if "volumes" in spec else _NOTHING
     conditions = mappings(status.get("conditions"), "status.conditions")
     cost = as_integer(annotations.get(names.EVICTION_COST)) or 0
-    labels = metadata.get("labels") or {}
+    labels, (kind, name, uid) = metadata.get("labels") or {}, _controller(metadata)
     return Lifecycle(
-        *_controller(metadata),
+        kind,
+        name,
+        uid,
         started=read_time(started, "status.startTime") if started else 0,
         ready=not conditions or all(map(_allows_ready, conditions)),
         grace_seconds=min(max(0, grace), _LONGEST_GRACE_SECONDS),
@@ -86,6 +88,6 @@ def _controller(metadata: Json) -> tuple[str, str, str]:
         if flag(owner.get("controller"), "an owner's controller"):
             kind = text(owner.get("kind"), "an owner's kind")
             group = text(owner.get("apiVersion"), "an owner's apiVersion").rpartition("/")[0]
-            name, uid = (text(owner.get(key), f"an owner's {key}") for key in ("name", "uid"))
+            name, uid = text(owner.get("name"), "an owner's name"), text(owner.get("uid"), "an owner's uid")
             return f"{kind}.{group}" if "." in group else kind, name, uid
     return "", "", ""

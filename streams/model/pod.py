@@ -9,7 +9,7 @@ import orjson
 
 from streams.model.accelerators import KAI_FRACTIONS, ForeignUse, foreign_uses
 from streams.model.constraints import REFUSED_POD_ANNOTATIONS, REFUSED_POD_LABELS, unsupported_constraints
-from streams.model.device import DeviceAllocation
+from streams.model.device import DeviceAllocation, Labels
 from streams.model.device_request import DeviceAsk, DeviceRequest
 from streams.model.dra.allocation import Allocation
 from streams.model.dra.claims import ClaimRef, ResourceClaim, read_claim_refs
@@ -261,7 +261,7 @@ def _pod(item: Json, uid: str, namespace: str) -> Pod:
         terminating=bool(metadata.get("deletionTimestamp")),
         labels=labels,
         allocations=_recorded_allocations(annotations) if node else (),
-        relations=interned(read_relations(spec, namespace, labels)) if related else None,
+        relations=_relations(spec, namespace, labels) if related else None,
         mounts=read_mounts(spec, name) if "volumes" in spec else (),
         claim_refs=read_claim_refs(spec, status) if "resourceClaims" in spec else (),
         gang=read_membership(namespace, name, labels, annotations, spec),
@@ -285,6 +285,17 @@ def _only(given: dict[str, str], keys: frozenset[str]) -> dict[str, str]:
 @lru_cache(maxsize=4096)
 def _shape_of(template: bytes) -> Shape:
     return interned(_shape(*orjson.loads(template)))
+
+
+def _relations(spec: Json, namespace: str, labels: dict[str, str]) -> Relations | None:
+    """Replicas are parsed once. Their labels often differ, but count only under (mis)matchLabelKeys."""
+    terms = frozen({key: spec.get(key) for key in ("affinity", "topologySpreadConstraints")})
+    return _relations_of(terms, namespace, tuple(labels.items()) if b"matchLabelKeys" in terms else ())
+
+
+@lru_cache(maxsize=4096)
+def _relations_of(terms: bytes, namespace: str, labels: Labels) -> Relations | None:
+    return interned(read_relations(orjson.loads(terms), namespace, dict(labels)))
 
 
 def interned(value: _Value) -> _Value:

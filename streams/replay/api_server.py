@@ -86,7 +86,9 @@ class ApiServer:
         while deferred:
             # In slices, so that a large instant is not held in memory twice.
             batch, deferred[:1024] = deferred[:1024], []
-            yield from filter(None, (self._pod_event(record, now) for record in batch))
+            for record in batch:
+                if event := self._pod_event(record, now):
+                    yield event
         side_effects, self._side_effects = self._side_effects, []
         yield from side_effects
         yield from self._volumes.settle()

@@ -19,16 +19,18 @@ _BUILT_IN = {"system-cluster-critical": _Class(SYSTEM_CRITICAL), "system-node-cr
 class Priorities:
     def __init__(self) -> None:
         self._classes: dict[str, _Class] = {}
+        self._default = _Class(0)
 
     def note(self, name: str, item: Json | None) -> None:
         if item is None:
             self._classes.pop(name, None)
-            return
-        self._classes[name] = _Class(
-            integer(item.get("value"), "value"),
-            flag(item.get("globalDefault"), "globalDefault"),
-            one_of(item.get("preemptionPolicy"), "preemptionPolicy", PREEMPTION_POLICIES),
-        )
+        else:
+            self._classes[name] = _Class(
+                integer(item.get("value"), "value"),
+                flag(item.get("globalDefault"), "globalDefault"),
+                one_of(item.get("preemptionPolicy"), "preemptionPolicy", PREEMPTION_POLICIES),
+            )
+        self._default = min((each for each in self._classes.values() if each.is_default), default=_Class(0))
 
     def spec_for(self, pod: Json) -> Json:
         """The fields to set in the pod's spec. Raises Invalid if its class is not known."""
@@ -36,7 +38,7 @@ class Priorities:
         if wanted:
             found = self._classes.get(str(wanted)) or _BUILT_IN.get(str(wanted))
         elif given is None:
-            found = min((each for each in self._classes.values() if each.is_default), default=_Class(0))
+            found = self._default
         else:
             found = None
         if not found:

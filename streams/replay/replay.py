@@ -24,6 +24,7 @@ from streams.replay.timeline import EndOfInstant, Report, Step, instants, read_a
 from streams.topology.row import NodeRow
 
 _MOST_CASCADES = 100  # bounds the chain in which a victim's replacement preempts another pod
+_WITH_FEEDBACK = Claim | ResourceClaim | DeviceClass | Quota
 
 
 class _End(NamedTuple):
@@ -83,13 +84,11 @@ class Replay:
         policy, priorities = self.engine.policy, set()
         for step in steps if self._may_read_ahead() else ():
             yield step
-            if isinstance(step, Pod) and policy.preemption:
+            if isinstance(step, Pod):
                 priorities.add(step.priority)
-            if (
-                len(priorities) > 1
-                or isinstance(step, Claim | ResourceClaim | DeviceClass | Quota)
-                or (isinstance(step, Pod) and step.claim_refs)
-            ):
+                if step.claim_refs or (len(priorities) > 1 and policy.preemption):
+                    return
+            elif isinstance(step, _WITH_FEEDBACK):
                 return
 
     def _may_read_ahead(self) -> bool:
@@ -110,6 +109,8 @@ class Replay:
                 yield event
 
     def _next_timer(self) -> int | None:
+        if self._round_clock.due is None and not (self._evicted or self._runners):
+            return self._engine_timer()
         timers = self._engine_timer(), self._round_clock.due, self._evicted[0][0] if self._evicted else None
         running = [timer for timer in (*timers, self._runners.due if self._runners else None) if timer is not None]
         return min(running) if running else None

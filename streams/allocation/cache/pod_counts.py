@@ -1,6 +1,7 @@
 """Counts the pods that match a selector on each node, for pod affinity and topology spread."""
 
 from collections import Counter
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from streams.allocation.cache.resident import Resident
 from streams.model import ObjectStore, Pod
 from streams.model.relations import AffinityTerm, Namespace, PodSet, SpreadConstraint
 from streams.model.selector_index import SelectorIndex
+from streams.model.selectors import Selector
 
 _MOST_COUNTS = 1024
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -61,6 +63,39 @@ class _PodsByNode:
         return self._by_slot
 
 
+class _ResidentsByLabel:
+    """Finds the residents that a selector may match. A label is indexed from the first time that one requires it."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._index: dict[str, dict[str, set[str]]] = {}  # UIDs, by the label's key and then by its value
+
+    def likely(self, selector: Selector) -> Iterable[Resident]:
+        residents = self._ledger.residents
+        choices = [self._having(each.key, each.values) for each in selector if each.operator == "In"]
+        if not choices:
+            return residents.values()
+        return (residents[uid] for uids in min(choices, key=lambda sets: sum(map(len, sets))) for uid in uids)
+
+    def note(self, pod: Pod, sign: int) -> None:
+        for key in self._index.keys() & pod.labels.keys():
+            by_value, value = self._index[key], pod.labels[key]
+            if sign > 0:
+                by_value.setdefault(value, set()).add(pod.uid)
+            else:
+                by_value[value].remove(pod.uid)
+                if not by_value[value]:
+                    del by_value[value]
+
+    def _having(self, key: str, values: Iterable[str]) -> list[set[str]]:
+        if (by_value := self._index.get(key)) is None:
+            by_value = self._index[key] = {}
+            for uid, resident in self._ledger.residents.items():
+                if key in resident.pod.labels:
+                    by_value.setdefault(resident.pod.labels[key], set()).add(uid)
+        return [by_value[value] for value in set(values) if value in by_value]
+
+
 class PodCounts:
     """A selector is counted only from the first time it is asked for, so a cluster that uses none pays nothing."""
 
@@ -69,6 +104,7 @@ class PodCounts:
         self.with_term: dict[AffinityTerm, _PodsByNode] = {}  # for each affinity term, the residents that have it
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
         self._held_with_spread: dict[str, Resident] = {}  # by UID
+        self.held = 0  # how many residents are held room
         self._forget_counts()
         for resident in ledger.residents.values():
             self._note(resident, 1)
@@ -82,7 +118,7 @@ class PodCounts:
         if (found := self._counts.get(query)) is None:
             found = self._counts[query] = _PodsByNode(self._table)
             self._queries.add(query, sets[0].selector)
-            for resident in self._ledger.residents.values():
+            for resident in self._residents.likely(sets[0].selector):
                 if self._matches(query, resident):
                     found.note(resident, 1)
         return found.by_slot()
@@ -114,13 +150,16 @@ class PodCounts:
     def _forget_counts(self) -> None:
         self._counts: dict[_Query, _PodsByNode] = {}
         self._queries: SelectorIndex[_Query] = SelectorIndex()
+        self._residents = _ResidentsByLabel(self._ledger)
         self._namespaces_seen = self._objects.changes[Namespace]
 
     def _matches(self, query: _Query, resident: Resident) -> bool:
         return query.counted.includes(resident) and all(self.is_in(each, resident.pod) for each in query.sets)
 
     def _note(self, resident: Resident, sign: int) -> None:
+        self.held += sign * resident.held
         if self._counts:
+            self._residents.note(resident.pod, sign)
             for query in self._queries.likely(resident.pod.labels):
                 if self._matches(query, resident):
                     self._counts[query].note(resident, sign)
@@ -129,7 +168,7 @@ class PodCounts:
                 self._held_with_spread.pop(resident.pod.uid, None)
                 self._held_with_spread |= {resident.pod.uid: resident} if sign > 0 else {}
             # As in kube-scheduler, a required affinity also attracts the pods that it selects, with the least weight.
-            attracting = *relations.preferred, *(term._replace(weight=1) for term in relations.affinity)
+            attracting = *relations.preferred, *[term._replace(weight=1) for term in relations.affinity]
             for term in {*relations.anti_affinity, *(() if resident.held else attracting)}:
                 self._note_term(term, resident, sign)
 

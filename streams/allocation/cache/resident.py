@@ -12,7 +12,6 @@ from streams.model.dra.allocation import ClaimUse
 from streams.model.dra.drivers import type_named
 from streams.model.dra.slices import DeviceId
 from streams.model.koordinator import names
-from streams.model.koordinator.allocation import read_allocations
 
 CLAIM_PREFIX = "claim/"  # with its UID, it is that of a resource claim which is a resident by itself
 
@@ -69,8 +68,8 @@ class Resident(NamedTuple):
 
 
 def resident_of(pod: Pod, grant: Grant, held: bool = False) -> Resident:
-    allocations = read_allocations(grant.devices) if grant.devices else ()
-    return Resident(pod, grant.node, allocations, held, grant.volumes, claims_of(pod, grant) if grant.claims else ())
+    claims = claims_of(pod, grant) if grant.claims else ()
+    return Resident(pod, grant.node, grant.allocations, held, grant.volumes, claims)
 
 
 def claims_of(pod: Pod, grant: Grant | None) -> tuple[ClaimUse, ...]:

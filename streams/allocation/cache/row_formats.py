@@ -38,6 +38,7 @@ from streams.model import Grant, Json
 from streams.model.dra.allocation import read_allocation
 from streams.model.fields import integer
 from streams.model.gang import Success
+from streams.model.koordinator.allocation import read_allocations
 from streams.model.objects import read_object
 from streams.model.pod import read_pod
 from streams.topology.row import NodeRow
@@ -60,7 +61,8 @@ def _save_grant(grant: Grant) -> Json:
 
 def _load_grant(row: Json) -> Grant:
     claims = {name: read_allocation(value) for name, value in row.get("claims", {}).items()}
-    return Grant(row["node"], row["devices"], row["alignment"], row.get("volumes"), claims or None)
+    allocations = read_allocations(row["devices"] or {})
+    return Grant(row["node"], row["devices"], row["alignment"], row.get("volumes"), claims or None, allocations)
 
 
 def _save_engine(state: State, _: str) -> Json:

@@ -43,17 +43,17 @@ def report_unschedulable(
         is_news |= reason != info.reason or info.nominated_node not in (nominated, None)
         if is_news or not info.tried or needs_more_than_room != info.needs_more_than_room:
             since = now if info.waiting_since is None else info.waiting_since
-            info = info._replace(tried=True, waiting_since=since, needs_more_than_room=needs_more_than_room)
+            changes: Json = {"tried": True, "waiting_since": since, "needs_more_than_room": needs_more_than_room}
             # Without causes it is told again for a survey's sake, which must not then ask for the same once more.
             told_of = diagnosis.hold or (info.told_of if info.causes is None else "")
             if is_news:
-                info = info._replace(causes=causes, reason=reason, nominated_node=nominated)
-                info = info._replace(told_of=told_of, told_at=now if told_of else 0)
-            state.set_pod(info)
+                changes.update(causes=causes, reason=reason, nominated_node=nominated)
+                changes.update(told_of=told_of, told_at=now if told_of else 0)
+            state.set_pod(info._replace(**changes))
         if is_news:
             words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
             words |= {"reason": reason or None, "nominated_node": nominated or None}
-            decisions.append(Decision(type="unschedulable", **new_header(state, pod, now), **words))
+            decisions.append(Decision.of(type="unschedulable", **new_header(state, pod, now), **words))
     return decisions
 
 
@@ -69,7 +69,7 @@ def evict(
     """The decisions of one plan, whose id is that of the first. Each victim comes with the fields that are its own."""
     plan: Json = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
     plan |= {"reason": reason, "dry_run": dry_run, "deadline": format_time(now + min(_LATEST_EVICTION, timeout // 2))}
-    return [Decision(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]
+    return [Decision.of(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]
 
 
 def evict_outright(state: MutableState, pods: Sequence[Pod], reason: str, now: int, timeout: int) -> list[Decision]:

@@ -27,12 +27,31 @@ def reserve(
         state.starvation = state.starvation.after_a_start()
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
-    where: Json = {"node": grant.node, "devices": grant.devices, "alignment": grant.alignment, "volumes": grant.volumes}
-    where["claims"] = _new_allocations(state, pod, grant.claims) if grant.claims else None
-    where["claim_uids"] = _uids_of(pod, where["claims"]) if where["claims"] else None
-    decision = Decision(type="reserve", **new_header(state, pod, now), gang=pod.gang and pod.gang.name, **where)
-    start: Json = {"overtaking": overtaking, "predicted": state.run_times.prediction_for(pod)}
-    state.set_pod(PodInfo(pod, grant, decision.id, now, info.failures, held_until=held_until, **start))
+    claims = _new_allocations(state, pod, grant.claims) if grant.claims else None
+    decision = Decision.of(
+        type="reserve",
+        **new_header(state, pod, now),
+        node=grant.node,
+        devices=grant.devices,
+        alignment=grant.alignment,
+        volumes=grant.volumes,
+        gang=pod.gang and pod.gang.name,
+        claims=claims,
+        claim_uids=_uids_of(pod, claims) if claims else None,
+    )
+    predicted = state.run_times.prediction_for(pod)
+    state.set_pod(
+        PodInfo(
+            pod,
+            grant,
+            decision.id,
+            now,
+            info.failures,
+            held_until=held_until,
+            overtaking=overtaking,
+            predicted=predicted,
+        )
+    )
     state.queue.note_reserve(pod)
     return decision
 
@@ -78,4 +97,4 @@ def owe_unreserve(state: MutableState, info: PodInfo, reason: str) -> None:
 def unreserve(state: MutableState, owed: PendingUnreserve, now: int) -> Decision:
     state.set_unreserve(owed.uid, None)
     header, grant = new_header(state, owed, now), owed.grant
-    return Decision(type="unreserve", **header, node=grant.node, devices=grant.devices, reason=owed.reason)
+    return Decision.of(type="unreserve", **header, node=grant.node, devices=grant.devices, reason=owed.reason)

@@ -53,8 +53,7 @@ class ShapePlacer:
                 continue
             if not request or not (state := node.room.devices):
                 return with_claims(Grant(node.name), node, shape.demand)
-            choose = devices.choose_uncached if request.has_secondary else devices.choose
-            choice = searched[slot] = searched.get(slot) or choose(state, request)
+            choice = searched[slot] = searched.get(slot) or devices.choose_to_place(state, request)
             if isinstance(choice, DeviceChoice) and choice.alignment <= cache.alignment(slot):
                 return with_claims(make_grant(node, choice), node, shape.demand)
             self._correct(cache, slot, choice)
@@ -217,4 +216,4 @@ def _best(match: NodeMatch, cache: ScoreCache, among: Mask | None, scores: Integ
         of_plugins = np.where(tied_before_packing, scores.take(match.slots), -1)
         ranks = np.where(of_plugins == of_plugins.max(), ranks, -1)
     best = ranks.argmax()  # Of equal nodes this is the first, and the slots are in the order of their names.
-    return int(match.slots[best]) if ranks[best] >= 0 else None
+    return match.slots.item(best) if ranks.item(best) >= 0 else None

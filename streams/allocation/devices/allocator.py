@@ -4,7 +4,8 @@ The filter believes a Device that is labelled well planned, and skips the check 
 a wrong label costs time but cannot lead to a wrong grant.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import attrgetter
 
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.room import DeviceState
@@ -15,8 +16,11 @@ from streams.allocation.filters.cause import Cause
 from streams.allocation.work import Counters
 from streams.model import Alignment, DeviceRequest, Grant, Json
 from streams.model.alignment import alignment_name
+from streams.model.device import DeviceAllocation
 from streams.model.koordinator.allocation import annotation_entry
 from streams.model.selectors import selects
+
+_MINOR = attrgetter("minor")
 
 
 def is_trusted(state: DeviceState, request: DeviceRequest) -> bool:
@@ -33,11 +37,13 @@ class DeviceAllocator:
 
     def set_preference(self, preference: DevicePreference) -> None:
         self.preference = preference
-        self.choose = lru_cache(maxsize=2**14)(self.choose_uncached)
+        self._search = lru_cache(maxsize=2**14)(partial(_best_devices, preference))
+        self.choose = lru_cache(maxsize=2**14)(self.choose_to_place)  # Trials ask again and again, and count once.
 
-    def choose_uncached(self, state: DeviceState, request: DeviceRequest) -> DeviceChoice | Cause:
+    def choose_to_place(self, state: DeviceState, request: DeviceRequest) -> DeviceChoice | Cause:
+        """Each placement counts as a check of the NICs, even if a node in the same state has been searched before."""
         self.counters.secondary_checks_run += request.has_secondary
-        return DeviceSearch(state, request, self.preference).choose()
+        return self._search(state, request)
 
     def grant(self, node: NodeInfo, request: DeviceRequest | None) -> Grant | None:
         """The best devices on the node. The caller has checked everything but the devices."""
@@ -76,18 +82,27 @@ class DeviceAllocator:
         return search.best_alignment()
 
 
+def _best_devices(preference: DevicePreference, state: DeviceState, request: DeviceRequest) -> DeviceChoice | Cause:
+    return DeviceSearch(state, request, preference).choose()
+
+
 def make_grant(node: NodeInfo, choice: DeviceChoice) -> Grant:
     """A choice holds for every node whose devices are in the same state. This adds one node's device IDs and VFs."""
     device = node.row.device
     assert device is not None, "devices are chosen only on a node that has a Device"
-    taken_vfs = node.taken_vfs() if any(ask.vf_selector is not None for ask, _ in choice.picks) else ()
     devices: Json = {}
-    for ask, picked in sorted(choice.picks, key=lambda pick: pick[0].type):
-        for chosen in sorted(picked, key=lambda each: each.minor):
-            info, identity, vf = device.infos[chosen.position], device.identities[chosen.position], None
+    allocations = []
+    for ask, picked in choice.picks:
+        entries = devices[ask.type] = []
+        taken_vfs = () if ask.vf_selector is None else node.taken_vfs()
+        for chosen in sorted(picked, key=_MINOR):
+            identity, vf = device.identities[chosen.position], None
             if ask.vf_selector is not None:
-                groups = zip(info.vf_groups, identity.vf_groups, strict=True)
+                groups = zip(device.infos[chosen.position].vf_groups, identity.vf_groups, strict=True)
                 matching = (vfs for labels, vfs in groups if selects(ask.vf_selector, dict(labels)))
                 vf = min(each for vfs in matching for each in vfs if each.bus_id not in taken_vfs)
-            devices.setdefault(ask.type, []).append(annotation_entry(ask, info.minor, chosen.charge, identity.id, vf))
-    return Grant(node.name, devices, alignment_name(choice.alignment, devices))
+            entries.append(annotation_entry(ask, chosen.minor, chosen.charge, identity.id, vf))
+            allocations.append(DeviceAllocation(ask.type, chosen.minor, chosen.charge, (vf.bus_id,) if vf else ()))
+    if len(devices) > 1:
+        devices = dict(sorted(devices.items()))  # as Go writes a map
+    return Grant(node.name, devices, alignment_name(choice.alignment, devices), allocations=tuple(allocations))

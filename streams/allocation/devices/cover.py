@@ -8,7 +8,8 @@ polynomial in the number of groups, and nearly linear for real servers.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, islice
 from operator import add
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ Vector = tuple[int, ...]
 
 class NumaZone(NamedTuple):
     supply: Vector
-    groups: Sequence[Vector]
+    groups: tuple[Vector, ...]
 
 
 class _CoverStep(NamedTuple):
@@ -36,10 +37,13 @@ class _Bound(NamedTuple):
     in_open_zone: int
 
 
-def smallest_covers(zones: Sequence[NumaZone], need: Vector, most_zones: int, most_groups: int) -> Iterator[list[int]]:
-    """Yields each smallest set of groups that meets the need, earliest groups first.
+@lru_cache(maxsize=4096)
+def smallest_covers(
+    zones: tuple[NumaZone, ...], need: Vector, most_zones: int, most_groups: int, limit: int
+) -> tuple[list[int], ...]:
+    """Up to `limit` of the smallest sets of groups that meet the need, earliest groups first.
 
-    Groups are numbered across all zones.
+    Groups are numbered across all zones. Only counts matter here, so many states of a node share one answer.
     """
     search = _Covers(zones)
     most_zones, most_groups = min(most_zones, len(zones)), min(most_groups, search.size)
@@ -50,7 +54,8 @@ def smallest_covers(zones: Sequence[NumaZone], need: Vector, most_zones: int, mo
     zone_counts = range(1, min(most_zones, most_groups) + 1)
     if fewest := next((count for count in zone_counts if search.possible(start(count, most_groups))), None):
         starts = (start(fewest, count) for count in range(fewest, most_groups + 1))
-        yield from search.covers(next(filter(search.possible, starts)))
+        return tuple(islice(search.covers(next(filter(search.possible, starts))), limit))
+    return ()
 
 
 class _Covers:

@@ -11,6 +11,8 @@ from streams.model import Alignment
 from streams.model.alignment import groups_of
 
 MOST_CELLS_TRIED_IN_FULL = 10
+# How many equally ranked sets of GPUs are compared by what they leave free. The most promising come first.
+TIES_COMPARED = 16
 
 # The GPUs with room that share both a PCIe group and a NUMA node, best first.
 Cell = list[DeviceCandidate]
@@ -64,7 +66,7 @@ def every_set(cells: Sequence[Cell], number: int) -> Iterator[list[DeviceCandida
 def narrowest_sets(
     cells: Sequence[Cell], gpus: Supply, secondaries: Sequence[Secondary], alignment: Alignment
 ) -> Iterator[list[DeviceCandidate]]:
-    """The sets that reach this alignment on the fewest NUMA nodes, then in the fewest groups."""
+    """The first few sets that reach this alignment on the fewest NUMA nodes, then in the fewest groups."""
     scope, number = gpus.ask.scope, gpus.number
     most_groups = 1 if scope == "PCIe" else number
     most_numas = 1 if scope == "NUMANode" else number
@@ -97,8 +99,8 @@ def narrowest_sets(
     by_numa: dict[int | None, list[tuple[int, ...]]] = {}
     for cell in usable:
         by_numa.setdefault(cell[0].numa, []).append((len(cell), *(nics[cell[0].pcie] for nics in in_group)))
-    zones = [NumaZone((0, *(nics[numa] for nics in on_numa)), groups) for numa, groups in by_numa.items()]
-    for cover in smallest_covers(zones, tuple(need), most_numas, most_groups):
+    zones = tuple(NumaZone((0, *(nics[numa] for nics in on_numa)), tuple(groups)) for numa, groups in by_numa.items())
+    for cover in smallest_covers(zones, tuple(need), most_numas, most_groups, TIES_COMPARED):
         yield _draw([usable[group] for group in cover], number)
 
 

@@ -13,6 +13,7 @@ from streams.allocation.devices.candidates import FULLEST_FIRST, DeviceCandidate
 from streams.allocation.devices.causes import DEVICE_SEARCH_GAVE_UP, NO_PARTITION, NOT_SAME_PCIE, out_of_scope
 from streams.allocation.devices.gpu_sets import (
     MOST_CELLS_TRIED_IN_FULL,
+    TIES_COMPARED,
     Secondary,
     cells_of,
     every_set,
@@ -25,9 +26,6 @@ from streams.allocation.filters.cause import Cause
 from streams.model import Alignment, DeviceAsk, DeviceRequest
 from streams.model.alignment import groups_of, numas_of
 from streams.model.device import RDMA
-
-# How many equally ranked sets of GPUs are compared by what they leave free. The most promising come first.
-_TIES_COMPARED = 16
 
 
 class DeviceChoice(NamedTuple):
@@ -49,7 +47,8 @@ class DeviceSearch:
     ) -> None:
         self._state, self._request, self._preference = state, request, preference
         needs_no_nic = all(ask.type != RDMA for ask in request.asks)
-        self._gpus = supply_for(request.asks[0], state, preference._replace(spares_nics=needs_no_nic))
+        of_gpus = DevicePreference(preference.spread, preference.waste, spares_nics=needs_no_nic)
+        self._gpus = supply_for(request.asks[0], state, of_gpus)
         self._whole_gpus = request.gpu is not None and request.gpu.whole
         self._must_partition = self._whole_gpus and (state.layout.must_partition or request.partition is not None)
 
@@ -73,7 +72,9 @@ class DeviceSearch:
         return options if isinstance(options, Cause) else self._alignment(options[0])
 
     def choose(self) -> DeviceChoice | Cause:
-        options = self._ties(_TIES_COMPARED)
+        if self._has_nothing_to_arrange():
+            return DeviceChoice([(self._gpus.ask, self._gpus.candidates[: self._gpus.number])], Alignment.PCIE)
+        options = self._ties(TIES_COMPARED)
         if isinstance(options, Cause):
             return options
         choices = [self._choice(option) for option in options]
@@ -113,6 +114,13 @@ class DeviceSearch:
             (each.score, [free[minor] for minor in sorted(each.minors)]) for each in sized if each.minors <= free.keys()
         ]
 
+    def _has_nothing_to_arrange(self) -> bool:
+        """Whether it is a request for GPUs alone, and those with room are all in one place. The best ones then win."""
+        gpus, has_rules = self._gpus, self._must_partition or self._state.layout.partitions
+        if len(self._request.asks) > 1 or has_rules or gpus.ask.scope or gpus.shortage:
+            return False
+        return len({(gpu.numa, gpu.pcie) for gpu in gpus.candidates}) == 1
+
     def _ties(self, limit: int) -> list[_Option] | Cause:
         if cause := self.check_gpus():
             return cause
@@ -140,7 +148,7 @@ class DeviceSearch:
         if len(cells) == 1 or (is_small and not is_tree(self._gpus.candidates, secondaries)):
             return iter(_lowest(self._option(gpus, secondaries) for gpus in every_set(cells, self._gpus.number)))
         for alignment in Alignment if secondaries else (Alignment.PCIE,):
-            sets = islice(narrowest_sets(cells, self._gpus, secondaries, alignment), _TIES_COMPARED)
+            sets = narrowest_sets(cells, self._gpus, secondaries, alignment)
             options = filter(None, (self._option(gpus, secondaries) for gpus in sets))
             if first := next(options, None):
                 return chain([first], (option for option in options if option.rank == first.rank))

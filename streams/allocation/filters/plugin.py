@@ -6,6 +6,7 @@ Choose the first of those that can express the rule, since the earlier ones are 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -52,10 +53,12 @@ class FilterResult:
     def allowed(self, but_for: Hint | None = None) -> Mask | None:
         """The nodes that pass, or None for all. Causes that the event `but_for` could end are ignored."""
         masks = [nodes for cause, nodes in self.rejected if but_for not in cause.hints]
-        return ~np.logical_or.reduce(masks) if masks else None
+        return ~reduce(np.logical_or, masks) if masks else None
 
     def complete(self, grant: Grant, slot: int) -> Grant:
         """Adds the volumes that the pod would get on that node, and the resource claims that it would join."""
+        if not (self.volumes or self.claims):
+            return grant
         volumes = {claim: volume_at(slot) for claim, volume_at in self.volumes.items()}
         return grant._replace(volumes=volumes or None, claims=(grant.claims or {}) | self.claims or None)
 

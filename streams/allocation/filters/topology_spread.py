@@ -1,6 +1,8 @@
 """Topology spread constraints, as in kube-scheduler's PodTopologySpread."""
 
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,13 +10,25 @@ from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.pod_counts import Counted
 from streams.allocation.filters import node_affinity, pool, taint_toleration
 from streams.allocation.filters.cause import Rejection
-from streams.allocation.filters.plugin import FilterResult, PodPlugin, normalized
+from streams.allocation.filters.plugin import FilterResult, Handle, PodPlugin, normalized
 from streams.allocation.filters.relation_causes import HELD_SPREAD, SPREAD_LABEL, SPREAD_SKEW
-from streams.model import Pod
+from streams.model import NodeRules, Pod, Shape
 from streams.model.relations import SpreadConstraint
 
 
+class _SpreadScope(NamedTuple):
+    """The nodes over which a constraint spreads a pod. It changes only with the Node objects."""
+
+    unlabelled: Mask  # these lack the label of one of the pod's constraints
+    eligible: Mask
+    domains: Integers  # the numbers of those that have an eligible node
+
+
 class TopologySpread(PodPlugin):
+    def __init__(self, handle: Handle) -> None:
+        super().__init__(handle)
+        self._scopes, self._generation = lru_cache(maxsize=128)(self._find_scope), -1
+
     def signature(self, pod: Pod) -> Hashable:
         own, of_held = pod.relations.spread if pod.relations else (), self.counts.held_spreads_over(pod)
         if not own and not of_held:
@@ -23,21 +37,22 @@ class TopologySpread(PodPlugin):
 
     def filter(self, pod: Pod, result: FilterResult) -> None:
         if constraints := pod.required_spreads:
-            labelled = self._labelled(constraints)
-            result.rejected.append((SPREAD_LABEL, ~labelled))
-            for each in constraints:
-                skews = self._skews(each, self._eligible(each, labelled, pod)) + self.counts.is_in(each.pods, pod)
-                result.rejected.append((SPREAD_SKEW, (skews > each.max_skew)[self.table.domains(each.key).of_slot]))
+            scopes = [self._scope(each, constraints, pod) for each in constraints]
+            result.rejected.append((SPREAD_LABEL, scopes[0].unlabelled))
+            for each, scope in zip(constraints, scopes, strict=True):
+                too_skewed = self._skews(each, scope) > each.max_skew - self.counts.is_in(each.pods, pod)
+                result.rejected.append((SPREAD_SKEW, too_skewed.take(self.table.domains(each.key).of_slot)))
         result.rejected += self._protect_held_room(pod)
 
     def score(self, pod: Pod) -> Integers | None:
         """Prefers domains with few matching pods. A node without the topology labels comes last."""
         if not pod.relations or not (constraints := [each for each in pod.relations.spread if not each.required]):
             return None
-        labelled = self._labelled(constraints)
-        counts = ((c, self._count(c, Counted.STAYING, self._eligible(c, labelled, pod))) for c in constraints)
+        scopes = [self._scope(each, constraints, pod) for each in constraints]
+        counts = ((c, self._count(c, Counted.STAYING, scope)) for c, scope in zip(constraints, scopes, strict=True))
         crowd = np.add.reduce([self.table.domains(each.key).around(count) for each, count in counts])
-        return normalized(np.where(labelled, -crowd, -crowd.max(initial=0) - 1), self.match(pod.shape).mask)
+        scores = np.where(scopes[0].unlabelled, -crowd.max(initial=0) - 1, -crowd)
+        return normalized(scores, self.match(pod.shape).mask)
 
     def conflicts(self, pod: Pod, other: Pod) -> bool:
         return any(self.counts.is_in(each.pods, other) for each in (pod.relations.spread if pod.relations else ()))
@@ -50,34 +65,44 @@ class TopologySpread(PodPlugin):
                 domain = table.domains(each.key).of_slot[table.slots[held.node]]
                 distinct[each, domain, held.pod.shape.rules, held.pod.relations] = held.pod
         for (each, domain, _, _), other in distinct.items():
-            eligible = self._eligible(each, self._labelled(other.required_spreads), other)
-            if self._skews(each, eligible, one_more_in=domain)[domain] > each.max_skew:
-                yield HELD_SPREAD, eligible & (table.domains(each.key).of_slot == domain)
+            scope = self._scope(each, other.required_spreads, other)
+            if self._skews(each, scope, one_more_in=domain)[domain] > each.max_skew:
+                yield HELD_SPREAD, scope.eligible & (table.domains(each.key).of_slot == domain)
 
-    def _skews(self, constraint: SpreadConstraint, eligible: Mask, one_more_in: int = 0) -> Integers:
+    def _skews(self, constraint: SpreadConstraint, scope: _SpreadScope, one_more_in: int = 0) -> Integers:
         """The skew of each domain. Held room adds to its own domain, but does not raise the global minimum."""
         domains = self.table.domains(constraint.key)
-        counts = domains.totals(self._count(constraint, Counted.STAYING, eligible))
-        counts[one_more_in] += bool(one_more_in)
-        present = counts[domains.totals(eligible) > 0]
-        least = present.min() if len(present) >= max(1, constraint.min_domains) else 0
-        skews: Integers = counts + domains.totals(self._count(constraint, Counted.HELD, eligible)) - least
+        skews = domains.totals(self._count(constraint, Counted.STAYING, scope))
+        if one_more_in:
+            skews[one_more_in] += 1
+        if len(scope.domains) >= max(1, constraint.min_domains):
+            skews -= skews.take(scope.domains).min()
+        if self.counts.held:
+            skews += domains.totals(self._count(constraint, Counted.HELD, scope))
         return skews
 
-    def _labelled(self, constraints: list[SpreadConstraint]) -> Mask:
-        labelled: Mask = np.logical_and.reduce([self.table.domains(each.key).covered for each in constraints])
-        return labelled
+    def _scope(self, constraint: SpreadConstraint, among: list[SpreadConstraint], pod: Pod) -> _SpreadScope:
+        if self._generation != self.table.generation:
+            self._generation = self.table.generation
+            self._scopes.cache_clear()
+        keys = tuple(each.key for each in among)
+        return self._scopes(
+            constraint.key, keys, pod.shape.rules, constraint.honours_affinity, constraint.honours_taints
+        )
 
-    def _eligible(self, constraint: SpreadConstraint, nodes: Mask, pod: Pod) -> Mask:
+    def _find_scope(
+        self, key: str, all_keys: tuple[str, ...], rules: NodeRules, honours_affinity: bool, honours_taints: bool
+    ) -> _SpreadScope:
         """Applies the constraint's `nodeAffinityPolicy` and `nodeTaintsPolicy`."""
-        honoured = [node_affinity.filter_nodes, pool.filter_nodes] if constraint.honours_affinity else []
-        for node_filter in [*honoured, taint_toleration.filter_nodes] if constraint.honours_taints else honoured:
-            for _, rejected in self.match(pod.shape).by_filter[node_filter]:
-                nodes = nodes & ~rejected
-        return nodes
+        eligible = labelled = np.logical_and.reduce([self.table.domains(each).covered for each in all_keys])
+        honoured = [node_affinity.filter_nodes, pool.filter_nodes] if honours_affinity else []
+        for node_filter in [*honoured, taint_toleration.filter_nodes] if honours_taints else honoured:
+            for _, rejected in self.match(Shape(rules=rules)).by_filter[node_filter]:
+                eligible = eligible & ~rejected
+        return _SpreadScope(~labelled, eligible, self.table.domains(key).totals(eligible).nonzero()[0])
 
-    def _count(self, constraint: SpreadConstraint, counted: Counted, eligible: Mask) -> Integers:
+    def _count(self, constraint: SpreadConstraint, counted: Counted, scope: _SpreadScope) -> Integers:
         """As in kube-scheduler, an empty selector counts no existing pod, although it matches the new one."""
         if not constraint.pods.selector:
-            return np.zeros(len(eligible), np.int64)
-        return self.counts.count((constraint.pods,), counted) * eligible
+            return np.zeros(self.table.size, np.int64)
+        return self.counts.count((constraint.pods,), counted) * scope.eligible

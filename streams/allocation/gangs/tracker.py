@@ -48,7 +48,8 @@ class GangTracker:
         if pod.node and (grant or state.is_ours(pod)) and not pod.error:
             annotation = dig(orjson.loads(pod.source), "metadata", "annotations", names.ALLOCATED)
             claims = {each.name: each.allocation for each in pod.claims if each.allocation and not each.is_shared}
-            grant = Grant(pod.node, orjson.loads(annotation) if pod.allocations else None, claims=claims or None)
+            devices = orjson.loads(annotation) if pod.allocations else None
+            grant = Grant(pod.node, devices, claims=claims or None, allocations=pod.allocations)
         if grant and pod.uid not in state.victims and not state.is_on_lent_room(info):
             state.set_hold(Hold(pod, grant, Purpose.REPAIR))
 

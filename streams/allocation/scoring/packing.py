@@ -38,7 +38,7 @@ class PackingPolicy(ABC):
 
 def host_left(nodes: Integers, size: Size) -> Integers:
     """The fractions of CPU and of memory that the pod would leave, added up to at most PART_TOP."""
-    left = np.maximum(0, nodes[[CPU_FREE, MEMORY_FREE]] - [[size.cpu], [size.memory]])
-    fractions = PART_TOP // 2 * left // np.maximum(1, nodes[[CPU_TOTAL, MEMORY_TOTAL]])
+    left = np.maximum(0, nodes[CPU_FREE : MEMORY_FREE + 1] - np.array((size.cpu, size.memory))[:, None])
+    fractions = PART_TOP // 2 * left // np.maximum(1, nodes[CPU_TOTAL : MEMORY_TOTAL + 1])
     summed: Integers = fractions[0] + fractions[1]
     return summed

@@ -63,7 +63,7 @@ class ScoreCache:
                 self._score(stale[first : first + _SLOTS_AT_ONCE])
 
     def alignment(self, slot: int) -> int:
-        return Alignment.UNKNOWN - (int(self.scores[slot]) >> _ALIGNMENT_SHIFT)
+        return Alignment.UNKNOWN - (self.scores.item(slot) >> _ALIGNMENT_SHIFT)
 
     def correct(self, slot: int, truth: Alignment | Cause) -> None:
         """Replaces what a well-planned label promised with what the device search found."""

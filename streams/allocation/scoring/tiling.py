@@ -53,13 +53,14 @@ class Tiling:
 
     def stranded_by(self, size: Size, nodes: Integers) -> Integers | int:
         """How many more PARTS of each node's CPU the samples could not fill."""
-        totals = np.where(nodes[GPU_TOTAL], 0, nodes[CPU_TOTAL])
+        totals = nodes[CPU_TOTAL] * (nodes[GPU_TOTAL] == 0)
         applies = list(map(self._is_divided, totals.tolist()))
         if not any(applies):
             return 0
-        cpu, memory = nodes[CPU_FREE], nodes[MEMORY_FREE]
-        added = self._unfilled(cpu - size.cpu, memory - size.memory) - self._unfilled(cpu, memory)
-        parts: Integers = np.maximum(0, added) * PARTS // np.maximum(1, totals) * applies
+        taken = np.array(((0, size.cpu), (0, size.memory)))[:, :, None]
+        left = nodes[CPU_FREE : MEMORY_FREE + 1, None] - taken  # by resource, then before and after, then by node
+        unfilled = self._unfilled(left[0], left[1])
+        parts: Integers = np.maximum(0, unfilled[1] - unfilled[0]) * PARTS // np.maximum(1, totals) * applies
         return parts
 
     def _divide(self, total: int) -> bool:

@@ -13,6 +13,7 @@ _COUNT = "nvidia.com/gpu.count"
 _MIG_STRATEGY = "nvidia.com/mig.strategy"
 _GKE_PROFILE = "cloud.google.com/gke-gpu-partition-size"
 _GKE_REPLICAS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+LABELS = (*MODEL_LABELS, _MIG_STRATEGY, _GKE_PROFILE, _GKE_REPLICAS)  # we read these, and those of `is_a_count`
 _PROFILE = re.compile(r"([1-7])g\.([0-9]{1,4})gb")
 _CARD_MEMORY = re.compile(r"([0-9]{1,4})GB")
 _DECORATION = re.compile(r"-(MIG-.*|SHARED)$")
@@ -29,6 +30,10 @@ class _Profile(NamedTuple):
 
 def is_ours(resource: str) -> bool:
     return resource.removesuffix(SHARED) == GPU or resource.startswith("nvidia.com/mig-")
+
+
+def is_a_count(label: str) -> bool:
+    return label.endswith((".count", ".replicas"))
 
 
 def plain_model(product: str) -> str:

@@ -94,9 +94,8 @@ def _device(item: Json) -> Device:
 
     bus_ids = [vf.bus_id for _, identity in pairs for group in identity.vf_groups for vf in group]
     _within(len(bus_ids), MAX_VFS, "VFs")
-    listed = Counter([f"{info.type} minor {info.minor}" for info, _ in pairs] + [f"VF {vf}" for vf in bus_ids])
-    if twice := next((name for name, times in listed.items() if times > 1), None):
-        raise Invalid(f"{twice} is listed twice")
+    _once_each([f"{info.type} minor {info.minor}" for info, _ in pairs], "")
+    _once_each(bus_ids, "VF ")
     return Device(
         tuple(info for info, _ in pairs),
         tuple(identity for _, identity in pairs),
@@ -112,16 +111,22 @@ def _within(count: int, limit: int, things: str) -> None:
         raise Invalid(f"it lists {count:,} {things}; the limit is {limit:,}")
 
 
+def _once_each(listed: list[str], prefix: str) -> None:
+    if len(set(listed)) < len(listed):
+        twice = next(name for name, times in Counter(listed).items() if times > 1)
+        raise Invalid(f"{prefix}{twice} is listed twice")
+
+
 def _type_of(entry: Json) -> str:
     """Unknown types are allowed, but only in lower case, so that a typo such as `GPU` is reported."""
     type_ = entry.get("type")
-    if not isinstance(type_, str) or not _TYPE.fullmatch(type_):
+    if not isinstance(type_, str) or not (type_ in DEVICE_TYPES or _TYPE.fullmatch(type_)):
         raise Invalid(f"type must be a lower-case word such as gpu, rdma or fpga, not {shown(type_)}")
     return type_
 
 
 def _labels(owner: Json) -> Labels:
-    return tuple(sorted(texts(owner.get("labels"), "labels").items()))
+    return tuple(sorted(texts(owner["labels"], "labels").items())) if "labels" in owner else ()
 
 
 def _info(entry: Json) -> tuple[DeviceInfo, DeviceIdentity]:
@@ -138,8 +143,12 @@ def _info(entry: Json) -> tuple[DeviceInfo, DeviceIdentity]:
         _labels(entry),
         tuple(map(_labels, groups)),
     )
-    vfs = tuple(tuple(sorted(map(read_vf, mappings(group.get("vfs"), "vfs")))) for group in groups)
+    vfs = tuple(map(_vfs, groups))
     return info, DeviceIdentity(text(entry.get("id"), "id"), vfs)
+
+
+def _vfs(group: Json) -> tuple[Vf, ...]:
+    return tuple(sorted(map(read_vf, mappings(group.get("vfs"), "vfs"))))
 
 
 def read_vf(entry: Json) -> Vf:
