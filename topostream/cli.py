@@ -2,25 +2,40 @@
 
 import gc
 import io
+import os
 import signal
 import sys
-from importlib.metadata import version
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from topostream.commands import accounting, asking, doctor, live, replaying, sizing
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+# Each command, in the order of the help, with its module in topostream/commands.
+_COMMANDS = {
+    "replay": "replaying",
+    "explain": "asking",
+    "audit": "asking",
+    "compare": "asking",
+    "size": "sizing",
+    "usage": "accounting",
+    "deschedule": "replaying",
+    "serve": "asking",
+    "run": "live",
+    "tail": "live",
+    "record": "live",
+    "doctor": "doctor",
+}
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         typer.echo(f"topostream {version('topostream')}")
         raise typer.Exit
 
 
-@app.callback()
 def topostream(
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
@@ -29,11 +44,12 @@ def topostream(
     """A GPU and RDMA scheduler for Kubernetes."""
 
 
-for command in (
-    *(replaying.replay, asking.explain, asking.audit, asking.compare, sizing.size, accounting.usage),
-    *(replaying.deschedule, asking.serve, live.run, live.tail, live.record, doctor.doctor),
-):
-    app.command()(command)
+def application(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(topostream)
+    for name in commands:
+        app.command()(getattr(import_module(f"topostream.commands.{_COMMANDS[name]}"), name))
+    return app
 
 
 def collect_seldom() -> None:
@@ -45,7 +61,15 @@ def collect_seldom() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # NumPy would start threads for linear algebra, which we do not use, and they spin for a while.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # Importing makes next to no garbage.
+    app = application([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)
+    gc.enable()
     collect_seldom()
     # Exit by an exception, so that an unfinished --out is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="topostream")
+    try:
+        app(prog_name="topostream")
+    finally:
+        gc.freeze()  # Or Python would free a whole cluster's objects, one by one, just before it exits.

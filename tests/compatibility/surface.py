@@ -19,7 +19,7 @@ from tests.support.command import topostream as command
 from tests.support.logs import stamp
 from tests.support.metrics import every_metric
 from tests.support.servers.processes import LOOPBACK, free_ports
-from topostream.cli import app
+from topostream.cli import application
 
 # The keys of these objects are data, such as causes and device types, and not part of a format.
 _KEYED_BY_DATA = {"rejections", "not_matched", "change", "skipped", "evictions", "dry_run_evictions"}
@@ -48,7 +48,7 @@ _ROUTES = {
 
 
 def flags(_folder):
-    for name, each in typer.main.get_command(app).commands.items():
+    for name, each in typer.main.get_command(application()).commands.items():
         arguments = [parameter for parameter in each.params if parameter.param_type_name == "argument"]
         yield from (f"{name} argument {place} takes {one.nargs} values" for place, one in enumerate(arguments))
         for option in (parameter for parameter in each.params if parameter not in arguments):

@@ -29,7 +29,7 @@ from tests.support.submissions import (
 )
 from tests.support.teams import gpu_nodes, jobs, quota
 from tests.support.timed import HOUR, timed
-from topostream.cli import app
+from topostream.cli import application
 
 GANG = {"topostream/gang": "true"}
 JOB_SET = "jobset.sigs.k8s.io/"
@@ -56,7 +56,7 @@ def places(answer):
 
 
 def command(*arguments, **options):
-    return CliRunner().invoke(app, list(map(str, arguments)), env={"TOPOSTREAM_KAFKA": None}, **options)
+    return CliRunner().invoke(application(), list(map(str, arguments)), env={"TOPOSTREAM_KAFKA": None}, **options)
 
 
 def test_a_job_gets_devices_and_its_further_completions_are_counted(ask):
