@@ -1,7 +1,7 @@
 """The commands that read logs, for programs."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -17,6 +17,7 @@ from streams.model.policy import without_moves
 from streams.model.selector_text import read_selector
 from streams.replay.journal_replay import JournalReplay
 from streams.replay.replay import Replay
+from streams.replay.timeline import read_ahead
 from topostream import runs
 from topostream.accounting import Usage, run_usage
 from topostream.auditing import Audit, run_audit
@@ -74,16 +75,21 @@ def replay(
         nullcontext() if out is None else open_lines(os.fspath(out)) as write,
     ):
         camera = page and Camera(run.engine)
-        for instant in chain(instants, run.finish()) if isinstance(run, Replay) else instants:
-            tally.add_instant(instant, run.engine)
-            if camera:
-                camera.add(run.engine, instant)
-                placements += [each for each in instant.decisions if each.type == "reserve"][: ROWS - len(placements)]
-            for decision in instant.decisions:
-                if write:
-                    write(decision.to_json())
-                if on_decision:
-                    on_decision(decision)
+
+        def decisions() -> Iterator[Decision]:
+            for instant in chain(instants, run.finish()) if isinstance(run, Replay) else instants:
+                tally.add_instant(instant, run.engine)
+                if camera:
+                    camera.add(run.engine, instant)
+                yield from instant.decisions
+
+        for decision in read_ahead(decisions()):
+            if camera and decision.type == "reserve" and len(placements) < ROWS:
+                placements.append(decision)
+            if write:
+                write(decision.to_json())
+            if on_decision:
+                on_decision(decision)
         summary = tally.summary(run)
         if page and camera:
             sections = _policy_of(run, inputs), *summary_sections(summary, placements)

@@ -66,7 +66,8 @@ class Tally:
                     self._alignment[decision.alignment] += 1
 
         self.trend.add(instant.time, figures := figures_of(engine))
-        self._peak_percent = max(self._peak_percent, percent(figures[GPU_USED], figures[GPU_TOTAL]))
+        if figures[GPU_TOTAL] and (used := 100 * figures[GPU_USED] / figures[GPU_TOTAL]) > self._peak_percent:
+            self._peak_percent = used
 
     def summary(self, run: Replay | JournalReplay) -> Summary:
         engine, state = run.engine, run.engine.state
@@ -121,7 +122,7 @@ class Tally:
         trend = self.trend
         used, total = (trend.latest[GPU_USED], trend.latest[GPU_TOTAL]) if trend.latest else (0, 0)
         mean = percent(trend.mean(GPU_USED), trend.mean(GPU_TOTAL))
-        return GpuUse(total // 100, used / 100, percent(used, total), mean, self._peak_percent)
+        return GpuUse(total // 100, used / 100, percent(used, total), mean, round(self._peak_percent, 2))
 
 
 def _fences_on(node: NodeInfo) -> Iterator[tuple[str, str, str]]:

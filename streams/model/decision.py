@@ -60,7 +60,7 @@ class Decision:
     def of(**fields: Any) -> "Decision":
         """Sets only these fields. The constructor of a frozen class sets all, one by one, which takes far longer."""
         decision = object.__new__(Decision)
-        vars(decision).update(fields)
+        object.__setattr__(decision, "__dict__", fields)
         return decision
 
     def to_dict(self) -> dict[str, Any]:

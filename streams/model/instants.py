@@ -51,4 +51,10 @@ def _in_calendar(time: int) -> int:
 
 @lru_cache(maxsize=16)
 def _format_second(second: int) -> str:
-    return (_EPOCH + timedelta(seconds=second)).isoformat().removesuffix("+00:00")
+    day, of_day = divmod(second, 86_400)
+    return f"{_format_day(day)}T{of_day // 3600:02}:{of_day // 60 % 60:02}:{of_day % 60:02}"
+
+
+@lru_cache(maxsize=16)
+def _format_day(day: int) -> str:
+    return (_EPOCH + timedelta(days=day)).date().isoformat()

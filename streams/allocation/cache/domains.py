@@ -18,10 +18,16 @@ class Domains:
         self.of_slot: Integers = np.zeros(slots, np.int64)
         self.of_slot[list(names)] = [numbers[name] for name in names.values()]
         self.covered: Mask = self.of_slot > 0
+        # Where each node is a domain of its own, as with the host name, there is nothing to add up.
+        is_by_node = 0 < len(names) == len(ordered)
+        self._only_slots = np.array([0, *self.of_slot.argsort()[-len(names) :].tolist()]) if is_by_node else None
 
     def totals(self, by_slot: Integers | Mask) -> Integers:
         """Sums the nodes' values by domain. Nodes that are in no domain are left out."""
-        totals = np.bincount(self.of_slot, by_slot, len(self.names)).astype(np.int64)
+        if self._only_slots is None:
+            totals = np.bincount(self.of_slot, by_slot, len(self.names)).astype(np.int64)
+        else:
+            totals = by_slot.take(self._only_slots).astype(np.int64, copy=False)
         totals[0] = 0
         return totals
 

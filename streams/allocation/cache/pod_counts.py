@@ -63,6 +63,12 @@ class _PodsByNode:
         return self._by_slot
 
 
+class _MatchingPods(_PodsByNode):
+    def __init__(self, table: NodeTable, query: _Query) -> None:
+        super().__init__(table)
+        self.query = query
+
+
 class _ResidentsByLabel:
     """Finds the residents that a selector may match. A label is indexed from the first time that one requires it."""
 
@@ -116,8 +122,8 @@ class PodCounts:
         if self._namespaces_seen != self._objects.changes[Namespace] or len(self._counts) > _MOST_COUNTS:
             self._forget_counts()
         if (found := self._counts.get(query)) is None:
-            found = self._counts[query] = _PodsByNode(self._table)
-            self._queries.add(query, sets[0].selector)
+            found = self._counts[query] = _MatchingPods(self._table, query)
+            self._queries.add(found, sets[0].selector)
             for resident in self._residents.likely(sets[0].selector):
                 if self._matches(query, resident):
                     found.note(resident, 1)
@@ -148,8 +154,8 @@ class PodCounts:
         return pods.has(pod.namespace, pod.labels, labels)
 
     def _forget_counts(self) -> None:
-        self._counts: dict[_Query, _PodsByNode] = {}
-        self._queries: SelectorIndex[_Query] = SelectorIndex()
+        self._counts: dict[_Query, _MatchingPods] = {}
+        self._queries: SelectorIndex[_MatchingPods] = SelectorIndex()
         self._residents = _ResidentsByLabel(self._ledger)
         self._namespaces_seen = self._objects.changes[Namespace]
 
@@ -160,15 +166,17 @@ class PodCounts:
         self.held += sign * resident.held
         if self._counts:
             self._residents.note(resident.pod, sign)
-            for query in self._queries.likely(resident.pod.labels):
-                if self._matches(query, resident):
-                    self._counts[query].note(resident, sign)
-        if relations := resident.pod.relations:
-            if resident.held and relations.spread:
-                self._held_with_spread.pop(resident.pod.uid, None)
-                self._held_with_spread |= {resident.pod.uid: resident} if sign > 0 else {}
+            for found in self._queries.likely(resident.pod.labels):
+                if sign < 0 or self._matches(found.query, resident):  # It knows which pods it has counted.
+                    found.note(resident, sign)
+        if not (relations := resident.pod.relations):
+            return
+        if resident.held and relations.spread:
+            self._held_with_spread.pop(resident.pod.uid, None)
+            self._held_with_spread |= {resident.pod.uid: resident} if sign > 0 else {}
+        if relations.affinity or relations.anti_affinity or relations.preferred:
             # As in kube-scheduler, a required affinity also attracts the pods that it selects, with the least weight.
-            attracting = *relations.preferred, *[term._replace(weight=1) for term in relations.affinity]
+            attracting = *relations.preferred, *(term._replace(weight=1) for term in relations.affinity)
             for term in {*relations.anti_affinity, *(() if resident.held else attracting)}:
                 self._note_term(term, resident, sign)
 

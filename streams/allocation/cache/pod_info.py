@@ -25,6 +25,9 @@ class BindFailures(NamedTuple):
         return BindFailures(self.total + 1, (*self.nodes, node)[-_NODES_AVOIDED:], time + backoff * SECOND)
 
 
+NO_FAILURES = BindFailures()
+
+
 class MemberMode(Enum):
     """How a waiting member of a gang is scheduled. To repair a gang is to bring it back to its minimum."""
 
@@ -65,7 +68,7 @@ class PodInfo(NamedTuple):
     grant: Grant | None = None  # what we chose for it; kept from its `reserve` until its `unreserve`
     decision: str = ""  # the id of that `reserve`
     reserved_at: int = 0
-    failures: BindFailures = BindFailures()
+    failures: BindFailures = NO_FAILURES
     tried: bool = False  # the pod, as it is now, was found unschedulable
     causes: frozenset[Cause] | None = None  # those in its latest `unschedulable` decision
     held_until: int = 0  # if it was given held room: a bind that fails before this time has the room held again

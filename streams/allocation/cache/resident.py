@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from streams.allocation.cache.room import WHOLE_NODE
@@ -12,6 +13,7 @@ from streams.model.dra.allocation import ClaimUse
 from streams.model.dra.drivers import type_named
 from streams.model.dra.slices import DeviceId
 from streams.model.koordinator import names
+from streams.model.resources import Totals
 
 CLAIM_PREFIX = "claim/"  # with its UID, it is that of a resource claim which is a resident by itself
 
@@ -54,8 +56,7 @@ class Resident(NamedTuple):
         """The device types that it asks for and has no allocation of; or the whole node, if it cannot be read."""
         if self.pod.error:
             return {WHOLE_NODE}
-        totals, types = self.pod.shape.demand.totals, names.TYPE_OF_RESOURCE
-        unknown = {types[name] for name, _ in totals if name in types}
+        unknown = set(_types_in(self.pod.shape.demand.totals))
         for allocation in self.allocations:
             unknown.discard(allocation.type)
         return unknown
@@ -64,7 +65,7 @@ class Resident(NamedTuple):
         shares = [each.amounts.share for each in self.allocations if each.type == GPU]
         if self.claims and (claimed := sum(type_named(each.driver) == GPU for each in set(self.claimed()))):
             return 100 * claimed
-        return sum(shares) if shares else gpu_percent_in(self.pod.shape.demand.totals)
+        return sum(shares) if shares else _gpu_percent_asked(self.pod.shape.demand.totals)
 
 
 def resident_of(pod: Pod, grant: Grant, held: bool = False) -> Resident:
@@ -101,3 +102,11 @@ def gpu_percent_in(totals: Iterable[tuple[str, int]]) -> int:
     listed = dict(totals)
     whole = 100 * sum(listed.get(name, 0) for name in names.VENDOR_GPUS)
     return max(whole, listed.get(names.GPU_PERCENT, 0), listed.get(names.GPU_RATIO, 0))
+
+
+_gpu_percent_asked = lru_cache(maxsize=4096)(gpu_percent_in)
+
+
+@lru_cache(maxsize=4096)
+def _types_in(totals: Totals) -> frozenset[str]:
+    return frozenset(names.TYPE_OF_RESOURCE[name] for name, _ in totals if name in names.TYPE_OF_RESOURCE)

@@ -127,7 +127,8 @@ class Room(NamedTuple):
         """A device resource that the Node does not list counts as unlimited, since the Device decides about it."""
         if (total := self.allocatable.get(resource)) is None:
             return LARGEST if self.devices and resource in names.TYPE_OF_RESOURCE else 0
-        return max(0, total - self.used.get(resource, 0))
+        left = total - self.used.get(resource, 0)
+        return left if left > 0 else 0
 
     def shortages(self, totals: Totals) -> dict[str, int]:
         """For each resource of which too little is free, how much would have to be freed."""

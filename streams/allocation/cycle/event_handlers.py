@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from streams.allocation.cache.claim_tracker import DRA_TYPES
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.pod_info import BindFailures, MemberMode, PodInfo
+from streams.allocation.cache.pod_info import NO_FAILURES, BindFailures, MemberMode, PodInfo
 from streams.allocation.cache.resident import CLAIM_PREFIX, Resident
 from streams.allocation.cycle.reserve import owe_unreserve
 from streams.allocation.cycle.suspicion import note_end
@@ -116,7 +116,7 @@ class EventHandlers:
             return
         if old is None:
             is_early = pod.shape.awaits_claim and not pod.node and state.is_ours(pod)
-            failures = BindFailures(retry_at=pod.created + _CLAIM_GRACE) if is_early else BindFailures()
+            failures = BindFailures(retry_at=pod.created + _CLAIM_GRACE) if is_early else NO_FAILURES
             state.set_pod(
                 PodInfo(pod, failures=failures, predicted=state.run_times.prediction_for(pod) if pod.node else 0)
             )
@@ -144,7 +144,7 @@ class EventHandlers:
             state.set_attempt(pod.uid, None)
         mode = old.mode if pod.gang == old.pod.gang else MemberMode.TOGETHER
         if old.pod.shape.awaits_claim and not pod.shape.awaits_claim:
-            failures = failures if failures.total else BindFailures()
+            failures = failures if failures.total else NO_FAILURES
         if pod.shape.demand.claims and not (old.pod.shape.demand.claims or pod.shape.demand.gpu):
             state.learn_from(pod)  # Its size was not known when it arrived.
         if pod.node and not (old.pod.node or grant):  # Another scheduler has placed it.

@@ -21,6 +21,7 @@ from streams.allocation.devices.search import DeviceChoice
 from streams.allocation.filters.cause import Cause, Rejection
 from streams.allocation.filters.plugin import NodeMatch
 from streams.allocation.filters.registry import check_room, match_nodes, room_checks
+from streams.allocation.scoring.known_scores import KnownScores
 from streams.allocation.scoring.mix import Mix, MixLearner
 from streams.allocation.scoring.packing import PACKING_BITS
 from streams.allocation.scoring.registry import PACKING_POLICIES
@@ -194,7 +195,8 @@ class ShapePlacer:
             self._policy = self.packing(self._mix, table)
             self.devices.set_preference(self._policy.preference)
         if has_new_policy or self._size != table.size:
-            self._caches = lru_cache(maxsize=most)(partial(ScoreCache, table, self._policy, self.devices))
+            known = KnownScores(table.free, self._policy)
+            self._caches = lru_cache(maxsize=most)(partial(ScoreCache, table, self._policy, known, self.devices))
         if self._generation != table.generation:
             self._matches = lru_cache(maxsize=most)(partial(match_nodes, table=table))
         self._size, self._generation = table.size, table.generation

@@ -1,6 +1,7 @@
 """Scores a node by how much GPU capacity future pods lose if this pod goes there. docs/packing.md explains how."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +54,7 @@ class Fragmentation(PackingPolicy):
         self._yields: Floats = np.divide(filled, needs, out=unlimited, where=needs > 0)[:, :, None, None]
         self._has_selectors = any(profile.terms != ANY_NODE for profile in self._samples)
         self._allowed: Mask = np.zeros((0, 0), np.bool_)  # whether a sample's selector matches a node; [sample, slot]
+        self._classes: list[int] = []  # the same, with one bit for each sample
         self._generation = -1
         self._tiling = Tiling(mix.host_samples) if mix.host_samples else None
 
@@ -88,6 +90,11 @@ class Fragmentation(PackingPolicy):
 
         return score
 
+    def node_classes(self) -> Sequence[int]:
+        if self._has_selectors:
+            self._match_selectors()
+        return self._classes
+
     def _need(self, size: Size) -> tuple[int, ...]:
         """What a pod of this size takes, in the order of the fields in `free_resources`."""
         percent = size.gpus * size.share_of(self._mix.gpu_memory)
@@ -101,12 +108,13 @@ class Fragmentation(PackingPolicy):
         left = np.maximum(nodes[:_FILLED_FIELDS, None, None].astype(np.float32) - before_and_after, _NEXT_TO_NOTHING)
         fillable = np.minimum.reduce(left * self._yields)
         if self._has_selectors:
-            fillable *= self._allowed_nodes().take(slots, axis=1)[:, None]
+            self._match_selectors()
+            fillable *= self._allowed.take(slots, axis=1)[:, None]
         summed: Integers = np.add.reduce(fillable.astype(np.int64))
         return summed
 
-    def _allowed_nodes(self) -> Mask:
+    def _match_selectors(self) -> None:
         if self._generation != self._table.generation:
             self._generation = self._table.generation
             self._allowed = np.array([self._table.matching_any(profile.terms) for profile in self._samples])
-        return self._allowed
+            self._classes = (1 << np.arange(len(self._samples))).dot(self._allowed).tolist()

@@ -1,7 +1,7 @@
 """What a packing policy is. It scores many nodes at once, in integers so that all machines agree. Higher is better."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class PackingPolicy(ABC):
 
     @abstractmethod
     def scorer(self, size: Size) -> Scorer: ...
+
+    def node_classes(self) -> Sequence[int]:
+        """A number for each slot, which stands for all that a scorer reads of a node besides its fields.
+
+        It is empty if there is nothing. A number must keep its meaning when nodes change.
+        """
+        return ()
 
 
 def host_left(nodes: Integers, size: Size) -> Integers:

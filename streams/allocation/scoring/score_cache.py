@@ -9,6 +9,7 @@ from streams.allocation.claims.allocator import choose_for_claims
 from streams.allocation.devices.allocator import DeviceAllocator
 from streams.allocation.devices.causes import too_few
 from streams.allocation.filters.cause import Cause, Rejection
+from streams.allocation.scoring.known_scores import KnownScores
 from streams.allocation.scoring.packing import PACKING_BITS, PREFERENCE_BITS, PackingPolicy
 from streams.allocation.scoring.size import Size
 from streams.model import Alignment, Demand, DeviceRequest
@@ -21,6 +22,7 @@ _PACKING_ZERO = 2 ** (PACKING_BITS - 1)
 _BEST_ALIGNED = np.int64(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO)
 _FALLBACK_BITS = 4
 _SLOTS_AT_ONCE = 512  # so that the intermediate arrays stay in the processor's cache
+_MOST_LOOKED_UP = 64  # for more nodes, scoring them all is quicker than looking each one up
 _TOO_LITTLE = np.int64(~0)  # CPU, memory or GPUs are short; on a node that passes the room filters, it must be GPUs
 
 
@@ -35,6 +37,7 @@ class ScoreCache:
         self,
         table: NodeTable,
         packing: PackingPolicy,
+        known: KnownScores,
         devices: DeviceAllocator,
         request: DeviceRequest | None,
         size: Size,
@@ -47,6 +50,7 @@ class ScoreCache:
         self._claims = Demand(devices=request, claims=claims) if claims else None
         self._has_fallbacks = any(len(choices) > 1 for claim in claims for choices in claim.spec.requests)
         self._has_both = {GPU, RDMA} <= {choice.type for claim in claims for choice in claim.spec.choices()}
+        self._known, self._token = known, object()  # the token stands for this cache, and does not keep it alive
         self._scorer = packing.scorer(size)
         self._gpu = gpu = request.gpu if request else None
         # Counting the GPUs with room can reject a node if the request is countable, and accept it too if it is plain.
@@ -55,12 +59,17 @@ class ScoreCache:
 
     def refresh(self) -> None:
         table = self._table
-        if self._version != table.version:
-            (stale,) = table.changed_since(self._version).nonzero()
-            self._version = table.version
-            self._devices.counters.nodes_scored += len(stale)
-            for first in range(0, len(stale), _SLOTS_AT_ONCE):
-                self._score(stale[first : first + _SLOTS_AT_ONCE])
+        if self._version == table.version:
+            return
+        (stale,) = table.changed_since(self._version).nonzero()
+        self._version = table.version
+        self._devices.counters.nodes_scored += len(stale)
+        if len(stale) <= _MOST_LOOKED_UP and not self._claims:  # A node's state leaves out its ResourceSlices.
+            self.scores[stale] = self._known.look_up(self._token, stale.tolist(), self._score)
+            return
+        for first in range(0, len(stale), _SLOTS_AT_ONCE):
+            slots = stale[first : first + _SLOTS_AT_ONCE]
+            self.scores[slots] = self._score(slots)
 
     def alignment(self, slot: int) -> int:
         return Alignment.UNKNOWN - (self.scores.item(slot) >> _ALIGNMENT_SHIFT)
@@ -87,7 +96,7 @@ class ScoreCache:
         codes = ((cause, self.scores == ~code) for code, cause in enumerate(self._causes) if cause.summary == summary)
         return [(cause, nodes if among is None else nodes & among) for cause, nodes in codes]
 
-    def _score(self, slots: Integers) -> None:
+    def _score(self, slots: Integers) -> Integers:
         free, gpu = self._table.free, self._gpu
         nodes = free.of(slots)
         possible = (nodes[fields.CPU_FREE] >= self._size.cpu) & (nodes[fields.MEMORY_FREE] >= self._size.memory)
@@ -103,8 +112,7 @@ class ScoreCache:
         if not self._plain:
             searched = possible if searched is None else searched | possible
         if searched is None and not np.count_nonzero(possible):
-            self.scores[slots] = _TOO_LITTLE
-            return
+            return _TOO_LITTLE.repeat(len(slots))
         packing = self._scorer(slots, nodes, fitting)
         scores = np.where(possible, packing + _BEST_ALIGNED, _TOO_LITTLE)
         if searched is not None and len(indices := searched.nonzero()[0]):
@@ -112,7 +120,7 @@ class ScoreCache:
         if self._claims:
             pairs = zip(slots.tolist(), scores.tolist(), strict=True)
             scores = np.array([self._with_claims(self._claims, *pair) for pair in pairs], np.int64)
-        self.scores[slots] = scores
+        return scores
 
     def _with_claims(self, demand: Demand, slot: int, score: int) -> int:
         if score < 0:
