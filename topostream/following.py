@@ -1,10 +1,11 @@
 """`topostream tail`: a topic's records as they come."""
 
 import sys
+from collections import Counter
 from contextlib import suppress
 
 from connectors.topics.messages import DECISIONS, Incoming
-from connectors.topics.store import TopicStore
+from connectors.topics.store import Reader, TopicStore
 from streams.binding.orders import read_order
 from streams.model import Decision
 from streams.model.koordinator.allocation import describe_devices
@@ -21,13 +22,23 @@ async def tail(store: TopicStore, topic: str, last: int | None, follow: bool, ra
             async for message in reader.until(spans):
                 _show([message], raw)
         else:
-            # Each record may be followed by a transaction's marker, or by a tombstone.
-            reader.seek({each: max(span.start, span.stop - 2 * last - 2) for each, span in spans.items()})
-            read = sorted([each async for each in reader.until(spans) if each.value], key=lambda each: each.timestamp)
+            read = await _at_least(last, reader, spans)
             new = sum(each.offset >= spans[each.partition].stop for each in read)
             _show(read[max(0, len(read) - last - new) :], raw)
         while follow:
             _show(await reader.batch(), raw)
+
+
+async def _at_least(count: int, reader: Reader, spans: dict[int, range]) -> list[Incoming]:
+    """The last records, by time. Transactions' markers, tombstones and heartbeats take offsets too."""
+    back = 2 * count + 2
+    while True:
+        reader.seek({each: max(span.start, span.stop - back) for each, span in spans.items()})
+        read = [each async for each in reader.until(spans) if each.value]
+        found = Counter(each.partition for each in read if each.offset < spans[each.partition].stop)
+        if all(found[each] >= count or back >= len(span) for each, span in spans.items()):
+            return sorted(read, key=lambda each: each.timestamp)
+        back *= 4
 
 
 def _show(batch: list[Incoming], raw: bool) -> None:

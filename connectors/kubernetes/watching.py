@@ -38,7 +38,7 @@ class Watcher:
         self._version = ""  # the resourceVersion from which the watch resumes
         self._relist_at = 0.0
         self._undefined = False
-        self._outage = Outage(f"watching {kind.plural}")
+        self.outage = Outage(f"watching {kind.plural}")
 
     async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
         """Yields a list and then changes. It lists again periodically, and whenever the watch cannot resume."""
@@ -88,7 +88,7 @@ class Watcher:
                     log.info("the watch of %s has expired; listing them again", self._kind.plural)
                     self._relist_at = 0
                 elif error.status not in (0, 401):  # The API client reports these itself.
-                    self._outage.failed(str(error))
+                    self.outage.failed(str(error))
             await backoff.pause()
 
     def _go_without(self) -> Listed:
@@ -125,7 +125,7 @@ class Watcher:
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         query["resourceVersion"] = self._version
         async with self._api.request("GET", self._kind.path, None, query, _WATCH_SECONDS + 15) as reply:
-            self._outage.ended()
+            self.outage.ended()
             unfinished = b""
             async for chunk in reply.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")

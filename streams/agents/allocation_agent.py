@@ -17,6 +17,7 @@ from streams.agents.live_policy import POLL_SECONDS, LivePolicy
 from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
 from streams.model.instants import SECOND
 from streams.steps.allocator import Allocator, Transaction
+from streams.steps.heartbeats import checkpoint_due
 from streams.steps.restoring import INPUTS, TOPICS, Topics, topics_to_check
 from streams.steps.team_reporter import TeamReporter
 
@@ -91,9 +92,8 @@ class AllocationAgent:
         """Waits for input. Returns an empty batch if a timer is due first."""
         while True:
             allocator.policy = self._policy.current
-            timers = allocator.next_step(), teams.due if allocator.ready else None
-            due = min((each for each in timers if each is not None), default=None)
-            wait = POLL_SECONDS if due is None else max(0, due - now()) / SECOND
+            timers = allocator.next_step(), teams.due if allocator.ready else None, checkpoint_due(allocator.checkpoint)
+            wait = max(0, min(each for each in timers if each is not None) - now()) / SECOND
             batch = await inbox.take(min(wait, POLL_SECONDS))
             if batch or wait < POLL_SECONDS:
                 return batch

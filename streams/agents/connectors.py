@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from contextlib import aclosing, suppress
+from functools import partial
 
 import orjson
 
@@ -19,6 +20,7 @@ from connectors.topics.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_
 from connectors.topics.store import TopicStore, Writer
 from streams.agents.clock import now_text
 from streams.agents.enqueuer import Enqueuer
+from streams.agents.heartbeat_sender import send_heartbeats
 from streams.agents.published import PublishedObjects
 from streams.model import Json, Policy
 from streams.model.ecosystem import volcano
@@ -50,10 +52,13 @@ class Connectors:
             tasks.create_task(self._tell_refused())
             tasks.create_task(self._enqueuer.run())
             await self._send(writer, self._router.opening(TOPIC_OF_KIND, now_text()))
+            outages = [self._api.outage]
             for kind in WATCHED:
                 # A list overwrites whatever a deposed leader has published late.
                 watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed, forbidden=self._forbidden)
                 tasks.create_task(self._mirror(writer, watcher, kind.name))
+                outages += [watcher.outage] if kind.name in ("Pod", "Node") else []
+            tasks.create_task(send_heartbeats(partial(self._send, writer), self._store.partitions, outages))
 
     async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:
         async with aclosing(watcher.updates()) as updates:

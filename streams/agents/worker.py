@@ -185,10 +185,13 @@ class Worker:
                 self._status.roles[name] = STARTING
             await asyncio.sleep(_RESTART_PAUSE_SECONDS)
 
+    def outages(self) -> list[str]:
+        return [str(outage) for outage in self._outages if outage.cause]
+
     def _unready(self) -> list[str]:
         """Why the worker is not ready. A standby counts as ready, or else a rolling update could never finish."""
         waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in READY]
-        return [str(outage) for outage in self._outages if outage.cause] + waiting
+        return self.outages() + waiting
 
 
 async def _heeding_cancellation(job: Job) -> None:

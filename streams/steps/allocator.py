@@ -19,7 +19,7 @@ from streams.model.ecosystem.quotas import QUOTA_READERS
 from streams.model.fields import dig
 from streams.model.instants import SECOND, format_time
 from streams.model.objects import kind_of, stub
-from streams.steps import checkpoint, cues
+from streams.steps import checkpoint, cues, heartbeats
 from streams.steps.checkpoint import POLICY_KEY
 from streams.steps.restoring import INPUTS, Topics, restore
 from streams.steps.row_slices import SliceEvents, slices_in
@@ -36,6 +36,7 @@ class Transaction:
     time: str
     records: list[Outgoing] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
+    has_news: bool = True  # False if it took nothing but heartbeats
 
 
 class Allocator:
@@ -87,6 +88,7 @@ class Allocator:
         if simulated and simulated is not before and simulated.cue.action == "begin":
             self._forget(out)
         self._announce(out, now)
+        out.has_news = bool(out.records) or not all(map(heartbeats.is_heartbeat, batch))
         for message in batch:
             if message.offset >= saved.offsets[message.topic]:
                 saved.offsets[message.topic] = message.offset + 1
@@ -101,13 +103,14 @@ class Allocator:
         """Decides, and adds the changed rows to the transaction."""
         saved = self.checkpoint
         if self.ready:
-            saved.caught_up_at = saved.time
+            saved.caught_up_at, saved.heard_at = saved.time, heartbeats.last_heard(saved)
             self._end_unconfirmed(out)
-            if not saved.simulated:
+            if saved.simulated:
+                if saved.simulated.has_work:
+                    self._follow(out, saved.simulated)
+            elif out.has_news or not saved.idle or has_work(self.engine, saved.time):  # Else the journal gets nothing.
                 self._tick(out)
                 self._review(out)
-            elif saved.simulated.has_work:
-                self._follow(out, saved.simulated)
         for decision in out.decisions:
             self._publish(out, decision)
         saved.idle = self.ready and not self.engine.busy

@@ -22,7 +22,7 @@ _MARKED_BY_EVERY_RELEASE = frozenset(
 # These are the keys of the stored row, so the fields cannot be renamed.
 _STORED_FIELDS = (
     *("offsets", "synced", "written_at", "decisions_end", "time", "caught_up_at", "snapshot_at", "idle"),
-    *("object_limit", "reads_dra", "reads_quotas", "knows_ends", "journal_bytes"),
+    *("object_limit", "reads_dra", "reads_quotas", "knows_ends", "journal_bytes", "heard_at"),
 )
 
 
@@ -34,6 +34,7 @@ class Checkpoint:
     decisions_end: int = 0  # the decisions topic reaches at least this offset
     time: int = 0  # the time of the latest batch
     caught_up_at: int = 0  # when the input was last read to its end
+    heard_at: int = 0  # the state has what the connectors had published by then; an earlier release drops this key
     snapshot_at: int = 0
     journal_bytes: int = 0  # written since that snapshot
     idle: bool = False  # everything up to `offsets` has been decided

@@ -15,8 +15,9 @@ from streams.journal.player import recorded_policy
 from streams.model import Invalid, Json, Policy
 from streams.model.fields import dig
 from streams.steps import checkpoint
-from streams.steps.checkpoint import POLICY_KEY, read_checkpoint
+from streams.steps.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
 from streams.steps.cues import Simulated, read_simulated
+from streams.steps.heartbeats import Freshness, freshness_of
 
 POSITION = "/position"  # the table's own row, which says how far it has read and when
 
@@ -28,6 +29,8 @@ class _Follower:
 
     def __init__(self) -> None:
         self.synced, self.offset = False, 0
+        self.changed_at = 0  # the offset after the last transaction that was more than a heartbeat's
+        self.checkpoint: Checkpoint | None = None
         self.simulated: Simulated | None = None
         self._whole: RawRows = {}  # the rows of transactions that have been read to their end
         self._partial: RawRows = {}
@@ -39,10 +42,13 @@ class _Follower:
                 continue
             # The checkpoint is each transaction's last row.
             self._whole |= self._partial
+            has_rows, simulated = bool(self._partial.keys() - {ENGINE_KEY}), self.simulated
             self._partial, self.offset = {}, message.offset + 1
             with suppress(Invalid):
-                saved = read_checkpoint(_parsed(message.value))
+                saved = self.checkpoint = read_checkpoint(_parsed(message.value))
                 self.synced, self.simulated = saved.all_synced, saved.simulated
+            if has_rows or simulated != self.simulated:
+                self.changed_at = self.offset
 
     def take_rows(self) -> RawRows:
         rows, self._whole = self._whole, {}
@@ -60,9 +66,11 @@ class StateView:
     def engine(self) -> Engine:
         return self._all.engine
 
-    @property
-    def synced(self) -> bool:
-        return bool(self._followers) and all(each.synced for each in self._followers.values())
+    def engines(self) -> list[Engine]:
+        return self._all.engines()
+
+    def freshness(self, partitions: int, now: int) -> Freshness:
+        return freshness_of([each.checkpoint for each in self._followers.values() if each.checkpoint], partitions, now)
 
     @property
     def simulated(self) -> Simulated | None:
@@ -71,7 +79,7 @@ class StateView:
 
     @property
     def version(self) -> int:
-        return sum(each.offset for each in self._followers.values())
+        return sum(each.changed_at for each in self._followers.values())
 
     def take(self, batch: Sequence[Incoming]) -> None:
         for message in batch:

@@ -11,6 +11,7 @@ from streams.journal.complaints import complaint
 from streams.model import Json
 from streams.model.objects import stub
 from streams.model.pod import metadata_text
+from streams.steps import heartbeats
 from streams.steps.row_slices import SLICES_KEY, SliceTable
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
@@ -66,6 +67,7 @@ class TopologyFold:
         due = (mark._replace(after="") for kind, mark in synced.items() if kind not in held)
         opening, closing = ([mark.to(messages.TOPOLOGY, time) for mark in marks] for marks in (syncing.values(), due))
         self._changed, self._marks = set(), ({}, held)
+        closing += [heartbeats.FROM_TOPOLOGY] * any(map(heartbeats.is_heartbeat, batch))
         return [opening, records, closing]
 
     def _take(self, message: Incoming) -> None:

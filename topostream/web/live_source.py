@@ -111,7 +111,7 @@ class LiveSource:
 
     def about(self) -> Json:
         is_simulated = bool(self._current.view.simulated)
-        is_synced = self._current.view.synced or is_simulated
+        is_synced = self._current.view.freshness(len(self._store.partitions), 0).as_of is not None
         return {
             "mode": "live",
             "source": self._store.name("*"),
