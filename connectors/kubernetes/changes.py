@@ -17,18 +17,33 @@ class Listed(NamedTuple):
     items: list[Json]
 
 
+Update = Listed | list[Change]  # what a watch gives
+
+
+def digest_of(item: Json) -> int:
+    """It leaves out the resourceVersion, which also changes with the fields that were trimmed away."""
+    return _whole_digest(item | {"metadata": item["metadata"] | {"resourceVersion": ""}})
+
+
+def _whole_digest(item: Json) -> int:
+    return hash(orjson.dumps(item, option=orjson.OPT_SORT_KEYS))
+
+
 class Known:
     """The objects of one kind that have been published so far."""
 
     def __init__(self, versions_matter: bool = False) -> None:
         """Unless `versions_matter`, an object whose resourceVersion alone has changed counts as unchanged."""
-        self._versions_matter = versions_matter
+        self._digest_of = _whole_digest if versions_matter else digest_of
         self._objects: dict[str, tuple[int, Json]] = {}  # by UID: a digest, and a stub for its deletion
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._objects
 
-    def changes(self, update: Listed | list[Change]) -> list[Change]:
+    def digest(self, uid: str) -> int | None:
+        return known[0] if (known := self._objects.get(uid)) else None
+
+    def changes(self, update: Update) -> list[Change]:
         return self.note(self.as_events(update) if isinstance(update, Listed) else update)
 
     def as_events(self, update: Listed) -> list[Change]:
@@ -47,8 +62,7 @@ class Known:
             if event_type == "DELETED":
                 changes.append((event_type, item))
                 continue
-            content = item if self._versions_matter else item | {"metadata": metadata | {"resourceVersion": ""}}
-            digest = hash(orjson.dumps(content, option=orjson.OPT_SORT_KEYS))
+            digest = self._digest_of(item)
             identity = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
             kind = {key: item[key] for key in ("apiVersion", "kind") if key in item}
             place = {"spec": {"nodeName": node}} if (node := node_of_slice(item)) else {}  # It decides the topic.

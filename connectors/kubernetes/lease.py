@@ -15,7 +15,8 @@ from connectors.trouble import Outage, log
 DURATION_SECONDS = 8
 _TRUSTED_SECONDS = 6  # Shorter than the Lease's duration, so that we stop before another worker may start.
 _RENEW_SECONDS = 1.5
-_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 0.5
+_POLL_SECONDS = 0.25  # of a standby
 _RELEASE_SECONDS = 2
 _DEPOSED = "topostream/deposed"  # an annotation
 SCHEDULER_NAMES = "topostream/scheduler-names"  # an annotation: the holder's, with commas between
@@ -37,6 +38,7 @@ class Lease:
         self._trusted_until = 0.0
         self._margin = 0  # in seconds
         self._turn = asyncio.Lock()
+        self._has_holder, self._is_ours = asyncio.Event(), asyncio.Event()
         self.annotations: dict[str, str] = {}  # The holder sets these, and they go with its next write.
 
     @property
@@ -52,7 +54,7 @@ class Lease:
         self.annotations[key] = value
         self.check()
         while not (await self._try_to_hold() and self.annotation(key) == value):
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
             self.check()
 
     def check(self) -> None:
@@ -64,27 +66,40 @@ class Lease:
         """Changes when an earlier holder has stopped late. What it was writing may have landed after our own writes."""
         return self.annotation(_DEPOSED)
 
-    async def while_held(self, job: Callable[[], Awaitable[None]], on_taken: Callable[[], None]) -> None:
-        """Waits for the Lease and runs the job. If the Lease is lost, it cancels the job and raises LeaseLost."""
-        has_worked = False
+    async def contend(self, job: Callable[[], Awaitable[None]]) -> None:
+        """Runs the job, and takes the Lease once it is free. If it is then lost, this raises LeaseLost.
+
+        The job starts at once, so that it can get ready. It must await `until_held` before it writes.
+        """
         try:
-            while not await self._try_to_hold():
-                if self._seen.get("spec", {}).get("holderIdentity"):
-                    on_taken()
-                await asyncio.sleep(_POLL_SECONDS)
-            has_worked = True
             async with asyncio.TaskGroup() as tasks:
-                renewal = tasks.create_task(self._keep_renewing())
+                holding = tasks.create_task(self._take_and_keep())
                 await job()
-                renewal.cancel()
+                holding.cancel()
         finally:
-            await self._release(has_worked)
-            self.annotations = {}
+            await self._release()
+
+    async def is_anothers(self) -> bool:
+        """Waits until it is known who holds it."""
+        await self._has_holder.wait()
+        return not self._is_ours.is_set()
+
+    async def until_held(self) -> None:
+        await self._is_ours.wait()
+
+    async def _take_and_keep(self) -> None:
+        while not await self._try_to_hold():
+            if self._seen.get("spec", {}).get("holderIdentity") not in (None, "", self._identity):
+                self._has_holder.set()
+            await asyncio.sleep(_POLL_SECONDS)
+        self._is_ours.set()
+        self._has_holder.set()
+        await self._keep_renewing()
 
     async def _keep_renewing(self) -> None:
         renewed = True
         while True:
-            await asyncio.sleep(_RENEW_SECONDS if renewed else _POLL_SECONDS)
+            await asyncio.sleep(_RENEW_SECONDS if renewed else _RETRY_SECONDS)
             self.check()
             renewed = False
             with suppress(TimeoutError), needed_within(left := self._trusted_until - monotonic()):
@@ -155,7 +170,7 @@ class Lease:
                 raise ApiError(409, "try again") from None
             raise
 
-    async def _release(self, has_worked: bool) -> None:
+    async def _release(self) -> None:
         """Gives the Lease up, so that a standby need not wait for it to expire. If one has it already, it is told."""
         self._trusted_until = 0
         with suppress(ApiError, TimeoutError), needed_within(_RELEASE_SECONDS):
@@ -163,7 +178,7 @@ class Lease:
                 await self._read()
                 if (holder := self._seen.get("spec", {}).get("holderIdentity")) == self._identity:
                     await self._write(self._seen["spec"] | {"holderIdentity": ""})
-                elif holder and has_worked:
+                elif holder and self._is_ours.is_set():
                     await self._tell_successor()
 
     async def _tell_successor(self) -> None:

@@ -7,25 +7,26 @@ from connectors.kubernetes.kinds import trimmed
 from connectors.kubernetes.trimming import Json
 
 SUPERSEDED = "topostream/superseded-version"  # an annotation
+CONDITION_MESSAGE, NOMINATED_NODE = "scheduledMessage", "nominatedNodeName"  # the keys that `with_condition` adds
 
 
 def with_condition(item: Json) -> Json | None:
     """Trims an object, but keeps what `condition_message` and `nominated_node` read."""
     kept = trimmed(item)
     if kept and (node := item.get("status", {}).get("nominatedNodeName")):
-        kept["nominatedNodeName"] = node
+        kept[NOMINATED_NODE] = node
     for condition in item.get("status", {}).get("conditions") or ():
         if kept and condition.get("type") == "PodScheduled":
-            kept["scheduledMessage"] = condition.get("message", "")
+            kept[CONDITION_MESSAGE] = condition.get("message", "")
     return kept
 
 
 def condition_message(pod: Json) -> str:
-    return str(pod.get("scheduledMessage", ""))
+    return str(pod.get(CONDITION_MESSAGE, ""))
 
 
 def nominated_node(pod: Json) -> str | None:
-    return pod.get("nominatedNodeName")
+    return pod.get(NOMINATED_NODE)
 
 
 def named(full_name: str, uid: str) -> Json:
@@ -84,7 +85,7 @@ async def mark_unscheduled(api: Api, pod: Json, reason: str, message: str, time:
     Fails with 409 if the pod has changed at all, so a bound pod is never marked.
     """
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
-    if "scheduledMessage" not in pod:
+    if CONDITION_MESSAGE not in pod:
         condition["lastTransitionTime"] = time
     await patch_status(api, pod, {"conditions": [condition], "nominatedNodeName": nominated} | _no_claim(pod))
 

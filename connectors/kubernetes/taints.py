@@ -7,6 +7,8 @@ from typing import Any
 
 from connectors.kubernetes.trimming import Json
 
+OUR_TAINTS = "ourTaints"  # the key under which a watched Node has the taints that trimming took out
+
 _PREFIX = "held.topostream/"
 
 

@@ -1,14 +1,14 @@
 """Lists and watches one kind for ever. The client's own Watch neither relists nor backs off."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from time import monotonic
 
 import orjson
 
 from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.changes import Change, Listed
+from connectors.kubernetes.changes import Change, Listed, Update
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import Kind, trimmed
 from connectors.kubernetes.listing import Trimmer, kept, list_all
@@ -22,25 +22,21 @@ _NEEDED_POLL_SECONDS = 1
 
 
 class Watcher:
-    def __init__(
-        self,
-        api: Api,
-        kind: Kind,
-        trim: Trimmer = trimmed,
-        epoch: Callable[[], str] = str,
-        forbidden: ForbiddenKinds | None = None,
-    ) -> None:
-        """It also lists again when `epoch` gives a new value: at the next event, or else within a minute."""
-        self._api, self._kind, self._trim, self._epoch, self._forbidden = api, kind, trim, epoch, forbidden
+    def __init__(self, api: Api, kind: Kind, trim: Trimmer = trimmed, forbidden: ForbiddenKinds | None = None) -> None:
+        self._api, self._kind, self._trim, self._forbidden = api, kind, trim, forbidden
         self._going_without = forbidden.going_without if forbidden else {}
         self._in_each_version, self._misses = kind.in_each_version(), 0
-        self._listed_in = ""
         self._version = ""  # the resourceVersion from which the watch resumes
         self._relist_at = 0.0
         self._undefined = False
         self.outage = Outage(f"watching {kind.plural}")
 
-    async def updates(self) -> AsyncGenerator[Listed | list[Change], None]:
+    @property
+    def is_going_without(self) -> bool:
+        """It stays so until the caller has dealt with a real list. The kinds that need this one wait for that."""
+        return self in self._going_without
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
         """Yields a list and then changes. It lists again periodically, and whenever the watch cannot resume."""
         try:
             async with aclosing(self._updates()) as updates:
@@ -49,14 +45,14 @@ class Watcher:
         finally:
             self._going_without.pop(self, None)
 
-    async def _updates(self) -> AsyncGenerator[Listed | list[Change], None]:
+    async def _updates(self) -> AsyncGenerator[Update, None]:
         if self._forbidden and await self._forbidden.has(self._kind):
             yield self._go_without()
             await self._forbidden.wait_for(self._kind)
         backoff = Backoff()
         while True:
             try:
-                if monotonic() >= self._relist_at or self._epoch() != self._listed_in or self._is_held_back():
+                if monotonic() >= self._relist_at or self._is_held_back():
                     yield await self._list()
                     if not self._version:
                         await self._wait_for_needed()
@@ -66,8 +62,6 @@ class Watcher:
                 async with aclosing(self._watch()) as watch:
                     async for changes in watch:
                         yield changes
-                        if self._epoch() != self._listed_in:
-                            break
                 if monotonic() - started > 1:
                     backoff = Backoff()
                     continue
@@ -110,7 +104,6 @@ class Watcher:
         return self._misses > 0
 
     async def _list(self) -> Listed:
-        epoch = self._epoch()
         items, version = await list_all(self._api, self._kind, self._trim)
         if self._is_held_back():
             self._version, self._relist_at = "", 0
@@ -118,7 +111,7 @@ class Watcher:
         if self._undefined:
             log.info("the %s API has appeared", self._kind.name)
         self._version, self._undefined, self._misses = version, False, 0
-        self._relist_at, self._listed_in = monotonic() + RELIST_SECONDS, epoch
+        self._relist_at = monotonic() + RELIST_SECONDS
         return Listed(items)
 
     async def _watch(self) -> AsyncGenerator[list[Change], None]:

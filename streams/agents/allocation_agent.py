@@ -3,25 +3,31 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import AsyncExitStack
 from copy import copy
 from functools import partial
 
 from connectors.topics import messages
 from connectors.topics.messages import Incoming
-from connectors.topics.store import TopicStore
+from connectors.topics.store import Reader, TopicStore
 from connectors.trouble import log
 from streams.agents.clock import now
-from streams.agents.hosting import Host, Inbox
+from streams.agents.hosting import Host
 from streams.agents.hosts import open_host
+from streams.agents.inbox import Inbox
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
-from streams.agents.metrics import ACTIVE, Metrics, figures_for_metrics
+from streams.agents.metrics import ACTIVE, STANDBY, Metrics, figures_for_metrics
 from streams.model.instants import SECOND
 from streams.steps.allocator import Allocator, Transaction
 from streams.steps.heartbeats import checkpoint_due
 from streams.steps.restoring import INPUTS, TOPICS, Topics, topics_to_check
+from streams.steps.state_replica import StateReplica
 from streams.steps.team_reporter import TeamReporter
 
 ROLE = "allocation"
+
+_LOAD_INTERVAL = SECOND // 2  # of a standby. A row that changes often is parsed once in this time.
+_DAMAGED_LOAD_INTERVAL = 60 * SECOND
 
 
 class AllocationAgent:
@@ -30,15 +36,19 @@ class AllocationAgent:
 
     async def run(self) -> None:
         with open_host(self._store, ROLE, INPUTS, self._metrics.status) as host:
-            await host.run(partial(self.own, host))
+            await host.run(partial(self._run_partition, host))
 
-    async def own(self, host: Host, inbox: Inbox) -> None:
+    async def _run_partition(self, host: Host, inbox: Inbox) -> None:
         """Decides for one partition. If this stops at any point, the next owner redoes only what was not committed."""
         engines, partition = self._metrics.status.engines, inbox.partition
-        # 1. Fence the last owner. Its open transaction is aborted.
-        async with self._store.writer(f"{ROLE}-{partition}") as writer:
-            # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
-            allocator, teams = await self._restore(partition)
+        async with AsyncExitStack() as stack:
+            async with self._store.reader(messages.STATE, [partition]) as reader:
+                replica = await self._stand_by(host, inbox, reader)
+                # 1. Fence the last owner. Its open transaction is aborted.
+                writer = await stack.enter_async_context(self._store.writer(f"{ROLE}-{partition}"))
+                # 2. Restore the state, which nobody else can write now. Its checkpoint says where to resume.
+                allocator, teams = await self._restore(partition, reader, replica)
+                del replica
             inbox.start_at(allocator.checkpoint.offsets)
             host.report(inbox, "waiting until the cluster is synced")
             try:
@@ -71,18 +81,35 @@ class AllocationAgent:
             transaction.records += changes
         return transaction, warnings
 
-    async def _restore(self, partition: int) -> tuple[Allocator, TeamReporter]:
+    async def _stand_by(self, host: Host, inbox: Inbox, reader: Reader) -> StateReplica:
+        """Follows the owner's state, until the partition is ours."""
+        replica, load_at = StateReplica(self._store.limits), 0
+        at_start = {inbox.partition: (await self._store.spans_of(messages.STATE, committed=True))[inbox.partition]}
+        async for batch in inbox.while_standing_by(reader.batch):
+            replica.take(batch)
+            if await reader.has_reached(at_start):
+                if replica.is_whole and now() >= load_at:
+                    is_readable = await asyncio.to_thread(replica.load)
+                    load_at = now() + (_LOAD_INTERVAL if is_readable else _DAMAGED_LOAD_INTERVAL)
+                host.report(inbox, STANDBY)
+        return replica
+
+    async def _restore(self, partition: int, reader: Reader, replica: StateReplica) -> tuple[Allocator, TeamReporter]:
         store = self._store
-        state = (await store.latest_by_key(messages.STATE, [partition]))[partition]
         spans, firsts, reports = await asyncio.gather(
-            store.spans_in(partition, TOPICS),
+            store.spans_in(partition, (*TOPICS, messages.STATE)),
             store.first_written(partition, INPUTS),
             store.latest_by_key(messages.QUOTA_STATUS, [partition]),
         )
+        async for message in reader.until({partition: spans[messages.STATE]}):
+            replica.take([message])
+        state, engine = replica.table, await asyncio.to_thread(replica.load) if replica.is_warm else None
         tables = [(await store.latest_by_key(topic, [partition]))[partition] for topic in topics_to_check(state)]
         latest = [record for table in tables for record in table.values()]
         retention, purged = store.tombstone_seconds * SECOND, store.purged_before(partition, INPUTS)
-        topics = Topics(state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes, purged)
+        topics = Topics(
+            state, spans, firsts, retention, store.limits, partition, latest, store.snapshot_bytes, purged, engine
+        )
         allocator = await asyncio.to_thread(Allocator, self._policy.current, topics, now())
         for warning in allocator.warnings:
             log.warning("%s, partition %d: %s", ROLE, partition, warning)

@@ -2,21 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from math import inf
 
 import orjson
 
-from connectors.kubernetes import pods, resource_claims, rights
-from connectors.kubernetes.api import Api
-from connectors.kubernetes.changes import Known
-from connectors.kubernetes.forbidden import ForbiddenKinds
-from connectors.kubernetes.kinds import WATCHED, Kind
+from connectors.kubernetes import rights
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.taints import our_taints
-from connectors.kubernetes.watching import Watcher
+from connectors.kubernetes.shared_watches import SharedWatches
 from connectors.topics import messages
 from connectors.topics.messages import Incoming, Outgoing
 from connectors.topics.store import Reader, TopicStore, Writer
@@ -26,11 +21,13 @@ from streams.agents.estimate_reporter import EstimateReporter
 from streams.agents.evictor import Evictor, Stay, event_reason, farewell
 from streams.agents.late_bindings import LateBindings
 from streams.agents.live_policy import LivePolicy
-from streams.agents.metrics import ACTIVE, Metrics
+from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Metrics
 from streams.agents.node_reporter import NodeReporter
 from streams.agents.pod_writer import PodWriter
 from streams.agents.quota_writer import QuotaWriter
-from streams.agents.tainter import OUR_TAINTS, Tainter
+from streams.agents.tainter import Tainter
+from streams.agents.view_keeper import ViewKeeper
+from streams.agents.watch_check import WatchCheck
 from streams.binding.orders import Nominee, Order, read_order
 from streams.binding.view import View
 from streams.model import Decision, Json
@@ -48,17 +45,20 @@ Report = Callable[[Outgoing], Awaitable[None]]  # sends an outcome to the partit
 
 class Binder:
     def __init__(
-        self, store: TopicStore, api: Api, forbidden: ForbiddenKinds, lease: Lease, metrics: Metrics, policy: LivePolicy
+        self, store: TopicStore, watches: SharedWatches, lease: Lease, metrics: Metrics, policy: LivePolicy
     ) -> None:
-        self._store, self._api, self._forbidden, self._metrics = store, api, forbidden, metrics
-        self._view, self._policy = View(), policy
+        api, self._view = watches.api, View()
+        self._store, self._api, self._lease, self._metrics, self._policy = store, api, lease, metrics, policy
+        self._keeper = ViewKeeper(watches, self._view, self._note_change)
         self._late_bindings = LateBindings(api, lease, store.is_shared)
         self._estimates = EstimateReporter(store, self._view, policy)
-        self._pods = PodWriter(api, lease, self._view, self._estimates.words_for)
+        # A worker with topics of its own starts the binder, and so its list, only once it holds the Lease.
+        check = WatchCheck(api, lease, self._view, self._keeper.list_pods_again, is_needed=store.is_shared)
+        self._pods = PodWriter(api, lease, self._view, check, self._estimates.words_for)
         self._nodes = NodeReporter(policy, self._pods.queue_event)
         self._evictor = Evictor(api, lease)
         self._tainter = Tainter(api, lease, self._view)
-        self._quotas = QuotaWriter(api, forbidden, lease, self._pods.queue_event)
+        self._quotas = QuotaWriter(api, watches.forbidden, lease, self._pods.queue_event)
         self._plans: dict[int, list[Order]] = {}  # by partition: a plan's evictions, until all have been read
         self._plan_starts: dict[int, int] = {}  # by partition: the offset of the first of those
         self._inherited: dict[int, range] = {}  # offsets that an earlier binder may have handled
@@ -69,6 +69,16 @@ class Binder:
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keeper.run())
+            if await self._lease.is_anothers():
+                await self._keeper.until_listed()
+                self._metrics.status.set_role(ROLE, STANDBY)
+                await self._lease.until_held()
+                self._metrics.status.roles[ROLE] = STARTING
+            await self._lead()
+
+    async def _lead(self) -> None:
         self._inherited = await self._store.spans_of(messages.DECISIONS)
         async with self._store.writer() as writer, self._store.reader(messages.DECISIONS, group=ROLE) as reader:
             self._next_offsets = await reader.positions()
@@ -82,13 +92,10 @@ class Binder:
 
     async def _work(self, reader: Reader, writer: Writer) -> None:
         status = self._metrics.status
+        await self._keeper.until_listed()
+        self._tainter.take_over()
+        self._nodes.take_over()
         async with asyncio.TaskGroup() as tasks:
-            # The view is listed while we hold the Lease, so it shows everything that the last binder did.
-            listed = {kind: asyncio.Event() for kind in WATCHED if kind.binder_reads}
-            for kind, event in listed.items():
-                tasks.create_task(self._follow(kind, event))
-            for event in listed.values():
-                await event.wait()
             status.set_role(ROLE, ACTIVE)
             tasks.create_task(rights.warn_of_claim_rights(self._api))
             tasks.create_task(self._pods.post_events())
@@ -109,20 +116,12 @@ class Binder:
     def _lag(self, reader: Reader) -> int:
         return sum(map(len, self._open.values())) + reader.behind(self._next_offsets)
 
-    async def _follow(self, kind: Kind, listed: asyncio.Event) -> None:
-        known = Known(versions_matter=True)
-        async with aclosing(Watcher(self._api, kind, _as_watched, forbidden=self._forbidden).updates()) as updates:
-            async for update in updates:
-                for count, (event_type, item) in enumerate(known.changes(update), 1):
-                    self._view.apply(item, deleted=event_type == "DELETED")
-                    self._pods.note_change(item["metadata"]["uid"])
-                    if kind.name == "Node":
-                        self._tainter.note_node(item, deleted=event_type == "DELETED")
-                    if kind.name in ("Node", "Device"):
-                        self._nodes.note(self._view.row_of(item["metadata"]["name"]))
-                    if count % 1000 == 0:
-                        await asyncio.sleep(0)  # Lets the Lease be renewed meanwhile.
-                listed.set()
+    def _note_change(self, item: Json, deleted: bool) -> None:
+        self._pods.note_change(item["metadata"]["uid"])
+        if item["kind"] == "Node":
+            self._tainter.note_node(item, deleted)
+        if item["kind"] in ("Node", "Device"):
+            self._nodes.note(self._view.row_of(item["metadata"]["name"]))
 
     async def _keep_committing(self, reader: Reader) -> None:
         """Commits the offsets of finished decisions.
@@ -131,7 +130,8 @@ class Binder:
         """
         committed = dict(self._next_offsets)
         while True:
-            await asyncio.sleep(_COMMIT_SECONDS)
+            # The first commit is soon, since it tells the next binder that it reads the same decisions as we did.
+            await asyncio.sleep(_COMMIT_SECONDS if any(committed.values()) else _COMMIT_SECONDS / 20)
             time, done = now(), {}
             for partition, offset in self._next_offsets.items():
                 done[partition] = min(
@@ -227,13 +227,6 @@ class Binder:
         log.warning("%s was not evicted from %s: %s", decision.pod, decision.node, stay.why)
         self._metrics.evictions.labels("failed").inc()
         await report(_outcome("evict-failed", decision, stay.why, refused=stay.refused))
-
-
-def _as_watched(item: Json) -> Json | None:
-    if item["kind"] == resource_claims.KIND.name:
-        return resource_claims.with_conditions(item)
-    kept = pods.with_condition(item)
-    return kept | {OUR_TAINTS: ours} if kept and (ours := our_taints(item)) else kept
 
 
 async def _report(writer: Writer, partition: int, outcome: Outgoing) -> None:

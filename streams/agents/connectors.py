@@ -3,30 +3,36 @@
 import asyncio
 import os
 from collections import defaultdict
-from contextlib import aclosing, suppress
-from functools import partial
+from contextlib import AsyncExitStack, aclosing, suppress
 
 import orjson
 
 from connectors.kubernetes import events
-from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.changes import Change, Listed
-from connectors.kubernetes.forbidden import ForbiddenKinds
+from connectors.kubernetes.api import ApiError
+from connectors.kubernetes.binder_fields import without_binder_fields
+from connectors.kubernetes.changes import Listed, Update
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import SCHEDULER_NAMES, Lease
 from connectors.kubernetes.oversize import why_too_large
-from connectors.kubernetes.watching import Watcher
+from connectors.kubernetes.shared_watches import SharedWatches
 from connectors.topics.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_kind, topic_kinds
-from connectors.topics.store import TopicStore, Writer
+from connectors.topics.store import TopicStore
+from connectors.trouble import log
 from streams.agents.clock import now_text
+from streams.agents.connectors_standby import ConnectorsStandby
 from streams.agents.enqueuer import Enqueuer
 from streams.agents.heartbeat_sender import send_heartbeats
+from streams.agents.metrics import ACTIVE, STANDBY, Status
 from streams.agents.published import PublishedObjects
 from streams.model import Json, Policy
 from streams.model.ecosystem import volcano
 from streams.model.pod import bound_node
 from streams.steps.router import Routed, Router
+from streams.steps.unsent import Unsent
 
+ROLE = "connectors"
+
+_DEPOSED_POLL_SECONDS = 1
 _SENT_AT_ONCE = 500
 
 
@@ -34,61 +40,115 @@ def new_term() -> str:
     return os.urandom(8).hex()
 
 
+class _OutOfStep(Exception):
+    """The topics hold something that the standby cannot account for."""
+
+
+async def run_connectors(
+    store: TopicStore, watches: SharedWatches, lease: Lease, status: Status, policy: Policy
+) -> None:
+    lease.annotations[SCHEDULER_NAMES] = ",".join(policy.scheduler_names)  # for `topostream doctor`
+    try:
+        await Connectors(store, watches, lease, status, policy).run()
+    except* _OutOfStep:
+        log.info("%s: the topics differ from what our watches have shown; listing the cluster again", ROLE)
+    await Connectors(store, watches, lease, status, policy).run()
+
+
 class Connectors:
-    def __init__(self, store: TopicStore, api: Api, forbidden: ForbiddenKinds, lease: Lease, policy: Policy) -> None:
-        self._store, self._api, self._forbidden, self._lease = store, api, forbidden, lease
+    def __init__(self, store: TopicStore, watches: SharedWatches, lease: Lease, status: Status, policy: Policy) -> None:
+        self._store, self._api, self._lease, self._status = store, watches.api, lease, status
+        self._subscriptions = {kind.name: watches.subscribe(kind) for kind in WATCHED}
         self._router = Router(policy, store.partitions, new_term())
         self._scheduler_names = policy.scheduler_names
         self._refused: asyncio.Queue[Json] = asyncio.Queue()  # the stand-ins of pods that are too large
-        self._enqueuer = Enqueuer(api, lease, policy.scheduler_names)
-        self._published, self._nodes_listed = PublishedObjects(store), asyncio.Event()
+        self._enqueuer = Enqueuer(watches.api, lease, policy.scheduler_names)
+        self._published, self._may_route = PublishedObjects(store), asyncio.Event()
+        self._listed = {kind: asyncio.Event() for kind in self._subscriptions}
+        self._unsent: Unsent | None = None  # set while we stand by
         self._routing = asyncio.Lock()  # A list is routed in a thread, since a large one takes seconds.
         # Locks by topic, since a node that changes pool also writes to the topics of its Device, slices and pods.
         self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
 
     async def run(self) -> None:
-        self._lease.annotations[SCHEDULER_NAMES] = ",".join(self._scheduler_names)  # for `topostream doctor`
-        async with self._store.writer() as writer, asyncio.TaskGroup() as tasks:
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            # These come first, so that they share their lists with the binder.
+            for kind in self._subscriptions:
+                tasks.create_task(self._mirror(kind))
+            self._writer = await stack.enter_async_context(self._store.writer())
+            opening = self._router.opening(TOPIC_OF_KIND, now_text())
+            await (self._stand_by(opening) if await self._lease.is_anothers() else self._send(opening))
+            self._may_route.set()
+            self._status.set_role(ROLE, ACTIVE)
             tasks.create_task(self._tell_refused())
             tasks.create_task(self._enqueuer.run())
-            await self._send(writer, self._router.opening(TOPIC_OF_KIND, now_text()))
-            outages = [self._api.outage]
-            for kind in WATCHED:
-                # A list overwrites whatever a deposed leader has published late.
-                watcher = Watcher(self._api, kind, epoch=self._lease.last_deposed, forbidden=self._forbidden)
-                tasks.create_task(self._mirror(writer, watcher, kind.name))
-                outages += [watcher.outage] if kind.name in ("Pod", "Node") else []
-            tasks.create_task(send_heartbeats(partial(self._send, writer), self._store.partitions, outages))
+            tasks.create_task(send_heartbeats(self._send, self._store.partitions, self._is_cut_off))
+            await self._list_after_deposed()
 
-    async def _mirror(self, writer: Writer, watcher: Watcher, kind: str) -> None:
-        async with aclosing(watcher.updates()) as updates:
+    def _is_cut_off(self) -> bool:
+        return bool(self._api.outage.cause) or any(self._subscriptions[kind].is_failing for kind in ("Pod", "Node"))
+
+    async def _stand_by(self, opening: Routed) -> None:
+        """Routes the cluster without sending it. Once the Lease is ours, it sends what the last leader has not."""
+        standby = ConnectorsStandby(self._store, self._router, self._routing)
+        self._unsent = standby.unsent
+        async with asyncio.TaskGroup() as tasks:
+            reporting = tasks.create_task(self._report_standby())
+            await standby.until_held(self._lease, on_start=self._may_route.set)
+            reporting.cancel()
+        async with self._routing:
+            if not standby.unsent.is_complete:
+                raise _OutOfStep
+            await self._send(opening)
+            await self._send(standby.unsent.records())
+            self._unsent = None
+
+    async def _report_standby(self) -> None:
+        for listed in self._listed.values():
+            await listed.wait()
+        self._status.set_role(ROLE, STANDBY)
+
+    async def _list_after_deposed(self) -> None:
+        """A list overwrites whatever a deposed leader has published late."""
+        while True:
+            deposed = self._lease.last_deposed()
+            while self._lease.last_deposed() == deposed:
+                await asyncio.sleep(_DEPOSED_POLL_SECONDS)
+            for subscription in self._subscriptions.values():
+                subscription.list_again()
+
+    async def _mirror(self, kind: str) -> None:
+        async with aclosing(self._subscriptions[kind].updates()) as updates:
             async for update in updates:
+                await self._may_route.wait()
                 for each in topic_kinds(kind):
-                    await self._publish(writer, each, update)
-                if kind == "Node":
-                    self._nodes_listed.set()
-                elif kind == volcano.POD_GROUP:
+                    await self._publish(each, update)
+                self._listed[kind].set()
+                if kind == volcano.POD_GROUP:
                     self._enqueuer.note(update)
 
-    async def _publish(self, writer: Writer, kind: str, update: Listed | list[Change]) -> None:
+    async def _publish(self, kind: str, update: Update) -> None:
         if kind in POOLED_KINDS and kind != "Node":
-            await self._nodes_listed.wait()
+            await self._listed["Node"].wait()
         async with self._turns[kind]:
-            if isinstance(update, Listed):
-                items = [item for item in update.items if topic_kind(item) == kind]
-                tables = await self._published.of(kind)
-                async with self._routing:
+            tables = await self._published.of(kind) if isinstance(update, Listed) else {}
+            async with self._routing:
+                if isinstance(update, Listed):
+                    items = [without_binder_fields(item) for item in update.items if topic_kind(item) == kind]
                     routed = await asyncio.to_thread(self._router.relisted, kind, items, tables, now_text())
-            else:
-                async with self._routing:
-                    routed = self._router.changed([each for each in update if topic_kind(each[1]) == kind], now_text())
-            await self._send(writer, routed)
+                else:
+                    changes = [(what, without_binder_fields(item)) for what, item in update if topic_kind(item) == kind]
+                    routed = self._router.changed(changes, now_text())
+                if self._unsent:
+                    self._unsent.add(routed)
+                    return
+            await self._send(routed)
 
-    async def _send(self, writer: Writer, routed: Routed) -> None:
+    async def _send(self, routed: Routed) -> None:
         for first in range(0, max(map(len, routed.values()), default=0), _SENT_AT_ONCE):
             self._lease.check()
             parts = {partition: records[first : first + _SENT_AT_ONCE] for partition, records in routed.items()}
-            await asyncio.gather(*(writer.send(records, partition) for partition, records in parts.items()))
+            await asyncio.gather(*(self._writer.send(records, partition) for partition, records in parts.items()))
         limits = self._store.limits
         for topic, _, value in (record for records in routed.values() for record in records):
             if topic != PODS or not value or len(value) <= limits.item:

@@ -10,9 +10,10 @@ from connectors.topics.messages import DESCHEDULER_VIEW, PROPOSALS, STATE, Outgo
 from connectors.topics.store import TopicStore
 from connectors.trouble import log
 from streams.agents.clock import now
-from streams.agents.hosting import Host, Inbox
+from streams.agents.hosting import Host
 from streams.agents.hosts import open_host
-from streams.agents.metrics import ACTIVE, OFF, Metrics
+from streams.agents.inbox import Inbox
+from streams.agents.metrics import ACTIVE, OFF, STANDBY, Metrics
 from streams.descheduler.proposal import Proposal
 from streams.descheduler.rounds import RoundCounters, run_round
 from streams.model import Invalid, Json, Policy
@@ -36,9 +37,11 @@ class DeschedulerAgent:
             self._metrics.status.set_role(ROLE, OFF)
             await asyncio.Event().wait()
         with open_host(self._store, ROLE, [STATE], self._metrics.status, changelog=DESCHEDULER_VIEW) as host:
-            await host.run(partial(self.own, host))
+            await host.run(partial(self._run_partition, host))
 
-    async def own(self, host: Host, inbox: Inbox) -> None:
+    async def _run_partition(self, host: Host, inbox: Inbox) -> None:
+        host.report(inbox, STANDBY)
+        await inbox.is_owned.wait()
         span = (await self._store.spans_in(inbox.partition, [STATE], committed=True))[STATE]
         retention = self._store.tombstone_seconds * SECOND
         purged = self._store.purged_before(inbox.partition, [STATE]).get(STATE, 0)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from connectors.kubernetes import pod_groups
 from connectors.kubernetes.api import Api, ApiError
-from connectors.kubernetes.changes import Change, Listed
+from connectors.kubernetes.changes import Listed, Update
 from connectors.kubernetes.lease import Lease
 from connectors.trouble import Backoff, Outage
 from streams.model import Invalid, Json
@@ -22,7 +22,7 @@ class Enqueuer:
         self._has_news = asyncio.Event()
         self._outage = Outage("admitting Volcano PodGroups")
 
-    def note(self, update: Listed | list[Change]) -> None:
+    def note(self, update: Update) -> None:
         for event_type, group in [("ADDED", each) for each in update.items] if isinstance(update, Listed) else update:
             self._waiting.pop(uid := group["metadata"]["uid"], None)
             if event_type != "DELETED" and volcano.waiting_creator(group):

@@ -1,36 +1,68 @@
-"""Extends Faust's Kafka driver, so that an agent and not Faust's committed offset says where to resume.
+"""Extends Faust and its Kafka driver, so that it fetches only the changelogs of its tables.
 
-Faust acknowledges an event even if its agent fails, and drops events during a rebalance. So no offset
-is committed through it, and no input is fetched until a rebalance is over and the agent has opened.
+Faust acknowledges an event even if its agent fails, and stops all input during a rebalance. So our agents read their
+input themselves, from the offsets that they have stored, and no offset is committed through Faust.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
+import faust
+from faust import tables
 from faust.assignor import PartitionAssignor
 from faust.assignor.client_assignment import ClientAssignment
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from connectors.kafka.store import close_client
+from streams.steps.assignment import Assignment, assign
 
-# Called with the input partitions that are assigned to us. It opens them and returns the offsets to read from.
-Opener = Callable[[set[TP]], Awaitable[Mapping[TP, int]]]
-
-_SETTLE_POLL_SECONDS = 0.02
 # Kept short. A fetch skips partitions that have unread records, and the next fetch waits for its answer.
 _FETCH_WAIT_MS = 100
 
 
+class App(faust.App):
+    on_recovered: Callable[[], None]
+
+    def on_rebalance_end(self) -> None:
+        """Faust's own signal also comes for a recovery that a later rebalance has overtaken."""
+        super().on_rebalance_end()
+        self.on_recovered()
+
+
+class TableManager(tables.TableManager):
+    async def on_start(self) -> None:
+        """Faust would first sleep for a second, for tables that are declared late."""
+        await self._update_channels()
+        await self.recovery.start()
+
+
 class Assignor(PartitionAssignor):
-    """Assigns partitions round-robin. Pools fill them in order, so Faust's contiguous blocks would idle a worker."""
+    """Faust's own gives each worker a contiguous block. Pools fill the partitions in order, so one would idle."""
 
     @property
-    def _metadata(self) -> Any:
-        metadata = super()._metadata
-        metadata.assignment = ClientAssignment(actives={}, standbys={})
-        return metadata
+    def ours(self) -> Assignment:
+        return _read(self._assignment)
+
+    def _perform_assignment(self, cluster: Any, member_metadata: Any) -> Any:
+        members = {name: self._get_client_metadata(each) for name, each in member_metadata.items()}
+        self._update_member_urls(members)
+        before = {name: _read(each.assignment) for name, each in members.items()}
+        after = assign(range(self.app.conf.topic_partitions), before)
+        topics = {name: each.subscription for name, each in member_metadata.items()}
+        written = {name: _written(each, topics[name]) for name, each in after.items()}
+        return self._protocol_assignments(written, {}, {}, dict.fromkeys(chain(*topics.values()), 0))
+
+
+def _read(assignment: ClientAssignment) -> Assignment:
+    return Assignment(*(frozenset(chain(*each.values())) for each in (assignment.actives, assignment.standbys)))
+
+
+def _written(assignment: Assignment, topics: list[str]) -> ClientAssignment:
+    actives, standbys = ({topic: sorted(partitions) for topic in topics} for partitions in assignment)
+    return ClientAssignment(actives=actives, standbys=standbys)
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -44,6 +76,11 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         return consumer
 
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        consumer = self._ensure_consumer()
+        consumer.pause(*(each for each in consumer.assignment() if each.topic not in self.app.tables.changelog_topics))
+        await super().on_partitions_assigned(assigned, generation_id)
+
     async def on_thread_stop(self) -> None:
         await self.method_queue.stop()
         if self._consumer:
@@ -51,30 +88,19 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class Consumer(driver.Consumer):
-    opener: Opener
-    _opened_after = -1  # the number of the last rebalance after which the partitions were opened
-
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
-    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
-        rebalance, active = self.app.rebalancing_count, set(active_partitions or ())
-        inputs = {partition for partition in active if not self._is_changelog_tp(partition)}
-        if self.app.rebalancing:
-            active, timeout = active - inputs, _SETTLE_POLL_SECONDS
-        elif self._opened_after != rebalance:
-            offsets = await self.opener(inputs)
-            if rebalance != self.app.rebalancing_count:
-                return {}
-            await self.seek_wait(offsets)
-            self._opened_after = rebalance
-        if not active:
-            await asyncio.sleep(_SETTLE_POLL_SECONDS)
-            return {}
-        records = await super()._getmany(active, timeout)
-        if rebalance != self.app.rebalancing_count:
-            return {partition: found for partition, found in records.items() if self._is_changelog_tp(partition)}
-        return records
+    async def perform_seek(self) -> None:
+        """There is no committed offset to seek to."""
+
+    async def _wait_next_records(self, timeout: float) -> Any:
+        """Faust would sleep for a second whenever it has nothing to fetch, which delays the next recovery."""
+        await self.can_resume_flow.wait()
+        if active := {each for each in self._get_active_partitions() if self._is_changelog_tp(each)}:
+            return await self._getmany(active, _FETCH_WAIT_MS / 1000), active
+        await asyncio.sleep(_FETCH_WAIT_MS / 1000)
+        return None, None
 
 
 class Producer(driver.Producer):

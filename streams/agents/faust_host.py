@@ -1,65 +1,74 @@
-"""Runs one Faust agent over co-partitioned topics, and hands its events to the owner of each partition."""
+"""Has Faust assign a role's partitions among the workers, and keep its table."""
 
 import asyncio
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import faust
 from faust.auth import OAuthCredentials
-from faust.types import TP
 
 from connectors.kafka.failures import NOT_AUTHORIZED, REQUEST_TIMEOUT_SECONDS
-from connectors.kafka.reading import incoming
 from connectors.kafka.requirements import SESSION_SECONDS
 from connectors.kafka.store import KafkaStore
-from connectors.topics.messages import Outgoing
+from connectors.topics.messages import SLICES, Outgoing
 from connectors.topics.sizes import MAX_RECORD_BYTES
 from connectors.topics.store import BATCH
 from streams.agents import faust_driver
 from streams.agents.faust_table import FaustTable
-from streams.agents.hosting import Host, HostFailed, Inbox, Owner
-from streams.agents.metrics import STANDBY, STARTING, Status
+from streams.agents.hosting import Host, HostFailed
+from streams.agents.metrics import Status
+from streams.steps.assignment import Assignment
 
 _STOP_SECONDS = 5
+_NEVER = 10**9  # in seconds
 
 
 class FaustHost(Host):
     def __init__(
         self, store: KafkaStore, role: str, topics: Sequence[str], status: Status, changelog: str | None, folder: str
     ) -> None:
-        super().__init__(role, topics, status, changelog)
-        self._store = store
+        super().__init__(store, role, topics, status, changelog)
         self.app: Any = _new_app(store, role, folder)
         if changelog:
             self._table = FaustTable(self.app, role, store.name(changelog))
-        self._owning: list[asyncio.Task[None]] = []
-        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._latest: tuple[Assignment, int] | None = None  # with its generation; None while the group rebalances
+        self._is_recovered, self._may_write = asyncio.Event(), asyncio.Event()
+        self._writes: set[asyncio.Future[Any]] = set()
 
-    async def run(self, owner: Owner) -> None:
-        self._owner = owner
-        source = self.app.topic(*map(self._store.name, self._topics), acks=False)
-        self.app.agent(source, name=self._role)(self._agent)
+    async def _follow_assignments(self) -> None:
+        # An earlier release does not subscribe to the slices, and its assignor would part them from the other topics.
+        subscribed = (self._store.name(topic) for topic in self._topics if topic != SLICES)
+        self.app.agent(self.app.topic(*subscribed, acks=False), name=self._role)(_only_subscribe)
         self.app.on_partitions_revoked.connect(self._on_revoked, weak=False)
         self.app.on_partitions_assigned.connect(self._on_assigned, weak=False)
+        self.app.on_recovered = self._is_recovered.set
         self.app.finalize()
-        self.app.consumer.opener = self._open
-        running = asyncio.create_task(self._run_app())
+        running = self._tasks.create_task(self._run_app())
         try:
-            done, _ = await asyncio.wait([running, self._failure], return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            while await self._is_recovered.wait():
+                self._is_recovered.clear()
+                if (latest := self._latest) and latest[1] != self._generation:
+                    await self._assign(*latest)
+                if latest and latest is self._latest:
+                    self._may_write.set()
         finally:
             running.cancel()
-            await self._close()
             await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
 
     def rows(self, partition: int) -> Mapping[str, bytes]:
         return self._table.rows(partition)
 
     async def send(self, records: Sequence[Outgoing], partition: int) -> None:
-        await asyncio.gather(*(self._send(each, partition) for each in filter(None, map(self._store.fitted, records))))
+        """Nothing fences these writes. So they wait during a rebalance, in which the partition may move."""
+        await self._may_write.wait()
+        writes = asyncio.gather(
+            *(self._send(each, partition) for each in filter(None, map(self._store.fitted, records)))
+        )
+        self._writes.add(writes)
+        writes.add_done_callback(self._writes.discard)
+        await writes
 
     async def _send(self, record: Outgoing, partition: int) -> None:
         if record.topic == self._changelog and record.key is not None:
@@ -75,55 +84,22 @@ class FaustHost(Host):
             raise self.app.crash_reason
         raise HostFailed(f"Faust stopped: {self.app.crash_reason!r}")
 
-    async def _agent(self, stream: Any) -> None:
-        async for event in stream.events():
-            message = event.message
-            inbox = self._inboxes.get(message.partition)
-            if inbox and inbox.generation == message.generation_id:
-                await inbox.put(incoming(self._store.short_name(message.topic), message, message.timestamp))
-
-    async def _open(self, partitions: set[TP]) -> dict[TP, int]:
-        await self._close()
-        numbers, generation = sorted({each.partition for each in partitions}), self.app.consumer_generation_id
-        self._inboxes = inboxes = {number: Inbox(number, generation) for number in numbers}
-        self._owning = owning = [asyncio.create_task(self._own(inbox)) for inbox in inboxes.values()]
-        for inbox, task in zip(inboxes.values(), owning, strict=True):
-            either: list[asyncio.Future[Any]] = [inbox.opened, task]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if not inbox.opened.done():
-                return {}
-        return {
-            each: inboxes[each.partition].opened.result()[self._store.short_name(each.topic)] for each in partitions
-        }
-
-    async def _own(self, inbox: Inbox) -> None:
-        try:
-            await self._owner(inbox)
-        except Exception as error:
-            if not self._failure.done():
-                self._failure.set_exception(error)
-
-    async def _close(self) -> None:
-        inboxes, owning, self._inboxes, self._owning = self._inboxes, self._owning, {}, []
-        for inbox, task in zip(inboxes.values(), owning, strict=True):
-            task.cancel()
-            inbox.drain()  # The agent may be blocked on a full inbox.
-        if owning:
-            await asyncio.wait(owning)
-
     async def _on_revoked(self, *_: object, **__: object) -> None:
-        await self._close()
+        self._latest = None
+        self._may_write.clear()
+        if self._writes:
+            await asyncio.wait(self._writes)
 
-    async def _on_assigned(self, _app: object, assigned: set[TP], **_: object) -> None:
-        owns = any(self._store.short_name(partition.topic) in self._topics for partition in assigned)
-        self._status.set_role(self._role, STARTING if owns else STANDBY)
+    async def _on_assigned(self, *_: object, **__: object) -> None:
+        self._latest = self.app.assignor.ours, self.app.consumer_generation_id
+        if not self._changelog:
+            self._is_recovered.set()
 
-    def lags(self) -> dict[str, int]:
-        ends, lags = self.app.monitor.tp_end_offsets, Counter[str]()
-        for partition, inbox in () if self.app.rebalancing else self._inboxes.items():
-            for topic in filter(inbox.read.__contains__, self._topics):
-                lags[topic] += max(0, (ends.get(TP(self._store.name(topic), partition)) or 0) - inbox.read[topic])
-        return lags
+
+async def _only_subscribe(stream: Any) -> None:
+    """Faust joins a group only for the topics of its agents. It fetches nothing from them."""
+    async for _ in stream:
+        pass
 
 
 @contextmanager
@@ -147,16 +123,17 @@ def _new_app(store: KafkaStore, role: str, folder: str) -> Any:
             ssl_context=security.tls,
             mechanism=security.mechanism,
         )
-    app = faust.App(
+    app = faust_driver.App(
         store.name(role),
         env_prefix="TOPOSTREAM_FAUST_",  # Otherwise BROKER_URL and the like would override these.
         broker=[f"kafka://{address}" for address in store.addresses],
         broker_credentials=credentials or security.tls,
         broker_client_id="topostream",
         broker_session_timeout=SESSION_SECONDS,
-        broker_heartbeat_interval=0.25,  # sets how soon a standby learns that the owner has left
+        broker_heartbeat_interval=0.2,  # sets how soon a standby learns that the owner has left
         broker_request_timeout=REQUEST_TIMEOUT_SECONDS,
         broker_max_poll_records=BATCH,
+        broker_max_poll_interval=_NEVER,  # Otherwise a member that has no changelog to fetch would leave the group.
         producer_max_batch_size=min(2**14, store.limits.record),
         producer_max_request_size=MAX_RECORD_BYTES,
         producer_request_timeout=REQUEST_TIMEOUT_SECONDS,
@@ -166,10 +143,10 @@ def _new_app(store: KafkaStore, role: str, folder: str) -> Any:
         datadir=folder,
         topic_partitions=len(store.partitions),
         PartitionAssignor=faust_driver.Assignor,
+        TableManager=faust_driver.TableManager,
         topic_allow_declare=False,
         topic_disable_leader=True,
-        # Without this, Faust would assign the same partition of our topics to different workers.
-        table_standby_replicas=1 if role == "allocation" else 0,
+        table_standby_replicas=1,
         web_enabled=False,
     )
     app.transport = app.producer_transport = faust_driver.Transport(app.conf.broker_consumer, app)

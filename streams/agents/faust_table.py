@@ -1,5 +1,6 @@
 """A Faust table of raw rows with text keys, kept apart by partition."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ class _Store(memory.Store[bytes, bytes]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.rows: dict[int, dict[str, bytes]] = defaultdict(dict)
+        self._offsets: dict[int, int] = {}  # by partition: the rows have all of the changelog up to here
 
     def put(self, partition: int, key: str, row: bytes | None) -> None:
         if row is None:
@@ -22,13 +24,25 @@ class _Store(memory.Store[bytes, bytes]):
             self.rows[partition][key] = row
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
-        for message in (event.message for event in batch if event.message.key):
-            self.put(message.partition, message.key.decode(errors="replace"), message.value)
+        for message in (event.message for event in batch):
+            if message.offset > self._offsets.get(message.partition, -1):
+                self._offsets[message.partition] = message.offset
+                if message.key:
+                    self.put(message.partition, message.key.decode(errors="replace"), message.value)
+
+    def persisted_offset(self, tp: TP) -> int | None:
+        """Recovery reads on from here, so a standby that takes over does not read the changelog again."""
+        return self._offsets.get(tp.partition)
+
+    def set_persisted_offset(self, tp: TP, offset: int) -> None:
+        """Faust calls this for each of our writes. After a gap, the next recovery must read what another wrote."""
+        if offset == self._offsets.get(tp.partition, -1) + 1:
+            self._offsets[tp.partition] = offset
 
     async def on_rebalance(self, assigned: set[TP], revoked: set[TP], *_: object, **__: object) -> None:
-        """Forgets revoked partitions, since Faust rereads a partition's changelog from the start if it comes back."""
-        for each in revoked:
-            self.rows.pop(each.partition, None)
+        for partition in {each.partition for each in revoked} - {each.partition for each in assigned}:
+            self.rows.pop(partition, None)
+            self._offsets.pop(partition, None)
 
 
 class FaustTable:
@@ -42,5 +56,9 @@ class FaustTable:
 
     async def write(self, partition: int, name: str, row: bytes | None) -> None:
         """Writes to the changelog and waits for the answer. Assigning to the table would only log a failed write."""
+        # Faust moves the offset even if we are cancelled meanwhile, so the row must follow.
+        await asyncio.shield(self._write(partition, name, row))
+
+    async def _write(self, partition: int, name: str, row: bytes | None) -> None:
         await self._table.send_changelog(partition, name.encode(), row)
         self._store.put(partition, name, row)

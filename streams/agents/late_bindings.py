@@ -37,7 +37,7 @@ class LateBindings:
         self._outage = Outage("superseding the Bindings of an earlier binder")
 
     async def rule_out(self, scheduler_names: Collection[str], resumes: bool = False) -> None:
-        """Call this before listing the cluster. `resumes` is whether our topics show an earlier binder's offsets.
+        """Call this before the first bind. `resumes` is whether our topics show an earlier binder's offsets.
 
         A file does not count even then, since a power cut may have undone its last decisions.
         """

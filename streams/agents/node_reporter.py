@@ -14,15 +14,25 @@ from streams.topology.row import NodeRow
 class NodeReporter:
     def __init__(self, policy: LivePolicy, add_event: Callable[[Json], None]) -> None:
         self._policy, self._add_event = policy, add_event
-        self._told: dict[str, set[tuple[str, str]]] = {}  # by node: the reason and message of each Event
+        self._found: dict[str, set[tuple[str, str]]] = {}  # by node: the reason and message of each Event
+        self._is_active = False
 
     def note(self, row: NodeRow) -> None:
         """Each finding is posted once, for as long as it lasts."""
-        told, findings = self._told.pop(row.name, set()), self._findings(row)
+        before, findings = self._found.pop(row.name, set()), self._findings(row)
         if findings:
-            self._told[row.name] = findings
-        for reason, message in sorted(findings - told):
-            self._add_event(events.about_node(row.name, reason, message, now_text()))
+            self._found[row.name] = findings
+        if self._is_active:
+            self._post(row.name, findings - before)
+
+    def take_over(self) -> None:
+        self._is_active = True
+        for node, findings in self._found.items():
+            self._post(node, findings)
+
+    def _post(self, node: str, findings: set[tuple[str, str]]) -> None:
+        for reason, message in sorted(findings):
+            self._add_event(events.about_node(node, reason, message, now_text()))
 
     def _findings(self, row: NodeRow) -> set[tuple[str, str]]:
         if not (node := row.node):

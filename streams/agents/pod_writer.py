@@ -16,6 +16,7 @@ from connectors.trouble import Backoff, Outage
 from streams.agents.clock import now_text
 from streams.agents.resource_claim_writer import ResourceClaimWriter
 from streams.agents.volume_writer import VolumeWriter
+from streams.agents.watch_check import WatchCheck
 from streams.binding.claim_orders import ClaimOrder
 from streams.binding.failure import Failure
 from streams.binding.orders import Order
@@ -41,9 +42,11 @@ _GATE_IS_OFF = f"the API server dropped the pod's {EXTENDED_STATUS}; it needs th
 
 
 class PodWriter:
-    def __init__(self, api: Api, lease: Lease, view: View, estimate_for: Callable[[str], str] = lambda _: "") -> None:
+    def __init__(
+        self, api: Api, lease: Lease, view: View, check: WatchCheck, estimate_for: Callable[[str], str] = lambda _: ""
+    ) -> None:
         """`estimate_for` takes a UID, and gives the pod's expected start in words, if it has one."""
-        self._api, self._lease, self._view, self._estimate_for = api, lease, view, estimate_for
+        self._api, self._lease, self._view, self._check, self._estimate_for = api, lease, view, check, estimate_for
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._volumes = VolumeWriter(api, lease, view)
         self._claims = ResourceClaimWriter(api, lease, view, self._requests)
@@ -207,6 +210,10 @@ class PodWriter:
             if pod := self._view.pending.get(decision.uid):
                 if is_superseded(decision, pods.condition_message(pod)):
                     return Failure("api", "an earlier binder had given up on it")
+                if not self._check.has_passed:
+                    await self._check.run(decision.uid)
+                    deadline = monotonic() + LAG_SECONDS
+                    continue
                 if not (refusal := self._view.assume(decision.uid, order.node, order.allocations, order.claims)):
                     return pod
                 conflict = refusal

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from connectors.kubernetes.api import Api, ApiError
 from connectors.kubernetes.lease import Lease
-from connectors.kubernetes.taints import holder_of, taint_for
+from connectors.kubernetes.taints import OUR_TAINTS, holder_of, taint_for
 from connectors.trouble import Backoff, log
 from streams.agents.clock import now
 from streams.allocation import HELD_ROOM
@@ -19,8 +19,6 @@ from streams.binding.view import View
 from streams.model import Decision, Json
 from streams.model.instants import SECOND
 from streams.model.pod import scheduler_of
-
-OUR_TAINTS = "ourTaints"  # the key under which a watched Node has the taints that trimming took out
 
 _NODES_AT_ONCE = 32
 _CHECK_SECONDS = 0.5
@@ -31,21 +29,23 @@ class Tainter:
     def __init__(self, api: Api, lease: Lease, view: View) -> None:
         self._api, self._lease, self._view = api, lease, view
         self._holds: dict[str, tuple[str, int]] = {}  # by the pod's UID: its node, and when the hold ends
-        # By the Node's UID, since a namesake's deletion may be seen late: its name, and the pods that its taints name.
-        self._tainted: dict[str, tuple[str, list[str]]] = {}
+        # By the Node's UID, since a namesake's deletion may be seen late: its name, and its taints.
+        self._tainted: dict[str, tuple[str, dict[str, int]]] = {}
         self._has_work = asyncio.Event()
         self._requests = asyncio.Semaphore(_NODES_AT_ONCE)
-        self._has_warned = False
+        self._has_warned = self._is_active = False
 
     def note_node(self, item: Json, deleted: bool) -> None:
-        """A taint that an earlier binder left stays for as long as it would have."""
-        name, taints = item["metadata"]["name"], {} if deleted else item.get(OUR_TAINTS, {})
-        self._tainted.pop(item["metadata"]["uid"], None)
-        for uid, until in taints.items():
-            self._holds.setdefault(uid, (name, until * SECOND))
-        if taints:
-            self._tainted[item["metadata"]["uid"]] = name, list(taints)
-            self._has_work.set()
+        self._tainted.pop(uid := item["metadata"]["uid"], None)
+        if taints := not deleted and item.get(OUR_TAINTS):
+            self._tainted[uid] = item["metadata"]["name"], taints
+            if self._is_active:
+                self._adopt(*self._tainted[uid])
+
+    def take_over(self) -> None:
+        self._is_active = True
+        for node, taints in self._tainted.values():
+            self._adopt(node, taints)
 
     def note_wait(self, decision: Decision) -> None:
         """If the pod now waits for anything but its held room, the engine has given that room up."""
@@ -85,6 +85,12 @@ class Tainter:
             self._holds = {uid: hold for uid, hold in self._holds.items() if uid in self._view.pending}
             if not (self._holds or self._tainted):
                 self._has_work.clear()
+
+    def _adopt(self, node: str, taints: dict[str, int]) -> None:
+        """A taint that an earlier binder left stays for as long as it would have."""
+        for uid, until in taints.items():
+            self._holds.setdefault(uid, (node, until * SECOND))
+        self._has_work.set()
 
     def _stands(self, uid: str, node: str) -> bool:
         held_on, until = self._holds.get(uid, ("", 0))

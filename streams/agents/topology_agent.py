@@ -3,34 +3,39 @@
 import asyncio
 from functools import partial
 
-from connectors.topics.messages import DEVICES, NODES, SLICES, TOPOLOGY
+from connectors.topics.messages import TOPOLOGY, Incoming
 from connectors.topics.store import TopicStore
 from streams.agents.clock import now_text
-from streams.agents.hosting import Host, Inbox
+from streams.agents.hosting import Host
 from streams.agents.hosts import open_host
-from streams.agents.metrics import ACTIVE, Metrics
+from streams.agents.inbox import Inbox
+from streams.agents.metrics import ACTIVE, STANDBY, Metrics
 from streams.steps.topology_fold import INPUTS, TopologyFold
 
 ROLE = "topology"
-# Faust keeps topics on one worker only if the same workers subscribe to them. A third here would be split from these
-# two during an upgrade from a release without it, so each partition's owner reads the slices itself.
-_SUBSCRIBED = (NODES, DEVICES)
 
 
 async def run_topology(store: TopicStore, metrics: Metrics) -> None:
-    with open_host(store, ROLE, _SUBSCRIBED, metrics.status, changelog=TOPOLOGY) as host:
-        await host.run(partial(_own, store, metrics, host))
+    with open_host(store, ROLE, INPUTS, metrics.status, changelog=TOPOLOGY) as host:
+        await host.run(partial(_run_partition, store, metrics, host))
 
 
-async def _own(store: TopicStore, metrics: Metrics, host: Host, inbox: Inbox) -> None:
-    fold = TopologyFold(host.rows(inbox.partition), await store.spans_in(inbox.partition, INPUTS), store.limits)
+async def _run_partition(store: TopicStore, metrics: Metrics, host: Host, inbox: Inbox) -> None:
+    fold = TopologyFold({}, await store.spans_in(inbox.partition, INPUTS), store.limits)
     inbox.start_at(fold.offsets)
-    async with store.reader(SLICES, [inbox.partition]) as slices, asyncio.TaskGroup() as tasks:
-        tasks.create_task(inbox.fill_from(slices))
-        while True:
-            # In a thread, since the first step encodes the row of every node.
-            for stage in await asyncio.to_thread(fold.step, await inbox.take(), now_text()):
-                await host.send(stage, inbox.partition)
-                metrics.note_dead_letters(stage)
-            if fold.caught_up:
-                host.report(inbox, ACTIVE)
+    if fold.caught_up:
+        host.report(inbox, STANDBY)
+    async for followed in inbox.while_standing_by(inbox.take):
+        await asyncio.to_thread(fold.follow, followed, now_text())
+        if fold.caught_up:
+            host.report(inbox, STANDBY)
+    fold.take_over(host.rows(inbox.partition), await store.spans_in(inbox.partition, INPUTS))
+    batch: list[Incoming] = [] if any(fold.offsets.values()) else await inbox.take()
+    while True:
+        # In a thread, since the first step may encode the row of every node.
+        for stage in await asyncio.to_thread(fold.step, batch, now_text()):
+            await host.send(stage, inbox.partition)
+            metrics.note_dead_letters(stage)
+        if fold.caught_up:
+            host.report(inbox, ACTIVE)
+        batch = await inbox.take()

@@ -11,13 +11,15 @@ from connectors.kubernetes.api import Api, open_api
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import Lease, LeaseLost
+from connectors.kubernetes.shared_watches import SharedWatches
 from connectors.topics.messages import mark_record
 from connectors.topics.store import WATCH_SECONDS, LimitChanged, TopicsGone, TopicStore
 from connectors.trouble import described, first_cause, log
 from streams.agents.allocation_agent import AllocationAgent
 from streams.agents.binder import Binder
+from streams.agents.cancelling import heeding_cancellation
 from streams.agents.clock import now_text
-from streams.agents.connectors import Connectors, new_term
+from streams.agents.connectors import new_term, run_connectors
 from streams.agents.descheduler_agent import DeschedulerAgent
 from streams.agents.hosting import HostFailed
 from streams.agents.late_bindings import LateBindings
@@ -67,7 +69,7 @@ class Worker:
             while True:
                 try:
                     await self._persist("creating topics", self._prepare_topics)
-                    await _heeding_cancellation(partial(self._following_policy, work))
+                    await heeding_cancellation(partial(self._following_policy, work))
                 except* TopicsGone as group:
                     log.warning("%s; making the topics anew, and starting again", first_cause(group))
                 except* LimitChanged as group:
@@ -102,19 +104,25 @@ class Worker:
         self._outages.append(api.outage)
         forbidden, to_bind = ForbiddenKinds(api), rights.TO_BIND if "binder" in settings.roles else []
         await forbidden.find(WATCHED, [*to_bind, *rights.to_lead(settings.lease_namespace)])
-        leased = {"connectors": partial(self._connect, api, forbidden), "binder": partial(self._bind, api, forbidden)}
+        watches = SharedWatches(api, forbidden)
+        leased = {"connectors": partial(self._connect, watches), "binder": partial(self._bind, watches)}
         if store.is_shared:
-            jobs |= {role: partial(self._lead, api, role, [role], job) for role, job in leased.items()}
+            jobs |= {role: partial(self._contend, api, role, [role], job) for role, job in leased.items()}
             return partial(self._run_roles, jobs)
 
         async def run_all(lease: Lease) -> None:
+            if await lease.is_anothers():
+                for role in settings.roles:
+                    self._status.set_role(role, STANDBY)
+                await lease.until_held()
+                self._status.roles |= dict.fromkeys(settings.roles, STARTING)
             # This comes before the connectors' list too, so that the engine counts each pod in its team's quota.
             await LateBindings(api, lease, store.is_shared).rule_out(self._policy.current.scheduler_names)
             await self._forget_sync()
             await self._run_roles(jobs | {role: partial(job, lease) for role, job in leased.items()})
 
         # With topics of its own, a worker has every role or none. The binder's Lease also keeps out workers on Kafka.
-        return partial(self._persist, "leading", partial(self._lead, api, "binder", settings.roles, run_all))
+        return partial(self._persist, "leading", partial(self._contend, api, "binder", settings.roles, run_all))
 
     async def _following_policy(self, job: Job) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -128,20 +136,12 @@ class Worker:
             for role in self._settings.roles:
                 tasks.create_task(self._persist(role, jobs[role]))
 
-    async def _lead(self, api: Api, name: str, roles: Sequence[str], job: Callable[[Lease], Awaitable[None]]) -> None:
-        """Runs a job while holding a Lease. Until then its roles stand by."""
+    async def _contend(
+        self, api: Api, name: str, roles: Sequence[str], job: Callable[[Lease], Awaitable[None]]
+    ) -> None:
         lease = Lease(api, self._settings.lease_namespace, f"{self._store.prefix}-{name}")
-
-        def set_roles(state: str) -> None:
-            for role in roles:
-                self._status.set_role(role, state)
-
-        async def held() -> None:
-            self._status.roles |= dict.fromkeys(roles, STARTING)
-            await job(lease)
-
         try:
-            await lease.while_held(held, on_taken=partial(set_roles, STANDBY))
+            await lease.contend(partial(job, lease))
         finally:
             self._status.roles |= dict.fromkeys(roles, STARTING)
 
@@ -151,15 +151,14 @@ class Worker:
             for partition in self._store.partitions:
                 await writer.send([mark_record("Pod", new_term(), False, now_text())], partition)
 
-    async def _connect(self, api: Api, forbidden: ForbiddenKinds, lease: Lease) -> None:
-        self._status.set_role("connectors", ACTIVE)
+    async def _connect(self, watches: SharedWatches, lease: Lease) -> None:
         await self._policy.rerun(
-            lambda policy: Connectors(self._store, api, forbidden, lease, policy).run(),
+            partial(run_connectors, self._store, watches, lease, self._status),
             lambda policy: (policy.pool_label, policy.scheduler_names),
         )
 
-    async def _bind(self, api: Api, forbidden: ForbiddenKinds, lease: Lease) -> None:
-        await Binder(self._store, api, forbidden, lease, self._metrics, self._policy).run()
+    async def _bind(self, watches: SharedWatches, lease: Lease) -> None:
+        await Binder(self._store, watches, lease, self._metrics, self._policy).run()
 
     async def _simulate(self) -> None:
         settings = self._settings
@@ -174,7 +173,7 @@ class Worker:
         while True:
             await self._store.reach()
             try:
-                return await _heeding_cancellation(job)
+                return await heeding_cancellation(job)
             except Exception as group:
                 error = first_cause(group)
                 if not (self._store.is_transient(error) or isinstance(error, LeaseLost | HostFailed)):
@@ -192,15 +191,3 @@ class Worker:
         """Why the worker is not ready. A standby counts as ready, or else a rolling update could never finish."""
         waiting = [f"{role}: {state}" for role, state in self._status.roles.items() if state not in READY]
         return self.outages() + waiting
-
-
-async def _heeding_cancellation(job: Job) -> None:
-    """Restores a cancellation that a task group hid behind its tasks' errors.
-
-    Else SIGTERM would only restart a role.
-    """
-    try:
-        await asyncio.ensure_future(job())
-    finally:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError

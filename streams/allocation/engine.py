@@ -155,6 +155,12 @@ class Engine:
         engine.watch_reserves(self._state.before_reserve)
         return engine
 
+    def follow(self, rows: Mapping[str, Json | None]) -> None:
+        """Takes the rows that another engine has changed. It then decides as that one would."""
+        self.rows.load(rows)
+        self._state.choose_queue()
+        self.table.refresh()
+
     def copy(self) -> "Engine":
         """An engine that decides as this one would. Pods and nodes never change in place, so the two share them."""
         engine = Engine(self.policy)

@@ -13,7 +13,7 @@ from connectors.topics.messages import BadMessage, Incoming
 from connectors.topics.sizes import USUAL_LIMITS, Limits
 from streams.allocation import Engine, is_row_key
 from streams.journal.player import Player, recorded_policy
-from streams.model import Invalid, Policy
+from streams.model import Invalid, Json, Policy
 from streams.model.fields import shown
 from streams.steps import checkpoint
 from streams.steps.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
@@ -37,6 +37,7 @@ class Topics(NamedTuple):
     maybe_skipped: Sequence[Incoming] = ()  # the latest record of each key on the `topics_to_check`
     snapshot_bytes: float = float("inf")  # of journal entries, after which a snapshot is due
     purged_before: Mapping[str, int] = MappingProxyType({})  # by topic: tombstones before this offset may be gone
+    engine: Engine | None = None  # one that has the rows of `state` already
 
 
 @dataclass(slots=True)
@@ -90,21 +91,29 @@ def _afresh(policy: Policy, topics: Topics) -> Restored:
     return found
 
 
+def saved_row(message: Incoming, limits: Limits) -> Json:
+    if len(message.value or b"") > limits.record:
+        raise Invalid(f"the saved row {shown(message.key)} is larger than max.message.bytes now allows")
+    try:
+        row = messages.json_object(message, MAX_DEPTH)
+    except BadMessage as error:
+        raise Invalid(f"the saved row {shown(message.key)} is {error}") from None
+    if not row:
+        raise Invalid(f"the saved row {shown(message.key)} is empty")
+    return row
+
+
+def saved_policy(row: Json | None) -> Policy:
+    return recorded_policy(row or {"policy": {}})
+
+
 def _saved(state: Mapping[str, Incoming], topics: Topics, now: int) -> Restored:
-    rows = {}
-    for key, message in state.items():
-        if len(message.value or b"") > topics.limits.record:
-            raise Invalid(f"the saved row {shown(key)} is larger than max.message.bytes now allows")
-        try:
-            rows[key] = messages.json_object(message, MAX_DEPTH)
-        except BadMessage as error:
-            raise Invalid(f"the saved row {shown(key)} is {error}") from None
-        if not rows[key]:
-            raise Invalid(f"the saved row {shown(key)} is empty")
+    wanted = state.keys() & {checkpoint.KEY} if topics.engine else state
+    rows = {key: saved_row(state[key], topics.limits) for key in wanted}
     saved, recorded = read_checkpoint(rows.pop(checkpoint.KEY, None)), rows.pop(POLICY_KEY, None)
-    if not rows:
+    if not (rows or topics.engine):
         raise Invalid("its rows are missing")
-    found, spans = Restored(Player(Engine(recorded_policy(recorded or {"policy": {}}), rows)), saved), topics.spans
+    found, spans = Restored(Player(topics.engine or Engine(saved_policy(recorded), rows)), saved), topics.spans
 
     anew = [topic for topic in INPUTS if _is_made_anew(topic, saved, topics)]
     for topic in anew:

@@ -67,6 +67,11 @@ class Router:
         self._route(changes)
         return self._taken()
 
+    def digest(self, topic: str, partition: int, uid: str) -> int | None:
+        """That of the object which we would have there. None if we would have none."""
+        found = (self._known[kind, partition].digest(uid) for kind, its in TOPIC_OF_KIND.items() if its == topic)
+        return next((each for each in found if each is not None), None)
+
     def _route(self, changes: Iterable[Change]) -> None:
         unsynced: set[int] = set()
         for event_type, item in changes:

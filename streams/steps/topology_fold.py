@@ -33,31 +33,47 @@ class TopologyFold:
     ) -> None:
         """`published` is the table, which the caller keeps up to date with the rows that it sends."""
         self.offsets = {topic: span.start for topic, span in spans.items()}
-        self._ends = {topic: span.stop for topic, span in spans.items()}
-        self._published, self._limits = published, limits
+        self._limits = limits
         self._rows: dict[str, NodeRow] = {}
         self._names: dict[tuple[str, str], str] = {}  # by topic and UID, for tombstones
         self._slices = SliceTable(limits)
         self._slices_term = ""  # the term in which the slices are synced, if they are
-        self._changed = {key for key in published if not messages.is_mark(key)}
+        self._changed: set[str] = set()
+        self._digests: dict[str, int] = {}  # of each row, while it follows
+        self._letters: dict[tuple[str, str], Outgoing] = {}  # likewise: the dead letters, by topic and key
         self._marks: tuple[dict[str, Mark], dict[str, Mark]] = {}, {}  # the latest SYNCING and SYNCED marks, by kind
+        self.take_over(published, spans)
 
     @property
     def caught_up(self) -> bool:
         return all(self.offsets[topic] >= end for topic, end in self._ends.items())
+
+    def follow(self, batch: Sequence[Incoming], time: str) -> None:
+        """Takes the place of `step` on a standby."""
+        for message in batch:
+            self._letters.pop(place := (message.topic, message.key), None)
+            for letter in self._take_all([message], time):
+                self._letters[place] = letter
+        while self._changed:
+            if _is_empty(row := self._rows.get(name := self._changed.pop(), NodeRow(""))):
+                self._rows.pop(name, None)
+                self._digests.pop(name, None)
+            else:
+                self._digests[name] = hash(self._encoded(row))
+
+    def take_over(self, published: Mapping[str, bytes], spans: Mapping[str, range]) -> None:
+        """The next step looks at each row that differs from the table."""
+        self._published, self._ends = published, {topic: span.stop for topic, span in spans.items()}
+        self._changed |= {name for name, digest in self._digests.items() if digest != hash(published.get(name))}
+        self._changed |= {key for key in published.keys() - self._digests.keys() if not messages.is_mark(key)}
+        self._digests = {}
 
     def step(self, batch: Sequence[Incoming], time: str) -> list[list[Outgoing]]:
         """The records to send, in stages.
 
         Send each stage after the last has arrived, so that marks enclose their rows.
         """
-        records = []
-        for message in batch:
-            self.offsets[message.topic] = message.offset + 1
-            try:
-                self._take(message)
-            except BadMessage as error:
-                records.append(messages.dead_letter(message, str(error), time))
+        records, self._letters = [*self._letters.values(), *self._take_all(batch, time)], {}
         if not self.caught_up:
             return [records]
         records += filter(None, map(self._update, sorted(self._changed)))
@@ -69,6 +85,17 @@ class TopologyFold:
         self._changed, self._marks = set(), ({}, held)
         closing += [heartbeats.FROM_TOPOLOGY] * any(map(heartbeats.is_heartbeat, batch))
         return [opening, records, closing]
+
+    def _take_all(self, batch: Sequence[Incoming], time: str) -> list[Outgoing]:
+        """Returns the dead letters."""
+        letters = []
+        for message in batch:
+            self.offsets[message.topic] = message.offset + 1
+            try:
+                self._take(message)
+            except BadMessage as error:
+                letters.append(messages.dead_letter(message, str(error), time))
+        return letters
 
     def _take(self, message: Incoming) -> None:
         if messages.is_mark(message.key):
@@ -111,7 +138,7 @@ class TopologyFold:
         if row.device is None and published and published.device is not None:
             row = row.with_device({})  # It had a Device, whose events were compacted away.
             value = self._encoded(row)
-        if not row.node and not (row.device and row.device.infos):
+        if _is_empty(row):
             self._rows.pop(name, None)
             return Outgoing(messages.TOPOLOGY, name, None) if name in self._published else None
         is_same = row == published and slices == orjson.loads(value).get(SLICES_KEY)
@@ -128,3 +155,7 @@ class TopologyFold:
     def _encoded(self, row: NodeRow) -> bytes:
         fields: Json = {"v": 1} | row.to_dict()
         return orjson.dumps(self._slices.added_to(fields) if row.node else fields)
+
+
+def _is_empty(row: NodeRow) -> bool:
+    return not row.node and not (row.device and row.device.infos)

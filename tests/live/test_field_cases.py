@@ -6,7 +6,6 @@ import ssl
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
 
 import pytest
 
@@ -63,13 +62,8 @@ def test_what_a_paused_leader_publishes_late_is_put_right(stack, kube, kubeconfi
         eventually(lambda: len({each["term"] for each in stack.values("pods") if each["type"] == "SYNCED"}) == 2)
         stack.publish("pods", b"uid-ghost", json.dumps(event(pod("ghost"), second=1)).encode())
     leader.says("could not be renewed in time")
-    names = (f"p{number}" for number in count())
 
-    def is_deleted():
-        kube.create(pod(next(names)))  # On a quiet cluster the list would wait for the end of the watch.
-        return ("uid-ghost", None) in stack.records("pods")
-
-    eventually(is_deleted, "the deletion of the pod that does not exist", 30)
+    eventually(lambda: ("uid-ghost", None) in stack.records("pods"), "the deletion of the pod that does not exist", 30)
     assert active_roles(standby) == ["connectors"]
 
 

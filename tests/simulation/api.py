@@ -13,7 +13,7 @@ from connectors.trouble import Outage
 from tests.simulation.loop import PROCESS, Bell
 from tests.simulation.weather import LATEST_LANDING
 
-# For a binder's tasks: when its watch first gave it each bound pod, by UID.
+# For a binder's tasks: when its view first had each bound pod, by UID.
 SHOWN = ContextVar("shown", default=None)
 DENIED = "denied"  # An admission policy denies the Binding of each pod with this label.
 CLAIMS = "resourceclaims"
@@ -105,7 +105,6 @@ class ApiServer:
             return self._node(parts[-1], body)
         if "namespaces" not in parts[:-1]:
             items = copied(list(self.objects[_listed_by(path)].values()))
-            self._note_shown(items)
             return {"metadata": {"resourceVersion": str(self._version)}, "items": items}
         plural, name, action = (*parts[parts.index("namespaces") + 2 :], "", "")[:3]
         if plural == "events":
@@ -183,12 +182,6 @@ class ApiServer:
         self._on_bind(pod, known)
         return self.put("pods", pod)
 
-    def _note_shown(self, items):
-        if (shown := SHOWN.get()) is not None:
-            for item in items:
-                if item.get("spec", {}).get("nodeName"):
-                    shown.setdefault(item["metadata"]["uid"], self._loop.now)
-
     @asynccontextmanager
     async def request(self, _method, path, _body, query, _read_timeout):
         chunks = self._watch(_listed_by(path), int(query["resourceVersion"]), int(query["timeoutSeconds"]))
@@ -212,7 +205,5 @@ class ApiServer:
                 raise ApiError(410, "too old")
             line, index = history[index][1], index + 1
             # The binder relies on the order of this one watch, as Kubernetes promises it, to see a rival's allocation.
-            if (plural == CLAIMS and SHOWN.get() is not None) or not weather.strikes("event lost"):
-                if SHOWN.get() is not None and plural == "pods":
-                    self._note_shown([orjson.loads(line)["object"]])
+            if plural == CLAIMS or not weather.strikes("event lost"):
                 yield line * (1 + weather.strikes("repeats"))

@@ -13,7 +13,8 @@ from connectors.kafka.store import KafkaStore
 from connectors.topics.messages import DECISIONS, HISTORIES, JOURNAL, STATE, TOPICS
 from connectors.topics.store import TopicsGone
 from connectors.trouble import log
-from streams.agents.hosting import Host, Inbox
+from streams.agents.hosting import Host
+from streams.steps.assignment import Assignment, assign
 from tests.simulation.loop import PROCESS, Bell
 from tests.support.promises import DecisionChecker
 
@@ -102,7 +103,7 @@ class Kafka:
             value = rng.choice((b"\xff", b"[]", b"{}")) if topic != JOURNAL else b"[]"
             self.append(topic, partition, key.encode(), value)
             if topic == STATE:  # The next owner finds it.
-                self._world.later(rng.uniform(0, 5), self.groups["allocation"].rebalance)
+                self._world.later(rng.uniform(0, 5), self.groups["allocation"].restart)
 
     def delete_topics(self):
         topics = self.weather.rng.choice((TOPICS, [self.weather.rng.choice(TOPICS)]))
@@ -264,23 +265,33 @@ class Consumer:
 
 class Group:
     def __init__(self):
-        self.members, self.generation, self.bell = [], 0, Bell()
+        self.members, self.generation, self.bell = {}, 0, Bell()  # with the assignment of each
+        self._assigned = None
 
-    def rebalance(self, without=None):
-        self.members = [each for each in self.members if each is not without]
+    def rebalance(self, without=None, joining=None):
+        self.members.pop(without, None)
+        self.members |= {joining: Assignment()} if joining else {}
         self.generation += 1
         self.bell.ring()
+
+    def assignment_of(self, process, partitions):
+        if self._assigned != self.generation:
+            after = assign(partitions, {each.name: was for each, was in self.members.items()})
+            self.members, self._assigned = {each: after[each.name] for each in self.members}, self.generation
+        return self.members[process]
+
+    def restart(self):
+        """Every member misses a generation."""
+        self.generation += 1
+        self.rebalance()
 
 
 class GroupHost(Host):
     """As FaustHost. A member that is frozen keeps its partitions until it wakes, though others have them too."""
 
-    def __init__(self, kafka, *arguments):
-        super().__init__(*arguments)
-        self._kafka, self._tables = kafka, {}
-
-    def lags(self):
-        return {}
+    def __init__(self, store, *arguments):
+        super().__init__(store, *arguments)
+        self._kafka, self._tables, self._may_write = store.kafka, {}, asyncio.Event()
 
     def rows(self, partition):
         """Recovered from the changelog when a partition is opened."""
@@ -288,6 +299,7 @@ class GroupHost(Host):
         return self._tables[partition]
 
     async def send(self, records, partition):
+        await self._may_write.wait()
         await asyncio.gather(*(self._send(partition, *each) for each in records))
 
     async def _send(self, partition, topic, key, value):
@@ -295,45 +307,39 @@ class GroupHost(Host):
         await self._kafka.write(lambda: self._kafka.append(topic, partition, key and key.encode(), value))
         rows.update({key: value}) if value else rows.pop(key, None)
 
-    async def run(self, owner):
+    async def _follow_assignments(self):
         group, process = self._kafka.groups[self._role], PROCESS.get()
         try:
             while True:
                 if process not in group.members:
-                    group.members.append(process)
-                    group.rebalance()
+                    group.rebalance(joining=process)
                 generation = group.generation
                 await asyncio.sleep(0.1)
-                if generation != group.generation:
-                    continue
-                async with asyncio.TaskGroup() as tasks:
-                    ours = self._kafka.partitions[group.members.index(process) :: len(group.members)]
-                    inboxes = [Inbox(partition, generation) for partition in ours]
-                    running = [tasks.create_task(job(inbox)) for inbox in inboxes for job in (owner, self._feed)]
+                if generation == group.generation:
+                    await self._assign(group.assignment_of(process, self._kafka.partitions), generation)
+                if generation == group.generation:
+                    self._may_write.set()
                     await Bell.any_of([group.bell])
-                    for task in running:
-                        task.cancel()
+                    self._may_write.clear()
         finally:
             if not process.is_dead:
                 group.rebalance(without=process)
 
-    async def _feed(self, inbox):
-        """Topics are interleaved in any way."""
-        offsets, weather = dict(await inbox.opened), self._kafka.weather
-        logs = {topic: self._kafka.logs[topic, inbox.partition] for topic in self._topics}
+    async def _feed(self, topic, inbox):
+        """Records may come again, as after the broker has lost its leader."""
+        await inbox.opened.wait()
+        offset, weather, log = inbox.read[topic], self._kafka.weather, self._kafka.logs[topic, inbox.partition]
         while True:
-            if not (unread := [topic for topic, log in logs.items() if len(log.records) > offsets[topic]]):
-                await Bell.any_of([log.bell for log in logs.values()])
+            if len(log.records) <= offset:
+                await Bell.any_of([log.bell])
                 continue
-            if weather.strikes("slow"):
-                await asyncio.sleep(weather.rng.uniform(0, 3))
-            topic = weather.rng.choice(unread)
+            await asyncio.sleep(weather.rng.uniform(0, 3) if weather.strikes("slow") else 0)
             back = 3 if self._role == "allocation" and weather.strikes("repeats") else 0
-            for record in logs[topic].since(max(0, offsets[topic] - back), weather.rng.choice((4, None))):
+            for record in log.since(max(0, offset - back), weather.rng.choice((4, None))):
                 await inbox.put(incoming(topic, record, record.timestamp / 1000))
-                offsets[topic] = max(offsets[topic], record.offset + 1)
+                offset = max(offset, record.offset + 1)
 
 
 @contextmanager
 def host_for(store, *arguments):
-    yield GroupHost(store.kafka, *arguments)
+    yield GroupHost(store, *arguments)

@@ -1,6 +1,7 @@
 """A quick batch of the simulation, and the proof that it can fail. `make simulate` runs many more seeds."""
 
 import asyncio
+import json
 from itertools import filterfalse
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from streams.agents.resource_claim_writer import CONDITIONS_SECONDS
 from streams.model.instants import SECOND
 from tests.simulation.api import DENIED
 from tests.simulation.cluster import POOL, Cluster
+from tests.simulation.loop import PROCESS
 from tests.simulation.world import STORES, World, has_claims, simulate
 from tests.support.claim_promises import claimed_parts
 from tests.support.cluster_state import condition
@@ -227,3 +229,48 @@ def test_a_device_that_is_never_attached_holds_up_no_other_bind_and_is_given_up(
 
     with patch.object(World, "_misbehave", script), patch("streams.agents.binder._MOST_BINDS_OPEN", 1):
         assert simulate(2).counts["binds"] == 3
+
+
+def test_a_standby_whose_watch_lags_binds_nothing_over_the_last_binders_pods():
+    """The test writes the wrong reserve, as an engine that has lost its state would."""
+
+    class Done(Exception):
+        pass
+
+    async def script(world):
+        cluster, api, watch = world.cluster, world.cluster.api, world.cluster.api._watch
+        pool = {key: value for key, value in cluster.nodes["a"]["metadata"]["labels"].items() if key == POOL}
+        gpus = sum(each["type"] == "gpu" for each in cluster.devices["a"]["spec"]["devices"])
+        on_a, flowing = pool | {"kubernetes.io/hostname": "a"}, asyncio.Event()
+
+        async def stalling(plural, *arguments):
+            async for line in watch(plural, *arguments):
+                if plural == "pods" and PROCESS.get().name == "worker 1":
+                    await flowing.wait()
+                yield line
+
+        with patch.object(api, "_watch", stalling):
+            world.start()
+            await asyncio.sleep(1)
+            leader = next(iter(world.running))
+            api.put("pods", pod("second", {GPU: gpus}, nodeSelector=on_a | {"later": "yes"}))
+            world.start()
+            await asyncio.sleep(1)
+            api.put("pods", pod("first", {GPU: gpus}, nodeSelector=on_a))
+            await asyncio.sleep(3)
+            assert node_of(cluster.pods["first"])
+            world.terminate(leader, comes_back=False)
+            grant = next(each for each in world.decisions if each["type"] == "reserve")
+            uid = cluster.pods["second"]["metadata"]["uid"]
+            wrong = grant | {"id": "default/99", "pod": "default/second", "uid": uid}
+            world.topics.append("decisions", 0, uid.encode(), json.dumps(wrong).encode())
+            await asyncio.sleep(5)
+            raise Done(node_of(cluster.pods["second"]))
+
+    with patch.object(World, "_misbehave", script):
+        with pytest.raises(Done) as refused:
+            simulate(0)
+        with SABOTAGE["watch-check"](), pytest.raises(Done) as bound:
+            simulate(0)
+
+    assert (bool(refused.value.args[0]), bound.value.args[0]) == (False, "a")

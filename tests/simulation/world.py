@@ -17,6 +17,7 @@ from connectors.trouble import Misconfigured, first_cause, log
 from streams.agents.binder import Binder
 from streams.agents.metrics import ACTIVE
 from streams.agents.worker import Worker, WorkerSettings
+from streams.binding.view import View
 from streams.model.policy import Policy
 from streams.replay.journal_replay import JournalReplay
 from tests.simulation.api import SHOWN, is_denied
@@ -246,7 +247,7 @@ def _essence(node, device):
 
 def _seams(world, loop):
     """Where a worker meets the outside."""
-    bind = Binder.run
+    bind, apply = Binder.run, View.apply
 
     async def none_lacking(*_):
         return []
@@ -258,12 +259,18 @@ def _seams(world, loop):
         finally:
             SHOWN.reset(token)
 
+    def show(view, item, deleted):
+        if item.get("spec", {}).get("nodeName"):
+            SHOWN.get().setdefault(item["metadata"]["uid"], loop.now)
+        apply(view, item, deleted)
+
     agents = "streams.agents."
     yield from {
         agents + "worker.serve_probes": lambda *_: nullcontext(),
         agents + "worker.open_api": lambda _: nullcontext(world.cluster.api),
         "connectors.kubernetes.rights.lacking": none_lacking,
         agents + "binder.Binder.run": run_binder,
+        "streams.binding.view.View.apply": show,
         agents + "binder.EstimateReporter.run": lambda *_: asyncio.Event().wait(),  # It would start a real process.
         agents + "clock.time": SimpleNamespace(time_ns=loop.time_ns),
         "connectors.kubernetes.watching.RELIST_SECONDS": RELIST_SECONDS,

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from streams.allocation import Engine
+from streams.allocation import ENGINE_KEY, Engine
 from streams.model.policy import Policy
 from streams.model.quantity import amount
 from streams.replay.replay import Replay
@@ -31,10 +31,14 @@ def decisions_of(instants, policy):
 
 
 class Restarting:
-    """An engine that is stopped after each event and each step of a tick, and restored from its saved rows."""
+    """An engine that is stopped after each event and each step of a tick, and restored from its saved rows.
+
+    Now and then a standby takes over instead, which has been following the rows as they changed.
+    """
 
     def __init__(self, policy):
         self._engine, self._saved, self._rng = Engine(policy), {}, Random(0)
+        self._standby, self._unloaded = Engine(policy), set()
 
     def __getattr__(self, name):
         return getattr(self._engine, name)
@@ -49,9 +53,17 @@ class Restarting:
         return decisions
 
     def _restart(self):
-        self._saved |= {key: json.dumps(row) for key, row in self.rows.take_changed().items()}
-        keys = self._rng.sample(list(self._saved), len(self._saved))
-        self._engine = Engine(self.policy, {key: row for key in keys if (row := json.loads(self._saved[key]))})
+        changed = self.rows.take_changed()
+        self._saved |= {key: json.dumps(row) for key, row in changed.items()}
+        self._unloaded |= changed.keys()
+        if (draw := self._rng.random()) < 0.5:
+            self._standby.follow(self._rows(self._unloaded - {ENGINE_KEY}) | self._rows([ENGINE_KEY]))
+            self._unloaded = set()
+        restored = Engine(self.policy, {key: row for key, row in self._rows(self._saved).items() if row})
+        self._engine, self._standby = (self._standby, restored) if draw < 0.1 else (restored, self._standby)
+
+    def _rows(self, keys):
+        return {key: json.loads(self._saved[key]) for key in self._rng.sample(sorted(keys), len(keys))}
 
 
 def decisions_with_restarts(instants, policy):

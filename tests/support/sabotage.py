@@ -9,6 +9,7 @@ from unittest.mock import AsyncMock, patch
 from connectors.kubernetes.changes import Known
 from streams.agents.evictor import Evictor
 from streams.agents.resource_claim_writer import ResourceClaimWriter
+from streams.agents.watch_check import WatchCheck
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.row_formats import FORMATS
 from streams.allocation.holds.budget import HoldBudget
@@ -29,6 +30,15 @@ def _without_fence():
 def _without_superseding():
     """A binder with other topics than the last one takes no heed of the Bindings that are under way."""
     return patch("connectors.kubernetes.pods.supersede", AsyncMock())
+
+
+def _without_watch_check():
+    """A standby that takes over believes that its watch is up to date."""
+
+    async def believe(check, _uid):
+        check.has_passed = True
+
+    return patch.object(WatchCheck, "run", believe)
 
 
 def _without_checkpoint():
@@ -129,6 +139,7 @@ def _without_past_use():
 SABOTAGE = {
     "fence": _without_fence,
     "supersede": _without_superseding,
+    "watch-check": _without_watch_check,
     "checkpoint": _without_checkpoint,
     "resync": _without_resync,
     "budget": _without_budget,

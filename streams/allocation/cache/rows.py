@@ -55,10 +55,12 @@ class Rows:
         if rows and (version := engine_row.get("v")) != FORMAT_VERSION:
             raise Invalid(f"the saved state has format {str(version)[:20]}; this release reads format {FORMAT_VERSION}")
         self._load(rows, skip_damaged)
-        # Loading marks every gang for review. The row says only whether any was waiting for one, and not which: if
-        # so, the marks stay, since reviewing a gang that has not changed does no harm.
-        if not engine_row.get("gangs_changed"):
-            self._state.gangs.changed.clear()
+        # The row says only whether any gang was waiting for a review. Reviewing one that has not changed does no harm.
+        gangs = self._state.gangs
+        if engine_row.get("gangs_changed"):
+            gangs.changed.update(gangs.by_name, gangs.progress)
+        else:
+            gangs.changed.clear()
 
     def snapshot(self, key: str) -> object:
         """The row in a form that only `restore` reads. Pods and nodes never change in place, so they are not copied."""

@@ -116,6 +116,7 @@ class TestRetryAfter:
 
     async def test_a_wait_that_is_longer_than_the_lease_does_not_cost_it(self, server):
         async def job():
+            await lease.until_held()
             server.replies, server.requests = [refusal(429, 30)], []
             while "PUT" not in [request.method for request in server.requests]:
                 await asyncio.sleep(0.05)
@@ -123,7 +124,7 @@ class TestRetryAfter:
 
         async with open_api(server.kubeconfig()) as api:
             lease = Lease(api, "ours", "binder")
-            await lease.while_held(job, on_taken=pytest.fail)
+            await lease.contend(job)
 
 
 class TestKubeconfig:
@@ -186,11 +187,12 @@ class TestExecPlugin:
     @pytest.mark.parametrize(("has_plugin", "seconds"), [(False, 8), (True, 15)])
     async def test_a_lease_leaves_time_to_run_it(self, has_plugin, seconds, server):
         async def job():
+            await lease.until_held()
             assert (await api.call("GET", "/lease"))["spec"]["leaseDurationSeconds"] == seconds
 
         script = "print(json.dumps({'status': {'token': 'x'}}))"
         async with open_api(server.plugin(script) if has_plugin else server.kubeconfig()) as api:
-            await Lease(api, "ours", "binder").while_held(job, on_taken=pytest.fail)
+            await (lease := Lease(api, "ours", "binder")).contend(job)
 
     async def test_it_runs_before_the_expiry_while_requests_go_on(self, server, tmp_path):
         (token := tmp_path / "token").write_text("old")

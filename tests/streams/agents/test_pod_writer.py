@@ -31,7 +31,7 @@ async def test_a_second_reserve_does_not_free_the_gpu_of_a_pod_that_was_just_bou
     api, view = Api(), View()
     for item in (*server("a", "g"), *server("b", "g"), x, y):
         view.apply(item, deleted=False)
-    writer = PodWriter(api, SimpleNamespace(check=lambda: None), view)
+    writer = PodWriter(api, SimpleNamespace(check=lambda: None), view, SimpleNamespace(has_passed=True))
 
     results = [await writer.bind(reserve(*each)) for each in ((x, "a"), (x, "b"), (y, "a"))]
 

@@ -15,6 +15,7 @@ class FaultyProxy:
         (self.port,) = free_ports(1)
         self.holding_pod_watches = False
         self.expiring_pod_watches = False  # what was held is lost, and the watch is answered 410
+        self.pod_reads = []  # "list" or "watch", for each request about all pods
         self.bind_replies_to_lose = 0
         self.swallowing_binds = False
         self.most_binds = float("inf")  # later ones get no answer
@@ -57,6 +58,8 @@ class FaultyProxy:
 
     async def _handle(self, request):
         body, is_bind = await request.read(), request.path.endswith("/binding")
+        if request.path == "/api/v1/pods" and "fieldSelector" not in request.query:
+            self.pod_reads.append("watch" if "watch" in request.query else "list")
         while self.holds(request.method, request.path, body):
             self.held.add(request.path)
             await asyncio.sleep(0.01)

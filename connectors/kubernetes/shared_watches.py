@@ -1,0 +1,140 @@
+"""Lets the connectors and the binder of one process share the list and the watch of each kind.
+
+Nothing is cached. A subscriber that comes after the list, or falls far behind, gets a watch of its own.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+
+from connectors.kubernetes.api import Api
+from connectors.kubernetes.binder_fields import with_binder_fields
+from connectors.kubernetes.changes import Listed, Update
+from connectors.kubernetes.forbidden import ForbiddenKinds
+from connectors.kubernetes.kinds import Kind
+from connectors.kubernetes.watching import Watcher
+
+MOST_CHANGES_QUEUED = 2000
+
+
+class _Queue:
+    """What one subscriber has yet to take."""
+
+    def __init__(self) -> None:
+        self._updates: deque[Update | Exception] = deque()
+        self._has_news, self.is_drained = asyncio.Event(), asyncio.Event()
+        self.is_closed = False
+
+    @property
+    def is_full(self) -> bool:
+        changes = sum(len(each) for each in self._updates if isinstance(each, list))
+        return changes > MOST_CHANGES_QUEUED or sum(isinstance(each, Listed) for each in self._updates) > 1
+
+    def put(self, update: Update | Exception) -> None:
+        if isinstance(update, list) and self._updates and isinstance(last := self._updates[-1], list):
+            last += update  # So batches grow with the load.
+        else:
+            self._updates.append(update.copy() if isinstance(update, list) else update)
+        self.is_drained.clear()
+        self._has_news.set()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._updates.clear()
+        self.is_drained.set()
+        self._has_news.set()
+
+    async def take(self) -> Update | None:
+        """None once it is closed."""
+        while not (self._updates or self.is_closed):
+            self.is_drained.set()
+            self._has_news.clear()
+            await self._has_news.wait()
+        if self.is_closed:
+            return None
+        if isinstance(update := self._updates.popleft(), Exception):
+            raise update
+        return update
+
+
+class _Feed:
+    """One watch, which runs for as long as it has a queue to fill."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.outage, self.may_be_joined = watcher.outage, True
+        self._queues: list[_Queue] = []
+        self._task = asyncio.create_task(self._run(watcher))
+
+    @contextmanager
+    def filling(self, queue: _Queue) -> Iterator[None]:
+        self._queues.append(queue)
+        try:
+            yield
+        finally:
+            queue.close()
+            self._queues.remove(queue)
+            if not self._queues:
+                self.may_be_joined = False
+                self._task.cancel()
+
+    async def _run(self, watcher: Watcher) -> None:
+        try:
+            async with aclosing(watcher.updates()) as updates:
+                async for update in updates:
+                    for queue in self._put(update):
+                        if queue.is_full and len(self._open()) > 1:
+                            queue.close()  # It must not hold up the other.
+                        elif queue.is_full or watcher.is_going_without:
+                            await queue.is_drained.wait()
+        except Exception as error:
+            self._put(error)
+
+    def _open(self) -> list[_Queue]:
+        return [queue for queue in self._queues if not queue.is_closed]
+
+    def _put(self, update: Update | Exception) -> list[_Queue]:
+        self.may_be_joined = False
+        for queue in (queues := self._open()):
+            queue.put(update)
+        return queues
+
+
+class Subscription:
+    def __init__(self, join: Callable[[], _Feed], start: Callable[[], _Feed]) -> None:
+        self._join, self._start, self._queue = join, start, _Queue()
+        self._feed: _Feed | None = None
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self._feed and self._feed.outage.cause)
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
+        """As a Watcher's. The objects have the binder's fields. They are shared, so they must not be changed."""
+        while True:
+            self._feed = self._start() if self._queue.is_closed else self._join()
+            self._queue = queue = _Queue()
+            with self._feed.filling(queue):
+                while update := await queue.take():
+                    yield update
+
+    def list_again(self) -> None:
+        """The next update is a list that begins after this call."""
+        self._queue.close()
+
+
+class SharedWatches:
+    def __init__(self, api: Api, forbidden: ForbiddenKinds) -> None:
+        self.api, self.forbidden = api, forbidden
+        self._feeds: dict[Kind, _Feed] = {}
+
+    def subscribe(self, kind: Kind) -> Subscription:
+        def start() -> _Feed:
+            return _Feed(Watcher(self.api, kind, with_binder_fields, self.forbidden))
+
+        def join() -> _Feed:
+            if kind not in self._feeds or not self._feeds[kind].may_be_joined:
+                self._feeds[kind] = start()
+            return self._feeds[kind]
+
+        return Subscription(join, start)
