@@ -1,6 +1,5 @@
 """Reports failures of Kafka and the API server to the operator."""
 
-import asyncio
 import logging
 
 log = logging.getLogger("topostream")
@@ -40,6 +39,8 @@ class Backoff:
         self._seconds = _FIRST_PAUSE_SECONDS
 
     async def pause(self) -> None:
+        import asyncio  # Imported here, so that the commands which read files start faster.
+
         await asyncio.sleep(self._seconds)
         self._seconds = min(2 * self._seconds, _LONGEST_PAUSE_SECONDS)
 

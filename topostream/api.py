@@ -1,25 +1,21 @@
-"""The commands that read logs, for programs."""
+"""The commands that read logs, for programs. `replay` is in replaying.py, since it needs few of these imports."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from itertools import chain
 
 from connectors.logs.problems import Problem
-from connectors.logs.writer import open_lines
 from streams.inspection.explanation import Explanation
 from streams.model import Decision, Invalid, Policy
 from streams.model.durations import read_duration
 from streams.model.instants import microseconds
 from streams.model.policy import without_moves
 from streams.model.selector_text import read_selector
-from streams.replay.journal_replay import JournalReplay
 from streams.replay.replay import Replay
-from streams.replay.timeline import read_ahead
 from topostream import runs
 from topostream.accounting import Usage, run_usage
+from topostream.archiving import archived
 from topostream.auditing import Audit, run_audit
 from topostream.cluster_changes import ClusterChange
 from topostream.comparing import Comparison, run_comparison
@@ -27,74 +23,20 @@ from topostream.descheduling import Descheduling, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.policy_file import load_policy
 from topostream.processes import check_jobs
+from topostream.replaying import NOT_SCHEDULED, policy_of
 from topostream.sizing import SizeRun, Sizing, run_sizing
 from topostream.submitting import pointing_to_submit
-from topostream.summary import Summary
 from topostream.text.audit import audit_sections
 from topostream.text.comparison import comparison_sections
 from topostream.text.layout import Section
 from topostream.text.policies import describe_policy, policy_section
 from topostream.text.sizing import sizing_sections
-from topostream.text.summary import summary_sections
 from topostream.text.usage import usage_sections
-from topostream.web.camera import Camera
 from topostream.web.plots import plots_of, team_plots
-from topostream.web.report import ROWS, open_report
+from topostream.web.report import open_report
 from topostream.web.size_plots import size_plots
 
 _ONLY_REPLAYED = "This is where a replay puts it, whatever its schedulerName. --recorded shows what the input has."
-_NOT_SCHEDULED = "No pod was scheduled under it. The bindings are the input's own."
-
-
-def replay(
-    logs: FilePath | Iterable[FilePath],
-    *,
-    policy: Policy | FilePath | None = None,
-    out: FilePath | None = None,
-    report: FilePath | None = None,
-    strict: bool = False,
-    on_decision: Callable[[Decision], object] | None = None,
-    on_problem: Callable[[Problem], object] | None = None,
-    on_progress: Callable[[int], object] | None = None,
-) -> Summary:
-    """Schedules the pending pods of event logs, dumps or manifests, merged by time.
-
-    A journal, given alone and with no `policy`, gives the decisions of the run that wrote it.
-
-    Decisions go to the file `out`, which appears only when complete, and to `on_decision`. A bad
-    line or object goes to `on_problem` and the rest is replayed; with `strict` it raises instead.
-    `on_progress` is given the number of bytes of each read. `report` names a page of HTML to write.
-
-    Raises InputError for a log or policy that cannot be used, and OSError if an output cannot be written.
-    """
-    inputs = Inputs(logs, policy, [out, report], strict, on_problem, on_progress)
-    tally, placements = inputs.tally, list[Decision]()
-    run, instants = runs.replayed(inputs)
-    with (
-        open_report(report, inputs.name) as page,
-        nullcontext() if out is None else open_lines(os.fspath(out)) as write,
-    ):
-        camera = page and Camera(run.engine)
-
-        def decisions() -> Iterator[Decision]:
-            for instant in chain(instants, run.finish()) if isinstance(run, Replay) else instants:
-                tally.add_instant(instant, run.engine)
-                if camera:
-                    camera.add(run.engine, instant)
-                yield from instant.decisions
-
-        for decision in read_ahead(decisions()):
-            if camera and decision.type == "reserve" and len(placements) < ROWS:
-                placements.append(decision)
-            if write:
-                write(decision.to_json())
-            if on_decision:
-                on_decision(decision)
-        summary = tally.summary(run)
-        if page and camera:
-            sections = _policy_of(run, inputs), *summary_sections(summary, placements)
-            page.write("Replay", sections, plots_of({"replay": tally.trend}), camera.maps())
-    return summary
 
 
 def deschedule(
@@ -140,7 +82,7 @@ def explain(
     """
     inputs = Inputs(logs, policy, (), strict, on_problem, on_progress)
     run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
-    archive = runs.archived(run, instants, only=pod)
+    archive = archived(run, instants, only=pod)
     with pointing_to_submit(inputs, run.engine):
         found = archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
     if isinstance(run, Replay) and found.placement and found.placement.decision:
@@ -166,7 +108,7 @@ def audit(
     with open_report(report, inputs.name) as page:
         result, trend, maps = run_audit(inputs, at, with_maps=bool(page))
         if page:
-            sections = policy_section(inputs.policy, inputs.policy_path, _NOT_SCHEDULED), *audit_sections(result)
+            sections = policy_section(inputs.policy, inputs.policy_path, NOT_SCHEDULED), *audit_sections(result)
             page.write("Audit", sections, plots_of({"recorded": trend}), maps)
     return result
 
@@ -232,7 +174,7 @@ def usage(
     with open_report(report, inputs.name) as page, inputs.kept():
         result, trends, run = run_usage(inputs, start, end, replay, with_trends=bool(page))
         if page:
-            page.write("Usage", (_policy_of(run, inputs), *usage_sections(result)), team_plots(trends), [])
+            page.write("Usage", (policy_of(run, inputs), *usage_sections(result)), team_plots(trends), [])
     return result
 
 
@@ -271,10 +213,3 @@ def size(
             sections = policy_section(inputs.policy, inputs.policy_path), *sizing_sections(result)
             page.write("Size", sections, size_plots(result), [])
     return result
-
-
-def _policy_of(run: runs.Run, inputs: Inputs) -> Section:
-    if isinstance(run, JournalReplay):
-        teams = f"The teams are from {describe_policy(inputs.policy, inputs.policy_path)}" if inputs.policy else ""
-        return policy_section(run.engine.policy, "the journal's own, as it was at the end", teams)
-    return policy_section(inputs.policy, inputs.policy_path, "" if isinstance(run, Replay) else _NOT_SCHEDULED)

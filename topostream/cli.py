@@ -64,9 +64,12 @@ def main() -> None:
     # NumPy would start threads for linear algebra, which we do not use, and they spin for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # Importing makes next to no garbage.
-    app = application([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)
+    asked = [name for name in sys.argv[1:2] if name in _COMMANDS]
+    app = application(asked or _COMMANDS)
     gc.enable()
     collect_seldom()
+    if asked == ["replay"]:  # It makes even less garbage, and a long pause delays nobody.
+        gc.set_threshold(500_000)
     # Exit by an exception, so that an unfinished --out is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

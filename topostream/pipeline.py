@@ -18,7 +18,7 @@ from streams.allocation import Engine
 from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
 from streams.model.instants import SECOND, microseconds, moment_of
-from topostream import api, recording
+from topostream import recording
 from topostream.service import serve
 from topostream.web.live_source import LiveSource
 from topostream.web.server import serve_page, serve_until_cancelled
@@ -44,6 +44,8 @@ def journal_of(store: TopicStore, since: int | None) -> Iterator[list[str]]:
 
 def explain_live(store: TopicStore, pod: str) -> Explanation:
     """Explains from the state topic. The journal is read only for why a node was chosen, or for a pod that ended."""
+    from topostream import api  # Imported here, so that `run` starts faster.
+
     engine = (view := _fetched(store, read_view(store))).engine
     try:
         info = pod_named(engine, pod)

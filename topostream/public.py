@@ -20,12 +20,13 @@ from streams.model import Decision, Policy
 from streams.replay.instant import Overlap
 from streams.replay.submission.answer import EvictedPod, SubmittedPod, SubmittedWorkload, WhatIf
 from topostream.accounting import Usage
-from topostream.api import audit, compare, deschedule, explain, replay, size, usage
+from topostream.api import audit, compare, deschedule, explain, size, usage
 from topostream.auditing import Audit
 from topostream.cluster_changes import ClusterChange
 from topostream.comparing import Comparison, Outcome, SizeClass
 from topostream.descheduling import Descheduling, MovePlan, PassedOver, PlannedMove
 from topostream.policy_file import load_policy
+from topostream.replaying import replay
 from topostream.sizing import SizeRun, Sizing, UnhelpedPod
 from topostream.submitting import what_if
 from topostream.summary import Fence, GpuUse, Summary, WaitingPod, Waits

@@ -6,7 +6,6 @@ from itertools import chain, islice
 
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.records import Record
-from streams.inspection.archive import Archive
 from streams.journal.event_log import as_event_log
 from streams.model import Invalid, Policy
 from streams.model.instants import time_of
@@ -55,17 +54,6 @@ def checked(run: Run, instants: Iterable[Instant], warnings: QuotaWarnings) -> I
     for instant in instants:
         warnings.check(run.engine.state)
         yield instant
-
-
-def archived(run: Run, instants: Iterable[Instant], only: str | None = None) -> Archive:
-    archive = Archive(lambda: run.engine, only)
-    if isinstance(run, JournalReplay):
-        archive.add(run.start, set(), ())
-    for instant in instants:
-        archive.add(instant.time, instant.changed, instant.ended)
-    if not archive.times:
-        archive.add(0, set(), ())
-    return archive
 
 
 def timeline(inputs: Inputs, at: datetime | None = None, logs: Iterable[Iterable[Record]] = ()) -> Iterator[Step]:

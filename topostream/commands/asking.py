@@ -11,6 +11,7 @@ import typer
 
 from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
+from streams.inspection.explainer import NoSuchPod
 from streams.model import Policy
 from streams.model.fields import shown
 from streams.model.policy import Packing
@@ -71,7 +72,7 @@ def explain(
 
     For example:  topostream explain ml/train --kubeconfig ~/.kube/config
     """
-    with clear_errors():
+    with clear_errors(NoSuchPod):
         time, source = moment(at), Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         refuse_given("goes with --submit; name the pod as NAMESPACE/POD", namespace=namespace and not submit)
         if submit:

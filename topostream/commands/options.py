@@ -10,7 +10,6 @@ import typer
 
 from connectors.logs.problems import InputError, Problem
 from connectors.trouble import Misconfigured
-from streams.inspection.explainer import NoSuchPod
 from streams.model import Invalid
 from streams.model.instants import read_moment
 from topostream.text import terminal
@@ -54,10 +53,11 @@ def present(result: Any, sections: Iterable[Section], as_json: bool, rows: int, 
 
 
 @contextmanager
-def clear_errors() -> Iterator[None]:
+def clear_errors(*others: type[Exception]) -> Iterator[None]:
+    """`others` are further errors whose message is meant for the user."""
     try:
         yield
-    except (InputError, Misconfigured, Invalid, NoSuchPod) as error:
+    except (InputError, Misconfigured, Invalid, *others) as error:
         terminal.fail(str(error))
     except BrokenPipeError:
         raise  # The reader closed the pipe, and Typer exits quietly.

@@ -1,4 +1,7 @@
-"""The commands that decide on a log: `replay` and `deschedule`."""
+"""The commands that decide on a log: `replay` and `deschedule`.
+
+What a plain replay does not need is imported where it is used, so that one starts faster.
+"""
 
 from typing import Annotated
 
@@ -7,7 +10,7 @@ import typer
 from connectors.logs.writer import STANDARD_OUTPUT
 from connectors.trouble import Misconfigured
 from streams.model import Decision
-from topostream import api
+from topostream import replaying
 from topostream.commands.options import (
     AsJson,
     At,
@@ -23,9 +26,7 @@ from topostream.commands.options import (
 from topostream.commands.sources import Input, Kubeconfig
 from topostream.commands.stores import Data, Kafka, Pipeline, Prefix
 from topostream.commands.submitting import Submit, SubmitTo, question_from, refuse_given
-from topostream.text.descheduling import descheduling_sections
 from topostream.text.summary import summary_sections
-from topostream.text.what_if import what_if_sections
 
 
 def replay(
@@ -60,6 +61,8 @@ def replay(
     with clear_errors():
         pipeline = Pipeline(kafka, data, prefix)
         if submit:
+            from topostream.text.what_if import what_if_sections
+
             refuse_given("does not go with --submit", out=out, report=report)
             source = Input(logs, kubeconfig, pipeline)
             answer = question_from(source, submit, namespace, at, policy, recorded, strict).answer()
@@ -75,7 +78,9 @@ def replay(
             placements.append(decision)
 
     with clear_errors(), Input(logs, kubeconfig).paths(out, report) as paths, reading(paths) as callbacks:
-        summary = api.replay(paths, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks)
+        summary = replaying.replay(
+            paths, policy=policy, out=out, report=report, strict=strict, on_decision=keep, **callbacks
+        )
     present(summary, summary_sections(summary, placements), as_json, rows, STANDARD_OUTPUT in (out, report))
 
 
@@ -92,6 +97,9 @@ def deschedule(
 
     For example:  topostream deschedule --kubeconfig ~/.kube/config
     """
+    from topostream import api
+    from topostream.text.descheduling import descheduling_sections
+
     with clear_errors(), Input(dumps, kubeconfig).paths() as paths, reading(paths) as callbacks:
         result = api.deschedule(paths, policy=policy, at=moment(at), strict=strict, on_problem=callbacks["on_problem"])
     present(result, descheduling_sections(result), as_json, rows)

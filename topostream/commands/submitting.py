@@ -1,6 +1,6 @@
 """`--submit`, which `replay` and `explain` share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +8,9 @@ from connectors.trouble import Misconfigured
 from topostream.commands.options import moment, reading
 from topostream.commands.sources import Input
 from topostream.inputs import Inputs
-from topostream.submitting import WhatIfQuestion, question_of_logs, question_of_state, read_submission
+
+if TYPE_CHECKING:
+    from topostream.submitting import WhatIfQuestion
 
 Submit = Annotated[
     list[str] | None,
@@ -36,7 +38,9 @@ def question_from(
     policy: str | None,
     recorded: bool,
     strict: bool,
-) -> WhatIfQuestion:
+) -> "WhatIfQuestion":
+    from topostream.submitting import question_of_logs, question_of_state, read_submission
+
     others = [*(source.logs or ()), *filter(None, [policy])]
     time, submission = moment(at), read_submission(manifests, namespace or "default", beside=others)
     if not (time or policy or recorded) and (store := source.store()):

@@ -15,6 +15,7 @@ from streams.model import Decision, Json
 from streams.model.instants import format_time
 from streams.replay.instant import Instant
 from topostream import runs
+from topostream.archiving import archived
 from topostream.inputs import Inputs
 from topostream.text.terminal import printable
 
@@ -63,7 +64,7 @@ class LogSource:
         self._map: ClusterMap | None = None
         self._run: runs.Run
         self._run, instants = runs.recorded(inputs) if recorded else runs.replayed(inputs)
-        self._archive = runs.archived(self._run, map(self._note, instants))
+        self._archive = archived(self._run, map(self._note, instants))
 
     async def catch_up(self) -> None:
         """Does nothing, since a log is read whole before it is served."""

@@ -13,7 +13,7 @@ from streams.allocation.cache.room import ALL_DEVICES, WHOLE_NODE, Layout, Room,
 from streams.model import Amounts, DeviceInfo, Pod
 from streams.model.accelerators import CLAIM, Offer, offer_of, other_vendors_resources
 from streams.model.alignment import LocatedDevice, alignment_name, alignment_of
-from streams.model.device import GPU, DeviceAllocation, with_both_memory_forms
+from streams.model.device import GPU, DeviceAllocation, DeviceIdentity, with_both_memory_forms
 from streams.model.device_plugins import DevicePlugins, Inventory
 from streams.model.gpu_health import FailedGpus, failed_gpus
 from streams.model.koordinator import names
@@ -253,9 +253,13 @@ class NodeInfo:
 
     def _vf_state(self) -> tuple[tuple[bool, ...], ...]:
         if self._has_free_vf is None:
-            taken = self.taken_vfs()
-            self._has_free_vf = tuple(
-                tuple(any(vf.bus_id not in taken for vf in group) for group in identity.vf_groups)
-                for identity in (self.row.device.identities if self.row.device else ())
-            )
+            taken, identities = self.taken_vfs(), self.row.device.identities if self.row.device else ()
+            self._has_free_vf = tuple([_has_a_free_vf(each, taken) if each.vf_groups else () for each in identities])
         return self._has_free_vf
+
+
+def _has_a_free_vf(device: DeviceIdentity, taken: set[str]) -> tuple[bool, ...]:
+    """For each of its VF groups. One with more VFs than the node has given out needs no closer look."""
+    return tuple(
+        [len(group) > len(taken) or not taken.issuperset(vf.bus_id for vf in group) for group in device.vf_groups]
+    )

@@ -46,7 +46,7 @@ class ScoreCache:
         self.scores: Integers = np.zeros(table.size, np.int64)
         self._version = 0  # of the table, when the scores were last refreshed
         self._causes = [Cause("")]
-        self._request, self._size, self._table, self._devices = request, size, table, devices
+        self._request, self._table, self._devices = request, table, devices
         self._claims = Demand(devices=request, claims=claims) if claims else None
         self._has_fallbacks = any(len(choices) > 1 for claim in claims for choices in claim.spec.requests)
         self._has_both = {GPU, RDMA} <= {choice.type for claim in claims for choice in claim.spec.choices()}
@@ -55,6 +55,8 @@ class ScoreCache:
         self._gpu = gpu = request.gpu if request else None
         # Counting the GPUs with room can reject a node if the request is countable, and accept it too if it is plain.
         self._countable = bool(gpu and gpu.number and not gpu.selector and gpu.vf_selector is None)
+        # NumPy would turn each of these numbers into an array at every comparison.
+        self._cpu, self._memory = np.array(size.cpu), np.array(size.memory)
         self._plain = not request or request.is_plain
 
     def refresh(self) -> None:
@@ -99,7 +101,7 @@ class ScoreCache:
     def _score(self, slots: Integers) -> Integers:
         free, gpu = self._table.free, self._gpu
         nodes = free.of(slots)
-        possible = (nodes[fields.CPU_FREE] >= self._size.cpu) & (nodes[fields.MEMORY_FREE] >= self._size.memory)
+        possible = (nodes[fields.CPU_FREE] >= self._cpu) & (nodes[fields.MEMORY_FREE] >= self._memory)
         # On some nodes counting GPUs proves nothing, so those are searched even if the count is short.
         searched = possible & nodes[fields.NEEDS_SEARCH] if free.needing_search else None
         fitting = None
