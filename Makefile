@@ -49,7 +49,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.estimates
 	$(BIN)/python -m benchmarks.teams
 	$(BIN)/python -m benchmarks.many_teams
-	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)"
+	$(BIN)/python -m benchmarks.replay_speed "$(OPENB)" $(if $(DLRM),"$(DLRM)")
 	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.well_planned

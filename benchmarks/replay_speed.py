@@ -1,6 +1,7 @@
 """The time of a replay against that of parsing its log, and how the cost of an event grows."""
 
 import argparse
+import heapq
 import json
 import tempfile
 import time
@@ -9,9 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from benchmarks import logs, timing
+from benchmarks import logs, sizing, timing
 
 BACKLOG = {"nodes": 200, "pods": 10_000, "load": 6}
+DLRM_NODES = {"HN": 480, "CN": 2400}
 COMPARISONS = {
     "openb x 10": "openb",
     "openb, all shapes distinct": "openb",
@@ -21,7 +23,13 @@ COMPARISONS = {
 }
 
 
-def cases(folder):
+def dlrm(trace):
+    """The whole month, with enough nodes for every pod."""
+    roles = (sizing.dlrm(trace, role, nodes) for role, nodes in DLRM_NODES.items())
+    return heapq.merge(*roles, key=lambda event: event[0])
+
+
+def cases(folder, dlrm_trace):
     return {
         "openb": (logs.openb, {"folder": folder}),
         "openb x 10": (logs.openb, {"folder": folder, "scale": 10}),
@@ -31,7 +39,7 @@ def cases(folder):
         "backlog, all shapes distinct": (logs.churn, BACKLOG | {"distinct": True}),
         "churn": (logs.churn, {}),
         "churn x 10": (logs.churn, {"pods": 30_000}),
-    }
+    } | ({"dlrm": (dlrm, {"trace": dlrm_trace})} if dlrm_trace else {})
 
 
 def write(path, make, options):
@@ -82,12 +90,17 @@ def growth(paths, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the openb trace")
+    parser.add_argument("dlrm", type=Path, nargs="?", help=f"a folder with {sizing.TRACE}[.gz]")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    dlrm_trace = args.dlrm and sizing.trace_in(args.dlrm)
+    if args.dlrm and not dlrm_trace:
+        parser.error(f"{args.dlrm} has no {sizing.TRACE}[.gz]")
     with tempfile.TemporaryDirectory() as folder:
         # In other processes, since a child's peak memory starts from its parent's.
         with ProcessPoolExecutor() as pool:
-            jobs = {name: pool.submit(write, Path(folder, name), *case) for name, case in cases(args.folder).items()}
+            named = cases(args.folder, dlrm_trace).items()
+            jobs = {name: pool.submit(write, Path(folder, name), *case) for name, case in named}
         paths = {name: job.result() for name, job in jobs.items()}
         against_parsing(paths["openb"], 3 * args.rounds)
         growth(paths, args.rounds)

@@ -20,13 +20,14 @@ PACKINGS = "fragmentation", "binpack", "spread"
 LAYOUTS = {"HN": "ggn ggn | ggn ggn", "CN": "n | n"}
 
 
-def dlrm(trace, role):
-    """The pods of one role, which select their own nodes, and one such node for `size` to copy."""
-    name, layout = role.lower(), LAYOUTS[role]
+def dlrm(trace, role, nodes=1):
+    """The pods of one role, which select their own nodes, and such nodes. One is enough for `size` to copy."""
+    layout = LAYOUTS[role]
     gpus, room = layout.count("g"), {"cpu": 192, "memory": "1Ti", RDMA: 100 * layout.count("n")}
     room |= {GPU: gpus, CORE: 100 * gpus, RATIO: 100 * gpus} if gpus else {}
-    yield 0, "ADDED", node(name, labels={"role": role}, room=room)
-    yield 0, "ADDED", device(name, layout)
+    for name in (role.lower(), *(f"{role.lower()}-{number:05}" for number in range(1, nodes))):
+        yield 0, "ADDED", node(name, labels={"role": role}, room=room)
+        yield 0, "ADDED", device(name, layout)
     with (gzip.open if trace.suffix == ".gz" else open)(trace, "rt", encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["role"] == role]
     events = []

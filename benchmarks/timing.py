@@ -31,7 +31,8 @@ def command(*arguments):
 
 
 def start_up_seconds():
-    return command("--version").seconds
+    """That of a replay with next to nothing to do."""
+    return command("replay", "examples/node.yaml", "--json").seconds
 
 
 def replay(log):

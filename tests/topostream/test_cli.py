@@ -196,3 +196,19 @@ def test_help_imports_no_client_library():
     assert "replay" in result.stdout
     assert "typer" in imported
     assert not imported & {"faust", "aiokafka", "kubernetes_asyncio", "aiohttp"}
+
+
+def test_a_replay_imports_nothing_that_only_other_commands_need():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "replay", *HELLO], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+    assert "streams.allocation" in imported
+    assert not imported & {"asyncio", "streams.inspection.explainer", "topostream.comparing", "topostream.submitting"}
+
+
+def test_the_package_lists_its_api_before_that_is_imported():
+    script = "import topostream as t; print('replay' in dir(t), hasattr(t, 'nothing'), t.replay.__name__ in t.__all__)"
+
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True False True\n"

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streams.allocation.cache.arrays import Integers
+from streams.allocation.cache.node_states import NodeStates
 from streams.allocation.cache.room import DeviceState, Room
 from streams.model import Amounts, DeviceAsk
 from streams.model.device import RDMA
@@ -42,7 +42,6 @@ MEMORY_UNIT = 2**20
 MOST_AMOUNT = 2**36  # larger amounts are cut to this, so that no score overflows
 _MOST_PERCENT = 2**15
 _MOST_MEASURES = 64
-_MOST_STATES = 2**14
 
 # Reads one number from a node's room. The second argument says which, such as the name of a resource.
 Measure = Callable[[Room, Any], int]
@@ -53,10 +52,7 @@ class FreeResources:
         self.rooms: dict[int, Room] = {}  # by slot
         self.irregular: set[int] = set()  # those with a fence, or with several names for their GPUs
         self.needing_search: set[int] = set()
-        # By slot. Nodes with one number have the same row and devices. Such nodes need not have one number.
-        self.states: dict[int, int] = {}
-        numbers = count()
-        self._number_of = lru_cache(maxsize=_MOST_STATES)(lambda row, devices: next(numbers))
+        self.states = NodeStates()  # a state is a row, with what is free on each device
         self._width = 1  # the most healthy GPUs that any node has
         self._rows: Integers = np.zeros((0, FIELDS + _GPU_FIELDS * self._width), np.int64)
         self._measured: dict[tuple[Measure, Hashable], Integers] = {}
@@ -96,7 +92,7 @@ class FreeResources:
             *limits,
             *_NO_GPU * (self._width - healthy),
         )
-        self.states[slot] = self._number_of(row, state)
+        self.states.note(slot, (row, state))
 
     def clear(self, slot: int) -> None:
         self.rooms.pop(slot, None)

@@ -195,7 +195,7 @@ class ShapePlacer:
             self._policy = self.packing(self._mix, table)
             self.devices.set_preference(self._policy.preference)
         if has_new_policy or self._size != table.size:
-            known = KnownScores(table.free, self._policy)
+            known = KnownScores(table.free.states, self._policy)
             self._caches = lru_cache(maxsize=most)(partial(ScoreCache, table, self._policy, known, self.devices))
         if self._generation != table.generation:
             self._matches = lru_cache(maxsize=most)(partial(match_nodes, table=table))

@@ -28,7 +28,7 @@ _LEAST_MULTI_GPU_PERMILLE = 60  # keeps some nodes empty for a multi-GPU job tha
 _ROOM_FOR_A_SAMPLE = 3 * PERCENT // 2  # the worth of each GPU of a multi-GPU sample that still fits on the node
 _TIE = PERCENT // 10_000  # a small cost for each free per cent, so that the fullest node wins a tie
 _STRANDED_PART = 2**8  # just more than the fullness of a node can count
-_NEXT_TO_NOTHING = np.float32(2**-20)  # stands in for 0, since 0 times an infinite yield is NaN
+_NEXT_TO_NOTHING = np.array(2**-20, np.float32)  # stands in for 0, since 0 times an infinite yield is NaN
 
 Floats = NDArray[np.float32]
 
@@ -63,7 +63,7 @@ class Fragmentation(PackingPolicy):
         share = size.share_of(self._mix.gpu_memory)
         waste = np.array(self.preference.waste, np.int64)
         gains = size.gpus * (waste.take(np.arange(101) - share, mode="clip") - waste + _TIE * np.arange(101))
-        worst_gain = gains.max()
+        worst_gain = np.array(gains.max())
         weights = np.zeros(fields.FIELDS, np.int64)
         weights[fields.GPU_FREE] = _TIE
         if size.gpus:

@@ -19,11 +19,11 @@ from streams.model.quantity import LARGEST
 
 _ALIGNMENT_SHIFT = PACKING_BITS + PREFERENCE_BITS
 _PACKING_ZERO = 2 ** (PACKING_BITS - 1)
-_BEST_ALIGNED = np.int64(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO)
+_BEST_ALIGNED = np.array(((Alignment.UNKNOWN - Alignment.PCIE) << _ALIGNMENT_SHIFT) + _PACKING_ZERO, np.int64)
 _FALLBACK_BITS = 4
 _SLOTS_AT_ONCE = 512  # so that the intermediate arrays stay in the processor's cache
-_MOST_LOOKED_UP = 64  # for more nodes, scoring them all is quicker than looking each one up
-_TOO_LITTLE = np.int64(~0)  # CPU, memory or GPUs are short; on a node that passes the room filters, it must be GPUs
+# CPU, memory or GPUs are short. On a node that passes the room filters, it must be GPUs.
+_TOO_LITTLE = np.array(~0, np.int64)
 
 
 class ScoreCache:
@@ -66,12 +66,11 @@ class ScoreCache:
         (stale,) = table.changed_since(self._version).nonzero()
         self._version = table.version
         self._devices.counters.nodes_scored += len(stale)
-        if len(stale) <= _MOST_LOOKED_UP and not self._claims:  # A node's state leaves out its ResourceSlices.
-            self.scores[stale] = self._known.look_up(self._token, stale.tolist(), self._score)
-            return
+        looks_up = table.free.states.recur and not self._claims  # A node's state leaves out its ResourceSlices.
         for first in range(0, len(stale), _SLOTS_AT_ONCE):
             slots = stale[first : first + _SLOTS_AT_ONCE]
-            self.scores[slots] = self._score(slots)
+            scores = self._known.look_up(self._token, slots, self._score) if looks_up else self._score(slots)
+            self.scores[slots] = scores
 
     def alignment(self, slot: int) -> int:
         return Alignment.UNKNOWN - (self.scores.item(slot) >> _ALIGNMENT_SHIFT)

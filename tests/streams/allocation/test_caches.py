@@ -6,10 +6,13 @@ from random import Random
 import pytest
 
 from streams.allocation import Diagnosis, Engine, check_room
+from streams.allocation.cache import node_states
 from streams.allocation.cycle import shape_placer
 from streams.allocation.devices.allocator import DeviceAllocator
 from streams.allocation.queue.hints import RoomHints
 from streams.allocation.scoring import score_cache
+from streams.model import Policy
+from streams.model.koordinator.allocation import read_allocations
 from streams.model.pod import read_pod
 from streams.replay.replay import Replay
 from tests.support.objects import (
@@ -104,6 +107,52 @@ def test_caches_that_hold_one_entry_change_no_decision(log, seed, monkeypatch):
     monkeypatch.setattr(score_cache, "_SLOTS_AT_ONCE", 3)
 
     assert decisions_of(log(seed), policy_for(seed)) == expected
+
+
+def alike_instants(seed):
+    """The nodes differ only in a label that some pods select, and pass through the same few states."""
+    rng, alive = Random(seed), []
+    nodes = ((node(f"n{n}", labels={MODEL: rng.choice(["T4", "A10"])}), device(f"n{n}", "ggn")) for n in range(12))
+    instants = [[event(item, "ADDED", 0) for pair in nodes for item in pair]]
+    for second in range(1, 150):
+        asked = rng.choice([{GPU: 1}, {GPU: 1, RDMA: 100}, {RDMA: 50}, {GPU: 2}])
+        alive.append(pod(f"p{second}", asked, **rng.choice([{}, {"nodeSelector": {MODEL: "A10"}}])))
+        instants.append([event(alive[-1], "ADDED", second)])
+        if len(alive) > 8:
+            instants[-1].append(event(alive.pop(rng.randrange(8)), "DELETED", second))
+    return instants
+
+
+@pytest.mark.parametrize("most_states", [3, 4096])
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_that_are_known_by_state_change_no_decision(seed, most_states, monkeypatch):
+    monkeypatch.setattr(node_states, "_MOST_STATES", most_states)
+    monkeypatch.setattr(node_states, "_SIGHTINGS_TO_RECUR", 10**9)
+    expected = decisions_of(alike_instants(seed), Policy())
+    monkeypatch.setattr(node_states, "_SIGHTINGS_TO_RECUR", 0)
+
+    assert decisions_of(alike_instants(seed), Policy()) == expected
+
+
+def test_a_node_that_returns_to_a_state_is_not_scored_again(monkeypatch):
+    cluster, scored = Cluster(*(make(name) for name in "abcdef" for make in (node, device)), packing="binpack"), []
+    score = score_cache.ScoreCache._score
+    monkeypatch.setattr(score_cache.ScoreCache, "_score", lambda self, at: scored.append(len(at)) or score(self, at))
+    for number in range(5):
+        passing = pod(f"p{number}", {GPU: 1})
+        assert cluster.add(passing) == [f"p{number} -> a gpu 0"]
+        cluster.delete(passing)
+
+    assert scored == [1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_grant_counts_as_its_annotation_would(log, seed):
+    states = (engine.state for engine, _ in run(log(seed, length=50), policy_for(seed)))
+    grants = [info.grant for state in states for info in state.pods.values() if info.grant and info.grant.devices]
+
+    assert grants
+    assert [each.allocations for each in grants] == [read_allocations(each.devices) for each in grants]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
