@@ -56,13 +56,6 @@ class Decision:
     held_until: str | None = None  # `heldUntil` in JSON
     nominated_node: str | None = None  # `nominatedNode` in JSON
 
-    @staticmethod
-    def of(**fields: Any) -> "Decision":
-        """Sets only these fields. The constructor of a frozen class sets all, one by one, which takes far longer."""
-        decision = object.__new__(Decision)
-        object.__setattr__(decision, "__dict__", fields)
-        return decision
-
     def to_dict(self) -> dict[str, Any]:
         fields = vars(self)
         given = {key: fields[name] for name, key in _KEYS if name in fields and fields[name] is not None}
@@ -75,10 +68,17 @@ class Decision:
         for name in ("id", "type", "time", "pool", "pod", "uid"):
             if not isinstance(fields.get(name), str):
                 raise Invalid(f"a decision needs the text field {name}")
-        return Decision.of(**{name: fields[key] for name, key in _KEYS if key in fields})
+        return new_decision(**{name: fields[key] for name, key in _KEYS if key in fields})
 
     def to_json(self) -> bytes:
         return orjson.dumps(self.to_dict())
+
+
+def new_decision(**fields: Any) -> Decision:
+    """Sets only these fields. The constructor of a frozen class sets all, one by one, which takes far longer."""
+    decision = object.__new__(Decision)
+    object.__setattr__(decision, "__dict__", fields)
+    return decision
 
 
 _KEYS = [(name, _JSON_NAMES.get(name, name)) for name in Decision.__dataclass_fields__]

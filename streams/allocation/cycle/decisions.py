@@ -9,6 +9,7 @@ from streams.allocation.cache.state import State
 from streams.allocation.cycle.diagnosis import Diagnosis
 from streams.allocation.holds.plan import Victim
 from streams.model import Assignment, Decision, Json, Pod
+from streams.model.decision import new_decision
 from streams.model.instants import SECOND, format_time
 
 _LATEST_EVICTION = 30 * SECOND  # after its decision; by then the cluster may no longer be as the plan assumed
@@ -53,7 +54,7 @@ def report_unschedulable(
         if is_news:
             words: Json = {"message": diagnosis.message, "rejections": diagnosis.counts()}
             words |= {"reason": reason or None, "nominated_node": nominated or None}
-            decisions.append(Decision.of(type="unschedulable", **new_header(state, pod, now), **words))
+            decisions.append(new_decision(type="unschedulable", **new_header(state, pod, now), **words))
     return decisions
 
 
@@ -69,7 +70,7 @@ def evict(
     """The decisions of one plan, whose id is that of the first. Each victim comes with the fields that are its own."""
     plan: Json = {"plan": next_id(state, victims[0][0]), "moves": len(victims)} if victims else {}
     plan |= {"reason": reason, "dry_run": dry_run, "deadline": format_time(now + min(_LATEST_EVICTION, timeout // 2))}
-    return [Decision.of(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]
+    return [new_decision(type="evict", **new_header(state, pod, now), **plan, **own) for pod, own in victims]
 
 
 def evict_outright(state: MutableState, pods: Sequence[Pod], reason: str, now: int, timeout: int) -> list[Decision]:

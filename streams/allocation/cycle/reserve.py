@@ -8,6 +8,7 @@ from streams.allocation.cache.state import State
 from streams.allocation.cycle.decisions import new_header, next_id
 from streams.allocation.holds.hold import Hold, Purpose
 from streams.model import Decision, Grant, Json, Pod
+from streams.model.decision import new_decision
 from streams.model.dra.allocation import Allocation, completed
 from streams.model.dra.claims import DeviceClass
 from streams.model.dra.extended import EXTENDED, claim_spec_json, extended_requests
@@ -28,7 +29,7 @@ def reserve(
         if hold.until and hold.blockers:  # Room that only another hold had to give up is not worth keeping.
             held_until = hold.until
     claims = _new_allocations(state, pod, grant.claims) if grant.claims else None
-    decision = Decision.of(
+    decision = new_decision(
         type="reserve",
         **new_header(state, pod, now),
         node=grant.node,
@@ -97,4 +98,4 @@ def owe_unreserve(state: MutableState, info: PodInfo, reason: str) -> None:
 def unreserve(state: MutableState, owed: PendingUnreserve, now: int) -> Decision:
     state.set_unreserve(owed.uid, None)
     header, grant = new_header(state, owed, now), owed.grant
-    return Decision.of(type="unreserve", **header, node=grant.node, devices=grant.devices, reason=owed.reason)
+    return new_decision(type="unreserve", **header, node=grant.node, devices=grant.devices, reason=owed.reason)
