@@ -55,9 +55,10 @@ def present(result: Any, sections: Iterable[Section], as_json: bool, rows: int, 
 @contextmanager
 def clear_errors(*others: type[Exception]) -> Iterator[None]:
     """`others` are further errors whose message is meant for the user."""
+    expected: tuple[type[Exception], ...] = InputError, Misconfigured, Invalid, *others
     try:
         yield
-    except (InputError, Misconfigured, Invalid, *others) as error:
+    except expected as error:
         terminal.fail(str(error))
     except BrokenPipeError:
         raise  # The reader closed the pipe, and Typer exits quietly.
