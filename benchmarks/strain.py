@@ -19,8 +19,12 @@ from topostream.cli import collect_seldom
 # Each with its arguments, and those that give ten times the backlog.
 CASES = {
     "preempt-burst": (strain.preempt_burst, (100, 250), (1000, 2500)),
+    "slow-victims": (strain.slow_victims, (100, 250), (1000, 2500)),
     "preempt-gang": (strain.preempt_gang, (1000, 25), (1000, 250)),
     "waiting-gangs": (strain.waiting_gangs, (200,), (2000,)),
+    "gangs-of-teams": (strain.gangs_of_teams, (200,), (2000,)),
+    "distinct-bytes": (strain.distinct_bytes, (2000,), (20_000,)),
+    "distinct-selectors": (strain.distinct_selectors, (1000,), (10_000,)),
     "label-churn": (strain.label_churn, (2000,), (20_000,)),
     "waiting-affinity": (strain.waiting_affinity, (2000,), (20_000,)),
     "large-gang": (strain.large_gang, (2000,), (20_000,)),

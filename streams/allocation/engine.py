@@ -25,7 +25,7 @@ from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.half_bound import evict_if_overdue
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.backfill import Backfill
-from streams.allocation.holds.expiry import expire
+from streams.allocation.holds.expiry import expire, first_deadline
 from streams.allocation.holds.hold import StarvationScan, SurveyClock
 from streams.allocation.holds.lapses import Lapses
 from streams.allocation.holds.moves import Moves
@@ -104,7 +104,7 @@ class Engine:
         if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
-        timers += *(hold.until for hold in state.holds), *(victim.until for victim in state.victims.values())
+        timers += state.holds.first_end, first_deadline(state)
         timers += *(attempt.retry_at for attempt in state.attempts.values()), *expiry_times(state)
         timers += self._survey.next_timer, self._lapses.next_timer
         return min((timer for timer in timers if timer is not None), default=None)

@@ -20,6 +20,7 @@ class Counters:
     pods_tried: int = 0
     victim_nodes_bounded: int = 0
     victim_nodes_searched: int = 0
+    queue_checks: int = 0  # each is for many waiting pods at once, and shows whether to wake them
 
     @property
     def work(self) -> int:

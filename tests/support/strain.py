@@ -4,9 +4,10 @@ from random import Random
 
 from streams.model import Policy
 from streams.replay.replay import Replay
-from tests.support.jobs import away_from, gang, term
-from tests.support.objects import GPU, changed, device, node, pod, running
+from tests.support.jobs import HOST, away_from, gang, term
+from tests.support.objects import GPU, MEMORY, REQUIRED, SHARED, changed, device, node, pod, running
 from tests.support.scenario import record_at
+from tests.support.teams import quota
 
 STEADY_FROM = 10  # the second at which the backlog is in place, and the events that strain it begin
 
@@ -41,6 +42,15 @@ def preempt_burst(nodes=100, pods=250):
     yield 100, "TICK", None
 
 
+def slow_victims(nodes=100, pods=250):
+    """The victims of such a burst end one at a time."""
+    for number, item in enumerate(items := filling(nodes, 8)):
+        item["spec"]["terminationGracePeriodSeconds"] = STEADY_FROM + number
+    yield from added(0, servers(nodes), items)
+    yield from added(1, (pod(f"urgent-{number}", gpus(1), priority=100) for number in range(pods)))
+    yield STEADY_FROM + 8 * nodes + 1, "TICK", None
+
+
 def preempt_gang(nodes=1000, members=256):
     """One gang must clear many nodes of small pods."""
     yield from added(0, servers(nodes), filling(nodes, 4))
@@ -48,12 +58,49 @@ def preempt_gang(nodes=1000, members=256):
     yield 100, "TICK", None
 
 
-def waiting_gangs(gangs=200, ends=200, nodes=200):
-    """Small pods end, one at a time, while gangs of eight whole nodes wait."""
+def waiting_gangs(gangs=200, ends=200, nodes=200, teams=0):
+    """Small pods end, one at a time, while gangs of eight whole nodes wait. Teams are guaranteed half of their use."""
+    small, names = filling(nodes, 8), [f"team-{number}" for number in range(teams)] or ["default"]
+    for number, item in enumerate(small):
+        item["metadata"]["namespace"] = names[number % len(names)]
+    yield from added(0, servers(nodes), small, (quota(name, 4 * nodes // teams, 16 * nodes) for name in names[:teams]))
+    yield from added(1, *(gang(f"gang-{n}", 8, gpus(8), namespace=names[n % len(names)]) for n in range(gangs)))
+    yield from _ending(small, ends)
+
+
+def gangs_of_teams(gangs=200, ends=200, nodes=200):
+    return waiting_gangs(gangs, ends, nodes, teams=8)
+
+
+def distinct_bytes(pods=2000, ends=200, nodes=200):
+    """Pods with 40% of a GPU end, while pods wait of which each asks for its own number of bytes, and for more."""
+    halves = [
+        running(f"run-{number}-{gpu}-{half}", f"node-{number:05}", gpus=[gpu], share=share)
+        for number in range(nodes)
+        for gpu in range(8)
+        for half, share in enumerate((60, 40))
+    ]
+    yield from added(0, servers(nodes), halves)
+    yield from added(1, (pod(f"wait-{each}", {SHARED: 1, MEMORY: f"{41_000 + each}Mi"}) for each in range(pods)))
+    yield from _ending(halves[1::2], ends)
+
+
+def distinct_selectors(pods=2000, ends=200, nodes=200):
+    """Pods end, and a waiting one starts each time, while pods wait of which each has its own node affinity."""
     small = filling(nodes, 8)
     yield from added(0, servers(nodes), small)
-    yield from added(1, *(gang(f"gang-{number}", 8, gpus(8)) for number in range(gangs)))
-    yield from ((second, "DELETED", item) for second, item in enumerate(Random(1).sample(small, ends), STEADY_FROM))
+
+    def off(*names):
+        terms = [{"matchExpressions": [{"key": HOST, "operator": "NotIn", "values": list(names)}]}]
+        return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+
+    others = ((f"node-{each % nodes:05}", f"retired-{each}") for each in range(pods))
+    yield from added(1, (pod(f"wait-{each}", gpus(1), affinity=off(*names)) for each, names in enumerate(others)))
+    yield from _ending(small, ends)
+
+
+def _ending(pods, count):
+    return ((second, "DELETED", item) for second, item in enumerate(Random(1).sample(pods, count), STEADY_FROM))
 
 
 def label_churn(pods=2000, changes=50, nodes=1000):

@@ -41,6 +41,8 @@ class MutableState(State):
             info = info._replace(pod=pod)
         old = self._take_out(pod.uid)
         self.pods[pod.uid] = info
+        if info.overtaking:
+            self.overtakers.add(info)
         if not old or old.pod is not pod:
             if old:
                 self._unindex_pod(old.pod)
@@ -290,6 +292,8 @@ class MutableState(State):
             self.ledger.discard(uid)
             self.run_times.discard(uid)
             self.backing_off.pop(uid, None)
+            if info.overtaking:
+                self.overtakers.remove(info)
             if info.pod.gang:
                 self.gangs.remove(info.pod.gang.name, uid)
         return info

@@ -122,7 +122,7 @@ def _save_teams(clock: TeamClock, retry: Retry) -> Json:
     row: Json = {"decayed_at": clock.decayed_at, "wants_reclaim": clock.wants_reclaim}
     row |= {"reclaim_at": clock.reclaim_at, "review_at": clock.review_at}
     row |= {"freed": sorted(retry.teams), "quotas_changed": retry.quotas_changed}
-    return row | {"reclaims": retry.reclaims, "passed": list(retry.passed), "neighbours": retry.neighbours}
+    return row | {"reclaims": retry.reclaims, "passed": sorted(retry.passed), "neighbours": retry.neighbours}
 
 
 def _load_teams(row: Json, retry: Retry) -> TeamClock:

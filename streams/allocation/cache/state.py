@@ -22,6 +22,7 @@ from streams.allocation.queue.queue import Queue
 from streams.allocation.run_times.ends import RunTimes
 from streams.allocation.scoring.mix import MixLearner
 from streams.allocation.teams.accounts import Teams
+from streams.allocation.teams.overtakers import Overtakers
 from streams.allocation.teams.team import Tenure
 from streams.model import Grant, ObjectStore, Pod, Policy
 from streams.model.device_plugins import device_plugins
@@ -40,6 +41,7 @@ class State:
         self.gangs = Gangs(self.objects, policy.gangs, plugins)
         self.holds = Holds()
         self.teams = Teams(self.ledger, self.objects, policy, self._tenure_of)
+        self.overtakers = Overtakers()
         self.run_times = RunTimes(self.objects, policy.predict_run_times)
         self.selected_labels = SelectedLabels(policy)
         self.learner = MixLearner(plugins)

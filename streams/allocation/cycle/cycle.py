@@ -73,7 +73,10 @@ class SchedulingCycle:
 
     def _park(self, gang: PendingGang, info: PodInfo) -> BucketKey | None:
         shortage = self.hints.shortages.of(gang, info)
-        self._state.queue.park(gang.name, None if gang.holds(self._state) else shortage)
+        if self._state.teams.active:
+            self._state.queue.park(gang.name, shortage, shortage and self.hints.watch(gang, shortage))
+        else:
+            self._state.queue.park(gang.name, None if gang.holds(self._state) else shortage)
         return shortage
 
     @contextmanager

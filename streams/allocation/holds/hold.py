@@ -17,6 +17,7 @@ With the first three, the pod stays in the queue. The last two are planned holds
 plans. The pod that is to get one is its recipient. It leaves the queue, and is served before the pods that are in it.
 """
 
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
@@ -101,6 +102,7 @@ class Holds:
         self.planned: dict[str, Hold] = {}
         self._by_purpose: dict[Purpose, dict[str, Hold]] = {purpose: {} for purpose in Purpose}
         self._priorities = Counter[int]()
+        self._ends: list[int] = []  # each `until`, sorted
 
     def __len__(self) -> int:
         return len(self.queued) + len(self.planned)
@@ -114,11 +116,20 @@ class Holds:
             self.remove(old)
         table[uid] = self._by_purpose[hold.purpose][uid] = hold
         self._priorities[hold.pod.priority] += 1
+        if hold.until is not None:
+            insort(self._ends, hold.until)
 
     def remove(self, hold: Hold) -> None:
         old = self._table_of(hold).pop(hold.pod.uid)
         del self._by_purpose[old.purpose][old.pod.uid]
         self._priorities -= Counter([old.pod.priority])
+        if old.until is not None:
+            del self._ends[bisect_left(self._ends, old.until)]
+
+    @property
+    def first_end(self) -> int | None:
+        """The earliest `until`."""
+        return self._ends[0] if self._ends else None
 
     def has_any_below(self, priority: int) -> bool:
         return min(self._priorities, default=priority) < priority

@@ -5,13 +5,17 @@ from math import inf
 from typing import NamedTuple
 
 from streams.allocation.cache.arrays import Mask, slots_in
+from streams.allocation.cache.node_info import NodeInfo
+from streams.allocation.cache.pod_info import PodInfo
 from streams.allocation.cache.room import Room
+from streams.allocation.cache.state import State
 from streams.allocation.cache.trial import Trial
 from streams.allocation.cycle.unit import PendingGang, SchedulingUnit, unit_of
 from streams.allocation.cycle.unit_placer import UnitPlacer
 from streams.allocation.holds.hold import Hold
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.queue.order import Position
+from streams.model.device import GPU
 
 
 class KeptOut(NamedTuple):
@@ -27,14 +31,14 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
     """
     state, table, names, found = units.state, units.pods.table, {hold.grant.node for hold in holds}, []
     lowest = min(state.ledger.priorities, default=inf) if preemption else inf
+    # Usually nothing could start there even so, and a trial without thousands of holds is costly.
+    if not _worth_a_try(state, max((_most_idle(state.ledger.nodes[name]) for name in names), default=0), lowest):
+        return []
     with Trial(state.ledger, without=[hold.key for hold in holds]):
         table.refresh()
         held = table.named(names)
         most_idle = max((_idle(table.free.rooms[slot]) for slot in slots_in(held)), default=0)
-        for bucket in state.queue.buckets():
-            info = state.pods[bucket[0][-1]]
-            if info.pod.shape.demand.gpu_percent > most_idle and info.pod.priority <= lowest:
-                continue
+        for bucket, info in _worth_a_try(state, most_idle, lowest):
             unit, shape = unit_of(info, state), info.pod.shape
             if units.prefilter(unit):
                 continue
@@ -45,6 +49,26 @@ def kept_out_by(holds: Sequence[Hold], units: UnitPlacer, preemption: Preemption
                 with_victims = table.named(preemption.nodes_with_lower(names, unit))
                 found.append(KeptOut(bucket, with_victims & units.pods.shapes.match(shape).mask, can_start=False))
     return found
+
+
+def _worth_a_try(state: State, most_idle: float, lowest: float) -> list[tuple[list[Position], PodInfo]]:
+    """The buckets whose first pod asks for no more GPUs than that, or has a higher priority than that."""
+    firsts = ((bucket, state.pods[bucket[0][-1]]) for bucket in state.queue.buckets())
+    return [
+        each for each in firsts if (pod := each[1].pod).shape.demand.gpu_percent <= most_idle or pod.priority > lowest
+    ]
+
+
+def _most_idle(node: NodeInfo) -> float:
+    """An upper bound on `_idle` without the node's holds."""
+    if not (state := node.room.devices):
+        return inf if node.room.claimable else node.room.gpu_percent - node.gpu_percent_allocated()
+    left = {(info := state.layout.infos[at]).minor: info.capacity.share for at in state.layout.healthy_gpus}
+    for resident in node.residents.values():
+        for each in () if resident.held else resident.allocations:
+            if each.type == GPU and each.minor in left:
+                left[each.minor] -= each.amounts.share
+    return sum(share for share in left.values() if share > 0)
 
 
 def _idle(room: Room) -> int:

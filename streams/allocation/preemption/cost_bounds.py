@@ -21,6 +21,7 @@ from streams.model.quantity import LARGEST
 # The columns of a bound. The first three are as in `Cost`. COPIES is how many such pods would fit if all victims went.
 PRIORITY, WORK, POD_COUNT, COPIES = range(4)
 _STARTED = 4  # a further column, from which WORK is brought up to the present
+_RULED_OUT = NO_PRIORITY, 0, 0, 0, 0
 _MOST_TABLES = 64
 _GPUS = ""  # stands for the percentage of GPUs, among the names of resources
 
@@ -31,7 +32,7 @@ class _CachedBounds:
         self.stale: Mask = np.zeros(size, np.bool_)
         self.version = 0
         self.free: dict[str, frozenset[str]] = {}
-        self.terms: Mapping[Any, int] = {}
+        self.terms: Mapping[Any, Any] = {}
 
 
 class CostBounds:
@@ -44,27 +45,41 @@ class CostBounds:
         table = self._table
         table.refresh()
         cached = self._cached(table.size, demand, policy.key)
-        others_are_free = table.named(name for name, _ in cached.free.items() ^ policy.free.items())
-        stale = (cached.stale & table.in_use()) | table.changed_since(cached.version) | others_are_free
+        stale = (cached.stale & table.in_use()) | table.changed_since(cached.version)
+        if cached.free or policy.free:
+            stale |= table.named(name for name, _ in cached.free.items() ^ policy.free.items())
         if cached.version and cached.terms is not policy.terms:
             stale |= table.named(policy.nodes_unlike(cached.terms))
         cached.stale = table.mask() if among is None else stale & ~among
         for slot in slots_in(stale ^ cached.stale):
             self._counters.victim_nodes_bounded += 1
-            node = table.nodes[slot]
-            free = policy.free.get(node.name)
-            cached.rows[slot] = _bound(node.without(free) if free else node, demand, policy)
+            cached.rows[slot] = _bound(table.nodes[slot], demand, policy)
         cached.version, cached.free, cached.terms = table.version, policy.free, policy.terms
         rows = cached.rows[:, :_STARTED].copy()
         rows[:, WORK] = policy.least_work(rows[:, WORK], cached.rows[:, _STARTED])
         return rows
 
 
+def could_be_cleared(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> bool:
+    """False if counting rules the node out."""
+    return _bound(node, demand, policy)[COPIES] > 0
+
+
 def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, int, int, int, int]:
-    room = node.room
+    leaving = policy.free.get(node.name, ())
+    could_go = [each for uid, each in node.residents.items() if uid not in leaving and policy.could_go(each)]
+    if (
+        (room := node.room).devices
+        and not room.claimable
+        and (missing := demand.gpu_percent - room.gpu_percent_free) > 0
+    ):
+        gone = [*could_go, *filter(None, map(node.residents.get, leaving))]
+        if sum(map(Resident.gpu_percent, gone)) < missing:
+            return _RULED_OUT
+    room = node.without(leaving).room if leaving else room
     # The devices that claims need are counted like further resources.
     claimed = {f" {index}": count for index, count in enumerate(device_counts(room, demand.claims))}
-    victims = [(policy.least_price(r), _freed_by(r, claimed)) for r in node.residents.values() if policy.could_go(r)]
+    victims = [(policy.least_price(r), _freed_by(r, claimed)) for r in could_go]
     victims.sort(key=lambda pair: pair[0].priority)
     asked = {name: amount for name, amount in demand.totals if room.free(name) < LARGEST}
     free = {name: room.allocatable.get(name, 0) - room.used.get(name, 0) for name in asked}
@@ -88,7 +103,7 @@ def _bound(node: NodeInfo, demand: Demand, policy: VictimPolicy) -> tuple[int, i
                 priority = max(priority, price.priority)
                 break
         else:
-            return NO_PRIORITY, 0, 0, 0, 0
+            return _RULED_OUT
     for name, amount in lacks.items():
         most_by_one = max(freed.get(name, 0) for price, freed in victims if price.priority <= priority)
         pods = max(pods, -(-amount // most_by_one))

@@ -41,13 +41,14 @@ class LostWork:
 
     def _weight(self, victim: Resident) -> int:
         pod = victim.pod
-        controller = self._state.objects.find(Controller, pod.workload)
-        if least_weight(pod) == _NEVER_RESTARTS or (controller and controller.retries == 0):
+        if least_weight(pod) == _NEVER_RESTARTS:
             return _NEVER_RESTARTS
-        if pod.shape not in self._with_room:
+        if (controller := self._state.objects.find(Controller, pod.workload)) and controller.retries == 0:
+            return _NEVER_RESTARTS
+        if (nodes := self._with_room.get(pod.shape)) is None:
             slots = slots_in(self._copies.at_most(pod.shape) > 0)[:2]
-            self._with_room[pod.shape] = [self._table.nodes[slot].name for slot in slots]
-        return _RESTARTS_ELSEWHERE if set(self._with_room[pod.shape]) - {victim.node} else _WAITS_FOR_ROOM
+            nodes = self._with_room[pod.shape] = [self._table.nodes[slot].name for slot in slots]
+        return _RESTARTS_ELSEWHERE if nodes and nodes != [victim.node] else _WAITS_FOR_ROOM
 
 
 def least_weight(pod: Pod) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.resident import Resident
+from streams.allocation.cache.room import Room
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.preemption.shortfall import Shortfall, best_possible_alignment, could_relieve
 from streams.allocation.preemption.victim_policies import BudgetUse, Cost, VictimPolicy
@@ -14,12 +15,21 @@ from streams.allocation.queue.order import queue_order
 from streams.model import Grant, Pod
 
 _MOST_STEPS = 400  # then the best set so far is taken; even that has no victim that could be spared
+_MOST_KNOWN = 256
 
 
 class NodeVictims(NamedTuple):
     cost: Cost
     node: str
     victims: list[Resident]  # including the rest of any gang that goes whole
+
+
+class Emptiest(NamedTuple):
+    """What a pod would get on a node if all the candidates went. The pods of a burst ask that of the same nodes."""
+
+    room: Room
+    question: object
+    grant: Grant | None
 
 
 class NodeSearch:
@@ -34,22 +44,23 @@ class NodeSearch:
         self._free = node.residents.keys() & policy.free.get(node.name, ())
         self._node = node.without(self._free) if self._free else node
         useful = [each for each in self._node.residents.values() if policy.may_go(each) and self._is_in_the_way(each)]
-        self._candidates = sorted(useful, key=lambda each: (policy.price(each), queue_order(each.pod)))
-        self._prices = [policy.price(each) for each in self._candidates]
+        priced = sorted((policy.price(each), queue_order(each.pod), each) for each in useful)
+        self._prices, self._candidates = [each[0] for each in priced], [each[2] for each in priced]
         self._works = [each.work for each in self._prices]
         self._best: NodeVictims | None = None
         self.steps = self._alignment = 0
 
-    def run(self, rival: NodeVictims | None = None, fewest: int = 0) -> NodeVictims | None:
+    def run(self, known: dict[str, Emptiest], rival: NodeVictims | None, fewest: int) -> NodeVictims | None:
         """It may return the `rival` if this node has victims too, but no better ones.
 
         For that it needs to know that they would be `fewest` pods or more, and reach the rival's highest priority.
+        `known` is a cache, by node.
         """
         candidates, room = self._candidates, self._node.room
         if self._is_rejected and not (self._free or any(self._pods.conflicts(self._pod, c.pod) for c in candidates)):
             self.blocked_by_plugin = True
             return None
-        if not (emptiest := self._grant_without(candidates)):
+        if not (emptiest := self._emptiest(known)):
             return None
         self._alignment = best_possible_alignment(room, emptiest)
         if rival and fewest and self._is_no_better(rival, fewest):
@@ -57,6 +68,17 @@ class NodeSearch:
         self._consider(self._greedy_set())
         self._descend(Shortfall(room, self._pod.shape.demand, candidates, [True] * len(candidates)), (), 0)
         return self._best
+
+    def _emptiest(self, known: dict[str, Emptiest]) -> Grant | None:
+        if self._runs_plugins or self._free:
+            return self._grant_without(self._candidates)
+        name, room = self._node.name, self._node.room
+        question = self._pod.shape, self._candidates, self._node.row, self._pods.shapes.devices.preference
+        if not ((last := known.get(name)) and last.room is room and last.question == question):
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            last = known[name] = Emptiest(room, question, self._grant_without(self._candidates))
+        return last.grant
 
     def _is_no_better(self, rival: NodeVictims, fewest: int) -> bool:
         """Many nodes are alike, and searching them all only to find a tie would be most of a preemption's work."""

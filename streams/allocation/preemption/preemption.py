@@ -7,18 +7,19 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from streams.allocation.cache.arrays import Mask, both
+from streams.allocation.cache.arrays import Mask, both, slots_in
 from streams.allocation.cache.mutable_state import MutableState
 from streams.allocation.cache.node_info import NodeInfo
 from streams.allocation.cache.resident import Resident
 from streams.allocation.cache.room import Room
 from streams.allocation.cycle.decisions import evict, held_room, next_id
 from streams.allocation.cycle.pod_placer import PodPlacer
-from streams.allocation.cycle.unit import SchedulingUnit
+from streams.allocation.cycle.unit import PendingGang, SchedulingUnit
 from streams.allocation.holds.expiry import give_up
 from streams.allocation.holds.hold import Purpose
 from streams.allocation.holds.plan import Victim
 from streams.allocation.holds.rollouts import passable_holds
+from streams.allocation.preemption.cost_bounds import could_be_cleared
 from streams.allocation.preemption.quota_search import QuotaSearch
 from streams.allocation.preemption.restraint import denied_nodes, excuse, note_attempt, note_denial, restraint_on
 from streams.allocation.preemption.takeover import TeamTakeover, can_be_taken, gives_way
@@ -32,6 +33,7 @@ from streams.model.instants import SECOND, microseconds
 
 PROTECTION_TIME = 30 * SECOND  # how long a pod is not chosen again after the API server refused to evict it
 _DEFAULT_SCHEDULER = "default-scheduler"
+_FEW_NODES = 4
 
 
 class Preemption:
@@ -44,7 +46,7 @@ class Preemption:
         """A cheap test of whether there is any pod or hold that the unit could displace."""
         if unit.repairs and self._state.holds.with_purpose(Purpose.STARVATION):
             return True
-        return self.has_any_below(unit.priority) or (self._state.teams.active and bool(self._held_out_of_turn(unit)))
+        return self.has_any_below(unit.priority) or (self._state.teams.active and any(self._held_out_of_turn(unit)))
 
     def has_any_below(self, priority: int) -> bool:
         """Whether there is any pod or hold that this priority could displace."""
@@ -56,7 +58,8 @@ class Preemption:
 
     def nodes_with_lower(self, names: Collection[str], unit: SchedulingUnit) -> list[str]:
         """Those of the nodes that have a pod or hold which the unit could displace."""
-        nodes, found = self._state.ledger.nodes, self._held_out_of_turn(unit) if self._state.teams.active else set()
+        nodes = self._state.ledger.nodes
+        found = set(self._held_out_of_turn(unit, names) if self._state.teams.active else ())
         if self.has_any_below(unit.priority):
             found.update(name for name in names if name in nodes and self._below(nodes[name], unit.priority))
         return [name for name in names if name in found] if found else []
@@ -82,18 +85,30 @@ class Preemption:
 
         The second result is True if there are none, but would be if a pod plugin did not reject some node.
         """
-        state, search = self._state, self._search
+        if within is not None and not self._might_clear(unit, now, within, force):
+            return None, False
         with self.clearing(unit, now, force) as (free, reach):
-            if state.teams.active:
-                found = self.search(
-                    unit, PreemptAboveGuarantees(state, unit, free, reach, search.lost_work(now)), within
-                )
-            else:
-                found = self.search(unit, EvictLowerPriority(state, unit, free, reach, search.lost_work(now)), within)
-        return found, not found and search.blocked_by_plugin
+            found = self.search(unit, self._policy_for(unit, free, reach, now), within)
+        return found, not found and self._search.blocked_by_plugin
+
+    def _might_clear(self, unit: SchedulingUnit, now: int, within: Mask, force: bool) -> bool:
+        """Nearly every search on the few nodes that gained room fails. Counting on those alone shows that sooner."""
+        table = self._search.table
+        if isinstance(unit, PendingGang) or len(slots := slots_in(within)) > _FEW_NODES:
+            return True
+        nodes = [table.nodes[slot] for slot in slots if slot in table.nodes]
+        with self.clearing(unit, now, force, {node.name for node in nodes}) as (free, reach):
+            policy = self._policy_for(unit, free, reach, now)
+            return any(could_be_cleared(node, unit.pods[0].shape.demand, policy) for node in nodes)
+
+    def _policy_for(self, unit: SchedulingUnit, free: list[Resident], reach: Reach, now: int) -> EvictLowerPriority:
+        policy = PreemptAboveGuarantees if self._state.teams.active else EvictLowerPriority
+        return policy(self._state, unit, free, reach, self._search.lost_work(now))
 
     @contextmanager
-    def clearing(self, unit: SchedulingUnit, now: int, force: bool = False) -> Iterator[tuple[list[Resident], Reach]]:
+    def clearing(
+        self, unit: SchedulingUnit, now: int, force: bool = False, only_on: Collection[str] | None = None
+    ) -> Iterator[tuple[list[Resident], Reach]]:
         """Frees the unit's own holds for a search. Gives what else costs nothing to clear, and whom it may evict."""
         state, own = self._state, {hold.key for hold in unit.holds(self._state)}
         restraint = restraint_on(unit, state)
@@ -103,12 +118,15 @@ class Preemption:
         passed = {hold.pod.uid for hold in passable_holds(unit.pods, state)}
         may_displace = passed or unit.repairs or state.teams.active or state.holds.has_any_below(unit.priority)
         others = [hold for hold in state.holds if hold.key not in own] if may_displace else []
+        others = others if only_on is None else [hold for hold in others if hold.grant.node in only_on]
         has_teams = others and state.teams.active
         may_take = TeamTakeover(state, self._limits, unit).gives_way if has_teams else partial(gives_way, unit=unit)
-        free = [hold.resident() for hold in others if hold.pod.uid in passed or may_take(hold, evicts=evicts)]
+        taken = (hold for hold in others if hold.pod.uid in passed or may_take(hold, evicts=evicts))
+        free = [state.ledger.residents.get(hold.key) or hold.resident() for hold in taken]
         with unit.without_its_holds(state):
             if evicts:
-                free += (state.ledger.residents[uid] for uid in state.ending_soon(now, self._timeout, unit.priority))
+                ending = map(state.ledger.residents.__getitem__, state.ending_soon(now, self._timeout, unit.priority))
+                free += ending if only_on is None else (each for each in ending if each.node in only_on)
             self._search.blocked_by_plugin = False
             yield free, Reach(unit.priority, of_other_schedulers=not restraint) if evicts else Reach()
 
@@ -193,16 +211,15 @@ class Preemption:
         scheduler = None if self._state.is_ours(victim.pod) else victim.pod.scheduler or _DEFAULT_SCHEDULER
         return {"node": victim.node, "for_pod": gainer.full_name, "scheduler": scheduler}
 
-    def _held_out_of_turn(self, unit: SchedulingUnit) -> set[str]:
+    def _held_out_of_turn(self, unit: SchedulingUnit, among: Collection[str] | None = None) -> Iterator[str]:
         """The nodes with idle room that is held for another team, and that the unit may take."""
-        state = self._state
-        holds = [hold for hold in state.holds if _has_idle_room(state.ledger.nodes[hold.grant.node])]
-        if not holds:
-            return set()
-        takeover, own = TeamTakeover(state, self._limits, unit), {pod.uid for pod in unit.pods}
-        return {
-            hold.grant.node for hold in holds if hold.pod.uid not in own and takeover.gives_way(hold, self._enabled)
-        }
+        state, takeover = self._state, None
+        for hold in state.holds:
+            node = hold.grant.node
+            if (among is None or node in among) and _has_idle_room(state.ledger.nodes[node]):
+                takeover = takeover or TeamTakeover(state, self._limits, unit)
+                if takeover.gives_way(hold, self._enabled) and all(pod.uid != hold.pod.uid for pod in unit.pods):
+                    yield node
 
     def _below(self, node: NodeInfo, priority: int) -> list[Pod]:
         residents = node.residents.values()

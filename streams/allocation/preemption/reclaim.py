@@ -10,6 +10,7 @@ from streams.allocation.cache.arrays import Mask
 from streams.allocation.cache.state import State
 from streams.allocation.cycle.pod_placer import PodPlacer
 from streams.allocation.cycle.unit import SchedulingUnit
+from streams.allocation.holds.hold import Purpose
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.team_policies import ReclaimBorrowed, Reclamation
 from streams.allocation.preemption.victim_policies import Reach
@@ -38,8 +39,12 @@ class Reclaim:
     def is_entitled(self, unit: SchedulingUnit) -> bool:
         if self._mode == "never" or not all(pod.shape.preempts for pod in unit.pods):
             return False
+        # A hold against starvation does not count towards a guarantee, so most units need no trial.
+        is_promised = any(hold.purpose is not Purpose.STARVATION for hold in unit.holds(self._state))
+        if not (is_promised or self._has_grounds(unit)):
+            return False
         with unit.without_its_holds(self._state):
-            if self._mode != "fairShare" and not any(self._grounds(unit, guarantee_of, 0)):
+            if is_promised and not self._has_grounds(unit):
                 return False
             over = self._limits.least_excess(unit.pods, unit.needed)
         # No other team's pod frees its own limit, nor quota that is held.
@@ -63,6 +68,9 @@ class Reclaim:
                     return Reclaimed(found._replace(victims=victims))
                 matures_at += [policy.matures_at] if policy.matures_at else []
         return Reclaimed(None, min(matures_at, default=None))
+
+    def _has_grounds(self, unit: SchedulingUnit) -> bool:
+        return self._mode == "fairShare" or any(self._grounds(unit, guarantee_of, 0))
 
     def _search_by(
         self, policy: ReclaimBorrowed, unit: SchedulingUnit, within: Mask | None, claim: Reclamation

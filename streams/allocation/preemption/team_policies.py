@@ -22,7 +22,7 @@ from streams.model.quantity import LARGEST
 from streams.model.quota_resources import GPUS, QuotaAmounts, is_of_gpus
 
 _PRIORITY_BITS = 33
-_SINCE = "since"
+_BORROWING, _TEAM, _SINCE = "borrowing", "team", "since"
 _Gone = Mapping[Team, QuotaAmounts]
 
 
@@ -42,8 +42,7 @@ class TeamVictims(EvictLowerPriority):
     def _may_take(self, charge: Charge, before: _Gone, after: _Gone) -> bool:
         """`before` and `after` are what each team has lost by then, without this victim and with it."""
 
-    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
-        teams = {team for team, _ in earlier.items() ^ self.terms.items() if isinstance(team, Team)}
+    def _nodes_of(self, teams: Iterable[Team]) -> set[str]:
         residents = self.state.ledger.residents
         return {residents[uid].node for team in teams for uid in team.residents if uid in residents}
 
@@ -105,25 +104,26 @@ class PreemptAboveGuarantees(TeamVictims):
         # The bounds are shared. So they know of the second rule only for new pods, which have much the same age.
         is_new = (info := state.pods.get(unit.pods[0].uid)) and not info.tried
         self.key = self.key, self._needs, self._teams.capacity, self._teams.capacity.resizes
-        self.terms = dict.fromkeys((*self._teams.order.borrowers(), *self._team.path), 0)
-        self.terms |= {self._team: 1, _SINCE: self._since if is_new else LARGEST}
+        self._borrowing, self._known_since = self._teams.order.borrowing(), self._since if is_new else LARGEST
+        self.terms = {_BORROWING: self._borrowing, _TEAM: self._team, _SINCE: self._known_since}
 
-    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
-        first, last = sorted((earlier.get(_SINCE, LARGEST), self.terms[_SINCE]))
-        infos = filter(None, map(self.state.pods.get, self.state.ledger.residents)) if first < last else ()
-        between = {
-            info.grant.node for info in infos if info.overtaking and info.grant and first <= info.reserved_at < last
-        }
-        return between.union(super().nodes_unlike(earlier))
+    def nodes_unlike(self, earlier: Mapping[Any, Any]) -> Iterable[str]:
+        teams = set() if earlier[_BORROWING] is self._borrowing else set(earlier[_BORROWING] ^ self._borrowing)
+        if earlier[_TEAM] is not self._team:
+            teams.update((earlier[_TEAM], self._team), set(earlier[_TEAM].path) ^ set(self._team.path))
+        first, last = sorted((earlier[_SINCE], self._known_since))
+        return self._nodes_of(teams).union(self.state.overtakers.nodes_between(first, last))
 
     def could_go(self, resident: Resident) -> bool:
         if not (super().could_go(resident) and (charge := self._charge(resident))):
             return False
         if charge.team is not self._team and not self._teams.policy.preempt_other_teams:
             return False
-        at_guarantee = (level for level in charge.team.path if level not in self.terms)
-        is_safe = any(deciding_resources(charge.amounts, level.guarantee) for level in at_guarantee)
-        return not (is_safe or self._went_first(resident, self.terms[_SINCE]))
+        for level in charge.team.path:
+            is_at_guarantee = level not in self._borrowing and level not in self._team.path
+            if is_at_guarantee and deciding_resources(charge.amounts, level.guarantee):
+                return False
+        return not self._went_first(resident, self._known_since)
 
     def may_go(self, resident: Resident) -> bool:
         return super().may_go(resident) and not self._went_first(resident, self._since)
@@ -160,6 +160,9 @@ class ReclaimBorrowed(TeamVictims):
         self.key = self.key, claim.guarantor.parent
         self.terms = self._teams.order.borrowers().copy()
         self._levels = lru_cache(maxsize=None)(self._levels_at_stake)
+
+    def nodes_unlike(self, earlier: Mapping[Any, Any]) -> Iterable[str]:
+        return self._nodes_of({team for team, _ in earlier.items() ^ self.terms.items()})
 
     def least_price(self, resident: Resident) -> LeastPrice:
         price, charge = super().least_price(resident), self._charge(resident)

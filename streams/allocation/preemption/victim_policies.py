@@ -64,7 +64,7 @@ class VictimPolicy(ABC):
         gangs = {pod.gang.name for pod in unit.pods if pod.gang}
         self._own_gangs = frozenset(each.name for name in gangs for each in state.gangs.group_of(name) if each.placed)
         self.key: Hashable = self._own_gangs  # policies with equal keys agree on `could_go` and `least_price`
-        self.terms: dict[Any, int] = {}  # what else those depend on, if that changes too often to be in the key
+        self.terms: dict[Any, Any] = {}  # what else those depend on, if that changes too often to be in the key
 
     @abstractmethod
     def least_price(self, resident: Resident) -> LeastPrice: ...
@@ -76,7 +76,7 @@ class VictimPolicy(ABC):
         """A lower bound on the victims' work for each node, from the sum and the mean of their `least_price`."""
         return weighted_gpu_percent
 
-    def nodes_unlike(self, earlier: Mapping[Any, int]) -> Iterable[str]:
+    def nodes_unlike(self, earlier: Mapping[Any, Any]) -> Iterable[str]:
         """The nodes on which it may disagree with an earlier policy that had the same key, and these `terms`."""
         return ()
 
@@ -85,12 +85,13 @@ class VictimPolicy(ABC):
 
     def could_go(self, resident: Resident) -> bool:
         """Depends only on the resident itself, so the result may be cached for as long as its node is unchanged."""
-        pod = resident.pod
+        if resident.held or self.exempts(pod := resident.pod):
+            return False
         # A resident that is still in the queue is a member of the unit, placed in a trial.
         is_own = pod.gang is not None and (pod.gang.name in self._own_gangs or pod.uid in self.state.queue)
         # These would only come back to the same node.
         stays = pod.lifecycle.static or pod.lifecycle.controller_kind.partition(".")[0] == "DaemonSet"
-        return not (resident.held or is_own or stays or pod.reservation or self.exempts(pod))
+        return not (is_own or stays or pod.reservation)
 
     def may_go(self, resident: Resident) -> bool:
         """Like `could_go`, but it also takes account of passing conditions."""

@@ -25,7 +25,7 @@ from streams.allocation.gangs.membership import subject_to
 from streams.allocation.holds.hold import Hold, Purpose, holds_behind
 from streams.allocation.preemption.cost_bounds import COPIES, POD_COUNT, PRIORITY, WORK, CostBounds
 from streams.allocation.preemption.lost_work import LostWork
-from streams.allocation.preemption.node_search import NodeSearch, NodeVictims
+from streams.allocation.preemption.node_search import Emptiest, NodeSearch, NodeVictims
 from streams.allocation.preemption.reprieve import Reprieve
 from streams.allocation.preemption.victim_policies import BudgetUse, Cost, VictimPolicy, WaitForPods
 from streams.model import Assignment, Grant, Pod, Shape
@@ -52,7 +52,7 @@ class VictimSearch:
         self.blocked_by_plugin = False  # in the latest search, a pod plugin ruled out room that could have been cleared
         self._gangs, self._pods, self._state = gangs, gangs.pods, gangs.pods.state
         self.table, self._counters = gangs.pods.table, gangs.pods.shapes.devices.counters
-        self._bounds = CostBounds(self.table, self._counters)
+        self._bounds, self._emptiest = CostBounds(self.table, self._counters), dict[str, Emptiest]()
 
     def pods_to_wait_for(self, unit: SchedulingUnit, free: Iterable[Resident] = ()) -> VictimSet | None:
         """The fewest GPUs' worth of pods that must end by themselves before the unit can start."""
@@ -198,7 +198,7 @@ class VictimSearch:
             search = NodeSearch(self.table.nodes[slot], pod, policy, earlier, self._pods, is_rejected)
             self._counters.victim_nodes_searched += 1
             is_comparable = best and best.cost.priority == row[PRIORITY] and not pod.shape.demand.claims
-            if found := search.run(best, row[POD_COUNT] if is_comparable else 0):
+            if found := search.run(self._emptiest, best, row[POD_COUNT] if is_comparable else 0):
                 searched += 1
                 best = found if not best or found[:2] < best[:2] else best
             steps += search.steps if pod.shape.demand.claims else 0

@@ -4,6 +4,7 @@ A pod is worth it if it may now fit, may now preempt, or would be told a new cau
 queue's index, and `QueueingHints.is_as_before` has a last look at each pod or gang that comes up.
 """
 
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 
 import numpy as np
@@ -18,13 +19,19 @@ from streams.allocation.filters.cause import Cause, Rejection, needs_an_edit
 from streams.allocation.filters.relation_causes import HELD_SPREAD, REPELLED
 from streams.allocation.gangs.causes import GANG_ROOM
 from streams.allocation.holds.hold import HELD_ROOM, Purpose
+from streams.allocation.holds.rollouts import passable_holds
 from streams.allocation.preemption.preemption import Preemption
 from streams.allocation.preemption.reclaim import Reclaim
+from streams.allocation.queue.alike_gangs import GangWatch
 from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position
 from streams.allocation.queue.retry import Retry
 from streams.allocation.queue.shortages import Shortages
 from streams.allocation.queue.unschedulable import UnschedulableBuckets
+from streams.allocation.teams.team import Team
+from streams.model import NodeRules, Shape
+
+_FEW_NODES = 3
 
 
 class QueueingHints:
@@ -41,7 +48,9 @@ class QueueingHints:
         """True if the unit's result stands, unless it has `nodes_to_clear`. It is true of all that the index skips."""
         state, told = self._state, info.causes or frozenset()
         if isinstance(unit, PendingGang):
-            return self._lacks_room_as_before(unit, info) if shortage is None else self._is_as_short(unit, shortage)
+            if shortage is None:
+                return self._lacks_room_as_before(unit, info)
+            return self._is_as_short(unit, shortage, partial(self._depends_on_quota, unit))
         if HELD_ROOM in told and state.holds.find(info.pod.uid, Purpose.PREEMPTION):
             return self._is_nominated_as_before(info)
         if info.needs_more_than_room:
@@ -50,8 +59,16 @@ class QueueingHints:
             return self._starves_as_before(info) and not self._preemption.outranks_any(unit)
         if needs_an_edit(told):
             return True
-        found = self._shapes.causes_on(info.pod.shape, state.queue.retry.nodes)
+        found = self._causes_on_gained(info.pod.shape)
         return found is not None and found <= told
+
+    def watch(self, gang: PendingGang, key: BucketKey) -> GangWatch:
+        """For parking a gang where there are teams. It must have this shortage. One with a hold is like no other."""
+        (teams := self._state.teams).refresh()
+        members = tuple((pod.shape, pod.priority, teams.is_non_preemptible(pod)) for pod in gang.pods)
+        shared = key if gang.holds(self._state) else key._replace(own=None)
+        likeness = shared, members, gang.needed, self._state.gangs.workers_of(gang.pods)[0].shape
+        return GangWatch(likeness, partial(self._stays_parked, gang, key, teams.of(gang.pods[0]), {}))
 
     def nodes_to_clear(self, unit: SchedulingUnit, info: PodInfo) -> Mask | None:
         """For a unit that `is_as_before`: the nodes that gained room and on which it might now preempt, if any."""
@@ -68,7 +85,28 @@ class QueueingHints:
             return False
         return self._units.gangs.is_short_by_count(gang)
 
-    def _is_as_short(self, gang: PendingGang, key: BucketKey) -> bool:
+    def _stays_parked(self, gang: PendingGang, key: BucketKey, team: Team, known: dict[Hashable, bool]) -> bool:
+        """`is_as_before`, without working out the shortage again. `known` keeps the latest answer about its quota."""
+        teams, shortage = self._state.teams, key.shortage
+        assert shortage
+        self._shapes.devices.counters.queue_checks += 1
+        # Held quota applies to some gangs of a team and not to others.
+        if teams.quota_holders and any(level.key in teams.quota_holders for level in team.path):
+            return False
+        if self._state.queue.retry.object_changed or (shortage.members and not self.shortages.lasts(shortage)):
+            return False
+
+        def depends_on_quota() -> bool:
+            if (version := teams.version_of(team)) is None:
+                return self._depends_on_quota(gang)
+            if (question := (version, self._shapes.table.generation)) not in known:
+                known.clear()
+                known[question] = self._depends_on_quota(gang)
+            return known[question]
+
+        return self._is_as_short(gang, key, depends_on_quota)
+
+    def _is_as_short(self, gang: PendingGang, key: BucketKey, depends_on_quota: Callable[[], bool]) -> bool:
         state, retry, holds = self._state, self._state.queue.retry, gang.holds(self._state)
         assert key.shortage
         if not key.shortage.members:
@@ -80,30 +118,57 @@ class QueueingHints:
         if self.shortages.has_news_on(key, retry.nodes):
             return False
         if holds:
-            return self.shortages.outlasts_clearing(key.shortage) and not self._depends_on_quota(gang)
+            return self.shortages.outlasts_clearing(key.shortage) and not depends_on_quota()
         # With teams it is costly to tell whether it outranks a hold, and that seldom matters.
-        if state.teams.active and self.shortages.outlasts_clearing(key.shortage) and not self._depends_on_quota(gang):
+        if state.teams.active and self.shortages.outlasts_clearing(key.shortage) and not depends_on_quota():
             return True
         if self._preemption.outranks_any(gang):
             return not state.teams.active and self.shortages.outlasts_clearing(key.shortage)
-        return GANG_ROOM in key.causes or not self._depends_on_quota(gang)
+        return GANG_ROOM in key.causes or not depends_on_quota()
 
     def _depends_on_quota(self, gang: PendingGang) -> bool:
         """Whether its team has reached a limit, or it may reclaim."""
         if not self._state.teams.active:
             return False
-        with gang.without_its_holds(self._state):
-            is_over_quota = bool(self._units.over_quota(gang))
-        return is_over_quota or self._reclaim.is_entitled(gang)
+        # Its own holds only add to its team's total, so a trial without them is seldom needed.
+        if self._units.over_quota(gang):
+            with gang.without_its_holds(self._state):
+                if self._units.over_quota(gang):
+                    return True
+        return self._reclaim.is_entitled(gang)
 
     def _is_nominated_as_before(self, info: PodInfo) -> bool:
         """Other preemptions respect its room, so they are of no concern to it."""
         retry = self._state.queue.retry
         if not self._state.queue.lacks_only_room(info.pod.uid):
             return not (info.pod.gang or retry.nodes or retry.object_changed or retry.pod_arrived or retry.teams)
-        if info.nominated_node in retry.nodes:
+        if info.nominated_node in retry.nodes and not self._needs_its_victims(info):
             return False
-        return self._shapes.causes_on(info.pod.shape, retry.nodes) is not None
+        return self._causes_on_gained(info.pod.shape) is not None
+
+    def _needs_its_victims(self, info: PodInfo) -> bool:
+        """Whether it fits on its node once its blockers have gone, and not before. False if copies cannot tell."""
+        state, pod, fits_in = self._state, info.pod, self._shapes.fits_in
+        hold = state.holds.find(pod.uid, Purpose.PREEMPTION)
+        if not hold or not (node := state.ledger.nodes.get(hold.grant.node)) or not node.row.node:
+            return False
+        if state.ledger.reservations or state.teams.tree.unlent or passable_holds([pod], state):
+            return False
+        if node.residents.keys().isdisjoint(hold.blockers) or self._units.pods.plugins_for(pod):
+            return False
+        if node.name != info.nominated_node or not self._shapes.matches(pod.shape, node.name):
+            return False
+        return not fits_in(now := node.without([hold.key]), pod.shape) and fits_in(
+            now.without(hold.blockers), pod.shape
+        )
+
+    def _causes_on_gained(self, shape: Shape) -> set[Cause] | None:
+        """Why the nodes that gained room reject the shape, or None if one takes it. A few are quicker one by one."""
+        state, shapes, names = self._state, self._shapes, self._state.queue.retry.nodes
+        if len(names) > _FEW_NODES or shape.demand.claims or not all(shapes.matches(shape, name) for name in names):
+            return shapes.causes_on(shape, names)
+        found = {shapes.cause_on(state.ledger.nodes[name], shape.demand) for name in names}
+        return None if None in found else set(filter(None, found))
 
     def _starves_as_before(self, info: PodInfo) -> bool:
         """Whether room is held for the pod, that room has not changed, and other nodes have only the known causes."""
@@ -142,7 +207,7 @@ class RoomHints:
         changed, self._version = self._gained & table.changed_since(self._version), table.version
         for slot in slots_in(changed):
             self._counts -= self._affected.get(slot, 0)
-            self._affected[slot] = self._affected_by(table.nodes[slot])[: len(self._counts)]
+            self._affected[slot] = self._affected_by(slot)[: len(self._counts)]
             self._counts += self._affected[slot]
         return buckets.first_after(reached, self._counts > 0)
 
@@ -168,21 +233,27 @@ class RoomHints:
         outranks = is_woken and self._preemption.has_any_below(shortage.priority)
         return bool(outranks and not self._shortages.outlasts_clearing(shortage))
 
-    def _affected_by(self, node: NodeInfo) -> Mask:
-        buckets, matches = self._buckets, partial(self._matches, node.name)
-        affected = buckets.affected_by(node.room, matches, partial(self._has_new_result, node))
+    def _affected_by(self, slot: int) -> Mask:
+        """The buckets that the node would now take, would reject for a new cause, or might be cleared for."""
+        buckets, table = self._buckets, self._shapes.table
+        fitting, affected = buckets.by_totals((node := table.nodes[slot]).room)
         if cleared := self._preemption.room_if_cleared(node, buckets.top_priority):
-            affected |= buckets.could_preempt(*cleared, lambda family: not family.shortage and matches(family))
+            affected |= buckets.could_preempt(*cleared)
         if held := self._preemption.room_if_taken_over(node):
-            affected |= buckets.could_take_over(*held, matches)
-        affected[buckets.nominated_to(node.name)] = True
+            affected |= buckets.could_take_over(*held)
+        admitted = buckets.admitted_by(slot, table, self._nodes_for, fitting | affected)
+        affected &= admitted
+        affected |= buckets.where_on(node.room, fitting & admitted & ~affected, partial(self._has_new_result, node))
+        if nominated := buckets.nominated_to(node.name):
+            affected[nominated] = True
         return affected
 
-    def _matches(self, node: str, family: BucketKey) -> bool:
-        is_hopeless = needs_an_edit(family.causes) or (family.shortage and not family.shortage.members)
-        return not is_hopeless and self._shapes.matches(family.shape, node)
+    def _nodes_for(self, rules: NodeRules) -> Mask:
+        self._shapes.devices.counters.queue_checks += 1
+        return self._shapes.match(Shape(rules=rules)).mask
 
     def _has_new_result(self, node: NodeInfo, family: BucketKey) -> bool:
+        self._shapes.devices.counters.queue_checks += 1
         cause = self._shapes.cause_on(node, (family.shortage or family).shape.demand)
         if not cause and family.shortage and not family.hears_causes:
             return not self._shortages.lasts(family.shortage)

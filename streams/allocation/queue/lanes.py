@@ -10,7 +10,7 @@ from streams.allocation.cache.arrays import Integers, Mask
 from streams.allocation.cache.room import Room
 from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position
-from streams.allocation.queue.unschedulable import BucketTest, UnschedulableBuckets
+from streams.allocation.queue.unschedulable import UnschedulableBuckets
 from streams.allocation.teams.fair_order import TeamRank
 from streams.allocation.teams.team import Team
 
@@ -105,11 +105,11 @@ class FairBuckets(UnschedulableBuckets):
         first: LaneHead | None = min(firsts, key=self._order_of) if len(firsts) > 1 else next(iter(firsts), None)
         return first.position if first else None
 
-    def could_take_over(self, room: Room, gpus: int, matches: BucketTest) -> Mask:
-        return self._fitting((self._gpus >= gpus) & (self._family_of > 0), room, matches)
+    def could_take_over(self, room: Room, gpus: int) -> Mask:
+        return self._fitting(self._gpus >= gpus, room)
 
     def _above(self, priority: int) -> Mask:
-        return (self._priorities > priority) & (self._family_of > 0)
+        return self._priorities > priority
 
     def _add(self, key: BucketKey) -> None:
         super()._add(key)

@@ -11,6 +11,7 @@ from streams.allocation.filters.cause import Cause
 from streams.allocation.filters.relation_causes import OF_RELATIONS
 from streams.allocation.gangs.membership import Gang
 from streams.allocation.holds.hold import HELD_ROOM
+from streams.allocation.queue.alike_gangs import GangWatch
 from streams.allocation.queue.bucket_key import BucketKey
 from streams.allocation.queue.order import Position, position_of, queue_order
 from streams.allocation.queue.related import REPELLING, Related, WaitingSelectors
@@ -32,7 +33,7 @@ class QueuePlace(NamedTuple):
     position: Position
 
 
-class _Parked(NamedTuple):
+class ParkedBucket(NamedTuple):
     key: BucketKey
     bucket: list[Position]
     source: Buckets
@@ -64,7 +65,7 @@ class Queue:
         self._lacking_room: Buckets = {}
         self._gangs_and_holds: Buckets = {}
         self._needing_more: Buckets = {}
-        self._parked: dict[str, _Parked] = {}  # by the gang's name
+        self._parked: dict[str, ParkedBucket] = {}  # by the gang's name
         self._unschedulable = UnschedulableBuckets()  # an index of `_lacking_room` and `_parked`
         self._selectors = WaitingSelectors()
         self._pods_needing_more = 0  # including those that are parked
@@ -169,15 +170,15 @@ class Queue:
         buckets += [self._parked[name].bucket] if name in self._parked else []
         return self._places[buckets[0][0][-1]].info if len(buckets) == 1 and name not in self._active else None
 
-    def park(self, name: str, key: BucketKey | None) -> None:
-        """Has the gang woken only if this shortage may have ended. None undoes that."""
+    def park(self, name: str, key: BucketKey | None, watch: GangWatch | None = None) -> None:
+        """Has the gang woken only if this shortage may have ended. None undoes that. `watch` is needed with teams."""
         first = self.first_of_gang(name) if key else None
         if first and name in self._parked and self._parked[name].key == key:
             return
         self._unpark(name)
         if key and first:
             _, source, _, head = self._places[first.pod.uid]
-            self._parked[name] = _Parked(key, source.pop(name), source)
+            self._parked[name] = ParkedBucket(key, source.pop(name), source)
             self._move_gang(key, None, head)
 
     def note_room(self, node: str, retry_everything: bool = False) -> None:

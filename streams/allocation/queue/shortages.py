@@ -48,7 +48,7 @@ class Shortages:
         return BucketKey(shape, told, not any(map(causes.is_of_a_part, told)), shortage=shortage, own=gang.name)
 
     def lasts(self, shortage: Shortage) -> bool:
-        return self._is_short(shortage, self._units.gangs.copies.at_most)
+        return self._remembered(("now", shortage), lambda: self._is_short(shortage, self._units.gangs.copies.at_most))
 
     def outlasts_clearing(self, shortage: Shortage) -> bool:
         """Whether it would last even without all held room, and all pods that are leaving or have a lower priority."""

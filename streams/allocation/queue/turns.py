@@ -4,10 +4,11 @@ import heapq
 from collections.abc import Callable, Iterable
 from itertools import count
 
+from streams.allocation.queue.alike_gangs import AlikeGangs
 from streams.allocation.queue.lanes import Lane, LanedBucket, LaneHead
 from streams.allocation.queue.order import FairPosition
 
-Turn = Lane | LanedBucket
+Turn = Lane | LanedBucket | AlikeGangs
 
 
 class Turns:
@@ -38,7 +39,7 @@ class Turns:
         while self._heap:
             position, _, turn, to_reclaim = self._heap[0]
             is_wanted = self._is_wanted(turn, to_reclaim)
-            if is_wanted and turn.head and self._position_of(turn.head) == position:
+            if is_wanted and (head := turn.head) and self._position_of(head) == position:
                 return position
             heapq.heappop(self._heap)
             if is_wanted:
@@ -46,8 +47,8 @@ class Turns:
         return None
 
     def _push(self, turn: Turn, to_reclaim: bool) -> None:
-        if turn.head:
-            heapq.heappush(self._heap, (self._position_of(turn.head), next(self._numbers), turn, to_reclaim))
+        if head := turn.head:
+            heapq.heappush(self._heap, (self._position_of(head), next(self._numbers), turn, to_reclaim))
 
     def _is_wanted(self, turn: Turn, to_reclaim: bool) -> bool:
         if not turn.head or turn in self.tried:

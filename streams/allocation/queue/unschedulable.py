@@ -13,11 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streams.allocation.cache.arrays import Integers, Mask
+from streams.allocation.cache.node_table import NodeTable
 from streams.allocation.cache.room import Room
 from streams.allocation.filters.fences import fence_against
 from streams.allocation.filters.node_resources import insufficient
 from streams.allocation.queue.bucket_key import BucketKey
+from streams.allocation.queue.memory_steps import in_steps
+from streams.allocation.queue.numbering import SharedValues
 from streams.allocation.queue.order import Position
+from streams.allocation.queue.rule_matches import NodesFor, RuleMatches
 from streams.model.quantity import LARGEST
 from streams.model.resources import in_checking_order
 
@@ -49,9 +53,13 @@ class UnschedulableBuckets:
         self._resources: dict[str, _Requests] = {}  # in the order in which the resources are checked
         self._askers: Counter[str] = Counter()  # how many buckets ask for each resource
         self._family_of: Integers = np.zeros(0, np.int64)  # the number of each bucket's family; 0 if it is vacant
-        self._numbers: dict[BucketKey, int] = {}
-        self._families: dict[int, BucketKey] = {}
-        self._sizes: Counter[int] = Counter()  # how many buckets each family has
+        self._families = SharedValues[BucketKey]()
+        self._rules_of: Integers = np.zeros(0, np.int64)  # likewise for its node rules
+        self._rules = RuleMatches()
+        self._gpu_bytes: Integers = np.zeros(0, np.int64)
+        self._asking_bytes = 0  # how many buckets do
+        self._wants_room: Mask = np.zeros(0, np.bool_)
+        self._seeks_victims: Mask = np.zeros(0, np.bool_)  # it is no gang, and has not been nominated yet
 
     def __bool__(self) -> bool:
         return bool(self._indices)
@@ -96,13 +104,18 @@ class UnschedulableBuckets:
         first = int(wanted.argmax())
         return heads[place + first] if wanted[first] else None
 
-    def affected_by(self, room: Room, matches: BucketTest, has_new_result: BucketTest) -> Mask:
-        """The buckets that a node would now take, or would reject for a cause that they have not been told.
+    def admitted_by(self, slot: int, table: NodeTable, nodes_for: NodesFor, among: Mask) -> Mask:
+        """Those of the buckets whose node filters the node passes."""
+        (indices,) = among.nonzero()
+        if not len(indices):
+            return among
+        admitted = np.zeros_like(among)
+        admitted[indices] = self._rules.passed_by(slot, self._rules_of[indices], table, nodes_for)
+        return admitted
 
-        Both tests are asked of families. `matches` says whether the node passes their node filters. If their totals
-        fit, `has_new_result` says whether the remaining checks pass or give a new cause.
-        """
-        passed: Mask = self._family_of > 0
+    def by_totals(self, room: Room) -> tuple[Mask, Mask]:
+        """The buckets whose totals fit in the room, and those that it rejects for a cause they have not been told."""
+        passed = self._wants_room.copy()
         new_cause = np.zeros_like(passed)
         if room.fences:
             fenced = self._where(passed, lambda key: bool(fence_against(room, key.shape.demand)))
@@ -112,7 +125,19 @@ class UnschedulableBuckets:
             short = passed & (amounts > room.free(name))
             new_cause |= short & unreported
             passed ^= short
-        return self._where(new_cause, matches) | self._where(passed, lambda key: matches(key) and has_new_result(key))
+        return passed, new_cause
+
+    def where_on(self, room: Room, buckets: Mask, test: BucketTest) -> Mask:
+        """Those of the buckets that pass a test about this room. It is given their families, with GPU bytes."""
+        if not (self._asking_bytes and buckets.any()):
+            return self._where(buckets, test)
+        amounts, steps = in_steps(self._gpu_bytes, room)
+
+        def test_pair(pair: int) -> bool:
+            family, amount = self._families.by_number[pair // len(amounts)], amounts[pair % len(amounts)]
+            return test(family.with_gpu_bytes(amount) if amount else family)
+
+        return _once_for_each(self._family_of * len(amounts) + steps, buckets, test_pair)
 
     def where(self, test: BucketTest) -> Mask:
         """The buckets whose family passes the test."""
@@ -121,11 +146,11 @@ class UnschedulableBuckets:
     def nominated_to(self, node: str) -> list[int]:
         return list(self._nominated_to.get(node, ()))
 
-    def could_preempt(self, room: Room, lowest: int, matches: BucketTest) -> Mask:
+    def could_preempt(self, room: Room, lowest: int) -> Mask:
         """The buckets whose first pod has a priority above `lowest`, and whose totals would fit in this room."""
-        return self._fitting(self._above(lowest), room, matches)
+        return self._fitting(self._above(lowest), room)
 
-    def could_take_over(self, room: Room, gpus: int, matches: BucketTest) -> Mask:
+    def could_take_over(self, room: Room, gpus: int) -> Mask:
         """Likewise for room that is held for a pod with so many GPUs. Only the order of teams lets a pod take that."""
         return np.zeros(self.size, np.bool_)
 
@@ -134,10 +159,11 @@ class UnschedulableBuckets:
         above[self._order[: bisect_left(self._heads, (-priority,))]] = True
         return above
 
-    def _fitting(self, buckets: Mask, room: Room, matches: BucketTest) -> Mask:
+    def _fitting(self, buckets: Mask, room: Room) -> Mask:
+        buckets &= self._seeks_victims
         for name, (amounts, _) in self._resources.items():
             buckets &= amounts <= room.free(name)
-        return self._where(buckets, matches)
+        return buckets
 
     def _add(self, key: BucketKey) -> None:
         if not self._vacant:
@@ -154,11 +180,12 @@ class UnschedulableBuckets:
             self._askers[name] += 1
             amounts, unreported = self._resources[name]
             amounts[index], unreported[index] = min(amount, LARGEST), key.is_news(insufficient(name))
-        if (number := self._numbers.get(family := key.family())) is None:
-            number = next(free for free in range(len(self._families) + 1, 0, -1) if free not in self._families)
-            self._numbers[family], self._families[number] = number, family
-        self._family_of[index] = number
-        self._sizes[number] += 1
+        self._family_of[index], _ = self._families.add(key.family())
+        self._rules_of[index] = self._rules.add(key.shape.rules)
+        self._gpu_bytes[index] = gpu_bytes = min(key.gpu_bytes, LARGEST)
+        self._asking_bytes += bool(gpu_bytes)
+        self._wants_room[index] = wants_room = not key.is_hopeless
+        self._seeks_victims[index] = wants_room and not (key.shortage or key.nominated_to)
 
     def _remove(self, key: BucketKey) -> None:
         index = self._indices.pop(key)
@@ -173,23 +200,32 @@ class UnschedulableBuckets:
             self._askers[name] -= 1
             if not self._askers[name]:
                 del self._askers[name], self._resources[name]
-        number, self._family_of[index] = int(self._family_of[index]), 0
-        self._sizes[number] -= 1
-        if not self._sizes[number]:
-            del self._sizes[number], self._numbers[self._families.pop(number)]
+        self._families.remove(int(self._family_of[index]))
+        self._rules.remove(int(self._rules_of[index]))
+        self._asking_bytes -= bool(self._gpu_bytes[index])
+        self._family_of[index], self._wants_room[index], self._seeks_victims[index] = 0, False, False
         self._vacant.append(index)
 
     def _where(self, buckets: Mask, test: BucketTest) -> Mask:
         """Those of the buckets whose family passes the test. Each family is tested once."""
         if not np.count_nonzero(buckets):
             return buckets
-        verdicts = np.bincount(self._family_of[buckets]) > 0
-        (numbers,) = verdicts.nonzero()
-        verdicts[numbers] = [test(self._families[number]) for number in numbers.tolist()]
-        return buckets & verdicts.take(self._family_of, mode="clip")
+        return _once_for_each(self._family_of, buckets, lambda number: test(self._families.by_number[number]))
 
     def _grow(self, more: int) -> None:
         self._vacant += reversed(range(self.size, self.size + more))
-        self._family_of = np.pad(self._family_of, (0, more))
+        self._family_of, self._rules_of, self._gpu_bytes = (
+            np.pad(each, (0, more)) for each in (self._family_of, self._rules_of, self._gpu_bytes)
+        )
+        self._wants_room = np.pad(self._wants_room, (0, more))
+        self._seeks_victims = np.pad(self._seeks_victims, (0, more))
         for name, (amounts, unreported) in self._resources.items():
             self._resources[name] = _Requests(np.pad(amounts, (0, more)), np.pad(unreported, (0, more)))
+
+
+def _once_for_each(number_of: Integers, buckets: Mask, test: Callable[[int], bool]) -> Mask:
+    """Those of the buckets whose number passes the test."""
+    verdicts = np.bincount(number_of[buckets]) > 0
+    (numbers,) = verdicts.nonzero()
+    verdicts[numbers] = [test(number) for number in numbers.tolist()]
+    return buckets & verdicts.take(number_of, mode="clip")

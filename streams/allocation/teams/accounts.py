@@ -3,7 +3,7 @@
 Nothing is counted until it is asked for, so a cluster without teams pays nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from heapq import nsmallest
@@ -97,6 +97,14 @@ class Teams:
             return False
         asks = ({name: number * amount for name, amount in asked.items()} for asked, _ in self.asks(pod, team))
         return any(is_within(team, asked, team.guarantee) for asked in asks)
+
+    def version_of(self, team: Team) -> Hashable:
+        """It changes whenever the team's room within its limits and guarantees may. None if more than totals matter."""
+        self.refresh()
+        levels = team.path[:-1]
+        if self.tree.unlent or any(any(level.promised.values()) for level in levels):
+            return None
+        return self.capacity.version, self.capacity.resizes, *(level.version for level in levels)
 
     def resources_of(self, resident: Resident) -> Iterable[str]:
         """Those that it uses, even through a claim that another pod is charged for."""

@@ -19,6 +19,7 @@ class FairOrder:
         self._tree, self._past, self._in_every_pool = tree, past, in_every_pool
         self._ranks: dict[Team, TeamRank] = {}  # cached
         self._borrowers: dict[Team, int] = {}
+        self._borrowing: frozenset[Team] | None = None  # cached
         # The teams that have changed, since each reader last looked.
         self.unrecorded: set[Team] = set()
         self.unsorted: set[Team] = set()
@@ -48,14 +49,23 @@ class FairOrder:
     def borrowers(self) -> dict[Team, int]:
         """The teams that may be above a guarantee. A higher number is further back in the order. It has 27 bits."""
         while self._unrated:
-            self._borrowers.pop(team := self._unrated.pop(), None)
+            borrowed = self._borrowers.pop(team := self._unrated.pop(), None) is not None
             resources = (GPUS, *self._tree.guaranteed)
             if any(team.staying[each] > team.guarantee.get(each, 0) for each in resources):
                 tier, score = self.rank(team)
                 # The bits of a positive float sort as it does.
                 (bits,) = unpack(">i", pack(">f", (0.0, min(score, _LARGEST_SCORE), _LARGEST_SCORE)[tier]))
                 self._borrowers[team] = bits >> 4
+            if borrowed != (team in self._borrowers):
+                self._borrowing = None
         return self._borrowers
+
+    def borrowing(self) -> frozenset[Team]:
+        """Those teams, as one object for as long as they are the same."""
+        borrowers = self.borrowers()
+        if self._borrowing is None:
+            self._borrowing = frozenset(borrowers)
+        return self._borrowing
 
     def _rank(self, team: Team) -> TeamRank:
         if not self.applies_in(team.pool):

@@ -33,6 +33,7 @@ class Team:
         self.keeps: dict[str, int] = {}  # the part of `minimum` that it does not lend
         self.weights: dict[str, float] = {}
 
+        self.version = 0  # goes up when a total changes
         self.residents: set[str] = set()  # UIDs
         self.used = Counter[str]()  # by pods that are on a node, or reserved
         self.staying = Counter[str]()  # likewise, without those that are leaving
@@ -93,6 +94,7 @@ class Team:
             Tenure.PROMISED: (self.promised,),
             Tenure.STARVING: (self.starving,),
         }[charge.tenure]
+        self.version += 1
         for total in totals:
             for resource, amount in charge.amounts.items():
                 total[resource] += sign * amount

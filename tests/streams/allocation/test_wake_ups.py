@@ -1,11 +1,13 @@
 """A waiting pod is woken by each event that could change its answer, and by no other."""
 
+from dataclasses import asdict, replace
 from datetime import timedelta
 
 import pytest
 
 from streams.allocation import Engine
 from streams.allocation.cycle.cycle import SchedulingCycle
+from streams.allocation.queue import fair_queue
 from streams.allocation.queue.queue import Queue
 from streams.model import Policy
 from tests.support import job_workloads, strain
@@ -24,15 +26,34 @@ from tests.support.jobs import (
     term,
     volume,
 )
-from tests.support.objects import GPU, MODEL, PARTITION_POLICY, changed, device, node, pod, running, server
+from tests.support.objects import (
+    GPU,
+    MEMORY,
+    MODEL,
+    PARTITION_POLICY,
+    SHARED,
+    changed,
+    device,
+    node,
+    pod,
+    running,
+    server,
+)
 from tests.support.properties import decisions_of
 from tests.support.scenario import Cluster, placed
-from tests.support.teams import quota
+from tests.support.team_days import gang_instants
+from tests.support.teams import gang_of, gpu_nodes, job, quota
 
 
 @pytest.mark.parametrize(
     ("case", "backlog", "woken_by_each"),
-    [(strain.waiting_gangs, 10, 0), (strain.label_churn, 40, 0), (strain.waiting_affinity, 40, 0.5)],
+    [
+        (strain.waiting_gangs, 10, 0),
+        (strain.gangs_of_teams, 20, 0),
+        (strain.label_churn, 40, 0),
+        (strain.waiting_affinity, 40, 0.5),
+        (strain.distinct_bytes, 40, 0),
+    ],
 )
 def test_events_that_cannot_help_the_backlog_wake_none_of_it(case, backlog, woken_by_each):
     events = list(case(backlog, 10, nodes=20))
@@ -41,6 +62,68 @@ def test_events_that_cannot_help_the_backlog_wake_none_of_it(case, backlog, woke
 
     assert strained.counters.pods_woken - at_rest.counters.pods_woken == woken_by_each * (len(events) - len(before))
     assert len(strained.state.queue) >= backlog
+
+
+def work_of_each(events):
+    """How much each counter rises for one of the events that come once the backlog is there, but for the first."""
+    events = list(events)
+    before = [each for each in events if each[0] <= strain.STEADY_FROM]
+    at_rest, strained = (asdict(strain.played(each)[0].counters) for each in (before, events))
+    return {name: (strained[name] - at_rest[name]) / (len(events) - len(before)) for name in strained}
+
+
+@pytest.mark.parametrize("case", [strain.gangs_of_teams, strain.distinct_bytes, strain.distinct_selectors])
+def test_a_longer_backlog_adds_no_work_to_an_event(case):
+    short, long = (work_of_each(case(backlog, 10, nodes=20)) for backlog in (16, 96))
+
+    assert 0 < long["queue_checks"] <= 8
+    assert long["pods_woken"] <= 1
+    assert (long["queue_checks"], long["pods_woken"]) == (short["queue_checks"], short["pods_woken"])
+
+
+def test_a_victims_end_wakes_only_the_preemptors_on_its_node_and_tries_only_its_own():
+    engine, decisions = strain.played(strain.slow_victims(nodes=8, pods=48))
+
+    assert len({each.time for each in decisions if each.type == "reserve"}) == 48
+    assert engine.counters.pods_tried == 2 * 48
+    assert engine.counters.pods_woken <= 48 + 6 * sum(range(9))
+
+
+def test_a_gang_of_a_team_is_not_woken_while_its_held_room_stays_as_it_is():
+    small = [job("a", f"p-{number}", 1, nodeName=f"n{number // 8}") for number in range(32)]
+    cluster = Cluster(*gpu_nodes(4), quota("a", 8, 99), *small, *gang_of("a", "g", 2), hold_after=timedelta())
+    held = {hold.grant.node for hold in cluster.engine.state.holds}
+    first, second, *_ = (each for each in small if each["spec"]["nodeName"] not in held)
+    cluster.delete(first)
+
+    assert len(held) == 2
+    assert woken_by(cluster, ("DELETED", second)) == ([], 0)
+
+
+def test_a_gain_of_room_that_no_preemption_could_add_up_to_starts_no_search():
+    """The team is at its guarantee, so the waiting pods outrank its pods and may not evict them."""
+    small = [job("a", f"p-{number}", 1, nodeName="n0") for number in range(8)]
+    waiting = [job("b", f"w-{number}", 8, priority=1 + number) for number in range(3)]
+    cluster = Cluster(*gpu_nodes(1), quota("a", 8, 8), *small, *waiting)
+    before = replace(cluster.engine.counters)
+
+    assert woken_by(cluster, ("DELETED", small[0])) == ([], 3)
+    assert cluster.engine.counters.victim_nodes_bounded == before.victim_nodes_bounded
+
+
+@pytest.mark.parametrize("mebibytes", [1, 819, 32_767, 32_768, 32_769, 49_152, 49_153, 81_920, 81_921])
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_pod_that_asks_in_bytes_starts_exactly_when_it_would_if_it_were_new(mebibytes, number):
+    parts = [running(f"{gpu}-{share}", gpus=[gpu], share=share) for gpu in range(2) for share in (40, 60)]
+    waiting = pod("w", {SHARED: number, MEMORY: f"{number * mebibytes}Mi"})
+    cluster, living = Cluster(*server("a", "gg"), *parts, waiting), list(parts)
+    for part in parts[0], parts[3], parts[1], parts[2]:
+        living.remove(part)
+        starts = bool(placed(Cluster(*server("a", "gg"), *living).add(waiting)))
+
+        assert bool(placed(cluster.delete(part))) == starts
+        if starts:
+            break
 
 
 def test_a_stuck_hold_costs_each_event_less_than_one_try_of_its_gang():
@@ -184,6 +267,30 @@ def test_parking_gangs_changes_no_cycle_so_a_journal_can_count_them(seed, priori
 
     cycles, run_cycle = [], SchedulingCycle.run
     monkeypatch.setattr(job_workloads, "PLAN", "ab | g")
+    monkeypatch.setattr(SchedulingCycle, "run", noting)
+    *parked, woken = run()
+    monkeypatch.setattr(Queue, "first_of_gang", lambda *_: None)
+    *unparked, woken_more = run()
+
+    assert parked == unparked
+    assert woken < woken_more
+
+
+@pytest.mark.parametrize(("seed", "most_passed"), [(1, 4096), (4, 4096), (6, 4096), (8, 3), (9, 3)])
+def test_nor_does_it_with_teams(seed, most_passed, monkeypatch):
+    def run():
+        cycles.clear()
+        decisions = decisions_of(gang_instants(seed, 50), Policy(hold_after=timedelta(seconds=120)))
+        return decisions, [cycle for cycle in cycles if cycle], len(cycles)
+
+    def noting(self, info, now):
+        passed = sorted(self._state.queue.retry.passed)
+        decisions = run_cycle(self, info, now)
+        cycles.append(decisions is not None and (info.pod.uid, passed))
+        return decisions
+
+    cycles, run_cycle = [], SchedulingCycle.run
+    monkeypatch.setattr(fair_queue, "_MOST_PASSED", most_passed)
     monkeypatch.setattr(SchedulingCycle, "run", noting)
     *parked, woken = run()
     monkeypatch.setattr(Queue, "first_of_gang", lambda *_: None)
