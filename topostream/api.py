@@ -10,7 +10,6 @@ from streams.inspection.explanation import Explanation
 from streams.model import Decision, Invalid, Policy
 from streams.model.durations import read_duration
 from streams.model.instants import microseconds
-from streams.model.policy import without_moves
 from streams.model.selector_text import read_selector
 from streams.replay.replay import Replay
 from topostream import runs
@@ -19,7 +18,7 @@ from topostream.archiving import archived
 from topostream.auditing import Audit, run_audit
 from topostream.cluster_changes import ClusterChange
 from topostream.comparing import Comparison, run_comparison
-from topostream.descheduling import Descheduling, plan_round
+from topostream.descheduling import Descheduling, placing_only, plan_round
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.policy_file import load_policy
 from topostream.processes import check_jobs
@@ -54,7 +53,7 @@ def deschedule(
     """
     inputs = Inputs(logs, policy, (), strict, on_problem)
     chosen = inputs.policy or Policy()
-    run, clock = Replay(without_moves(chosen).model_copy(update={"preemption": False}), inputs.report), 0
+    run, clock = Replay(placing_only(chosen), inputs.report), 0
     for instant in runs.followed(run, runs.timeline(inputs), inputs.quota_warnings(chosen, inputs.policy_path)):
         clock = instant.time
     now, engine = clock if at is None else runs.time_at(at), run.engine
@@ -82,7 +81,7 @@ def explain(
     """
     inputs = Inputs(logs, policy, (), strict, on_problem, on_progress)
     run, instants = runs.recorded(inputs, at) if recorded else runs.replayed(inputs, at)
-    archive = archived(run, instants, only=pod)
+    archive = archived(run, instants, inputs, only=pod)
     with pointing_to_submit(inputs, run.engine):
         found = archive.explain(pod, archive.times[-1] if at is None else runs.time_at(at))
     if isinstance(run, Replay) and found.placement and found.placement.decision:

@@ -1,11 +1,13 @@
 """What was wrong with the bindings that a log records."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from connectors.logs.problems import Problem
+from streams.allocation import Engine
 from streams.inspection.auditor import Auditor, Finding
 from streams.inspection.flaws import FAULTS, KINDS, MISALIGNED
 from streams.inspection.missing import missing_objects
@@ -40,6 +42,7 @@ class Audit:
     uses_dra: bool = False  # the input had a ResourceSlice or a ResourceClaim
     uses_quotas: bool = False  # some applied at the end
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by kind: what is referred to, but not there
+    from_files: bool = True  # False if it was read from a cluster or a running scheduler
     problem_count: int
     problems: tuple[Problem, ...]
 
@@ -59,11 +62,22 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
         trend.add(instant.time, (*figures_of(engine), sum(lasting[kind] for kind in FAULTS), lasting[MISALIGNED]))
         if camera:
             camera.add(engine, instant)
-    start, end = trend.span or (0, 0)
-    findings, ledger, figures = auditor.finish(end), engine.state.ledger, figures_of(engine)
+    span = trend.span or (0, 0)
+    result = replace(
+        audit_of(engine, auditor, auditor.finish(span[1]), span),
+        from_files=inputs.are_files,
+        problem_count=inputs.tally.problem_count,
+        problems=tuple(inputs.tally.problems),
+    )
+    return result, trend, camera.maps() if camera else []
+
+
+def audit_of(engine: Engine, auditor: Auditor, findings: Sequence[Finding], span: tuple[int, int]) -> Audit:
+    """Without what only the input can tell."""
+    ledger, figures, (start, end) = engine.state.ledger, figures_of(engine), span
     counts = Counter(each.kind for each in findings)
     bound = [each for each in ledger.residents.values() if not each.held]
-    result = Audit(
+    return Audit(
         faults=sum(counts[kind] for kind in FAULTS),
         counts={kind: counts[kind] for kind in KINDS},
         findings=tuple(findings),
@@ -81,7 +95,6 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
         uses_dra=any(engine.state.objects.changes[each] for each in (ResourceSlice, ResourceClaim)),
         uses_quotas=engine.state.teams.active and bool(engine.state.teams.tree.pools_with_quotas),
         missing=missing_objects(engine.state),
-        problem_count=inputs.tally.problem_count,
-        problems=tuple(inputs.tally.problems),
+        problem_count=0,
+        problems=(),
     )
-    return result, trend, camera.maps() if camera else []

@@ -1,13 +1,15 @@
 """What one round of the descheduler would do."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
 from streams.allocation import Engine, Move, Plan
 from streams.descheduler.rounds import RoundCounters, run_round
 from streams.inspection.words import allocations_in
 from streams.model.instants import format_time
-from streams.model.policy import StrategyName
+from streams.model.policy import Policy, StrategyName, without_moves
 from streams.model.workloads import CONTROLLER_KINDS, Controller
 
 
@@ -80,6 +82,34 @@ def plan_round(engine: Engine, now: int, explain: bool) -> Descheduling:
         missing_controllers=tuple(sorted(name for name in watched if not state.objects.find(Controller, name))),
         counters=asdict(counters),
     )
+
+
+def together(rounds: Sequence[Descheduling]) -> Descheduling:
+    """The rounds of several partitions, each of which has a descheduler of its own."""
+    return replace(
+        rounds[0],
+        plans=tuple(plan for each in rounds for plan in each.plans),
+        still_waiting=tuple(pod for each in rounds for pod in each.still_waiting),
+        stays=tuple(pod for each in rounds for pod in each.stays),
+        not_matched=dict(sum((Counter(each.not_matched) for each in rounds), Counter[str]())),
+        missing_controllers=tuple(sorted({name for each in rounds for name in each.missing_controllers})),
+        counters={name: sum(each.counters[name] for each in rounds) for name in rounds[0].counters},
+    )
+
+
+def placing_only(policy: Policy) -> Policy:
+    return without_moves(policy).model_copy(update={"preemption": False})
+
+
+def with_pending_placed(engine: Engine, then: int, now: int) -> Engine:
+    """A copy of the state of `then` as `deschedule --at now` finds it. No pod is moved for one that fits already."""
+    copy = engine.copy(placing_only(engine.policy))
+    copy.reconsider()
+    while copy.busy:
+        copy.tick(then)
+    copy.policy = engine.policy
+    copy.move_reserves(made_at=then, to=now)
+    return copy
 
 
 def _move_plan(plan: Plan) -> MovePlan:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from connectors.logs.cursor import STANDARD_INPUT, name_of
+from connectors.logs.cursor import STANDARD_INPUT, Fetched, name_of
 from connectors.logs.problems import InputError, Problem
 from connectors.logs.reader import read_log
 from connectors.logs.records import Record, Skipped
@@ -48,6 +48,11 @@ class Inputs:
     @property
     def are_several(self) -> bool:
         return len(self._paths) > 1
+
+    @property
+    def are_files(self) -> bool:
+        """Whether the user gave them, so that they may lack whole kinds. What we read of a cluster does not."""
+        return not any(isinstance(path, Fetched) for path in self._paths)
 
     def read(self, shows_progress: bool = True) -> list[Iterator[Record]]:
         return [self._records(path, self.on_progress if shows_progress else None) for path in self._paths]

@@ -99,7 +99,7 @@ class WhatIfQuestion:
     def explain(self, pod: str) -> Explanation:
         """Any pod, after the submission. The name of a workload stands for the first of its pods that waits."""
         run = self._run
-        archive = Archive(lambda: run.engine)
+        archive = Archive(lambda: run.engine, is_dump=not self._has_clock)
         for instant in run.run():
             archive.add(instant.time, instant.changed, instant.ended)
         for each in run.submission.workloads:

@@ -47,9 +47,10 @@ from streams.allocation.devices.suspects import Suspect, Suspects, after_end, cl
 from streams.allocation.engine import DECISIONS_PER_TICK, Engine
 from streams.allocation.filters.cause import Cause, Hint
 from streams.allocation.filters.registry import check_room
-from streams.allocation.filters.resource_claims import ALLOCATED_ELSEWHERE, without_allocated
+from streams.allocation.filters.resource_claims import ALLOCATED_ELSEWHERE, CLAIM_NOT_USABLE, without_allocated
 from streams.allocation.filters.taint_toleration import untolerated
-from streams.allocation.gangs.causes import GANG_SEARCH_GAVE_UP
+from streams.allocation.filters.volume_binding import CLAIM_NOT_READY
+from streams.allocation.gangs.causes import GANG_SEARCH_GAVE_UP, INVALID_GANG
 from streams.allocation.holds.hold import HELD_ROOM, Hold, Purpose
 from streams.allocation.holds.plan import Move, Plan
 from streams.allocation.preemption.disruption_budgets import DisruptionBudgets
@@ -80,7 +81,8 @@ __all__ = [  # noqa: RUF022 - grouped by purpose
     "Supply", "Integers", "Mask",
     # Understanding its answers
     "Diagnosis", "Cause", "Hint", "HELD_ROOM", "NO_PARTITION", "NOT_SAME_PCIE", "untolerated", "node_conditions",
-    "DEVICE_SEARCH_GAVE_UP", "GANG_SEARCH_GAVE_UP", "WaitForPods",
+    "DEVICE_SEARCH_GAVE_UP", "GANG_SEARCH_GAVE_UP", "WaitForPods", "CLAIM_NOT_READY", "CLAIM_NOT_USABLE",
+    "INVALID_GANG",
     # Asking about resource claims
     "ClaimRoom", "stock_of", "problem_of", "Need", "choose_for_claims", "without_allocated", "CONSTRAINTS_NOT_MET",
     "TOO_FEW_FREE", "TOO_MANY_DEVICES", "POOL_UNUSABLE", "ALLOCATED_ELSEWHERE", "failed_devices",

@@ -161,9 +161,9 @@ class Engine:
         self._state.choose_queue()
         self.table.refresh()
 
-    def copy(self) -> "Engine":
+    def copy(self, policy: Policy | None = None) -> "Engine":
         """An engine that decides as this one would. Pods and nodes never change in place, so the two share them."""
-        engine = Engine(self.policy)
+        engine = Engine(policy or self.policy)
         engine.rows.restore({key: self.rows.snapshot(key) for key in self.rows.all_keys()})
         engine._state.gangs.changed.update(self._state.gangs.changed)
         engine._state.choose_queue()

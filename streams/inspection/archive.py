@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from streams.allocation import Engine, PodInfo, pods_among
+from streams.inspection.all_partitions import engine_with
 from streams.inspection.choice import as_decided
-from streams.inspection.explainer import explain, full_name_of, with_estimate
+from streams.inspection.dump_hints import with_dump_hint
+from streams.inspection.explainer import NoSuchPod, explain, full_name_of, with_estimate
 from streams.inspection.explanation import Explanation
-from streams.inspection.history import History, Rewinder
+from streams.inspection.history import History, PartitionsOf, Rewinder
 from streams.model.instants import format_time
 
 
@@ -21,11 +23,21 @@ class _Life:
 
 
 class Archive:
-    def __init__(self, current: Callable[[], Engine], only: str | None = None) -> None:
+    def __init__(
+        self,
+        current: Callable[[], Engine],
+        only: str | None = None,
+        *,
+        partitions_of: PartitionsOf | None = None,
+        is_live: bool = False,
+        is_dump: bool = False,
+    ) -> None:
         """`current` returns the running engine. With `only`, history is kept just to explain that pod at the end."""
+        self.is_live, self._is_dump = is_live, is_dump
+        self._apart: tuple[int, list[Engine]] = -1, []  # the partitions' engines at one position
         self.times: list[int] = []
         self._current, self._only = current, only and only.rpartition("/")[2]
-        self._history = History(current())
+        self._history = History(current(), partitions_of)
         self._present, self._past = Rewinder(self._history), Rewinder(self._history)
         self._positions: list[int] = []  # one for each time
         self._lives: dict[str, list[_Life]] = {}  # by name
@@ -59,23 +71,37 @@ class Archive:
 
     def at(self, time: int) -> Engine:
         """An engine in the state of that time. It is valid until the next call."""
-        return self._present.to(self._positions[max(0, bisect_right(self.times, time) - 1)])
+        return self._present.to(self._position_at(time))
+
+    def engines_at(self, time: int) -> list[Engine]:
+        """Likewise, for each partition."""
+        return self._engines(self._present, self._position_at(time))
 
     def explain(self, asked: str, time: int, estimates: bool = True) -> Explanation:
         """Explains the latest pod of that name that had arrived by then. Raises NoSuchPod."""
         known = {name for name, lives in self._lives.items() if not lives or lives[0].began <= time}
+        if asked not in known and (later := self._lives.get(asked)):
+            raise NoSuchPod(f"{asked} is first seen later, at {format_time(later[0].began)}")
         life = [each for each in self._lives[full_name_of(asked, known)] if each.began <= time][-1]
         ended = life.ended if life.ended is not None and life.ended <= time else None
-        engine = self.at(time) if ended is None else self._past.to(life.last_seen)
-        pod_info, now = engine.state.pods[life.uid], time if ended is None else ended
-        if not pod_info.grant or (before := self._reserves.get(pod_info.decision)) is None:
-            found = explain(engine, pod_info, now)
-        else:
-            placement = as_decided(self._past.to(before), pod_info)
-            found = explain(engine if ended is None else self._past.to(life.last_seen), pod_info, now, placement)
+        rewinder, position = (self._present, self._position_at(time)) if ended is None else (self._past, life.last_seen)
+        info, placement = engine_with(self._engines(rewinder, position), life.uid).state.pods[life.uid], None
+        if info.grant and (before := self._reserves.get(info.decision)) is not None:
+            placement = as_decided(engine_with(self._engines(self._past, before), life.uid), info)
+        engine, now = engine_with(self._engines(rewinder, position), life.uid), time if ended is None else ended
+        found = explain(engine, info, now, placement, is_live=self.is_live, cluster=rewinder.to(position))
+        found = with_dump_hint(found) if self._is_dump else found
         if ended is not None:
             return replace(found, ended=format_time(ended))
         return with_estimate(found, engine, now) if estimates else found
+
+    def _position_at(self, time: int) -> int:
+        return self._positions[max(0, bisect_right(self.times, time) - 1)]
+
+    def _engines(self, rewinder: Rewinder, position: int) -> list[Engine]:
+        if self._apart[0] != position:
+            self._apart = position, self._history.engines_at(position)
+        return self._apart[1] or [rewinder.to(position)]
 
     def _is_kept(self, pod_info: PodInfo) -> bool:
         return not self._only or pod_info.pod.name == self._only

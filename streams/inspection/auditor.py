@@ -1,7 +1,7 @@
 """Follows a cluster, and keeps what was wrong with it and for how long."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from streams.allocation import Engine, pods_among
@@ -44,6 +44,15 @@ class Auditor:
         self._samples: dict[Shape, Pod] = {}
         self._joint: list[DeviceRequest] = []
 
+    def follow(self, engine: Engine) -> None:
+        """Goes on with an engine that has replaced the last one, as after a change of policy."""
+        if engine is not self._engine:
+            self._engine, self._version, self.suspects = engine, 0, SuspectLog(engine.state)
+
+    def forget(self, kept: int) -> None:
+        """Keeps only the latest of the findings that have passed."""
+        del self._past[:-kept]
+
     def add(self, now: int, changed: Collection[str]) -> None:
         """To be called after each instant, with the keys of the rows that changed."""
         engine, table = self._engine, self._engine.table
@@ -64,16 +73,22 @@ class Auditor:
 
     def finish(self, now: int) -> list[Finding]:
         """The findings by kind. Within a kind, those that are still open come first."""
-        samples = [self._samples[shape] for shape, _ in self._shapes.most_common(MOST_SHAPES)]
-        lasting = (_finding(node, flaw, format_time(since)) for (node, _), (flaw, since) in self._flaws.items())
-        findings = list(dict.fromkeys((*self._past, *lasting)))  # Each node that reaches a pool repeats its flaws.
-        for node, flaw in stranded_gpus(self._engine, samples):
-            findings.append(_finding(node, flaw, format_time(now)))
-            self.stranded_gpus += flaw.gpus
-        findings += (_finding(node, flaw, format_time(since)) for node, flaw, since in self.suspects.flaws())
-        findings += (_finding("", flaw, format_time(now)) for flaw in quota_flaws(self._engine.state))
+        stranded, time = list(self.stranded(self._engine)), format_time(now)
+        self.stranded_gpus = sum(flaw.gpus for _, flaw in stranded)
+        findings = self.followed() + [finding_of(node, flaw, time) for node, flaw in stranded]
+        findings += (finding_of("", flaw, time) for flaw in quota_flaws(self._engine.state))
         rank = KINDS.index
         return sorted(findings, key=lambda each: (rank(each.kind), bool(each.until), each.node, each.pods))
+
+    def followed(self) -> list[Finding]:
+        """Those of the kinds that are looked for at each instant."""
+        lasting = (finding_of(node, flaw, format_time(since)) for (node, _), (flaw, since) in self._flaws.items())
+        suspects = (finding_of(node, flaw, format_time(since)) for node, flaw, since in self.suspects.flaws())
+        return [*dict.fromkeys((*self._past, *lasting)), *suspects]  # Each node that reaches a pool repeats its flaws.
+
+    def stranded(self, engine: Engine) -> Iterator[tuple[str, Flaw]]:
+        """`engine` may be in an earlier state."""
+        return stranded_gpus(engine, [self._samples[shape] for shape, _ in self._shapes.most_common(MOST_SHAPES)])
 
     def _learn(self, pod: Pod) -> None:
         is_one_too_many = pod.shape not in self._samples and len(self._samples) >= _MOST_KNOWN_SHAPES
@@ -93,7 +108,7 @@ class Auditor:
         for key in before - present.keys():
             flaw, since = self._flaws.pop((node, key))
             if not flaw.may_pass or now - since >= _A_MOMENT:
-                self._past.append(replace(_finding(node, flaw, format_time(since)), until=format_time(now)))
+                self._past.append(replace(finding_of(node, flaw, format_time(since)), until=format_time(now)))
         for key, flaw in present.items():
             self._flaws[node, key] = flaw, self._flaws.get((node, key), (flaw, now))[1]
         self.open_counts.subtract(kind for kind, _ in before)
@@ -102,7 +117,7 @@ class Auditor:
             self._open[node] = set(present)
 
 
-def _finding(node: str, flaw: Flaw, since: str) -> Finding:
+def finding_of(node: str, flaw: Flaw, since: str) -> Finding:
     node = node if flaw.is_local else ""
     return Finding(
         kind=flaw.kind, node=node, pods=flaw.pods, devices=flaw.devices, message=flaw.message, since=since, until=None

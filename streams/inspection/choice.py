@@ -53,7 +53,7 @@ def as_it_stands(engine: Engine, info: PodInfo) -> Placement:
     if info.grant:
         why = f"topostream chose it in decision {info.decision}; `topostream explain` replays that moment."
     else:
-        why = f"It was bound by {pod.recorded_scheduler or 'another scheduler'}, whose reasons the input does not hold."
+        why = f"It was bound by {pod.recorded_scheduler or 'another scheduler'}, whose reasons are not recorded."
     if is_over:
         why += " Placed afresh now, it would wait for quota."
     elif best:

@@ -96,7 +96,7 @@ def _unused(resident: Resident, state: State) -> Iterator[Flaw]:
     if pods:
         why = f"It is reserved for {some(pods)}, but not in use: a bind may be under way, or may have failed."
     elif consumers:
-        why = "It is reserved, but for no pod that is running or pending in the input."
+        why = "It is reserved, but for no pod that is known to be running or pending."
     message = f"The claim {key} holds {some([each.name for each in devices])}. {why}"
     yield Flaw(flaws.UNUSED_CLAIM, resident.pod.uid, pods, tuple(map(str, devices)), message, may_pass=True)
 
@@ -112,7 +112,7 @@ def _unknown_devices(node: NodeInfo, resident: Resident) -> Iterator[Flaw]:
         if claim.found and not claim.found.error:
             message = f"It is bound, but its claim {name} is not allocated, so the kubelet will not start it."
         elif is_unknown and (claim.name != EXTENDED or len(pod.claims) == 1):
-            fault = f"cannot be read ({claim.found.error})" if claim.found else "is not in the input"
+            fault = f"cannot be read ({claim.found.error})" if claim.found else "has not been seen"
             message = f"Its claim {name} {fault}, so any published device there may be in use."
         else:
             continue

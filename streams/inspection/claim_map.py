@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from streams.allocation import ClaimRoom, Resident
 from streams.inspection.claimed import devices_in, percent_of, where_is
+from streams.inspection.device_ids import published_ids
 from streams.model import Json
 from streams.model.device import DEVICE_TYPES
 from streams.model.dra.drivers import DevicePlace
@@ -15,9 +16,10 @@ _OTHER = "other"
 
 def published_tiles(
     room: ClaimRoom, residents: Sequence[Resident], granted_twice: Collection[str]
-) -> Iterator[tuple[DevicePlace, Json]]:
+) -> Iterator[tuple[DevicePlace, Json, list[str], list[str]]]:
     """One for each physical device, with all its partitions. A holder's `pod` is an index into `residents`.
 
+    Each comes with its own ids, and the names and ids of its partitions.
     Devices that are network-attached, of no known type or no longer published are drawn only while a pod there has one.
     """
     published, holders = room.published, dict[DeviceId, list[Json]]()
@@ -40,7 +42,9 @@ def published_tiles(
             is_over = any(str(each) in granted_twice for each in unit)
             tile = {"type": place.type or _OTHER, "minor": minors[place.type], "name": _name_of(unit, room)}
             minors[place.type] += 1
-            yield place, tile | {"healthy": is_healthy, "granted_twice": is_over, "holders": held}
+            own = [each for device in listed if device.id.name == tile["name"] for each in published_ids(device)]
+            parts = [each for device in listed for each in (device.id.name, *published_ids(device)) if each not in own]
+            yield place, tile | {"healthy": is_healthy, "granted_twice": is_over, "holders": held}, own, parts
 
 
 def _name_of(unit: list[DeviceId], room: ClaimRoom) -> str:

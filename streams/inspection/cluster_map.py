@@ -1,75 +1,97 @@
 """The data from which the page draws the cluster. docs/page.md describes it."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
 
 from streams.allocation import ClaimRoom, Engine, NodeInfo, Resident, Room, node_conditions
+from streams.inspection.auditor import Finding
 from streams.inspection.checks import flaws_on
-from streams.inspection.claim_map import published_tiles
 from streams.inspection.claimed import claimed_devices
-from streams.inspection.flaws import DOUBLE_GRANT, FAULTS, MISMATCH, TAINTED, UNUSABLE_POOL, Flaw
+from streams.inspection.device_ids import id_words
+from streams.inspection.flaws import DELETED_DEVICE, FAULTS, MISALIGNED, MISMATCH, TAINTED, UNUSABLE_POOL, Flaw
+from streams.inspection.gaps import gaps_on
+from streams.inspection.stages import stage_of
+from streams.inspection.tiles import numa_nodes
 from streams.inspection.words import NOUNS, counted, describe_ask
-from streams.model import DeviceInfo, Json
-from streams.model.device import DEVICE_TYPES, with_both_memory_forms
+from streams.model import Json
 from streams.model.dra.attributes import qualified
+from streams.model.pools import pool_in
 from streams.model.quantity import format_amount
 
-SHOWN = ("all", "idle", "free", "trouble")
+SHOWN = ("all", "idle", "free", "trouble", "findings")
 
-_TROUBLE = (*FAULTS, MISMATCH, TAINTED, UNUSABLE_POOL)
+_TROUBLE = (*FAULTS, MISMATCH, TAINTED, UNUSABLE_POOL, DELETED_DEVICE)
 _PRODUCT_NAME = "productName"  # the attribute that both NVIDIA's and AMD's drivers have
 
 
-class _Digest(NamedTuple):
+Noted = Mapping[str, Sequence[Finding]]  # by node: the findings that take more than a look at that node as it is
+
+
+@dataclass(slots=True)
+class _Digest:
     percent: int | None  # the allocated part of its GPUs; None if it has none
     has_idle_gpus: bool
     trouble: bool
+    has_findings: bool
     words: str  # the text that a search matches
+    id_words: str | None = None  # likewise, of its devices, once a search has needed them
 
 
 class ClusterMap:
     """Recomputes only the nodes that changed, and describes in full only those that are shown."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, is_live: bool = False) -> None:
+        self.engine, self.is_live = engine, is_live
         self._digests: dict[int, _Digest] = {}  # by slot
         self._version = 0
 
-    def overview(self, query: str = "", show: str = "all") -> Json:
+    def overview(self, query: str = "", show: str = "all", noted: Noted = MappingProxyType({})) -> Json:
         """The nodes that match, by name."""
-        table, terms = self.engine.table, query.lower().split()
+        table, digests = self.engine.table, self._digests
         table.refresh()
         for slot in table.changed_since(self._version).nonzero()[0].tolist():
-            self._digests[slot] = self._digest(table.nodes[slot])
+            digests[slot] = self._digest(table.nodes[slot])
         self._version = table.version
-        digests = ((slot, self._digests[slot]) for slot in table.by_name.tolist())
-        found = [(slot, each) for slot, each in digests if show == "all" or show in _shown_under(each)]
-        for term in terms:
-            found = [(slot, each) for slot, each in found if term in each.words]
+        slots, kinds = table.by_name.tolist(), dict[int, str]()
+        for name in noted.keys() & table.slots.keys():
+            kinds[table.slots[name]] = "\n".join(each.kind for each in noted[name])
+        found = [each for each in slots if show == "all" or show in _shown_under(digests[each], each in kinds)]
+        for term in query.lower().split():
+            named = {each for each in slots if term in digests[each].words or term in kinds.get(each, "")}
+            # Ids are the last resort, or else the node gpu-1 would be lost among those that have a device gpu-1.
+            found = [each for each in found if (each in named if named else term in self._id_words(each))]
         return {
-            "names": [table.nodes[slot].row.name for slot, _ in found],
-            "gpu_percent": [each.percent for _, each in found],
-            "trouble": [each.trouble for _, each in found],
+            "names": [table.nodes[each].row.name for each in found],
+            "gpu_percent": [digests[each].percent for each in found],
+            "trouble": [digests[each].trouble for each in found],
+            "has_findings": [digests[each].has_findings or each in kinds for each in found],
         }
 
-    def node(self, name: str) -> Json:
-        node_info = self.engine.state.ledger.nodes[name]
-        room = node_info.room
+    def node(self, name: str, query: str | None = None, noted: Sequence[Finding] = ()) -> Json:
+        """With a `query`, each device has its ids, and says whether the query names it."""
+        node_info, state = self.engine.state.ledger.nodes[name], self.engine.state
+        room, words = node_info.room, self._digest(node_info).words if query else ""
         residents = sorted(node_info.residents.values(), key=lambda each: (each.held, each.pod.full_name))
         in_use = {use.claim for each in residents if not each.held for use in each.claims}
         residents = [each for each in residents if not (each.is_claim and each.pod.full_name in in_use)]
         on_devices = [each for each in residents if _has_devices(each, node_info)]
-        flaws = list(flaws_on(node_info, self.engine))
+        infos = (None if each.held else state.pods.get(each.pod.uid) for each in on_devices)
+        stages = [stage_of(info, self.is_live) if info else None for info in infos]
+        flaws = self._flaws(node_info)
+        terms = None if query is None else [term for term in query.lower().split() if term not in words]
         return {
             "name": name,
+            "pool": self._pool(node_info),
             "model": room.inventory.model or _published_model(room.claimable),
             "conditions": node_conditions(node_info),
-            "findings": [{"kind": flaw.kind, "pods": flaw.pods, "message": flaw.message} for flaw in flaws],
+            "findings": _findings(flaws, noted),
             "gpus": room.physical_percent // 100,
             "gpus_allocated": node_info.physical_percent_allocated() / 100,
             "free": {each: format_amount(each, room.free(each)) for each in ("cpu", "memory")},
-            "numa": _numa_nodes(node_info, on_devices, flaws),
-            "pods": [_pod(each, node_info) for each in on_devices],
+            "numa": numa_nodes(node_info, on_devices, flaws, terms),
+            "pods": [_pod(each, node_info) | {"stage": stage} for each, stage in zip(on_devices, stages, strict=True)],
             "other_pods": len(residents) - len(on_devices),
         }
 
@@ -78,13 +100,26 @@ class ClusterMap:
         digest = self._digests[self.engine.table.slots[name]]
         return {"words": digest.words, "shown": _shown_under(digest)}
 
+    def _flaws(self, node_info: NodeInfo) -> list[Flaw]:
+        return [*flaws_on(node_info, self.engine), *gaps_on(node_info)]
+
+    def _pool(self, node_info: NodeInfo) -> str | None:
+        label, node = self.engine.policy.pool_label, node_info.row.node
+        return pool_in(node.labels, label) if label and node else None
+
+    def _id_words(self, slot: int) -> str:
+        if (digest := self._digests[slot]).id_words is None:
+            digest.id_words = id_words(self.engine.table.nodes[slot])
+        return digest.id_words
+
     def _digest(self, node_info: NodeInfo) -> _Digest:
         room, node = node_info.room, node_info.row.node
         assert node
-        flaws, conditions = list(flaws_on(node_info, self.engine)), node_conditions(node_info)
+        flaws, conditions, pool = self._flaws(node_info), node_conditions(node_info), self._pool(node_info)
         words = [node_info.name, *(f"{key}={value}" for key, value in node.labels.items()), *conditions]
         words += (*(each.pod.full_name for each in node_info.residents.values()), *(flaw.kind for flaw in flaws))
         words += (use.claim for each in node_info.residents.values() for use in each.claims)
+        words += [f"pool={pool}"] if pool else []
         allocated, infos = node_info.physical_percent_allocated(), room.devices.layout.infos if room.devices else ()
         has_failed = bool(node_info.failed) or not all(info.healthy for info in infos)
         is_closed = bool(room.fences or node.error) or any(each.is_hard and each.node_condition for each in node.taints)
@@ -92,8 +127,18 @@ class ClusterMap:
             -(-100 * allocated // room.physical_percent) if room.physical_percent else None,
             _has_idle_gpus(room),
             is_closed or has_failed or any(flaw.kind in _TROUBLE and flaw.is_local for flaw in flaws),
-            "\n".join(sorted(words)).lower(),
+            any(flaw.is_local for flaw in flaws),
+            "\n".join(words).lower(),
         )
+
+
+def _findings(flaws: list[Flaw], noted: Sequence[Finding]) -> list[Json]:
+    """Faults come first, and what has passed comes last. A misaligned pod is marked in the list of pods too."""
+    kinds = {flaw.kind for flaw in flaws}
+    found: list[tuple[Flaw | Finding, str | None]] = [(flaw, None) for flaw in flaws]
+    found += ((each, each.until) for each in noted if each.until or each.kind not in kinds)
+    found.sort(key=lambda pair: (bool(pair[1]), pair[0].kind not in FAULTS, pair[0].kind == MISALIGNED))
+    return [{"kind": each.kind, "pods": each.pods, "message": each.message, "until": until} for each, until in found]
 
 
 def _has_idle_gpus(room: Room) -> bool:
@@ -108,9 +153,9 @@ def _published_model(room: ClaimRoom | None) -> str | None:
     return ", ".join(sorted({name for name in names if isinstance(name, str)})) or None
 
 
-def _shown_under(digest: _Digest) -> list[str]:
+def _shown_under(digest: _Digest, is_noted: bool = False) -> list[str]:
     tests = {"idle": digest.has_idle_gpus, "free": digest.percent == 0, "trouble": digest.trouble}
-    return [name for name, passes in tests.items() if passes]
+    return [name for name, passes in (tests | {"findings": digest.has_findings or is_noted}).items() if passes]
 
 
 def _has_devices(resident: Resident, node_info: NodeInfo) -> bool:
@@ -148,30 +193,3 @@ def _pod(resident: Resident, node_info: NodeInfo) -> Json:
         "asks": _of_claims(resident, node_info) or asks,
         "alignment": node_info.alignment_name(resident),
     }
-
-
-def _numa_nodes(node_info: NodeInfo, residents: list[Resident], flaws: list[Flaw]) -> list[Json]:
-    allocations = defaultdict(list)
-    for index, resident in enumerate(residents):
-        for allocation in resident.allocations:
-            allocations[allocation[:2]].append((index, allocation))
-    places: dict[int | None, dict[str | None, list[Json]]] = defaultdict(lambda: defaultdict(list))
-    for info in sorted(node_info.row.device.infos if node_info.row.device else (), key=_place):
-        holders = [
-            {"pod": index, "share": with_both_memory_forms(allocation.amounts, info).share, "vfs": len(allocation.vfs)}
-            for index, allocation in allocations[info.type, info.minor]
-        ]
-        device = {"type": info.type, "minor": info.minor, "healthy": info.healthy, "holders": holders}
-        places[info.numa][info.pcie].append(device)
-    if node_info.room.claimable or any(each.claims for each in residents):
-        twice = {device for each in flaws if each.kind == DOUBLE_GRANT for device in each.devices}
-        for place, device in published_tiles(node_info.room.claimable or ClaimRoom(), residents, twice):
-            places[place.numa][place.pcie].append(device)
-    return [
-        {"id": numa, "groups": [{"id": pcie, "devices": devices} for pcie, devices in groups.items()]}
-        for numa, groups in sorted(places.items(), key=lambda item: (item[0] is None, item[0] or 0))
-    ]
-
-
-def _place(info: DeviceInfo) -> tuple[bool, int, int, int]:
-    return info.numa is None, info.numa or 0, DEVICE_TYPES.index(info.type), info.minor

@@ -114,6 +114,30 @@ class TeamStanding:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class Member:
+    pod: str
+    node: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class MemberGroup:
+    asks: str  # of each
+    status: str
+    pods: tuple[Member, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GangMembers:
+    gangs: tuple[str, ...]  # the pod's own, and those that must start with it
+    minimum: int
+    size: int
+    placed: int
+    asks: str  # of all together
+    groups: tuple[MemberGroup, ...]
+    blocker: str | None = None  # the member that the causes and the misses are about
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
     pod: str
@@ -133,6 +157,9 @@ class Explanation:
     placement: Placement | None = None
     team: TeamStanding | None = None  # None where there are no teams
     estimate: Estimate | None = None  # None for a pod that is placed or has ended
+    stage: str | None = None  # None unless it is placed
+    pool: str | None = None  # None unless the policy has pools
+    members: GangMembers | None = None  # None outside a gang
 
     def to_dict(self) -> dict[str, Any]:
         """What `topostream explain --json` prints."""

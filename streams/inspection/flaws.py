@@ -14,6 +14,9 @@ OF_DRA = (UNUSED_CLAIM, UNUSABLE_POOL, TAINTED, OFFERED_TWICE)
 OF_TEAMS = (WRONG_QUOTA, ABOVE_LIMIT)
 KINDS = (*FAULTS, MISALIGNED, FALSE_LABEL, STRANDED, FAILED_GPU, MISMATCH, SUSPECT_DEVICE, *OF_DRA, *OF_TEAMS)
 
+# The page shows these beside the audit's findings.
+UNKNOWN_NODE, DELETED_DEVICE = "unknown-node", "deleted-device"
+
 
 class Flaw(NamedTuple):
     kind: str

@@ -1,17 +1,21 @@
 """Keeps an engine's past states as the rows that changed, and rewinds a second engine to any of them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from streams.allocation import ENGINE_KEY, Engine
 
 _POLICY = "policy"
+_PARTITIONS = "partitions/"  # It is followed by a row's key. Like the policy, an engine ignores it.
+
+PartitionsOf = Callable[[str], tuple[int, ...]]  # those that have a row; empty if there is only one engine
 
 
 class History:
     """A list of steps. A position in it is the number of steps so far."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, partitions_of: PartitionsOf | None = None) -> None:
+        self._partitions_of, self.has_partitions = partitions_of, False
         self._latest: dict[str, Any] = {}
         # Each row before and after; the last step is still growing.
         self._steps: list[dict[str, tuple[Any, Any]]] = [{}]
@@ -22,6 +26,10 @@ class History:
         for key in keys:
             if key != ENGINE_KEY:
                 self._set(key, engine.rows.snapshot(key))
+                if self._partitions_of:
+                    partitions = self._partitions_of(key)
+                    self.has_partitions |= bool(partitions)
+                    self._set(_PARTITIONS + key, partitions or None)
 
     def mark(self) -> int:
         """Closes the current step, and returns its position."""
@@ -38,6 +46,15 @@ class History:
 
     def rows_at(self, position: int) -> dict[str, Any]:
         return self._latest | self.changes(len(self._steps), position)
+
+    def engines_at(self, position: int) -> list[Engine]:
+        """One for each partition, with only the rows that its scheduler had. Empty if there was only one."""
+        rows = self.rows_at(position) if self.has_partitions else {}
+        homes = {key: partitions for key in rows if (partitions := rows.get(_PARTITIONS + key))}
+        engines = {partition: Engine(rows[_POLICY]) for partition in sorted(set[int]().union(*homes.values()))}
+        for partition, engine in engines.items():
+            engine.rows.restore({key: rows[key] for key in homes if partition in homes[key]})
+        return list(engines.values())
 
     def changes(self, start: int, end: int) -> dict[str, Any]:
         """The rows that lead from one position to another. None deletes a row."""

@@ -43,7 +43,7 @@ def fewer_demands(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
         emptied: dict[str, Any] = {relation: ()}
         return lambda each: replace(each, relations=each.relations and each.relations._replace(**emptied))
 
-    yield dropping("nodeSelector", lambda each: _with_rules(each, selector=()))
+    yield _without_selector(pod, pod_placer.table.pool_label)
     yield dropping("nodeAffinity", lambda each: _with_rules(each, required=None))
     yield dropping("podAffinity", without("affinity"))
     yield dropping("podAntiAffinity", without("anti_affinity"))
@@ -55,6 +55,18 @@ def fewer_demands(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:
     yield dropping("requiredTopologyScope", lambda each: _with_asks(each, scope=""))
     yield dropping("device selector", lambda each: _with_asks(each, selector=()))
     yield from _tolerations(pod, pod_placer)
+
+
+def _without_selector(pod: Pod, pool_label: str | None) -> Relaxation:
+    """It stays in its pool, since the other pools may be in partitions that this engine does not see."""
+
+    def apply(each: Pod) -> Pod:
+        return _with_rules(each, selector=tuple(one for one in each.shape.rules.selector if one.key == pool_label))
+
+    if apply(pod).shape.rules.selector:
+        change = {"drop": "nodeSelector", "keep": pool_label}
+        return Relaxation(f"Drop all but {pool_label} from its nodeSelector", change, apply)
+    return Relaxation("Drop its nodeSelector", {"drop": "nodeSelector"}, apply)
 
 
 def _tolerations(pod: Pod, pod_placer: PodPlacer) -> Iterator[Relaxation]:

@@ -27,6 +27,7 @@ from streams.inspection.claim_relaxations import looser_claims, smaller_claims
 from streams.inspection.clearing import Clearing, Waiting, held_against, on_a_cleared_cluster
 from streams.inspection.explanation import Remedy
 from streams.inspection.limit_remedy import with_a_limit
+from streams.inspection.members import describe_together
 from streams.inspection.misses import nodes_by_cause
 from streams.inspection.overage import Overage, waits_for_quota
 from streams.inspection.quota_remedies import QuotaRemedies, about_room
@@ -95,7 +96,7 @@ class Remedies:
             names = set(holders_of(under))
             found += (each for each in self._preemption() if names.issuperset(each.pods))
         if over and not over.name:  # It waits for the pool as a whole, so a larger pool would help.
-            found.append(Remedy("node", f"Add nodes for {describe_asks(self._pod)}."))
+            found.append(self._more_nodes("nodes"))
         elif not any(each.kind in ("quota", "reclaim") for each in found):
             advice = quotas.raise_alone()
             found.append(Remedy("fix", f"{advice}; it would then wait for room." if advice else _MORE_QUOTA))
@@ -118,18 +119,23 @@ class Remedies:
                 self.notes.append("It may fit once the driver has published all slices of its pool.")
             elif isinstance(cleared, Waiting):
                 self.notes.append(_ABOUT_WAITING[cleared])
-            asked = describe_asks(self._pod)
-            nodes = "nodes" if isinstance(self._unit, PendingGang) else "a node"
             if TOO_MANY_DEVICES in diagnosis.rejections:
                 found.append(
                     Remedy("fix", "Ask for at most 32 devices in each claim; it must then still fit on one node.")
                 )
             elif not pinned:
-                found.append(Remedy("node", f"Add {nodes} for {asked}."))
+                found.append(self._more_nodes("a node"))
         if any("claim" in change for each in found for change in each.change.get("all", [each.change])):
             self.notes.append("A claim cannot be edited: make it again, or its template and then the pod.")
         self.notes += pinned
         return found
+
+    def _more_nodes(self, for_one_pod: str) -> Remedy:
+        pool = f" to the pool {self._state.pool_of(self._pod)}" if self._engine.policy.pool_label else ""
+        if not isinstance(self._unit, PendingGang):
+            return Remedy("node", f"Add {for_one_pod}{pool} for {describe_asks(self._pod)}.")
+        asked = describe_together((self._state.pods[each.uid].pod for each in self._unit.pods), self._state)
+        return Remedy("node", f"Add nodes{pool} until there is room for the gang: {asked}.")
 
     def _pinning_claims(self) -> list[str]:
         result = None if self._engine.pod_placer.prefilter(self._pod) else self._engine.pod_placer.filter(self._pod)
@@ -252,7 +258,8 @@ class Remedies:
         if not (victim_set := self._preempting_at(priority := max(needed, unit.priority))) or not victim_set.victims:
             return
         steps = [
-            f"give it priority {priority} or more{self._throughout()}" * (priority > unit.priority),
+            f"create it with a PriorityClass of value {priority} or more{self._throughout()}"
+            * (priority > unit.priority),
             "drop its preemptionPolicy: Never" * (not all(pod.shape.preempts for pod in unit.pods)),
             "set preemption: true in the policy" * (not policy.preemption),
         ]
@@ -304,8 +311,10 @@ class Remedies:
         for each in relaxations:
             pods = list(map(each.apply, unit.pods))
             if pods != unit.pods and (assignments := self._place(replace(unit, pods=pods))):
-                advice = each.advice + ("" if each.change.keys() == {"tolerate"} else self._throughout())
-                yield replace(starting("change", advice, assignments), change=each.change)
+                scope = "" if each.change.keys() == {"tolerate"} else self._throughout()
+                if "requests" in each.change and any(pod.shape != self._pod.shape for pod in unit.pods):
+                    scope = f" in each member like {self._pod.full_name}"
+                yield replace(starting("change", each.advice + scope, assignments), change=each.change)
 
     def _place(self, unit: SchedulingUnit) -> list[Assignment] | None:
         answer = self._engine.unit_placer.place(unit)

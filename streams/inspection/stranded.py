@@ -136,7 +136,8 @@ def _filled(node_info: NodeInfo, pod: Pod, engine: Engine) -> tuple[NodeInfo, in
 def _unusable(node_info: NodeInfo, pod: Pod, idle: int, usable: int, engine: Engine) -> Flaw:
     filled, count = _filled(node_info, pod, engine) if usable else (node_info, 0)
     miss = miss_on(filled, pod, "no room", engine.pod_placer)
-    lead = f"No request in the input could use {idle - usable} of its {counted(idle, 'idle GPU')}."
+    part = f"{idle - usable} of " * (idle > 1)
+    lead = f"No request that has been seen could use {part}its {counted(idle, 'idle GPU')}."
     like = f"After {counted(count, 'new pod')}" if count else "For a pod"
     why = miss.message.replace("those/pods", "the new pods")
     message = f"{lead} {like} of {describe_demand(pod.shape.demand)}, {why}."

@@ -50,15 +50,21 @@ class SuspectLog:
                 self._by_node[resident.node] = cleared_by(known, resident, lifecycle.started, rejections_only=True)
 
     def flaws(self) -> Iterator[tuple[str, Flaw, int]]:
-        """Each with its node, and the time of its first failure. Devices that failed the same pods make one flaw."""
+        """Each with its node, and the time of its first failure."""
         for node, known in self._by_node.items():
-            groups: dict[frozenset[tuple[str, str]], list[Suspect]] = defaultdict(list)
-            for each in filter(lambda each: each.weight, known):
-                groups[frozenset(each.failed)].append(each)
-            for failed, suspects in groups.items():
-                # A device that all of these pods had, and more that failed, explains their failures better.
-                if not any(failed < other for other in groups):
-                    yield node, _flaw(suspects), min(self._failed_at[uid] for uid, _ in failed)
+            for flaw, uids in suspect_flaws(known):
+                yield node, flaw, min(self._failed_at[uid] for uid in uids)
+
+
+def suspect_flaws(known: Suspects) -> Iterator[tuple[Flaw, list[str]]]:
+    """Each with the UIDs of the pods that failed. Devices that failed the same pods make one flaw."""
+    groups: dict[frozenset[tuple[str, str]], list[Suspect]] = defaultdict(list)
+    for each in filter(lambda each: each.weight, known):
+        groups[frozenset(each.failed)].append(each)
+    for failed, suspects in groups.items():
+        # A device that all of these pods had, and more that failed, explains their failures better.
+        if not any(failed < other for other in groups):
+            yield _flaw(suspects), [uid for uid, _ in failed]
 
 
 def _flaw(suspects: list[Suspect]) -> Flaw:

@@ -25,6 +25,7 @@ class JournalReplay:
         self._players: dict[int, Player] = {}
         self._headless: dict[int, Record] = {}  # the first entry of each partition that has had no snapshot yet
         self._all: AllPartitions | None = None
+        self.is_simulated = False
         self.round_counters = RoundCounters()  # These stay at 0, since a journal holds each round's result.
         for record in self._records:
             if self._player_for(record):
@@ -36,6 +37,9 @@ class JournalReplay:
     @property
     def engine(self) -> Engine:
         return (self._all or next(iter(self._players.values()))).engine
+
+    def partitions_of(self, key: str) -> tuple[int, ...]:
+        return self._all.partitions_of(key) if self._all else ()
 
     def run(self) -> Iterator[Instant]:
         instant = Instant()
@@ -76,6 +80,7 @@ class JournalReplay:
             self._start(partition, Player(Engine(recorded_policy(entry), self._rows(entry))))
         except Invalid as error:
             raise InputError(record.problem(str(error))) from None
+        self.is_simulated = "simulation" in entry
         for complaint in complaints_in(self._players[partition].engine):
             self._report(record.problem(complaint))
         return self._players[partition]

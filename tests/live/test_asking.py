@@ -73,17 +73,17 @@ def test_the_page_follows_the_cluster_and_says_when_its_server_has_gone(stack, k
         expect(page.locator("#explanation")).to_contain_text("End default/x")
 
         kube.delete("Pod", "x")
-        expect(page.locator("#explanation h3").first).to_have_text("default/big placed")
+        expect(page.locator("#explanation h3").first).to_have_text("default/big bound")
         page.keyboard.press("Escape")
         page.click("#tab-decisions")
         expect(page.locator("#panel .badge")).to_contain_text(["reserve", "unreserve", "unschedulable", "reserve"])
 
         assert viewer.terminate() == 0
-        expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+        expect(page.get_by_role("alert")).to_contain_text("server does not answer")
 
 
 def test_a_prefix_that_nothing_has_run_under(stack):
-    for arguments in (["explain", "x"], ["audit"], ["compare"], ["serve", "--listen", "0"]):
+    for arguments in (["explain", "x"], ["audit"], ["compare"]):
         result = stack.command(*arguments)
 
         assert (result.returncode, stack.prefix in result.stderr, "Traceback" in result.stderr) == (2, True, False)

@@ -43,9 +43,9 @@ def opened(browser, url, **options):
 
 
 @contextmanager
-def served(folder, *arguments, **settings):
+def served(folder, *arguments, listen=0, **settings):
     """Gives the address of `topostream serve`."""
-    command = [*COMMAND, "serve", *arguments, "--listen", "0", "--json"]
+    command = [*COMMAND, "serve", *arguments, "--listen", listen, "--json"]
     server = Worker(command, folder / f"serve-{len(list(folder.iterdir()))}.log", env=environment(**settings))
     try:
         yield json.loads(server.until(lambda: re.search(r'{"url".*}', server.log), "it serves")[0])["url"]
@@ -53,6 +53,26 @@ def served(folder, *arguments, **settings):
         assert "Traceback" not in server.log
     finally:
         server.kill()
+
+
+def settle(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+
+
+def visit(page, fragment):
+    """Changes the view as a link would, with no new page."""
+    page.evaluate("(hash) => new Promise((done) => { onhashchange = () => done(); location.hash = hash; })", fragment)
+    settle(page)
+
+
+def watching(page, expression):
+    """Gives a function that lists each value which the JavaScript expression has had since."""
+    page.evaluate(f"""() => {{
+        const seen = (window.seen = new Set()), note = () => seen.add(JSON.stringify({expression}));
+        new MutationObserver(note).observe(document.body, {{ subtree: true, childList: true }});
+        note();
+    }}""")
+    return lambda: [json.loads(each) for each in page.evaluate("[...window.seen]")]
 
 
 def fetch(url, method="GET", **headers):

@@ -5,11 +5,12 @@ import os
 import pty
 import subprocess
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, opened, served
+from tests.support.browser import chromium, opened, served, visit
 from tests.support.command import COMMAND
 from tests.support.command import topostream as command
 from tests.support.jobs import gang_settings
@@ -114,6 +115,15 @@ def test_in_the_page(browser, log, tmp_path):
             page.click(f"#tab-{tab}")
             expect(page.locator("body")).to_have_attribute("aria-busy", "false")
             expect(page.locator("#panel")).to_contain_text("<img src=x")
+        for view in (
+            "tab=findings",
+            "tab=plan",
+            f"pod={quote(NASTY)}",
+            f"node={quote(NASTY)}&q={quote(NASTY)}",
+            "tab=waiting",
+        ):
+            visit(page, view)
+            assert_is_text(page, ".node h3")
         page.locator("#panel").get_by_role("button", name="default/waits").click()
         assert_is_text(page, "#explanation")
         page.locator(".node").get_by_role("button", name=f"default/x{MARKUP}").click()

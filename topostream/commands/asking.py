@@ -164,6 +164,7 @@ def serve(
     kafka: Kafka = None,
     data: Data = None,
     prefix: Prefix = "topostream",
+    at: At = None,
     policy: PolicyFile = None,
     recorded: AsRecorded = False,
     listen: Annotated[
@@ -174,8 +175,8 @@ def serve(
 ) -> None:
     """Show the cluster in a read-only web page, until interrupted."""
     from topostream import service
+    from topostream.web.log_source import LogSource
     from topostream.web.server import serve_until_cancelled
-    from topostream.web.sources import LogSource
 
     def announce(url: str) -> None:
         typer.echo(json.dumps({"url": url}) if as_json else f"The page is at {url} (Ctrl-C stops it)")
@@ -183,14 +184,14 @@ def serve(
     with clear_errors():
         source = Input(logs, kubeconfig, Pipeline(kafka, data, prefix))
         if store := source.store():
-            if policy or recorded:
-                raise Misconfigured("--policy and --recorded go with a log; `topostream record` saves one")
+            if at or policy or recorded:
+                raise Misconfigured("--at, --policy and --recorded go with a log; `topostream record` saves one")
             from topostream.pipeline import serve_live
 
             service.serve(serve_live(store, listen, announce), store)
             return
         with source.paths() as paths, reading(paths) as callbacks:
-            shown = LogSource(Inputs(paths, policy, (), strict, **callbacks), recorded)
+            shown = LogSource(Inputs(paths, policy, (), strict, **callbacks), recorded, moment(at))
         service.serve(serve_until_cancelled(shown, listen, announce))
 
 

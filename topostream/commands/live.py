@@ -105,7 +105,7 @@ def run(
             speed=speed,
         )
         worker = Worker(store, settings)
-        serve(worker.run() if page == "off" else beside_its_page(worker.run, store, page), store, verbose)
+        serve(worker.run() if page == "off" else beside_its_page(worker, store, page), store, verbose)
 
 
 def tail(

@@ -12,7 +12,7 @@ from topostream.text.layout import Section, listed
 from topostream.text.summary import bad_input
 
 # Each kind's title, and what to do about it.
-_KINDS = {
+TITLES = {
     flaws.DOUBLE_GRANT: ("Devices granted twice", "delete pods from each until the rest fit"),
     flaws.FAILED_DEVICE: (
         "Pods on failed devices",
@@ -29,7 +29,7 @@ _KINDS = {
     flaws.MISMATCH: ("Devices that disagree with their Node", "correct the Device, or the device plugin's settings"),
     flaws.SUSPECT_DEVICE: ("Suspect devices", "test them, and read the Events of the pods that failed"),
     flaws.UNUSED_CLAIM: ("Claims that no pod uses", "delete those that are not kept on purpose"),
-    flaws.UNUSABLE_POOL: ("Incomplete or invalid pools", "see to their drivers; a dump needs all resourceslices"),
+    flaws.UNUSABLE_POOL: ("Incomplete or invalid pools", "see to their drivers"),
     flaws.TAINTED: ("Tainted devices", "only requests that tolerate the taint get those devices"),
     flaws.OFFERED_TWICE: ("Nodes that offer GPUs in two ways", "run only one of the two on each node"),
     flaws.WRONG_QUOTA: ("Wrong quotas", "correct them; each message says what applies meanwhile"),
@@ -48,7 +48,7 @@ _MISSING = {
 
 def audit_sections(result: Audit) -> Iterator[Section]:
     timed = result.start != result.end
-    for kind, (title, _) in _KINDS.items():
+    for kind, (title, _) in TITLES.items():
         has_times = timed and kind != flaws.STRANDED
         if kind in flaws.OF_TEAMS:
             yield listed(title, ("what",), [(each.message,) for each in result.findings if each.kind == kind])
@@ -74,28 +74,16 @@ def _figures(result: Audit, timed: bool) -> Iterator[tuple[str, str]]:
         "Input",
         f"{span}{counted(result.nodes, 'node')}, {pods}, {result.gpus_allocated:,.10g} of {result.gpus:,} GPUs in use",
     )
-    for kind, (title, advice) in _KINDS.items():
+    for kind, (title, advice) in TITLES.items():
         count = result.counts[kind]
         if (kind in flaws.OF_DRA and not result.uses_dra) or (kind in flaws.OF_TEAMS and not result.uses_quotas):
             continue
         lasting = sum(each.kind == kind and not each.until for each in result.findings)
         figure = f"{result.stranded_gpus:,} on {counted(count, 'node')}" if kind == flaws.STRANDED else f"{count:,}"
         figure += f", {lasting:,} still at the end" if lasting < count else ""
+        advice += "; a dump needs all resourceslices" * (kind == flaws.UNUSABLE_POOL and result.from_files)
         yield title, figure + (f"; {advice}" if lasting else "") if count else "none"
-    if not result.nodes:
-        yield "Unchecked", "the input has no nodes; give a dump of nodes,devices beside it"
-    elif result.pods_on_unknown_nodes:
-        yield "Unchecked", f"{counted(result.pods_on_unknown_nodes, 'pod')} on nodes that the input does not hold"
-    elif result.pending_pods and not result.bound_pods:
-        yield "Unchecked", "no pod is bound at the end; for a log without bindings, try `topostream replay`"
-    if bare := result.gpu_nodes_without_device:
-        yield "Unchecked", f"which pod has which device, on {counted(bare, 'GPU node')} with no Device object"
-    if rejected := result.rejected_on_unknown_devices:
-        pods = counted(rejected, "pod")
-        yield "Unchecked", f"the kubelet rejected {pods}, but the input does not say which devices they had"
-    for kind, names in result.missing.items():
-        what, resources = _MISSING[kind]
-        yield "Unchecked", f"the input lacks {what} {some(names)}; a dump needs {resources}"
+    yield from (("Unchecked", each) for each in unchecked(result))
     yield from bad_input(result.problem_count, result.problems)
     yield (
         "Result",
@@ -103,3 +91,21 @@ def _figures(result: Audit, timed: bool) -> Iterator[tuple[str, str]]:
         if result.faults
         else "no faults" + " in what could be read" * bool(result.problem_count),
     )
+
+
+def unchecked(result: Audit) -> Iterator[str]:
+    """Only a file can have left something out, so only it gets advice on dumps."""
+    source = "the input" if result.from_files else "the cluster"
+    if not result.nodes:
+        yield f"{source} has no nodes" + "; give a dump of nodes,devices beside it" * result.from_files
+    elif result.pods_on_unknown_nodes:
+        yield f"{counted(result.pods_on_unknown_nodes, 'pod')} on nodes that {source} does not hold"
+    elif result.pending_pods and not result.bound_pods and result.from_files:
+        yield "no pod is bound at the end; for a log without bindings, try `topostream replay`"
+    if bare := result.gpu_nodes_without_device:
+        yield f"which pod has which device, on {counted(bare, 'GPU node')} with no Device object"
+    if rejected := result.rejected_on_unknown_devices:
+        yield f"the kubelet rejected {counted(rejected, 'pod')}, but {source} does not say which devices they had"
+    for kind, names in result.missing.items():
+        what, resources = _MISSING[kind]
+        yield f"{source} lacks {what} {some(names)}" + f"; a dump needs {resources}" * result.from_files

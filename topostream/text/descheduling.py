@@ -37,9 +37,13 @@ def _by_reason(pods: Sequence[PassedOver]) -> list[tuple[str, str]]:
 def _figures(result: Descheduling, moves: int) -> Iterator[tuple[str, str]]:
     yield "Round", f"{', '.join(result.strategies)}, as of {result.time}"
     yield "Plan", f"{counted(moves, 'move')}, {len(result.stays):,} other candidates stay; nothing was evicted"
-    if result.not_matched:
-        yield "Not matched", ", ".join(f"{count:,} {test}" for test, count in result.not_matched.items())
+    yield from remarks(result)
     if any(each.why.endswith("(minRuntime)") for each in result.stays):
         yield "Clock", "a dump's time is that of its newest object; for a fresh dump, give --at now"
+
+
+def remarks(result: Descheduling) -> Iterator[tuple[str, str]]:
+    if result.not_matched:
+        yield "Not matched", ", ".join(f"{count:,} {test}" for test, count in result.not_matched.items())
     if result.missing_controllers:
-        yield "Unchecked", f"the replicas of {some(result.missing_controllers)}, which the input does not hold"
+        yield "Unchecked", f"the replicas of {some(result.missing_controllers)}, which have not been seen"

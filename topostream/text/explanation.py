@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from streams.inspection.explanation import ClaimedDevice, Explanation, HeldDevice, Placement
-from streams.inspection.words import counted, describe_place, describe_seconds
+from streams.inspection import stages
+from streams.inspection.explanation import ClaimedDevice, Explanation, GangMembers, HeldDevice, Placement
+from streams.inspection.words import counted, describe_place, describe_seconds, some
 from topostream.text.layout import Section
 
 _STATES = {
@@ -13,6 +14,12 @@ _STATES = {
     "terminating": "is terminating",
     "backing-off": "is backing off",
     "not-ours": "is for another scheduler",
+}
+_STAGES = {
+    stages.BOUND: "is on {}",
+    stages.RESERVED: "has room reserved on {}, and is not bound yet",
+    stages.REPLAYED: "is on {} in this replay",
+    stages.TERMINATING: "is terminating on {}",
 }
 _ALIGNMENTS = {
     "pcie": "its GPUs and NICs are in the same PCIe groups",
@@ -25,12 +32,16 @@ _ALIGNMENTS = {
 def explanation_sections(result: Explanation) -> Iterator[Section]:
     placement = result.placement
     if result.ended:
-        state = f"ran on {placement.node}, and ended" if placement else "ended without starting"
+        ran = placement and result.stage != stages.RESERVED
+        where = " in this replay" * (result.stage == stages.REPLAYED)
+        state = f"ran on {placement.node}{where}, and ended" if placement and ran else "ended without starting"
         title = f"{result.pod} {state} at {result.ended}; this is its last moment"
     else:
-        state = f"is on {placement.node}" if placement else _STATES[result.status]
+        state = _STAGES[result.stage].format(placement.node) if placement and result.stage else _STATES[result.status]
         title = f"{result.pod} {state}, as of {result.time}"
     yield Section(title, None, list(_facts(result)))
+    if members := result.members:
+        yield Section(f"Its gang, {' with '.join(members.gangs)}", None, list(_members(members)))
     if team := result.team:
         yield Section(f"Its team, {team.name}", None, [*((each.message,) for each in team.quotas), (team.message,)])
     if placement:
@@ -49,8 +60,8 @@ def explanation_sections(result: Explanation) -> Iterator[Section]:
 
 def _facts(result: Explanation) -> Iterator[tuple[str, str]]:
     yield "Asks", result.asks + (f"; priority {result.priority}" if result.priority else "")
-    if result.gang:
-        yield "Gang", result.gang
+    if result.pool:
+        yield "Pool", result.pool
     if result.waited_seconds:
         yield "Waited", describe_seconds(result.waited_seconds)
     if not (placement := result.placement):
@@ -64,6 +75,14 @@ def _facts(result: Explanation) -> Iterator[tuple[str, str]]:
         yield "Placed", f"at {placement.time}, by topostream's decision {placement.decision}"
     if placement.alignment:
         yield "Alignment", f"{placement.alignment}: {_ALIGNMENTS[placement.alignment]}"
+
+
+def _members(members: GangMembers) -> Iterator[tuple[str, str]]:
+    yield "Members", f"{members.size:,}, of which {members.placed:,} placed; it needs {members.minimum:,}"
+    for group in members.groups:
+        yield f"{len(group.pods):,} {group.status}", f"{some([each.pod for each in group.pods])}: {group.asks}"
+    if members.blocker:
+        yield "Blocked by", f"{members.blocker}; the causes below are that member's"
 
 
 def _device(each: HeldDevice) -> tuple[str, ...]:

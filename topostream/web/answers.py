@@ -1,21 +1,24 @@
 """The page's JSON, route by route. docs/page.md describes it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import orjson
 
-from streams.allocation import Engine, PodInfo, in_fair_order, queue_order
-from streams.inspection.estimates.estimate import Estimate
-from streams.inspection.explainer import status_of
-from streams.inspection.standing import has_team
+from streams.agents import clock
+from streams.inspection.empty_pool import pools_with_nodes
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
-from streams.inspection.words import describe_asks
 from streams.model import Json
 from streams.model.instants import SECOND, format_time
-from topostream.descheduling import plan_round
+from topostream.descheduling import plan_round, together, with_pending_placed
+from topostream.text.audit import unchecked
+from topostream.text.descheduling import remarks
+from topostream.web.findings import Findings
 from topostream.web.sources import Source
 from topostream.web.team_answers import has_teams, teams_in
+from topostream.web.waiting_answers import is_found, waiting_entry, waiting_units
+
+_MOST_NODES_SEARCHED = 200  # With more, stranded GPUs and why each pod stays are looked for only on request.
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +29,10 @@ class Question:
     offset: int
     limit: int
     pod: str
+    node: str
     estimates: bool | None
+    thorough: bool | None
+    by_our_clock: bool
 
     def finds(self, words: str) -> bool:
         return all(term in words for term in self.search.lower().split())
@@ -52,35 +58,38 @@ class Routes:
             "gpus_allocated": figures[GPU_USED] / 100,
             "waiting": figures[WAITING],
             "has_teams": has_teams(engine.state),
+            "thorough": self._is_thorough(question),
+            **self._findings(question).counts(),
         }
 
     def nodes(self, question: Question) -> Json:
-        drawing = self._source.drawing(question.time)
-        overview = drawing.overview(question.search, question.show)
-        return {"overview": overview, "nodes": [drawing.node(name) for name in overview["names"][question.page]]}
+        drawing, noted = self._source.drawing(question.time), self._findings(question).by_node()
+        overview, offset = drawing.overview(question.search, question.show, noted), question.offset
+        if question.limit and question.node in overview["names"]:
+            offset = overview["names"].index(question.node) // question.limit * question.limit
+        names = overview["names"][offset : offset + question.limit]
+        nodes = [drawing.node(name, question.search, noted.get(name, ())) for name in names]
+        return {"overview": overview, "offset": offset, "nodes": nodes}
 
     def waiting(self, question: Question) -> Json:
         engine, now = self._source.at(question.time)
-        state, units = engine.state, dict[object, list[PodInfo]]()
-        unplaced = (info for uid, info in state.pods.items() if uid not in state.ledger.residents)
-        turns = {info.pod.uid: turn for turn, info in enumerate(in_fair_order(state) if state.teams.active else ())}
-
-        def place(info: PodInfo) -> tuple[object, ...]:
-            return not state.is_pending(info), turns.get(info.pod.uid, len(turns)), queue_order(info.pod)
-
-        for info in sorted(unplaced, key=place):
-            pod, team = info.pod, question.search and _team_of(info, engine)
-            words = pod.full_name, pod.gang and pod.gang.name, team and f"team={team}"
-            if question.finds("\n".join(filter(None, words)).lower()):
-                gang = info.starts_with if state.is_pending(info) else None
-                units.setdefault((gang,) if gang else pod.uid, []).append(info)
-        shown = list(units.values())[question.page]
-        uids = {each[0].pod.uid for each in shown if state.is_pending(each[0])}
+        every = waiting_units(engine.state)
+        units = [each for each in every if not question.search or is_found(each, engine, question.finds)]
+        shown = units[question.page]
+        uids = {each[0].pod.uid for each in shown if engine.state.is_pending(each[0])}
         estimates = self._source.estimates(uids, question.time) if question.estimates and uids else {}
+        engines = self._source.engines(question.time) if shown else ()
         return {
             "total": len(units),
-            "pods": [_waiting(each, engine, now, estimates.get(each[0].pod.uid)) for each in shown],
+            "pools": pools_with_nodes(engine),
+            "pods_in_all": sum(map(len, every)),
+            "pods": [waiting_entry(each, engines, now, estimates.get(each[0].pod.uid)) for each in shown],
         }
+
+    def findings(self, question: Question) -> Json:
+        # The findings name the pods on unknown nodes, and a replay's lack of bound pods is no gap in its input.
+        audit = replace(self._source.audit(question.time), pods_on_unknown_nodes=0, pending_pods=0)
+        return self._findings(question).listed(question.finds, question.page) | {"unchecked": list(unchecked(audit))}
 
     def teams(self, question: Question) -> Json:
         return teams_in(self._source.at(question.time)[0].state, question.finds, question.page)
@@ -90,16 +99,29 @@ class Routes:
         return {"decisions": [orjson.loads(line) for line in islice(found, question.page.start, question.page.stop)]}
 
     def plan(self, question: Question) -> Json:
-        engine, now = self._source.at(question.time)
-        state, policy = engine.state, engine.policy.descheduler
+        engine, then = self._source.at(question.time)
+        state, policy, mode = engine.state, engine.policy.descheduler, self._source.about()["mode"]
         victims = sorted(state.victims.values(), key=lambda victim: (victim.plan, victim.pod.uid))
         to = {uid: hold.grant.node for uid, hold in state.holds.planned.items()}
         under_way = [
             {"pod": each.pod.full_name, "node": each.node, "to": to.get(each.pod.uid), "plan": each.plan}
             for each in victims
         ]
-        acts = "off" if not policy.strategies else "dry run" if policy.dry_run else "on"
-        return plan_round(engine, now, explain=False).to_dict() | {"descheduler": acts, "under_way": under_way}
+        now = clock.now() // SECOND * SECOND if question.by_our_clock and mode != "live" else then
+        engines, placed_first = self._source.engines(question.time), 0
+        if now != then or (mode == "recorded" and state.count_waiting()):
+            waited = sum(each.state.count_waiting() for each in engines)
+            engines = [with_pending_placed(each, then, now) for each in engines]
+            placed_first = waited - sum(each.state.count_waiting() for each in engines)
+        is_thorough = self._is_thorough(question)
+        result = together([plan_round(each, now, explain=is_thorough) for each in engines])
+        return result.to_dict() | {
+            "descheduler": "off" if not policy.strategies else "dry run" if policy.dry_run else "on",
+            "under_way": under_way,
+            "placed_first": placed_first,
+            "thorough": is_thorough,
+            "remarks": [f"{title}: {words}." for title, words in remarks(result)],
+        }
 
     def explain(self, question: Question) -> Json:
         return self._source.explain(question.pod, question.time, question.estimates is not False).to_dict()
@@ -107,21 +129,10 @@ class Routes:
     def timeline(self, _: Question) -> Json:
         return {"points": self._source.timeline()}
 
+    def _is_thorough(self, question: Question) -> bool:
+        if question.thorough is None:
+            return len(self._source.at(question.time)[0].state.ledger.nodes) <= _MOST_NODES_SEARCHED
+        return question.thorough
 
-def _team_of(info: PodInfo, engine: Engine) -> str | None:
-    return engine.state.teams.of(info.pod).name if has_team(engine.state, info.pod) else None
-
-
-def _waiting(members: list[PodInfo], engine: Engine, now: int, estimate: Estimate | None) -> Json:
-    pod, (status, message, _) = members[0].pod, status_of(engine, members[0])
-    return {
-        "pod": pod.full_name,
-        "gang": pod.gang and pod.gang.name,
-        "team": _team_of(members[0], engine),
-        "members": len(members),
-        "asks": describe_asks(pod),
-        "waited_seconds": max(0, now - pod.created) // SECOND,
-        "status": status,
-        "message": message,
-        "estimate": estimate and asdict(estimate),
-    }
+    def _findings(self, question: Question) -> Findings:
+        return self._source.findings(question.time, with_stranded=self._is_thorough(question))

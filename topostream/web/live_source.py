@@ -1,159 +1,188 @@
-"""A running pipeline, as its `state` and `decisions` topics show it."""
+"""A running pipeline, as its topics show it. If they cannot be read, it keeps the last state and gives its age."""
 
 import asyncio
-import time
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from operator import itemgetter
+from dataclasses import replace
+from time import monotonic
 
-from connectors.topics.messages import DECISIONS, STATE, Incoming
-from connectors.topics.store import TopicsGone, TopicStore
-from connectors.trouble import Misconfigured, described, first_cause
-from streams.agents.clock import now_in
+import orjson
+
+from connectors.topics.messages import STATE
+from connectors.topics.store import TopicStore
+from streams.agents.clock import now, now_in
 from streams.allocation import Engine
+from streams.inspection.all_partitions import engine_with
+from streams.inspection.auditor import Auditor
 from streams.inspection.cluster_map import ClusterMap
 from streams.inspection.estimates.estimate import Estimate
-from streams.inspection.explainer import explain, pod_named, with_estimate
+from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
-from streams.model import Decision, Invalid, Json
-from streams.steps.state_mirror import StateView
-from topostream.web.paced_forecast import PacedForecast
-from topostream.web.sources import Listed, NotReady, listed, map_of
+from streams.inspection.flaws import Flaw
+from streams.journal.complaints import complaints_in
+from streams.model import Invalid, Json
+from streams.model.instants import SECOND, format_time
+from streams.steps.heartbeats import Freshness
+from streams.steps.state_mirror import RawRows
+from topostream.auditing import Audit, audit_of
+from topostream.summary import MOST_LISTED
+from topostream.web.findings import Findings, with_the_untimed
+from topostream.web.paced_forecast import Paced, PacedForecast
+from topostream.web.sources import Listed, NotReady, map_of
+from topostream.web.topic_reading import TopicReading
 
-RECENT_DECISIONS = 2000
-
-_IDLE_SECONDS = 600  # after this long with no request, the topics are no longer read
 _FIRST_WAIT_SECONDS = 5
+_PAST_FINDINGS = 2000
+_NOISE = re.compile(r"\[Errno -?\d+\] | ssl:<.*?>")  # in the libraries' messages
 
-_Recent = tuple[float, int, Listed]  # with the record's time and offset
 
+class _LoadedState:
+    """What the answers are made from. It is dropped with its reading."""
 
-class _Following:
-    """One period of reading the topics. What it has read is dropped when it ends."""
-
-    def __init__(self, store: TopicStore) -> None:
-        self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
-        self.recent: list[_Recent] = []  # replaced whole, so threads can read it
+    def __init__(self, reading: TopicReading) -> None:
+        self.reading, self.view = reading, reading.view
+        self.auditor, self.forecast = Auditor(self.view.engine), PacedForecast()
+        self.stranded = Paced[list[tuple[str, Flaw]]]()
         self.drawing: ClusterMap | None = None
-        self.forecast = PacedForecast()
-        self.is_over, self.trouble = False, ""
-        self._store = store
-        self.task = asyncio.create_task(self._follow())
 
-    def fail(self, trouble: str) -> None:
-        self.is_over, self.trouble = True, trouble
-        self.settled.set()
-
-    async def _follow(self) -> None:
-        try:
-            await self._store.reach(once=True)
-            await self._store.require(STATE)
-            async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(self._store.watch([STATE, DECISIONS]))
-                await self._read()
-                watching.cancel()
-        except Exception as group:
-            self.fail(described(error := first_cause(group)))
-            if not isinstance(error, (*self._store.errors, Misconfigured, TopicsGone)):
-                raise
-
-    async def _read(self) -> None:
-        spans = {topic: await self._store.spans_of(topic, committed=True) for topic in (STATE, DECISIONS)}
-        async with self._store.reader(STATE) as state, self._store.reader(DECISIONS) as decisions:
-            decisions.seek(
-                {n: max(span.start, span.stop - 2 * RECENT_DECISIONS) for n, span in spans[DECISIONS].items()}
-            )
-            while not self.is_over and time.monotonic() - self.asked_at < _IDLE_SECONDS:
-                if batch := await decisions.batch(wait_ms=0):  # Partitions arrive out of order.
-                    self.recent = sorted([*self.recent, *_listed(batch)], key=itemgetter(0))[-RECENT_DECISIONS:]
-                self.view.take(await state.batch(wait_ms=0 if batch else 200))
-                if await state.has_reached(spans[STATE]) and await decisions.has_reached(spans[DECISIONS]):
-                    self.settled.set()
-            self.is_over = True
-
-
-def _listed(batch: list[Incoming]) -> Iterator[_Recent]:
-    for message in batch:
-        with suppress(ValueError):  # The binder reports a bad decision.
-            value = message.value or b""
-            yield message.timestamp, message.offset, listed(Decision.from_json(value), value)
+    def load(self, rows: Mapping[int, RawRows], time: int) -> None:
+        self.view.load(rows)
+        self.auditor.follow(engine := self.view.engine)
+        self.auditor.add(time // SECOND * SECOND, engine.rows.take_changed_keys())
+        self.auditor.forget(_PAST_FINDINGS)
 
 
 class LiveSource:
     """Reads nothing until the first request, so that a worker whose page nobody opens pays nothing for it."""
 
-    def __init__(self, store: TopicStore) -> None:
-        self._store, self._version = store, 0
-        self._following: _Following | None = None
-        self._stale: str | None = None  # The answers are made in threads, which may not ask the store.
+    def __init__(self, store: TopicStore, outages: Callable[[], list[str]] = list) -> None:
+        """`outages` are those of the worker in this process, if there is one."""
+        self._store, self._outages = store, outages
+        self._reading: TopicReading | None = None
+        self._loaded: _LoadedState | None = None  # It may be of an earlier reading.
+        # The answers are made in threads, which may not ask the store or the reading.
+        self._about: Json = {}
+        self._time = 0
+
+    def status(self) -> Json:
+        return self._described(self._attended())
 
     async def catch_up(self) -> None:
-        if not self._following or self._following.is_over:
-            self._following = _Following(self._store)
-            self._following.task.add_done_callback(self._let_go)
-        following = self._following
-        following.asked_at = time.monotonic()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(following.settled.wait(), _FIRST_WAIT_SECONDS)
+        reading = self._attended()
+        if not self._loaded:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(reading.settled.wait(), _FIRST_WAIT_SECONDS)
+        if not reading.trouble and not (self._loaded and self._loaded.reading is reading):
+            self._loaded = _LoadedState(reading)
+        self._about, (as_of, why_stale) = self._described(reading), self._freshness(reading)
+        if not (loaded := self._loaded):
+            raise NotReady(self._about["warning"])
+        self._time = as_of if why_stale and as_of is not None else now_in(loaded.view.simulated)
         try:
-            if following.settled.is_set() and not following.trouble:
-                self._version, self._stale = following.view.version, self._store.why_stale()
-                await asyncio.to_thread(following.view.load, following.view.take_rows())
+            await asyncio.to_thread(loaded.load, loaded.view.take_rows(), self._time)
         except Invalid as error:
-            following.fail(f"the topic {self._store.name(STATE)} cannot be used: {error}")
-        if following.trouble or not following.settled.is_set():
-            raise NotReady(following.trouble or self._outage() or "reading the state topic")
+            self._loaded = None
+            reading.fail(f"the topic {self._store.name(STATE)} cannot be used: {error}")
+            raise NotReady(reading.trouble) from None
 
     async def aclose(self) -> None:
-        if self._following:
-            self._following.task.cancel()
-            await asyncio.wait([self._following.task])
+        if self._reading:
+            self._reading.task.cancel()
+            await asyncio.wait([self._reading.task])
 
     def about(self) -> Json:
-        is_simulated = bool(self._current.view.simulated)
-        is_synced = self._current.view.freshness(len(self._store.partitions), 0).as_of is not None
-        return {
-            "mode": "live",
-            "source": self._store.name("*"),
-            "start": None,
-            "end": None,
-            "version": self._version,
-            "simulated": is_simulated,
-            "warning": self._outage() or (None if is_synced else "the connectors have not synced the cluster yet"),
-        }
+        return self._about
 
     def at(self, _: int | None) -> tuple[Engine, int]:
-        return self._current.view.engine, now_in(self._current.view.simulated)
+        return self._current.view.engine, self._time
+
+    def engines(self, _: int | None) -> list[Engine]:
+        return self._current.view.engines()
 
     def drawing(self, _: int | None) -> ClusterMap:
-        following = self._current
-        following.drawing = map_of(following.view.engine, following.drawing)
-        return following.drawing
+        loaded = self._current
+        loaded.drawing = map_of(loaded.view.engine, not self._about["simulated"], loaded.drawing)
+        return loaded.drawing
+
+    def findings(self, _: int | None, with_stranded: bool) -> Findings:
+        auditor, engine = self._current.auditor, self._current.view.engine
+        stranded = self._current.stranded(lambda: list(auditor.stranded(engine))) if with_stranded else []
+        problems = list(complaints_in(engine))
+        return Findings(
+            with_the_untimed(auditor.followed(), engine, stranded), [], problems[:MOST_LISTED], len(problems)
+        )
+
+    def audit(self, _: int | None) -> Audit:
+        engine, time = self.at(None)
+        return replace(audit_of(engine, self._current.auditor, (), (time, time)), from_files=False)
 
     def explain(self, pod: str, _: int | None, estimates: bool) -> Explanation:
-        engine, time = self.at(None)
-        found = explain(engine, pod_named(engine, pod), time)
-        return with_estimate(found, engine, time, self._current.forecast) if estimates else found
+        cluster, time = self.at(None)
+        try:
+            uid = pod_named(cluster, pod).pod.uid
+        except NoSuchPod:
+            self._refuse_if_ended(pod)
+            raise
+        engine, is_live = engine_with(self.engines(None), uid), not self._about["simulated"]
+        found = explain(engine, engine.state.pods[uid], time, is_live=is_live, cluster=cluster)
+        return with_estimate(found, engine, time, lambda *_: self.estimates({uid}, None)) if estimates else found
 
     def estimates(self, uids: Collection[str], _: int | None) -> dict[str, Estimate]:
-        return self._current.forecast(*self.at(None), uids)
+        return self._current.forecast(self.engines(None), self._time, uids)
 
     def decisions(self, _: int | None) -> Iterable[Listed]:
         first = simulated.cue.first_decision if (simulated := self._current.view.simulated) else 0
-        return (each for _, offset, each in reversed(self._current.recent) if offset >= first)
+        return (each for _, offset, each in reversed(self._current.reading.recent) if offset >= first)
 
     def timeline(self) -> list[Json]:
         return []
 
     @property
-    def _current(self) -> _Following:
-        if not (following := self._following):
-            raise NotReady("reading the state topic")
-        return following
+    def _current(self) -> _LoadedState:
+        assert self._loaded, "`catch_up` comes first"
+        return self._loaded
+
+    def _attended(self) -> TopicReading:
+        if not (reading := self._reading) or reading.is_over:
+            reading = self._reading = TopicReading(self._store, reading.trouble if reading else "")
+            reading.task.add_done_callback(self._let_go)
+        reading.asked_at = monotonic()
+        return reading
 
     def _let_go(self, task: asyncio.Task[None]) -> None:
-        if self._following and self._following.task is task:
-            self._following = None
+        """Frees the state once nobody asks any more."""
+        if self._reading and self._reading.task is task and not self._reading.trouble:
+            self._reading = self._loaded = None
 
-    def _outage(self) -> str | None:
-        return str(self._store.outage) if self._store.outage.cause else self._stale
+    def _best(self, reading: TopicReading) -> TopicReading:
+        return self._loaded.reading if reading.trouble and self._loaded else reading
+
+    def _freshness(self, reading: TopicReading) -> Freshness:
+        """The cause is the most exact one that we know."""
+        store = self._store
+        as_of, why_stale = self._best(reading).view.freshness(len(store.partitions), now())
+        if store.outage.cause or reading.trouble:
+            as_of = as_of if self._loaded or not reading.trouble else None
+            return Freshness(as_of, str(store.outage) if store.outage.cause else reading.trouble)
+        return Freshness(as_of, why_stale and ("; ".join(self._outages()) or store.why_stale() or why_stale))
+
+    def _described(self, reading: TopicReading) -> Json:
+        best, (as_of, why_stale) = self._best(reading), self._freshness(reading)
+        return {
+            "mode": "live",
+            "source": self._store.name("*"),
+            "start": None,
+            "end": None,
+            "version": best.version,
+            "simulated": bool(best.view.simulated),
+            "as_of": None if as_of is None else format_time(as_of // SECOND * SECOND),
+            "warning": why_stale and _NOISE.sub("", why_stale),
+        }
+
+    def _refuse_if_ended(self, pod: str) -> None:
+        about = (orjson.loads(line) for words, line in self.decisions(None) if pod.lower() in words)
+        if last := next((each for each in about if each["pod"] == pod), None):
+            what = " ".join(filter(None, (last["type"], last.get("node") and f"on {last['node']}")))
+            reason = f" ({last['reason']})" if last.get("reason") else ""
+            raise NoSuchPod(f"{pod} has ended; its last decision was {what}{reason}, at {last['time']}") from None

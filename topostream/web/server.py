@@ -24,10 +24,14 @@ from topostream.web.sources import NotReady, Source
 
 DEFAULT_PORT = 8464
 HOSTS_VARIABLE = "TOPOSTREAM_PAGE_HOSTS"
-ROUTES = ("summary", "nodes", "waiting", "teams", "decisions", "plan", "explain", "timeline")
-FILES = ("base.css", "map.css", "page.css", "dom.js", "map.js", "panels.js", "teams.js", "slider.js", "page.js")
+ROUTES = ("summary", "nodes", "waiting", "teams", "findings", "decisions", "plan", "explain", "timeline")
+FILES = (
+    *("base.css", "map.css", "page.css", "dom.js", "map.js", "panels.js", "explanation.js", "teams.js"),
+    *("findings.js", "plan.js", "slider.js", "address.js", "contact.js", "page.js"),
+)
 MOST_ITEMS = 500
 
+_INSTANCE = "Topostream-Instance"  # a header by which an open page sees that another server has taken the address
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -51,18 +55,23 @@ async def serve_page(source: Source, listen: str | None, flag: str) -> AsyncIter
         try:
             body = await asyncio.shield(work(answer, _question(request.query)))
         except (Invalid, NoSuchPod, NotReady) as error:
-            status = {NoSuchPod: 404, NotReady: 503}.get(type(error), 400)
-            return web.json_response({"error": str(error)}, status=status)
+            code = {NoSuchPod: 404, NotReady: 503}.get(type(error), 400)
+            return web.json_response({"error": str(error)}, status=code)
         return web.Response(body=body, content_type="application/json")
+
+    async def status(_: web.Request) -> web.Response:
+        """It takes no turn, so a page can tell a slow answer from a server that has stopped."""
+        return web.json_response(source.status())
 
     async def asset(name: str, _: web.Request) -> web.FileResponse:
         return web.FileResponse(ASSETS / name)
 
     names = {"localhost", (listen or "").rpartition(":")[0], *os.environ.get(HOSTS_VARIABLE, "").split(",")}
-    app = web.Application(
-        middlewares=[web.middleware(partial(_guard, {name.strip().lower() for name in names} - {""}))]
-    )
+    headers = _HEADERS | {_INSTANCE: os.urandom(8).hex()}
+    guard = partial(_guard, {name.strip().lower() for name in names} - {""}, headers)
+    app = web.Application(middlewares=[web.middleware(guard)])
     app.router.add_get("/", partial(asset, "page.html"))
+    app.router.add_get("/api/status", status)
     app.add_routes([web.get(f"/{name}", partial(asset, name)) for name in FILES])
     app.add_routes([web.get(f"/api/{name}", partial(route, getattr(answers, name))) for name in ROUTES])
     async with listening(app, listen, DEFAULT_PORT, flag) as address:
@@ -75,7 +84,9 @@ async def serve_until_cancelled(source: Source, listen: str | None, announce: Ca
         await asyncio.Event().wait()
 
 
-async def _guard(names: set[str], request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _guard(
+    names: set[str], headers: Mapping[str, str], request: web.Request, handler: Handler
+) -> web.StreamResponse:
     """Checks the Host header against DNS rebinding, by which another site could have a browser read the cluster."""
     try:
         host = request.url.host or ""
@@ -84,7 +95,7 @@ async def _guard(names: set[str], request: web.Request, handler: Handler) -> web
     except ValueError:
         return web.Response(status=403, text=f"To reach the page by a name, list that name in {HOSTS_VARIABLE}.\n")
     response = await handler(request)
-    response.headers.update(_HEADERS)
+    response.headers.update(headers)
     return response
 
 
@@ -95,6 +106,9 @@ def _question(query: Mapping[str, str]) -> Question:
             raise Invalid(f"{name} must be a whole number up to {most:,}, not {shown(given)}")
         return int(given)
 
+    def switch(name: str) -> bool | None:
+        return {"true": True, "false": False}.get(one_of(query.get(name), name, ("true", "false")))
+
     return Question(
         # An offset's plus sign arrives as a space, unless it was escaped.
         time=read_time(re.sub(r"(?<=[0-9:.]{8}) (?=..:..$)", "+", query["at"]), "at") if query.get("at") else None,
@@ -103,5 +117,8 @@ def _question(query: Mapping[str, str]) -> Question:
         offset=number("offset", 0, 10**8),
         limit=number("limit", 50, MOST_ITEMS),
         pod=query.get("pod", ""),
-        estimates={"true": True, "false": False}.get(one_of(query.get("estimates"), "estimates", ("true", "false"))),
+        node=query.get("node", ""),
+        estimates=switch("estimates"),
+        thorough=switch("thorough"),
+        by_our_clock=bool(one_of(query.get("clock"), "clock", ("now",))),
     )

@@ -30,6 +30,7 @@ class Diagnosis(NamedTuple):
     hold: str = ""  # the key of the hold that the message names as keeping the pod out
     reason: str = ""  # as in `Unresolvable`
     hides_more: bool = False  # it needs more than room, although its causes do not show that
+    member: str = ""  # for a gang: the UID of the member whose causes these are
 
     @property
     def needs_more_than_room(self) -> bool:

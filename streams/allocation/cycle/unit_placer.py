@@ -67,9 +67,10 @@ class UnitPlacer:
                 clauses, hold = f"{clauses}; free room on {held.node} is held for {held.pod.full_name}", held.pod.uid
             if restraint := restraint_on(unit, state):
                 clauses += f"; {restraint.why}"
-            diagnosis = Diagnosis(f"{diagnosis.message.removesuffix('.')}{clauses}.", diagnosis.rejections, hold)
+            message = f"{diagnosis.message.removesuffix('.')}{clauses}."
+            diagnosis = Diagnosis(message, diagnosis.rejections, hold, member=diagnosis.member)
         if pod.gang and (overdue := diagnose_overdue(pod.gang.name, diagnosis.message, state, self.pods.table)):
-            return overdue._replace(reason=diagnosis.reason)
+            return overdue._replace(reason=diagnosis.reason, member=diagnosis.member)
         return diagnosis
 
     def _place_with_its_holds(self, unit: SchedulingUnit) -> list[Assignment] | Diagnosis:

@@ -23,10 +23,7 @@ CLAIM_MAKES_WAY = Cause("resource claim's devices held for another pod", Hint.PO
 
 def prefilter(pod: Pod, _: ObjectStore) -> Unresolvable | None:
     if message := pod.shape.unmet_claim:
-        advice = (
-            "See to the object that the message names. A dump needs the claims or their templates, and the classes."
-        )
-        return Unresolvable(CLAIM_NOT_USABLE, message, advice)
+        return Unresolvable(CLAIM_NOT_USABLE, message, "See to the object that the message names.")
     if why := pod.shape.unusable_claim:
         advice = "Do as the message says. A claim cannot be edited, so it must be made again."
         return Unresolvable(SELECTOR_REFUSED, f"The pod's resource claims cannot be used: {why}.", advice)

@@ -27,7 +27,7 @@ _PROVISION = -1
 def prefilter(pod: Pod, objects: ObjectStore) -> Unresolvable | None:
     for mount in pod.mounts:
         if why := _why_not_ready(pod, mount, objects):
-            advice = "See to the volume claim that the message names. In a dump, include pvc,pv,sc."
+            advice = "See to the volume claim that the message names."
             return Unresolvable(CLAIM_NOT_READY, f"The pod's volume claim {mount.claim} {why}.", advice)
     return None
 

@@ -27,5 +27,5 @@ def is_of_a_part(cause: Cause) -> bool:
 
 
 def invalid_gang(title: str, why: str) -> Unresolvable:
-    advice = "Correct the gang's settings, as the message says. In a dump, include its PodGroup or Job."
+    advice = "Correct the gang's settings, as the message says."
     return Unresolvable(INVALID_GANG, f"{title} cannot start, since {why}.", advice, GANG_NOT_READY)

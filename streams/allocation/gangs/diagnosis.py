@@ -106,7 +106,7 @@ def diagnose_gang(gang: PendingGang, gangs: GangPlacer) -> Diagnosis:
     def diagnosis(lack: str, pod: Pod, cause: Cause, rejected: Sequence[Rejection] = ()) -> Diagnosis:
         """The nodes that would take `pod` by itself are counted under `cause`."""
         of_pod = pods.diagnose(pod, [*rejected, (cause, pods.table.everywhere())])
-        return of_pod._replace(message=f"{gang.title} {lack}; {lowered(of_pod.message)}")
+        return of_pod._replace(message=f"{gang.title} {lack}; {lowered(of_pod.message)}", member=pod.uid)
 
     if gangs.gave_up:
         return _gave_up(gang, order, pods, in_multiples)

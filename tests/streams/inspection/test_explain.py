@@ -5,6 +5,7 @@ import json
 import pytest
 
 import topostream
+from connectors.logs.cursor import Fetched
 from tests.support.command import HELLO
 from tests.support.command import topostream as command
 from tests.support.jobs import ZONE, away_from, claim, gang, gang_settings, mounting, running_member, term, volume
@@ -25,6 +26,7 @@ from tests.support.objects import (
     running,
     server,
 )
+from topostream.text.explanation import explanation_sections
 
 
 @pytest.fixture
@@ -180,7 +182,9 @@ def test_a_gang_is_explained_as_a_whole(explained):
 
     assert (found.gang, remedies(found)["end"].pods) == ("default/job", ("default/old-0",))
     assert remedies(found)["end"].message.endswith("the gang then starts on a.")
-    assert remedies(found)["preempt"].message.startswith("Give it priority 1 or more, throughout the gang, to")
+    assert remedies(found)["preempt"].message.startswith(
+        "Create it with a PriorityClass of value 1 or more, throughout the gang, to"
+    )
     assert found.notes[0].startswith("End the whole job of default/old: a deleted member's room is held for its")
 
 
@@ -306,3 +310,40 @@ def test_misuse(arguments, error):
 
     assert (result.returncode, result.stdout) == (2, "")
     assert error in result.stderr
+
+
+def test_a_launcher_is_explained_by_the_worker_that_blocks_its_gang(explained):
+    launcher = pod("job-launcher", {"cpu": 1}, gang_settings(3, name="job"))
+    found = explained(*server("a", "gggg"), launcher, *gang("job", 2, {GPU: 3}, minimum=3), name="job-launcher")
+
+    assert (found.asks, found.members.blocker) == ("cpu 1", "default/job-0")
+    assert [each.message for each in found.remedies] == [
+        "Ask for 2 GPUs in each member like default/job-0; the gang then starts on a.",
+        "Add nodes until there is room for the gang: 2 pods of 3 GPUs; 1 pod of cpu 1.",
+    ]
+    lines = {line[0]: line[1] for each in explanation_sections(found) for line in each.lines if len(line) == 2}
+    assert lines["2 waiting"] == "default/job-0, default/job-1: 3 GPUs"
+    assert lines["Blocked by"].startswith("default/job-0")
+
+
+def test_a_remedy_keeps_a_pod_in_its_pool(explained):
+    nodes = node("a", room={GPU: 1}), node("b", room={GPU: 1}, labels={"pool": "red"})
+    asked = pod("p", {GPU: 1}, nodeSelector={"pool": "red", "disk": "ssd"})
+    change = remedies(explained(*nodes, asked, policy=topostream.Policy(pool_label="pool")))["change"]
+
+    assert (change.message, change.nodes) == ("Drop all but pool from its nodeSelector; it then starts on b.", ("b",))
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        pod("p", volumes=mounting("absent")),
+        pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "absent"}]),
+        pod("p", None, gang_settings("many", name="job")),
+    ],
+)
+def test_only_a_users_file_is_told_what_a_dump_needs(write, item):
+    path = write(json_lines(node(), item))
+    of_file, of_cluster = (topostream.explain("p", each) for each in (path, [Fetched(str(path), "the cluster")]))
+
+    assert ["dump" in each.remedies[0].message for each in (of_file, of_cluster)] == [True, False]

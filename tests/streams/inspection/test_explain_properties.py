@@ -12,7 +12,7 @@ import pytest
 
 from streams.allocation import ENGINE_KEY, Engine, team_statuses
 from streams.inspection.archive import Archive
-from streams.inspection.explainer import explain
+from streams.inspection.explainer import explain, pod_named
 from streams.model.events import PodEnded
 from streams.model.grant import Grant
 from streams.model.instants import read_time
@@ -185,9 +185,10 @@ def test_each_remedy_is_enough():
             for entry in run.engine.state.waiting()[number % 5 :: 5]:
                 found = explain(run.engine, entry, instant.time)
                 assert found.status == "waiting"
+                blocker = found.members and found.members.blocker and pod_named(run.engine, found.members.blocker).pod
                 for remedy in filter(lambda each: each.kind in ("end", "change", "preempt", "move"), found.remedies):
                     case = workload, seed, found.time, found.pod, remedy
-                    assert starts_after(remedy, copy_of(run.engine), entry.pod, instant.time), case
+                    assert starts_after(remedy, copy_of(run.engine), blocker or entry.pod, instant.time), case
                     tried[remedy.kind] += 1
 
     assert tried.keys() == {"end", "change", "preempt", "move"}

@@ -43,7 +43,7 @@ def test_a_pod_at_its_teams_limit():
         ("quota", "Raise the max of ElasticQuota a/a to nvidia.com/gpu 5; it then starts on n1."),
         ("end", "End a/j00, or wait until it ends; it then starts on n0."),
         ("change", "Ask for 1 GPU; it then starts on n0."),
-        ("preempt", "Give it priority 1 or more, to preempt a/j00; it then starts on n1."),
+        ("preempt", "Create it with a PriorityClass of value 1 or more, to preempt a/j00; it then starts on n1."),
     ]
     assert found.remedies[0].quotas == ({"team": "a", "quota": "ElasticQuota a/a", "max": {GPU: "5"}},)
     (own,) = found.team.quotas

@@ -12,7 +12,7 @@ def test_a_slow_forecast_serves_all_questions_for_nine_times_as_long(monkeypatch
     cluster, paced = Cluster(*gpu_nodes(1, 1), timed("a", 1, HOUR), timed("b", 1, HOUR)), paced_forecast.PacedForecast()
 
     def reasons():
-        return [each.unknown for each in paced(cluster.engine, cluster.now, ["uid-b", "uid-c"]).values()]
+        return [each.unknown for each in paced([cluster.engine], cluster.now, ["uid-b", "uid-c"]).values()]
 
     reasons()
     cluster.add(timed("c"))

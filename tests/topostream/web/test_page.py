@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import topostream
 from tests.support import dra, morning
-from tests.support.browser import ask, chromium, opened, served
+from tests.support.browser import ask, opened, served, settle, visit
 from tests.support.command import EXAMPLES
 from tests.support.command import topostream as command
 from tests.support.logs import added, deleted, log_of, stamp, until
@@ -17,27 +17,10 @@ from tests.support.teams import gpu_nodes, job, jobs, quota
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
 def url(tmp_path_factory):
     (log := tmp_path_factory.mktemp("page") / "morning.jsonl").write_text(morning.LOG)
     with served(log.parent, log) as address:
         yield address
-
-
-@pytest.fixture
-def page(browser, url):
-    with opened(browser, url) as tab:
-        settle(tab)
-        yield tab
-
-
-def settle(page):
-    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
 
 
 def focused(page):
@@ -75,6 +58,7 @@ def test_from_a_waiting_pod_to_its_nearest_miss_by_keyboard(page):
 
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
     expect(page.locator("#panel li").first).to_contain_text("unschedulable")
     expect(focused(page)).to_have_attribute("aria-selected", "true")
 
@@ -86,7 +70,9 @@ def test_search(page):
 
     page.fill("#search", "ml/big")
     expect(page.locator(".node h3")).to_have_text(["a"])
-    expect(page.locator("#panel")).to_have_text("No pod is waiting.")
+    expect(page.locator("#panel")).to_contain_text(
+        "No waiting pod matches “ml/big”. Without the search, this list has 1 pod."
+    )
 
     page.locator(".node").get_by_role("button", name="ml/big").click()
     expect(page.locator("#explanation")).to_contain_text("No other node could take it.")
@@ -116,16 +102,6 @@ def test_the_deschedulers_plan(page):
     expect(page.locator("#panel")).to_contain_text("Then ml/big starts on a")
 
 
-def test_a_time_that_cannot_be_read_is_said_and_can_be_corrected(page):
-    page.fill("#clock", "noon")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("noon")
-
-    page.fill("#clock", stamp(0))
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
-
-
 def test_nothing_overflows_a_phone(browser, url):
     with opened(browser, url, viewport={"width": 380, "height": 700}, color_scheme="dark") as page:
         settle(page)
@@ -145,8 +121,12 @@ def test_a_large_cluster_is_drawn_a_page_at_a_time(browser, write, tmp_path):
         expect(page.locator(".node h3").first).to_have_text("n036")
         expect(focused(page)).to_have_text("Next")
 
+        page.reload()
+        expect(page.locator(".node h3").first).to_have_text("n036")
         page.locator("canvas").click(position={"x": 3, "y": 7})
         expect(focused(page)).to_have_attribute("aria-label", "n000")
+        visit(page, "node=n399")
+        expect(focused(page)).to_have_attribute("aria-label", "n399")
 
         page.get_by_label("In trouble", exact=True).check()
         expect(page.locator(".node .finding")).to_have_text(re.compile("Granted twice: GPU 0 is granted to default/x"))
@@ -218,6 +198,9 @@ def test_claimed_devices_are_drawn_by_root_and_numa_node(browser, tmp_path):
         assert labels(mig) == ["GPU gpu-0: default/part (gpu-0-mig-3g-4, 50%), default/twice (gpu-0-mig-1g-4, 13%)"]
         expect(mig.locator(".device")).to_contain_text("!")
 
+        page.fill("#search", "GPU-a-2")
+        expect(page.locator(".match")).to_have_text("GPU gpu-2 (GPU-a-2): the claim default/idle (100%)")
+
         card.get_by_role("button", name="default/p", exact=True).click()
         expect(page.get_by_role("row", name="nic-0 100% 0 pci0:0 nic")).to_be_visible()
 
@@ -275,7 +258,7 @@ def test_a_thousand_teams_come_a_page_at_a_time(browser, write, tmp_path):
 def test_a_dump_shows_when_each_pod_is_expected_to_start(browser, tmp_path):
     with served(tmp_path, EXAMPLES / "limits.yaml") as url, opened(browser, url) as page:
         starts = [
-            re.compile(f"number {place} of 2 .* by 2026-01-01T{hour}:00:00Z") for place, hour in ((1, 14), (2, 16))
+            re.compile(f"number {place} of 2 .* by 2026-01-01 {hour}:00:00 UTC") for place, hour in ((1, 14), (2, 16))
         ]
         expect(page.locator("#panel .estimate")).to_have_text(starts)
         page.get_by_role("button", name="Hide expected starts").click()
@@ -283,7 +266,7 @@ def test_a_dump_shows_when_each_pod_is_expected_to_start(browser, tmp_path):
 
         page.locator("#panel").get_by_role("button", name="ml/tune").click()
         expect(page.get_by_role("row", name="Queue")).to_contain_text("number 2 of 2")
-        expect(page.get_by_role("row", name="Start It is")).to_contain_text("by 2026-01-01T16:00:00Z (in 4h00m)")
+        expect(page.get_by_role("row", name="Start It is")).to_contain_text("by 2026-01-01 16:00:00 UTC (in 4h00m)")
 
 
 def test_a_log_shows_expected_starts_when_asked(page):
@@ -302,3 +285,11 @@ def test_in_a_large_cluster_a_start_is_estimated_only_on_request(browser, write,
         page.get_by_role("button", name="Show its expected start").click()
 
         expect(page.locator("#explanation")).to_contain_text("it would not start even if the running pods ended")
+
+        visit(page, "tab=plan")
+        expect(page.locator("#figures")).to_contain_text("0+ findings")
+        page.get_by_role("button", name="Show why each pod stays").click()
+        settle(page)
+        expect(page.get_by_role("button", name="Show why each pod stays")).to_have_count(0)
+        page.click("#tab-findings")
+        expect(page.locator(".kinds")).to_have_text("Stranded GPUs: 201")

@@ -4,6 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const moment = (time) => `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
 const searchTerms = (text) => text.toLowerCase().split(/\s+/).filter(Boolean);
 
 // Control and direction characters become escapes, as in the terminal.
@@ -45,6 +46,9 @@ function fill(parent, ...children) {
   for (const each of parent.querySelectorAll("summary")) each.parentNode.open = open.includes(each.dataset.key);
   if (key) focusKey(parent, key);
 }
+
+// Its summary has a key, so that a refresh leaves it open.
+const folded = (key, summary, ...content) => h("details", h("summary", { "data-key": key }, summary), content);
 
 function pager(name, offset, size, total, go) {
   const step = (label, to, allowed) =>

@@ -1,121 +1,178 @@
 "use strict";
-// Keeps the view in step with the server. The view is stored in the URL, so that it can be shared.
+// Keeps each part of the page in step with the view and the server.
 
-const POLL_MS = 1500;
-const PLAN_MS = 15000; // A round of the descheduler is costly.
+const SLOW_MS = 15000; // Live, what is costly or depends on the time alone is asked for again after this.
 const MOST_NODES_ESTIMATED = 200; // With more, a pod's start is estimated only on request.
-const PANELS = { waiting: waitingPanel, teams: teamsPanel, decisions: decisionsPanel, plan: planPanel };
-const MODES = { live: "● Live:", replay: "Replay of", recorded: "As recorded in" };
+const PANELS = { waiting: waitingPanel, teams: teamsPanel, findings: findingsPanel, decisions: decisionsPanel, plan: planPanel };
 
-const view = { at: "", q: "", tab: "waiting", pod: "", offset: 0, estimates: null };
-const drawn = {}; // by part of the page: the request, and the version of the state, that it shows
-const clusterMap = new ClusterMap(byId("map"), { onChange: refresh, onPod: openPod });
+const view = { ...USUAL_VIEW };
+const drawn = {}; // by part of the page: the request that it shows, and the version of the state
+const contact = new Contact(() => isBusy || refresh());
+const clusterMap = new ClusterMap(byId("nodes"), {
+  onChange: () => change({ show: clusterMap.show, from: clusterMap.offset, node: clusterMap.chosen }),
+  onPod: openPod,
+});
 const go = {
   pod: openPod,
-  node: (name) => change({ q: name, tab: view.tab === "teams" ? "waiting" : view.tab }),
+  node: (node) => {
+    clusterMap.lastChosen = "";
+    change(clusterMap.overview?.names.includes(node) ? { node } : { node, q: "", show: "all" });
+  },
+  moment: (at, node) => change({ at, node, q: "", show: "all" }),
   page: (offset) => change({ offset }),
-  estimates: (estimates) => change({ estimates }),
-  waiting: (team) => change({ tab: "waiting", q: `team=${team}`, offset: 0 }),
+  search: (q) => change({ q }),
+  estimates: (wanted) => change({ estimates: String(wanted) }),
+  stays: () => change({ stays: "true" }),
+  clock: (clock) => change({ clock }),
+  waiting: (team) => change({ tab: "waiting", q: `team=${team}` }),
+  decisions: (pod) => change({ tab: "decisions", q: pod, pod: "" }),
 };
-let slider = null, opener = null, poll = null, isBusy = false, isStale = false;
-
-async function get(route, parameters) {
-  const given = Object.entries(parameters).filter(([, value]) => value);
-  const reply = await fetch(`api/${route}?${new URLSearchParams(given)}`).catch(() => null);
-  if (!reply) throw new Error("The server does not answer. This is the last that it showed.");
-  const body = await reply.json().catch(() => ({ error: `The server answered ${reply.status}.` }));
-  if (!reply.ok && reply.status !== 404) throw new Error(body.error);
-  return body;
-}
+let slider = null, summary = null, opener = null, gesture = null, isBusy = false, isStale = false;
 
 async function update(part, route, parameters, version, draw) {
-  const key = JSON.stringify([route, parameters, version]);
-  if (drawn[part] === key) return;
-  const answer = await get(route, parameters);
-  drawn[part] = key;
+  const request = JSON.stringify([route, parameters]), key = JSON.stringify(version);
+  if (drawn[part]?.request === request && drawn[part].key === key) return;
+  const answer = await contact.get(route, parameters);
+  if (part !== "map" && part !== "figures" && isStale) return; // The panel may have been cleared for another view.
+  drawn[part] = { request, key };
   draw(answer);
+}
+
+// What each part must ask for to show this view.
+function requestsOf({ at, q, tab, offset, pod, show, from, node, estimates, stays, clock }, about) {
+  const isLive = about.mode === "live", isSmall = summary?.nodes <= MOST_NODES_ESTIMATED;
+  const thorough = tab === "findings" || show === "findings";
+  at = slider?.read(at) ?? "";
+  // A forecast may take seconds, so a list has it unasked only for a dump, which needs just one.
+  const listed = { at, q, offset, limit: ITEMS_ON_A_PAGE, thorough: tab === "findings" };
+  listed.estimates = tab === "waiting" && (estimates ? estimates === "true" : !isLive && !slider && isSmall);
+  // A search for a team would hide every node.
+  const ofNodes = tab === "teams" || q.startsWith("team=") ? "" : q;
+  return {
+    figures: ["summary", { at, thorough }],
+    map: ["nodes", { at, q: ofNodes, show, offset: from, node, limit: NODES_ON_A_PAGE, thorough }],
+    panel: [tab, tab === "plan" ? { at, clock, thorough: Boolean(stays) } : listed],
+    // A log's explanation is shown before its forecast is made. Live, that would flicker.
+    explanation: ["explain", { at, pod, estimates: String(isLive && (estimates === "true" || isSmall)) }],
+  };
 }
 
 // One request runs at a time, so dragging the slider skips the times that it has already passed.
 async function refresh() {
   isStale = true;
-  if (isBusy) return;
+  if (isBusy || !(contact.about || contact.silence)) return;
   isBusy = true;
-  clearTimeout(poll);
-  let isLive = true;
   while (isStale) {
-    isStale = false;
+    const { about, silence } = contact;
+    [isStale, contact.busySince] = [false, Date.now()];
     try {
-      isLive = await load({ ...view });
+      if (silence) throw new Error(silence);
+      if (await load({ ...view }, about)) contact.caughtUp(about);
     } catch (error) {
-      fill(byId("problem"), error.message);
+      contact.failure = error.message;
+      if (about) withdrawOtherViews(about);
     }
   }
-  isBusy = false;
+  [isBusy, contact.busySince] = [false, null];
   document.body.setAttribute("aria-busy", false);
-  if (isLive && !document.hidden) poll = setTimeout(refresh, POLL_MS);
+  contact.show();
 }
 
-async function load({ at, q, tab, pod, offset, estimates }) {
-  const summary = await get("summary", { at }), isLive = summary.mode === "live";
-  drawSummary(summary);
-  if (!slider && summary.start !== summary.end) {
-    slider = new TimeSlider(summary, (await get("timeline", {})).points, (time) => change({ at: time, offset: 0 }));
+// Gives false if the view changed before every part was drawn.
+async function load(asked, about) {
+  if (!slider && about.start !== about.end) {
+    const { points } = await contact.get("timeline", {});
+    slider = new TimeSlider(about, points, (at, isDragged) => change({ at, offset: 0 }, isDragged && "dragging"));
   }
-  if (view.at === at) slider?.settle(summary.time, at);
-  // A search for a team would hide every node.
-  const ofNodes = tab === "teams" || q.startsWith("team=") ? "" : q;
-  const nodes = { at, q: ofNodes, show: clusterMap.show, offset: clusterMap.offset, limit: NODES_ON_A_PAGE };
-  await update("map", "nodes", nodes, [summary.version, clusterMap.sought], (answer) => clusterMap.draw(answer, ofNodes));
-  if (isStale) return isLive;
-  const slowly = isLive ? Math.floor(Date.now() / PLAN_MS) : 0;
-  if (pod) {
-    const wanted = estimates || summary.nodes <= MOST_NODES_ESTIMATED, version = [summary.version, slowly];
-    const draw = (answer) => {
-      drawn.estimate = answer.placement || answer.ended || answer.error ? "none" : null;
-      fill(byId("explanation"), answer.error ? h("p", answer.error) : explanationPanel(answer, go, wanted));
-    };
-    // A log's explanation is shown before its forecast is made. Live, that would flicker.
-    await update("explanation", "explain", { at, pod, estimates: String(wanted && isLive) }, [version, wanted], draw);
-    if (wanted && !isLive && !isStale && !drawn.estimate) {
-      draw(await get("explain", { at, pod }));
-      drawn.estimate = "shown";
-    }
-  } else {
-    // A forecast may take seconds, so it is made unasked only for a dump, which needs just one.
-    estimates = tab === "waiting" && (estimates ?? (!isLive && !slider && summary.nodes <= MOST_NODES_ESTIMATED));
-    const parameters = tab === "plan" ? { at } : { at, q, offset, limit: ITEMS_ON_A_PAGE, estimates };
-    await update("panel", tab, parameters, [tab !== "plan" && summary.version, slowly], (answer) => {
-      if (offset && answer.total <= offset) change({ offset: 0 });
-      else fill(byId("panel"), PANELS[tab](answer, offset, go, estimates));
-    });
-  }
-  return isLive;
+  // A time without a date would mean another day once the day shown has changed.
+  const exact = slider?.read(asked.at);
+  if (exact && exact !== asked.at && view.at === asked.at) return change({ at: exact }, "correcting");
+  const slowly = about.mode === "live" ? Math.floor(Date.now() / SLOW_MS) : 0, version = [about.version, slowly, Boolean(about.warning)];
+  await update("figures", ...requestsOf(asked, about).figures, version, drawSummary);
+  if (view.at === asked.at) slider?.settle(summary.time, asked.at);
+  const requests = requestsOf(asked, about);
+  await update("map", ...requests.map, version, (answer) => drawMap(answer, asked, requests.map[1].q));
+  if (isStale) return false;
+  if (asked.pod) await loadExplanation(asked, about, requests.explanation, version);
+  else await loadPanel(asked, about, requests.panel, asked.tab === "plan" ? [slowly, asked.q] : version);
+  return !isStale;
 }
 
-function drawSummary(summary) {
-  const figure = (value, label) => h("li", h("b", value), ` ${label}`);
+async function loadPanel(asked, about, [route, parameters], version) {
+  await update("panel", route, parameters, version, (answer) => {
+    if (asked.offset && answer.total <= asked.offset) change({ offset: 0 }, "correcting");
+    else fill(byId("panel"), PANELS[route](answer, { ...asked, estimates: parameters.estimates }, go, about));
+  });
+}
+
+async function loadExplanation({ pod, estimates }, about, [route, parameters], version) {
+  const wanted = estimates === "true" || summary.nodes <= MOST_NODES_ESTIMATED;
+  const draw = (answer) => {
+    drawn.explanation.lacksEstimate = wanted && !(answer.estimate || answer.placement || answer.ended || answer.error);
+    fill(byId("explanation"), answer.error ? missingPod(answer.error, pod, about.mode, go) : explanationPanel(answer, go, wanted));
+  };
+  await update("explanation", route, parameters, [version, wanted], draw);
+  if (isStale || !drawn.explanation.lacksEstimate) return;
+  const answer = await contact.get(route, { ...parameters, estimates: "true" });
+  if (!isStale) draw(answer);
+}
+
+function drawMap(answer, asked, search) {
+  if (["show", "from", "node"].some((name) => view[name] !== asked[name])) return void (drawn.map = null);
+  if (answer.offset && !answer.nodes.length) return change({ from: 0 }, "correcting");
+  [byId("nodes").hidden, byId("no-map").hidden] = [false, true];
+  Object.assign(clusterMap, { show: asked.show, offset: answer.offset, chosen: asked.node });
+  clusterMap.draw(answer, search);
+}
+
+function drawSummary(answer) {
+  summary = answer;
+  const figure = (value, label) => [h("b", value), ` ${label}`];
   const percent = summary.gpus ? Math.round((1000 * summary.gpus_allocated) / summary.gpus) / 10 : 0;
-  fill(byId("source"), summary.simulated ? `● Simulated: ${summary.source}, at ${summary.time}` : `${MODES[summary.mode]} ${summary.source}`);
-  fill(byId("problem"), summary.warning);
+  const count = summary.findings + summary.problem_count;
+  const findings = h("button.link", { "data-key": "findings", onclick: () => change({ tab: "findings", pod: "", q: "" }) },
+    figure(`${number(count)}${summary.thorough ? "" : "+"}`, count === 1 && summary.thorough ? "finding" : "findings"));
   byId("tab-teams").hidden = !summary.has_teams && view.tab !== "teams";
   fill(byId("figures"),
-    figure(`${percent}%`, `of ${counted(summary.gpus, "GPU")} in use`),
-    figure(number(summary.free_nodes), `of ${counted(summary.nodes, "node")} wholly free`),
-    figure(number(summary.waiting), "waiting"));
+    h("li", figure(`${percent}%`, `of ${counted(summary.gpus, "GPU")} in use`)),
+    h("li", figure(number(summary.free_nodes), `of ${counted(summary.nodes, "node")} wholly free`)),
+    h("li", figure(number(summary.waiting), "waiting")),
+    h("li", findings, " ", summary.faults ? h("span.badge.bad", counted(summary.faults, "fault"))
+      : summary.past_faults > 0 && h("span.badge", counted(summary.past_faults, "past fault"))));
 }
 
-function change(changes) {
-  if ("q" in changes && changes.q !== view.q) [clusterMap.offset, view.offset] = [0, 0];
-  if ("pod" in changes && changes.pod !== view.pod) [drawn.explanation, byId("explanation").textContent] = [null, ""];
-  Object.assign(view, changes);
-  const shared = ["at", "q", "tab", "pod"].map((name) => [name, view[name]]).filter(([, value]) => value && value !== "waiting");
-  history.replaceState(null, "", `#${new URLSearchParams(shared)}`);
+// Without an answer, a part may go on showing an older state, but not the answer to another question.
+function withdrawOtherViews(about) {
+  const isOther = (part) => drawn[part]?.request !== JSON.stringify(requestsOf(view, about)[part]);
+  const notice = () => h("p.soft", "This cannot be shown just now.");
+  for (const part of ["figures", "map", view.pod ? "explanation" : "panel"].filter(isOther)) {
+    drawn[part] = null;
+    if (part === "map") [byId("nodes").hidden, byId("no-map").hidden] = [true, false];
+    else fill(byId(part), part !== "figures" && notice());
+  }
+}
+
+// Each change is a step for Back, but a whole gesture, such as typing a search, is only one.
+function change(changes, partOf = null) {
+  const differs = (name) => name in changes && changes[name] !== view[name];
+  const resets = { ...((differs("q") || differs("tab")) && { offset: 0 }), ...(differs("q") && { from: 0, node: "" }) };
+  const next = { ...view, ...resets, ...changes };
+  storeView(next, partOf === "correcting" || (partOf && partOf === gesture));
+  gesture = partOf;
+  show(next);
+}
+
+function show(next) {
+  for (const [name, part] of [["pod", "explanation"], ["tab", "panel"]]) {
+    if (next[name] !== view[name]) [drawn[part], byId(part).textContent] = [null, ""];
+  }
+  Object.assign(view, next);
   if (byId("search").value !== view.q) byId("search").value = view.q;
   [byId("lists").hidden, byId("detail").hidden] = [Boolean(view.pod), !view.pod];
   for (const tab of document.querySelectorAll("[role=tab]")) {
     tab.setAttribute("aria-selected", tab.dataset.tab === view.tab);
     tab.tabIndex = tab.dataset.tab === view.tab ? 0 : -1;
+    if (tab.dataset.tab === view.tab) tab.hidden = false;
   }
   byId("panel").setAttribute("aria-labelledby", `tab-${view.tab}`);
   document.body.setAttribute("aria-busy", true);
@@ -123,7 +180,7 @@ function change(changes) {
 }
 
 function openPod(pod) {
-  opener = document.activeElement.dataset.key;
+  if (!view.pod) opener = document.activeElement.dataset.key;
   change({ pod });
   byId("detail").focus();
 }
@@ -134,21 +191,20 @@ function closePod() {
 }
 
 function readAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  const [at, q, tab, pod] = ["at", "q", "tab", "pod"].map((name) => given.get(name) ?? "");
-  change({ at, q, pod, tab: Object.hasOwn(PANELS, tab) ? tab : "waiting" });
+  gesture = null;
+  show(viewInAddress(Object.keys(PANELS)));
 }
 
 const tabs = document.querySelector("[role=tablist]");
-tabs.addEventListener("click", ({ target }) => target.dataset.tab && change({ tab: target.dataset.tab, offset: 0 }));
+tabs.addEventListener("click", ({ target }) => target.dataset.tab && change({ tab: target.dataset.tab }));
 tabs.addEventListener("keydown", ({ key }) => {
   const names = Object.keys(PANELS).filter((name) => !byId(`tab-${name}`).hidden);
   const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[key];
   if (!step) return;
-  change({ tab: names[(names.indexOf(view.tab) + step) % names.length], offset: 0 });
+  change({ tab: names[(names.indexOf(view.tab) + step) % names.length] });
   byId(`tab-${view.tab}`).focus();
 });
-byId("search").addEventListener("input", ({ target }) => change({ q: target.value }));
+byId("search").addEventListener("input", ({ target }) => change({ q: target.value }, "typing"));
 byId("back").addEventListener("click", closePod);
 byId("skip").addEventListener("click", () => byId("map").focus());
 document.addEventListener("keydown", (event) => {
@@ -160,6 +216,6 @@ document.addEventListener("keydown", (event) => {
     closePod();
   }
 });
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
 window.addEventListener("hashchange", readAddress);
 readAddress();
+contact.poll();

@@ -24,7 +24,7 @@ function teamItem(team, { active, pools }, go) {
     team.limit !== null && `limit ${rounded(team.limit)}`,
     `fair share ${rounded(team.fair_share)}`,
     active && `weight ${rounded(team.weight)}`,
-    active && `past borrowing ${rounded(team.past_borrowed)}`,
+    active && team.past_borrowed > 0 && `past borrowing ${rounded(team.past_borrowed)}`,
   ];
   const split = active && team.used > 0 && `: ${rounded(team.used - team.borrowed)} guaranteed, ${rounded(team.borrowed)} borrowed`;
   const unnamed = team.waiting_pods - team.first_waiting.length;
@@ -42,16 +42,16 @@ function teamItem(team, { active, pools }, go) {
       active && unnamed > 0 && team.first_waiting.length > 0 && link("all", () => go.waiting(team.name), `all ${team.pool} ${team.name}`)));
 }
 
-function teamsPanel(answer, offset, go) {
+function teamsPanel(answer, view, go) {
   const { active, total, teams, problems, problem_count: problemCount } = answer;
   const problem = (each) => h("li", h("b", each.quota), `: ${each.message}.`);
   return [
     !active && h("p.soft", "No quota applies, so these are namespaces, and the queue is by priority and age."),
-    problemCount > 0 && h("details", h("summary", { "data-key": "wrong quotas" }, h("span.badge.bad", `${counted(problemCount, "problem")} with quotas`)),
+    problemCount > 0 && folded("wrong quotas", h("span.badge.bad", `${counted(problemCount, "problem")} with quotas`),
       h("ul.points", problems.map(problem)), problemCount > problems.length && h("p.soft", "Search by name for the rest.")),
     active && total > 0 && h("p.soft.row.key", h("span", h("i.guaranteed"), " guaranteed"), h("span", h("i.borrowed"), " borrowed"),
       h("span", h("i.guarantee"), " guarantee"), h("span", h("i.limit"), " limit")),
-    total ? h("ul.items", teams.map((team) => teamItem(team, answer, go))) : h("p.soft", "No teams."),
-    pager("teams", offset, ITEMS_ON_A_PAGE, total, go.page),
+    total ? h("ul.items", teams.map((team) => teamItem(team, answer, go))) : nothing(view, go, "No teams.", "team"),
+    pager("teams", view.offset, ITEMS_ON_A_PAGE, total, go.page),
   ];
 }
