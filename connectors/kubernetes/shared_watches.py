@@ -18,7 +18,7 @@ from connectors.kubernetes.watching import Watcher
 MOST_CHANGES_QUEUED = 2000
 
 
-class _Queue:
+class _Buffer:
     """What one subscriber has yet to take."""
 
     def __init__(self) -> None:
@@ -59,22 +59,22 @@ class _Queue:
 
 
 class _Feed:
-    """One watch, which runs for as long as it has a queue to fill."""
+    """One watch, which runs for as long as it has a buffer to fill."""
 
     def __init__(self, watcher: Watcher) -> None:
         self.outage, self.may_be_joined = watcher.outage, True
-        self._queues: list[_Queue] = []
+        self._buffers: list[_Buffer] = []
         self._task = asyncio.create_task(self._run(watcher))
 
     @contextmanager
-    def filling(self, queue: _Queue) -> Iterator[None]:
-        self._queues.append(queue)
+    def filling(self, buffer: _Buffer) -> Iterator[None]:
+        self._buffers.append(buffer)
         try:
             yield
         finally:
-            queue.close()
-            self._queues.remove(queue)
-            if not self._queues:
+            buffer.close()
+            self._buffers.remove(buffer)
+            if not self._buffers:
                 self.may_be_joined = False
                 self._task.cancel()
 
@@ -82,27 +82,27 @@ class _Feed:
         try:
             async with aclosing(watcher.updates()) as updates:
                 async for update in updates:
-                    for queue in self._put(update):
-                        if queue.is_full and len(self._open()) > 1:
-                            queue.close()  # It must not hold up the other.
-                        elif queue.is_full or watcher.is_going_without:
-                            await queue.is_drained.wait()
+                    for buffer in self._put(update):
+                        if buffer.is_full and len(self._open()) > 1:
+                            buffer.close()  # It must not hold up the other.
+                        elif buffer.is_full or watcher.is_going_without:
+                            await buffer.is_drained.wait()
         except Exception as error:
             self._put(error)
 
-    def _open(self) -> list[_Queue]:
-        return [queue for queue in self._queues if not queue.is_closed]
+    def _open(self) -> list[_Buffer]:
+        return [buffer for buffer in self._buffers if not buffer.is_closed]
 
-    def _put(self, update: Update | Exception) -> list[_Queue]:
+    def _put(self, update: Update | Exception) -> list[_Buffer]:
         self.may_be_joined = False
-        for queue in (queues := self._open()):
-            queue.put(update)
-        return queues
+        for buffer in (buffers := self._open()):
+            buffer.put(update)
+        return buffers
 
 
 class Subscription:
     def __init__(self, join: Callable[[], _Feed], start: Callable[[], _Feed]) -> None:
-        self._join, self._start, self._queue = join, start, _Queue()
+        self._join, self._start, self._buffer = join, start, _Buffer()
         self._feed: _Feed | None = None
 
     @property
@@ -112,15 +112,15 @@ class Subscription:
     async def updates(self) -> AsyncGenerator[Update, None]:
         """As a Watcher's. The objects have the binder's fields. They are shared, so they must not be changed."""
         while True:
-            self._feed = self._start() if self._queue.is_closed else self._join()
-            self._queue = queue = _Queue()
-            with self._feed.filling(queue):
-                while update := await queue.take():
+            self._feed = self._start() if self._buffer.is_closed else self._join()
+            self._buffer = buffer = _Buffer()
+            with self._feed.filling(buffer):
+                while update := await buffer.take():
                     yield update
 
     def list_again(self) -> None:
         """The next update is a list that begins after this call."""
-        self._queue.close()
+        self._buffer.close()
 
 
 class SharedWatches:

@@ -17,7 +17,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from connectors.kafka.store import close_client
-from streams.steps.assignment import Assignment, assign
+from streams.steps.assignment import WorkerAssignment, assign
 
 # Kept short. A fetch skips partitions that have unread records, and the next fetch waits for its answer.
 _FETCH_WAIT_MS = 100
@@ -43,7 +43,7 @@ class Assignor(PartitionAssignor):
     """Faust's own gives each worker a contiguous block. Pools fill the partitions in order, so one would idle."""
 
     @property
-    def ours(self) -> Assignment:
+    def ours(self) -> WorkerAssignment:
         return _read(self._assignment)
 
     def _perform_assignment(self, cluster: Any, member_metadata: Any) -> Any:
@@ -56,11 +56,11 @@ class Assignor(PartitionAssignor):
         return self._protocol_assignments(written, {}, {}, dict.fromkeys(chain(*topics.values()), 0))
 
 
-def _read(assignment: ClientAssignment) -> Assignment:
-    return Assignment(*(frozenset(chain(*each.values())) for each in (assignment.actives, assignment.standbys)))
+def _read(assignment: ClientAssignment) -> WorkerAssignment:
+    return WorkerAssignment(*(frozenset(chain(*each.values())) for each in (assignment.actives, assignment.standbys)))
 
 
-def _written(assignment: Assignment, topics: list[str]) -> ClientAssignment:
+def _written(assignment: WorkerAssignment, topics: list[str]) -> ClientAssignment:
     actives, standbys = ({topic: sorted(partitions) for topic in topics} for partitions in assignment)
     return ClientAssignment(actives=actives, standbys=standbys)
 

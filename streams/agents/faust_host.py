@@ -19,7 +19,7 @@ from streams.agents import faust_driver
 from streams.agents.faust_table import FaustTable
 from streams.agents.hosting import Host, HostFailed
 from streams.agents.metrics import Status
-from streams.steps.assignment import Assignment
+from streams.steps.assignment import WorkerAssignment
 
 _STOP_SECONDS = 5
 _NEVER = 10**9  # in seconds
@@ -33,7 +33,7 @@ class FaustHost(Host):
         self.app: Any = _new_app(store, role, folder)
         if changelog:
             self._table = FaustTable(self.app, role, store.name(changelog))
-        self._latest: tuple[Assignment, int] | None = None  # with its generation; None while the group rebalances
+        self._latest: tuple[WorkerAssignment, int] | None = None  # with its generation; None while the group rebalances
         self._is_recovered, self._may_write = asyncio.Event(), asyncio.Event()
         self._writes: set[asyncio.Future[Any]] = set()
 

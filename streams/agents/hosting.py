@@ -16,7 +16,7 @@ from connectors.trouble import first_cause
 from streams.agents.cancelling import heeding_cancellation
 from streams.agents.inbox import Inbox
 from streams.agents.metrics import ACTIVE, STANDBY, STARTING, Status
-from streams.steps.assignment import Assignment
+from streams.steps.assignment import WorkerAssignment
 
 # The next owner may fence us before we hear that the partition has moved. That must not stop our other partitions.
 _FENCED_SECONDS = 0.5
@@ -74,7 +74,7 @@ class Host(ABC):
         inbox.state = STARTING if state == STANDBY and inbox.is_owned.is_set() else state
         self._show_state()
 
-    async def _assign(self, assignment: Assignment, generation: int = 0) -> None:
+    async def _assign(self, assignment: WorkerAssignment, generation: int = 0) -> None:
         """An agent whose partition stays with us goes on undisturbed."""
         # If we were left out of a generation, others have had our partitions meanwhile.
         was_out = self._generation is not None and generation != self._generation + 1

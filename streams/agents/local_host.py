@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from connectors.topics.messages import Outgoing
 from streams.agents.hosting import Host
-from streams.steps.assignment import Assignment
+from streams.steps.assignment import WorkerAssignment
 
 
 class LocalHost(Host):
@@ -15,7 +15,7 @@ class LocalHost(Host):
             for partition, table in (await self._store.latest_by_key(self._changelog)).items():
                 self._tables[partition] = {key: each.value for key, each in table.items() if each.value is not None}
         async with self._store.writer() as self._writer:
-            await self._assign(Assignment(owned=frozenset(self._store.partitions)))
+            await self._assign(WorkerAssignment(owned=frozenset(self._store.partitions)))
             await asyncio.Event().wait()
 
     def rows(self, partition: int) -> Mapping[str, bytes]:

@@ -5,12 +5,12 @@ from itertools import product
 from typing import NamedTuple
 
 
-class Assignment(NamedTuple):
+class WorkerAssignment(NamedTuple):
     owned: frozenset[int] = frozenset()
     standby: frozenset[int] = frozenset()  # It follows these, to take over at once if their owner goes.
 
 
-def assign(partitions: range, before: Mapping[str, Assignment]) -> dict[str, Assignment]:
+def assign(partitions: range, before: Mapping[str, WorkerAssignment]) -> dict[str, WorkerAssignment]:
     """Gives each partition an owner, and a standby if there is a second worker. `before` has every worker.
 
     Pools fill the partitions in order, so each run of as many partitions as workers goes to different workers. Within
@@ -29,10 +29,10 @@ def assign(partitions: range, before: Mapping[str, Assignment]) -> dict[str, Ass
         after = workers.index(owner) + 1
         if others := workers[after:] + workers[: after - 1]:
             standbys[partition] = next((each for each in others if partition in before[each].standby), others[0])
-    return {worker: Assignment(_of(worker, owners), _of(worker, standbys)) for worker in workers}
+    return {worker: WorkerAssignment(_of(worker, owners), _of(worker, standbys)) for worker in workers}
 
 
-def _claim(partition: int, before: Assignment) -> tuple[bool, bool]:
+def _claim(partition: int, before: WorkerAssignment) -> tuple[bool, bool]:
     return partition not in before.owned, partition not in before.standby
 
 

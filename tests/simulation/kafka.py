@@ -14,7 +14,7 @@ from connectors.topics.messages import DECISIONS, HISTORIES, JOURNAL, STATE, TOP
 from connectors.topics.store import TopicsGone
 from connectors.trouble import log
 from streams.agents.hosting import Host
-from streams.steps.assignment import Assignment, assign
+from streams.steps.assignment import WorkerAssignment, assign
 from tests.simulation.loop import PROCESS, Bell
 from tests.support.promises import DecisionChecker
 
@@ -270,7 +270,7 @@ class Group:
 
     def rebalance(self, without=None, joining=None):
         self.members.pop(without, None)
-        self.members |= {joining: Assignment()} if joining else {}
+        self.members |= {joining: WorkerAssignment()} if joining else {}
         self.generation += 1
         self.bell.ring()
 

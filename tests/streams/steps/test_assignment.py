@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from streams.steps.assignment import Assignment, assign
+from streams.steps.assignment import WorkerAssignment, assign
 
 EIGHT = range(8)
 
@@ -12,21 +12,21 @@ def owners(assignments):
 
 
 def test_a_worker_that_joins_stands_by_and_takes_no_lone_partition():
-    before = assign(range(1), {"z": Assignment()}) | {"a": Assignment()}
+    before = assign(range(1), {"z": WorkerAssignment()}) | {"a": WorkerAssignment()}
 
-    assert assign(range(1), before) == {"z": Assignment(owned={0}), "a": Assignment(standby={0})}
+    assert assign(range(1), before) == {"z": WorkerAssignment(owned={0}), "a": WorkerAssignment(standby={0})}
 
 
 def test_a_partition_goes_to_its_standby():
-    three = assign(range(1), {"a": Assignment(), "m": Assignment(owned={0}), "z": Assignment()})
+    three = assign(range(1), {"a": WorkerAssignment(), "m": WorkerAssignment(owned={0}), "z": WorkerAssignment()})
     del three["m"]
 
-    assert assign(range(1), three) == {"a": Assignment(standby={0}), "z": Assignment(owned={0})}
+    assert assign(range(1), three) == {"a": WorkerAssignment(standby={0}), "z": WorkerAssignment(owned={0})}
 
 
 @pytest.mark.parametrize("leaver", "abc")
 def test_only_the_partitions_of_a_worker_that_leaves_move(leaver):
-    before = assign(EIGHT, dict.fromkeys("abc", Assignment()))
+    before = assign(EIGHT, dict.fromkeys("abc", WorkerAssignment()))
 
     after = assign(EIGHT, {worker: each for worker, each in before.items() if worker != leaver})
 
@@ -36,7 +36,9 @@ def test_only_the_partitions_of_a_worker_that_leaves_move(leaver):
 def test_any_number_of_pools_is_spread_evenly_whoever_comes_and_goes():
     rng, now = Random(0), {}
     for _ in range(200):
-        now = assign(EIGHT, {each: now.get(each, Assignment()) for each in rng.sample("abcde", rng.randint(1, 5))})
+        now = assign(
+            EIGHT, {each: now.get(each, WorkerAssignment()) for each in rng.sample("abcde", rng.randint(1, 5))}
+        )
 
         assert assign(EIGHT, now) == now
         assert sorted(partition for each in now.values() for partition in each.owned) == list(EIGHT)
