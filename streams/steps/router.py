@@ -55,9 +55,9 @@ class Router:
                     self._out[partition].append(Outgoing(TOPIC_OF_KIND[kind], uid, None))
         if kind == "Node" and kind not in self._synced:
             self._even_out({self._pool_named_by(item) or DEFAULT_POOL for item in items})
-        everywhere = Known()
-        everywhere.note(("ADDED", item) for item in published.values())
-        self._route(everywhere.as_events(Listed(items)))
+        gone = Known()
+        gone.note(("ADDED", item) for uid, item in published.items() if uid not in listed)
+        self._route(gone.as_events(Listed(items)))
         self._synced.add(kind)
         self._mark(self._partitions, [kind], synced=True)
         return self._taken()
