@@ -1,8 +1,8 @@
 """How a reader of the state tells an idle cluster from a scheduler that has lost touch with it.
 
 The connectors send heartbeats along the way that pods and nodes take, and the allocation agent's checkpoint says when
-the last that came through was sent. A heartbeat is a tombstone for a key that no object has, which any reader of those
-topics ignores.
+the last that came through was sent. A heartbeat is a tombstone for a key that no object has. Compaction leaves such
+tombstones too, so any reader of those topics must already ignore them.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from streams.steps.checkpoint import Checkpoint
 
 INTERVAL = 5 * SECOND
 
-_KEY = "/heartbeat"
+# Subscribers may take every key for a UID, or for a sync mark if it has a slash. No real UID or name has capitals.
+_KEY = "00000000-0000-0000-0000-00000000BEA7"
 _MISSED = 3  # after so many intervals the state is stale
 
 FROM_CONNECTORS = Outgoing(PODS, _KEY, None), Outgoing(NODES, _KEY, None)

@@ -1,12 +1,13 @@
 """What the heartbeats let a reader of the state know, and that they cost the journal nothing."""
 
 import json
+from uuid import UUID
 
 import pytest
 
 from connectors.topics.messages import DEAD_LETTERS, JOURNAL, STATE, TOPIC_OF_KIND, Outgoing
 from streams.model.instants import SECOND
-from streams.steps.heartbeats import FROM_CONNECTORS
+from streams.steps.heartbeats import FROM_CONNECTORS, FROM_TOPOLOGY
 from streams.steps.state_mirror import StateView
 from tests.support.objects import GPU, pod, server
 from tests.support.pipeline import Pipeline, fail_bind
@@ -100,3 +101,9 @@ def test_a_release_without_heartbeats_is_not_said_to_have_stopped(pipeline):
 
     assert seen(pipeline, after=5) == (5, None)
     assert "may be idle" in seen(pipeline, after=60)[1]
+
+
+def test_to_a_subscriber_it_is_the_tombstone_of_an_object_that_cannot_exist():
+    for record in (*FROM_CONNECTORS, FROM_TOPOLOGY):
+        assert record.value is None
+        assert str(UUID(record.key)) == record.key.lower() != record.key
