@@ -14,7 +14,6 @@ from connectors.topics.store import TopicStore
 from connectors.trouble import Misconfigured, described, log
 from streams.agents.clock import now, now_in
 from streams.agents.state_reading import read_simulation, read_view
-from streams.allocation import Engine
 from streams.inspection.all_partitions import engine_with
 from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
@@ -69,10 +68,10 @@ def explain_live(store: TopicStore, pod: str) -> Explanation:
     return with_estimate(found, engine, time)
 
 
-def present_state(store: TopicStore) -> tuple[Engine, int]:
+def present_state(store: TopicStore) -> tuple[StateView, int]:
     """With the time."""
     view = _read_state(store)
-    return view.engine, now_in(view.simulated) // SECOND * SECOND
+    return view, now_in(view.simulated) // SECOND * SECOND
 
 
 async def serve_live(store: TopicStore, listen: str | None, announce: Callable[[str], object]) -> None:

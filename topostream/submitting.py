@@ -5,16 +5,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 from connectors.logs.problems import Problem
 from connectors.logs.reader import read_documents
 from connectors.logs.records import Record
 from streams.allocation import Engine
+from streams.inspection.all_partitions import engine_with
 from streams.inspection.archive import Archive
-from streams.inspection.explainer import NoSuchPod
+from streams.inspection.empty_pool import pools_with_nodes
+from streams.inspection.explainer import NoSuchPod, explain, pod_named, with_estimate
 from streams.inspection.explanation import Explanation
 from streams.model import Invalid, Policy
 from streams.model.instants import read_time
+from streams.model.pools import pool_in
 from streams.replay.journal_replay import JournalReplay
 from streams.replay.submission.admission import DEFINITIONS
 from streams.replay.submission.answer import WhatIf
@@ -22,12 +26,41 @@ from streams.replay.submission.answering import answer_of
 from streams.replay.submission.factory import names_of
 from streams.replay.submission.manifests import Submission
 from streams.replay.submission.run import SubmissionRun
+from streams.replay.timeline import Report
 from topostream import runs
 from topostream.inputs import FilePath, Inputs, check_paths, paths_of
 from topostream.tally import Tally
 from topostream.text.summary import about_unsubmitted
 
+if TYPE_CHECKING:
+    from streams.steps.state_mirror import StateView
+
 _NO_CLOCK = "The input has no clock, so the time is that of its newest object. For a fresh dump, give --at now."
+_MERGED = (
+    "Its pools are in several partitions, which this answer takes as one, though each scheduler sees only its own. "
+    "For exact answers, ask about one pool at a time."
+)
+_NOT_SUBMITTED = "This is a what-if; nothing has been submitted."
+
+
+class _Cluster(NamedTuple):
+    whole: Engine
+    partitions: Sequence[Engine]  # may be empty if there is only one
+    is_live: bool = False
+
+    def homes_of(self, submission: Submission) -> list[Engine]:
+        """The partitions that would get its pods. A pool without nodes has none yet."""
+        if len(self.partitions) <= 1:
+            return []
+        pods, label = (pod for each in submission.workloads for pod in each.pods), self.whole.policy.pool_label
+        pools = {pool_in(pod["spec"].get("nodeSelector") or {}, label) for pod in pods}
+        return [each for each in self.partitions if pools.intersection(pools_with_nodes(each))]
+
+    def explain(self, pod: str, now: int) -> Explanation:
+        uid = pod_named(self.whole, pod).pod.uid
+        engine = engine_with(self.partitions, uid)
+        found = explain(engine, engine.state.pods[uid], now, is_live=self.is_live, cluster=self.whole)
+        return with_estimate(found, engine, now)
 
 
 def what_if(
@@ -72,24 +105,39 @@ def question_of_logs(submission: Submission, inputs: Inputs, at: datetime | None
     end = max((instant.time for instant in instants), default=run.start if isinstance(run, JournalReplay) else 0)
     now = runs.time_at(at) if at else end
     known = [each for each in definitions if _is_by(now, each)]
-    return WhatIfQuestion(SubmissionRun(run.engine, now, submission, known, inputs.report), inputs.tally, has_clock)
+    cluster = _Cluster(run.engine, run.engines() if isinstance(run, JournalReplay) else ())
+    return WhatIfQuestion(submission, cluster, now, known, inputs.report, inputs.tally, has_clock)
 
 
-def question_of_state(submission: Submission, engine: Engine, now: int) -> "WhatIfQuestion":
-    tally = Tally()
-    return WhatIfQuestion(SubmissionRun(engine, now, submission, (), tally.add_problem), tally, has_clock=True)
+def question_of_state(submission: Submission, view: "StateView", now: int) -> "WhatIfQuestion":
+    tally, cluster = Tally(), _Cluster(view.engine, view.engines(), is_live=not view.simulated)
+    return WhatIfQuestion(submission, cluster, now, (), tally.add_problem, tally, has_clock=True)
 
 
 class WhatIfQuestion:
     """It can be asked once."""
 
-    def __init__(self, run: SubmissionRun, tally: Tally, has_clock: bool) -> None:
-        self._run, self._tally, self._has_clock = run, tally, has_clock
+    def __init__(
+        self,
+        submission: Submission,
+        cluster: _Cluster,
+        now: int,
+        definitions: Iterable[Record],
+        report: Report,
+        tally: Tally,
+        has_clock: bool,
+    ) -> None:
+        homes = cluster.homes_of(submission)
+        self._is_in_one_partition, self._notes = len(homes) == 1, (_MERGED,) * (len(homes) > 1)
+        engine = homes[0] if self._is_in_one_partition else cluster.whole
+        self._run = SubmissionRun(engine, now, submission, definitions, report, cluster.whole)
+        self._cluster, self._tally, self._has_clock = cluster, tally, has_clock
 
     def answer(self) -> WhatIf:
         for _ in self._run.run():
             pass
         found, tally = answer_of(self._run), self._tally
+        found = replace(found, notes=(*found.notes, *self._notes))
         if not self._has_clock and any(each.estimate and each.estimate.start for each in found.pods):
             found = replace(found, notes=(*found.notes, _NO_CLOCK))
         if unsubmitted := tally.workloads_without_pods(self._run.engine):
@@ -109,8 +157,13 @@ class WhatIfQuestion:
                     raise each.refusal("none of its pods is created; `topostream replay --submit` says why")
                 pod = min(infos, key=lambda info: bool(info.grant)).pod.full_name
                 break
-        found = archive.explain(pod, run.now)
-        return replace(found, notes=(*found.notes, "This is a what-if; nothing has been submitted."))
+        try:
+            found = archive.explain(pod, run.now)
+        except NoSuchPod:
+            if not self._is_in_one_partition:
+                raise
+            found = self._cluster.explain(pod, run.now)  # The submission changes nothing in another partition.
+        return replace(found, notes=(*found.notes, *self._notes, _NOT_SUBMITTED))
 
 
 @contextmanager

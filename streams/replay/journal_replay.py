@@ -38,6 +38,9 @@ class JournalReplay:
     def engine(self) -> Engine:
         return (self._all or next(iter(self._players.values()))).engine
 
+    def engines(self) -> list[Engine]:
+        return [each.engine for each in self._players.values()]
+
     def partitions_of(self, key: str) -> tuple[int, ...]:
         return self._all.partitions_of(key) if self._all else ()
 

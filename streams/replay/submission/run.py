@@ -29,12 +29,19 @@ class SubmissionRun:
     """A pod counts as ready as soon as it is placed. Time passes only for evictions and for the engine's own waits."""
 
     def __init__(
-        self, engine: Engine, now: int, submission: Submission, definitions: Iterable[Record], report: Report
+        self,
+        engine: Engine,
+        now: int,
+        submission: Submission,
+        definitions: Iterable[Record],
+        report: Report,
+        cluster: Engine | None = None,
     ) -> None:
+        """If `engine` is that of one partition, `cluster` has them all, as the API server does."""
         self.submission, self.submitted_at, self.now = submission, now, now
         self._replay = Resumed(engine, now, report)
         self.engine = self._replay.engine
-        self._admission = Admission(self.engine.state, definitions, submission)
+        self._admission = Admission((cluster or self.engine).state, definitions, submission)
         self.uids: dict[str, str] = {}  # of the submitted pods that have been created, by NAMESPACE/NAME
         self.reserves: dict[str, Decision] = {}  # the latest of each, likewise
         self.evictions: list[Decision] = []  # those that make room for submitted pods

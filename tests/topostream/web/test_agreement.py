@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import pytest
 from playwright.sync_api import expect
 
 import topostream
@@ -9,10 +10,13 @@ from connectors.topics.messages import STATE
 from streams.inspection.all_partitions import engine_with
 from streams.inspection.explainer import status_of
 from streams.steps.state_mirror import StateView
-from tests.support.browser import opened, served, visit
+from tests.support.browser import ask, opened, served, visit
 from tests.support.jobs import ZONE, near, term
-from tests.support.objects import GPU, changed, device, json_lines, node, pod, replica, server
+from tests.support.objects import GPU, asking, changed, device, json_lines, node, pod, pooled, replica, server
 from tests.support.pipeline import Partitions
+from tests.support.timed import timed
+from topostream.inputs import Inputs
+from topostream.submitting import question_of_logs, question_of_state, read_submission
 
 
 def two_partitions():
@@ -51,6 +55,48 @@ def test_so_is_a_journal_in_which_a_reserve_is_not_yet_a_binding(browser, write,
         expect(page.locator("#explanation")).to_contain_text(f"Why{message}")
         visit(page, "pod=leader")
         expect(page.locator("#explanation h3").first).to_have_text("default/leader reserved, not bound yet")
+
+
+@pytest.mark.parametrize("source", ["state", "journal"])
+def test_a_what_if_is_answered_by_the_partition_that_would_get_it(write, source):
+    partitions = two_partitions()
+    alike = pod("alike", nodeSelector={"pool": "red"}, affinity=near(term("leader", ZONE)))
+
+    def question(*pods):
+        submission = read_submission(write(json_lines(*pods), "new.json"), "default", beside=())
+        if source == "journal":
+            return question_of_logs(submission, Inputs(write(partitions.journal()), None, (), True, None), None, False)
+        view = StateView()
+        for number, each in enumerate(partitions.pipelines):
+            view.take([record._replace(partition=number) for record in each.topics[STATE]])
+        view.load(view.take_rows())
+        return question_of_state(submission, view, partitions.pipelines[1].now)
+
+    (answer,) = question(alike).answer().pods
+    assert (answer.status, answer.message) == ("waiting", partitions.decisions()[-1].message)
+    assert question(alike).explain("leader").placement.node == "a"
+    notes = [" ".join(question(*pods).answer().notes) for pods in ([alike], [alike, pod("elsewhere")])]
+    assert ["several partitions" in each for each in notes] == [False, True]
+    with pytest.raises(topostream.InputError, match="in the cluster already"):
+        question(asking("leader", "red"))
+
+
+def test_estimates_and_plans_cover_each_partition(write, tmp_path):
+    """Each pool has one GPU, a pod with a time limit on it, and a pod that waits for it."""
+    partitions, minutes = Partitions(*pooled("a", None, "g"), *pooled("b", "red", "g")), {None: 10, "red": 50}
+    for pool, limit in minutes.items():
+        first = timed(f"first-{pool}", limit=60 * limit, nodeSelector={"pool": pool} if pool else {})
+        partitions.change("ADDED", first)
+        partitions.bind(first)
+        partitions.change("ADDED", asking(f"next-{pool}", pool))
+
+    with served(tmp_path, write(partitions.journal())) as url:
+        waiting, plan = ask(url, "waiting", estimates="true")["pods"], ask(url, "plan")
+
+    left = {each["pod"]: (each["estimate"]["place"], round(each["estimate"]["seconds_left"] / 60)) for each in waiting}
+    assert left == {f"default/next-{pool}": (1, limit) for pool, limit in minutes.items()}
+    assert sorted(each["pod"] for each in plan["still_waiting"]) == sorted(left)
+    assert sorted(each["node"] for each in plan["stays"]) == ["a", "b"]
 
 
 def test_a_recorded_dump_is_planned_as_deschedule_plans_it(browser, write, tmp_path):
