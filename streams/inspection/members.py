@@ -12,14 +12,15 @@ _KINDS_SHOWN = 3
 
 
 def blocker_of(engine: Engine, info: PodInfo, diagnosis: Diagnosis) -> Pod | None:
-    """None if no one member is the cause, as when members are missing or the team is over its limit."""
-    state = engine.state
+    """None if no one member is the cause, as when all are alike, some are missing or the team is over its limit."""
+    state, placer = engine.state, engine.pod_placer
     if not (info.starts_with and info.pod.uid in state.queue):
         return None
+    pods = [state.pods[each.uid].pod for each in engine.unit_of(info.pod.uid).pods]
     if diagnosis.member:
-        return state.pods[diagnosis.member].pod
-    pods = (state.pods[each.uid].pod for each in engine.unit_of(info.pod.uid).pods)
-    unmet = ((pod, engine.pod_placer.prefilter(pod)) for pod in pods)
+        are_alike = len({pod.shape for pod in pods}) == 1 and not any(map(placer.plugins_for, pods))
+        return None if are_alike else state.pods[diagnosis.member].pod
+    unmet = ((pod, placer.prefilter(pod)) for pod in pods)
     return next((pod for pod, found in unmet if found and found.cause in diagnosis.rejections), None)
 
 

@@ -52,7 +52,9 @@ def describe_asks(pod: Pod) -> str:
 
 def describe_demand(demand: Demand) -> str:
     asks = demand.devices.asks if demand.devices else ()
-    devices = " + ".join(map(describe_ask, asks))
+    # Only a vendor's own GPUs will do for its resource. NVIDIA's goes without saying.
+    vendor = next((f" of {name}" for name, _ in demand.totals if name in names.VENDOR_GPUS[1:]), "")
+    devices = " + ".join(describe_ask(ask) + vendor * (ask.type == GPU) for ask in asks)
     if demand.devices and demand.devices.same_pcie:
         devices += " in the same PCIe groups"
     devices = " + ".join(filter(None, (devices, describe_claim_asks(demand.claims))))

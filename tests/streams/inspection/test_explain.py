@@ -12,6 +12,7 @@ from tests.support.jobs import ZONE, away_from, claim, gang, gang_settings, moun
 from tests.support.logs import added, at, deleted, life, log_of, until
 from tests.support.moves import blocked_by, in_the_way
 from tests.support.objects import (
+    AMD,
     GPU,
     JOINT,
     PERCENT,
@@ -324,6 +325,18 @@ def test_a_launcher_is_explained_by_the_worker_that_blocks_its_gang(explained):
     lines = {line[0]: line[1] for each in explanation_sections(found) for line in each.lines if len(line) == 2}
     assert lines["2 waiting"] == "default/job-0, default/job-1: 3 GPUs"
     assert lines["Blocked by"].startswith("default/job-0")
+
+
+def test_among_members_that_are_alike_none_is_blamed(explained):
+    found = explained(*server("a", "gggg"), *gang("job", 2, {GPU: 3}), name="job-1")
+
+    assert (found.status, found.members.blocker) == ("waiting", None)
+
+
+def test_another_vendors_gpus_are_named(explained):
+    found = explained(node("a", room={GPU: 8}), pod("p", {AMD: 4}))
+
+    assert remedies(found)["node"].message == "Add a node for 4 GPUs of amd.com/gpu."
 
 
 def test_a_remedy_keeps_a_pod_in_its_pool(explained):
