@@ -69,7 +69,7 @@ def run_audit(inputs: Inputs, at: datetime | None, with_maps: bool) -> tuple[Aud
         problem_count=inputs.tally.problem_count,
         problems=tuple(inputs.tally.problems),
     )
-    return result, trend, camera.maps() if camera else []
+    return result, trend, camera.maps(findings=result.findings) if camera else []
 
 
 def audit_of(engine: Engine, auditor: Auditor, findings: Sequence[Finding], span: tuple[int, int]) -> Audit:

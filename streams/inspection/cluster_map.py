@@ -1,7 +1,7 @@
 """The data from which the page draws the cluster. docs/page.md describes it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -12,6 +12,7 @@ from streams.inspection.claimed import claimed_devices
 from streams.inspection.device_ids import id_words
 from streams.inspection.flaws import DELETED_DEVICE, FAULTS, MISALIGNED, MISMATCH, TAINTED, UNUSABLE_POOL, Flaw
 from streams.inspection.gaps import gaps_on
+from streams.inspection.search import has_term
 from streams.inspection.stages import stage_of
 from streams.inspection.tiles import numa_nodes
 from streams.inspection.words import NOUNS, counted, describe_ask
@@ -59,7 +60,7 @@ class ClusterMap:
             kinds[table.slots[name]] = "\n".join(each.kind for each in noted[name])
         found = [each for each in slots if show == "all" or show in _shown_under(digests[each], each in kinds)]
         for term in query.lower().split():
-            named = {each for each in slots if term in digests[each].words or term in kinds.get(each, "")}
+            named = {each for each in slots if has_term(digests[each].words, term) or term in kinds.get(each, "")}
             # Ids are the last resort, or else the node gpu-1 would be lost among those that have a device gpu-1.
             found = [each for each in found if (each in named if named else term in self._id_words(each))]
         return {
@@ -95,10 +96,11 @@ class ClusterMap:
             "other_pods": len(residents) - len(on_devices),
         }
 
-    def filters(self, name: str) -> Json:
+    def filters(self, name: str, noted: Sequence[Finding] = ()) -> Json:
         """The values that `overview` filters on. A report embeds them, since it has no server to ask."""
         digest = self._digests[self.engine.table.slots[name]]
-        return {"words": digest.words, "shown": _shown_under(digest)}
+        words = "\n".join((digest.words, *(each.kind for each in noted)))
+        return {"words": words, "shown": _shown_under(digest, bool(noted))}
 
     def _flaws(self, node_info: NodeInfo) -> list[Flaw]:
         return [*flaws_on(node_info, self.engine), *gaps_on(node_info)]
@@ -130,6 +132,15 @@ class ClusterMap:
             any(flaw.is_local for flaw in flaws),
             "\n".join(words).lower(),
         )
+
+
+def noted_by_node(findings: Iterable[Finding]) -> Noted:
+    """Of what has passed, only faults mark a node."""
+    nodes: dict[str, list[Finding]] = {}
+    for each in findings:
+        if not each.until or each.kind in FAULTS:
+            nodes.setdefault(each.node, []).append(each)
+    return nodes
 
 
 def _findings(flaws: list[Flaw], noted: Sequence[Finding]) -> list[Json]:

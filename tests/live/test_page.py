@@ -65,6 +65,9 @@ def test_each_outage_is_named_until_the_page_has_caught_up(stack, onlooker, kube
             expect(page.locator(".holders li")).to_have_count(2, **PATIENCE)
             is_live(page)
         expect(on_kafka.locator(".team")).to_contain_text(["2 GPUs: 1 guaranteed, 1 borrowed"])
+        with ThreadPoolExecutor() as pool:  # The browser has this thread's event loop.
+            pool.submit(stack.publish, "pods", b"junk", b"[]").result()
+        eventually(lambda: "not a JSON object" in "".join(ask(viewers[0].page, "findings")["problems"]), "its letter")
         first = ask(viewers[0].page, "status")["as_of"]
         eventually(lambda: ask(viewers[0].page, "status")["as_of"] > first, "a heartbeat")
 

@@ -44,6 +44,7 @@ def _figures(result: Descheduling, moves: int) -> Iterator[tuple[str, str]]:
 
 def remarks(result: Descheduling) -> Iterator[tuple[str, str]]:
     if result.not_matched:
-        yield "Not matched", ", ".join(f"{count:,} {test}" for test, count in result.not_matched.items())
+        counts = (f"{counted(count, 'pod')} ({test})" for test, count in result.not_matched.items())
+        yield "Not matched", ", ".join(counts)
     if result.missing_controllers:
         yield "Unchecked", f"the replicas of {some(result.missing_controllers)}, which have not been seen"

@@ -6,7 +6,9 @@ from itertools import islice
 import orjson
 
 from streams.agents import clock
+from streams.inspection.cluster_map import noted_by_node
 from streams.inspection.empty_pool import pools_with_nodes
+from streams.inspection.search import has_term
 from streams.inspection.trend import FREE_NODES, GPU_TOTAL, GPU_USED, WAITING, figures_of
 from streams.model import Json
 from streams.model.instants import SECOND, format_time
@@ -35,7 +37,7 @@ class Question:
     by_our_clock: bool
 
     def finds(self, words: str) -> bool:
-        return all(term in words for term in self.search.lower().split())
+        return all(has_term(words, term) for term in self.search.lower().split())
 
     @property
     def page(self) -> slice:
@@ -63,7 +65,7 @@ class Routes:
         }
 
     def nodes(self, question: Question) -> Json:
-        drawing, noted = self._source.drawing(question.time), self._findings(question).by_node()
+        drawing, noted = self._source.drawing(question.time), noted_by_node(self._findings(question).shown)
         overview, offset = drawing.overview(question.search, question.show, noted), question.offset
         if question.limit and question.node in overview["names"]:
             offset = overview["names"].index(question.node) // question.limit * question.limit

@@ -1,14 +1,13 @@
 """What `audit` would list, as of the time that the page shows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from streams.allocation import Engine
 from streams.inspection.auditor import Finding, finding_of
-from streams.inspection.cluster_map import Noted
-from streams.inspection.flaws import DELETED_DEVICE, FAULTS, SUSPECT_DEVICE, UNKNOWN_NODE, Flaw
+from streams.inspection.flaws import DELETED_DEVICE, FAULTS, OF_TEAMS, STRANDED, SUSPECT_DEVICE, UNKNOWN_NODE, Flaw
 from streams.inspection.gaps import gaps_on
 from streams.inspection.quota_checks import quota_flaws
 from streams.inspection.suspect_log import suspect_flaws
@@ -29,18 +28,15 @@ class Findings(NamedTuple):
     problems: Sequence[str]  # the first of them
     problem_count: int
 
-    def by_node(self) -> Noted:
-        """Of what has passed, only faults mark a node."""
-        nodes = defaultdict(list)
-        for each in self.shown:
-            if not each.until or each.kind in FAULTS:
-                nodes[each.node].append(each)
-        return nodes
-
     def counts(self) -> Json:
         every = *self.shown, *self.recorded
         faults = Counter("past_faults" if each.until else "faults" for each in every if each.kind in FAULTS)
-        return {"findings": len(every), "faults": 0, "past_faults": 0, **faults, "problem_count": self.problem_count}
+        return {
+            "findings": len(every),
+            "faults": faults["faults"],
+            "past_faults": faults["past_faults"],
+            "problem_count": self.problem_count,
+        }
 
     def listed(self, finds: Callable[[str], bool], page: slice) -> Json:
         every = [(each, False) for each in self.shown] + [(each, True) for each in self.recorded]
@@ -54,8 +50,7 @@ class Findings(NamedTuple):
             ],
             "total": len(found),
             "findings": [
-                asdict(each) | {"since": each.since or None, "only_recorded": recorded}
-                for each, recorded in found[page]
+                asdict(each) | {"since": _since(each), "only_recorded": recorded} for each, recorded in found[page]
             ],
             "problems": self.problems,
             "problem_count": self.problem_count,
@@ -95,6 +90,11 @@ def _untimed(followed: list[Finding], engine: Engine) -> Iterator[tuple[str, Fla
     yield from ((name, flaw) for name, node in state.ledger.nodes.items() for flaw in gaps_on(node))
     for name in state.suspects.keys() - suspected:
         yield from ((name, flaw) for flaw, _ in suspect_flaws(state.suspects[name]))
+
+
+def _since(finding: Finding) -> str | None:
+    """An audit looks for some kinds only at the end, so their time is not when they began."""
+    return None if finding.kind in (STRANDED, *OF_TEAMS) else finding.since or None
 
 
 def _words(finding: Finding) -> str:

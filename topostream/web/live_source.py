@@ -109,9 +109,9 @@ class LiveSource:
         auditor, engine = self._current.auditor, self._current.view.engine
         stranded = self._current.stranded(lambda: list(auditor.stranded(engine))) if with_stranded else []
         problems = list(complaints_in(engine))
-        return Findings(
-            with_the_untimed(auditor.followed(), engine, stranded), [], problems[:MOST_LISTED], len(problems)
-        )
+        problems += self._current.reading.dead_letters.in_words(set(problems))  # An unreadable object has one too.
+        shown = with_the_untimed(auditor.followed(), engine, stranded)
+        return Findings(shown, [], problems[:MOST_LISTED], len(problems))
 
     def audit(self, _: int | None) -> Audit:
         engine, time = self.at(None)
@@ -144,6 +144,7 @@ class LiveSource:
         return self._loaded
 
     def _attended(self) -> TopicReading:
+        """Keeps the reading going, or starts a new one."""
         if not (reading := self._reading) or reading.is_over:
             reading = self._reading = TopicReading(self._store, reading.trouble if reading else "")
             reading.task.add_done_callback(self._let_go)
@@ -155,27 +156,28 @@ class LiveSource:
         if self._reading and self._reading.task is task and not self._reading.trouble:
             self._reading = self._loaded = None
 
-    def _best(self, reading: TopicReading) -> TopicReading:
+    def _on_show(self, reading: TopicReading) -> TopicReading:
+        """The last state stays on the page until a new reading has caught up."""
         return self._loaded.reading if reading.trouble and self._loaded else reading
 
     def _freshness(self, reading: TopicReading) -> Freshness:
         """The cause is the most exact one that we know."""
         store = self._store
-        as_of, why_stale = self._best(reading).view.freshness(len(store.partitions), now())
+        as_of, why_stale = self._on_show(reading).view.freshness(len(store.partitions), now())
         if store.outage.cause or reading.trouble:
             as_of = as_of if self._loaded or not reading.trouble else None
             return Freshness(as_of, str(store.outage) if store.outage.cause else reading.trouble)
         return Freshness(as_of, why_stale and ("; ".join(self._outages()) or store.why_stale() or why_stale))
 
     def _described(self, reading: TopicReading) -> Json:
-        best, (as_of, why_stale) = self._best(reading), self._freshness(reading)
+        shown, (as_of, why_stale) = self._on_show(reading), self._freshness(reading)
         return {
             "mode": "live",
             "source": self._store.name("*"),
             "start": None,
             "end": None,
-            "version": best.version,
-            "simulated": bool(best.view.simulated),
+            "version": shown.version,
+            "simulated": bool(shown.view.simulated),
             "as_of": None if as_of is None else format_time(as_of // SECOND * SECOND),
             "warning": why_stale and _NOISE.sub("", why_stale),
         }

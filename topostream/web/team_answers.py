@@ -31,7 +31,7 @@ def teams_in(state: State, finds: Callable[[str], bool], page: slice) -> Json:
     statuses, shares, paths = team_statuses(state), fair_shares_by_team(state), dict[tuple[str, str], list[str]]()
     for team in statuses:
         paths[team.pool, team.name] = [*paths.get((team.pool, team.parent), ()), team.name]
-    found = [team for team in statuses if finds("\n".join([team.pool, *paths[team.pool, team.name]]).lower())]
+    found = [team for team in statuses if finds(_words(team.pool, paths[team.pool, team.name]))]
     waiting = defaultdict(list)
     for info in in_fair_order(state):
         own = state.teams.of(info.pod)
@@ -43,6 +43,7 @@ def teams_in(state: State, finds: Callable[[str], bool], page: slice) -> Json:
         key, unit = (team.pool, team.name), unit_of_resource(team.resource)
         return asdict(quota_figures(team, team.resource, shares[key])) | {
             "pool": team.pool,
+            "active": state.teams.active and state.teams.order.applies_in(team.pool),
             "parent": team.parent or None,
             "depth": len(paths[key]) - 1,
             "lends": team.lends,
@@ -61,3 +62,7 @@ def teams_in(state: State, finds: Callable[[str], bool], page: slice) -> Json:
         "problem_count": len(wrong),
         "problems": wrong[:_MOST_PROBLEMS],
     }
+
+
+def _words(pool: str, path: list[str]) -> str:
+    return "\n".join([f"pool={pool}", *(f"team={name}" for name in path)]).lower()

@@ -1,4 +1,4 @@
-"""One period of reading the `state` and `decisions` topics for a live page."""
+"""One period of reading the `state`, `decisions` and `dead-letters` topics for a live page."""
 
 import asyncio
 import time
@@ -11,6 +11,7 @@ from connectors.topics.store import TopicsGone, TopicStore
 from connectors.trouble import Misconfigured, described, first_cause
 from streams.model import Decision
 from streams.steps.state_mirror import StateView
+from topostream.web.dead_letters import DeadLetters
 from topostream.web.sources import Listed, listed
 
 RECENT_DECISIONS = 2000
@@ -26,13 +27,14 @@ class TopicReading:
         """`trouble` is what ended the last period. It stands until the topics have been found."""
         self.view, self.settled, self.asked_at = StateView(), asyncio.Event(), time.monotonic()
         self.recent: list[_Recent] = []  # replaced whole, so threads can read it
-        self.is_over, self.trouble = False, trouble or _READING  # It is empty while the state is read to its end.
+        self.dead_letters, self.is_over = DeadLetters(), False
+        self.trouble = trouble or _READING  # It is emptied once the state has been read to its end.
         self._store, self._decisions_read = store, 0
         self.task = asyncio.create_task(self._follow())
 
     @property
     def version(self) -> int:
-        return self.view.version + self._decisions_read
+        return self.view.version + self._decisions_read + self.dead_letters.version
 
     def fail(self, trouble: str) -> None:
         self.is_over, self.trouble = True, trouble
@@ -45,8 +47,10 @@ class TopicReading:
             self.trouble = _READING
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(self._store.watch([STATE, DECISIONS]))
+                following = tasks.create_task(self.dead_letters.follow(self._store))
                 await self._read()
                 watching.cancel()
+                following.cancel()
         except Exception as group:
             self.fail(described(error := first_cause(group)))
             if not isinstance(error, (*self._store.errors, Misconfigured, TopicsGone)):

@@ -31,7 +31,8 @@ def waiting_units(state: State) -> list[list[PodInfo]]:
 
 def is_found(members: list[PodInfo], engine: Engine, finds: Callable[[str], bool]) -> bool:
     pod = members[0].pod
-    team, pool = _team_of(pod, engine), _pool_of(pod, engine)
+    # The Teams view also lists the namespaces of pools without quotas, and links to their pods.
+    team, pool = engine.state.teams.of(pod).name if engine.state.teams.active else None, _pool_of(pod, engine)
     words = *(each.pod.full_name for each in members), pod.gang and pod.gang.name
     return finds("\n".join(filter(None, (*words, team and f"team={team}", pool and f"pool={pool}"))).lower())
 

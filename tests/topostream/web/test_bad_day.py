@@ -40,6 +40,7 @@ def test_all_that_the_audit_lists_is_one_click_from_the_overview(page, files):
     expect(panel.locator("li", has_text="default/late, default/owner")).to_contain_text("in the input's own bindings")
     expect(panel).to_contain_text("There is no Node nowhere, so nothing can be checked for default/orphan.")
     expect(panel).to_contain_text("Which pod has which device, on 1 GPU node with no Device object.")
+    expect(panel).to_contain_text("Pods on unknown nodes: 1 finding")
     panel.get_by_text("1 problem in the input").click()
     expect(panel.get_by_text(str(audit.problems[0]))).to_be_visible()
 
@@ -62,7 +63,7 @@ def test_a_card_has_every_finding(page):
     expect(card(page, "crowded").locator(".finding").first).to_contain_text("Failed GPU")
     card(page, "crowded").get_by_text("6 more findings").click()
     expect(card(page, "crowded").locator(".finding:visible")).to_have_count(9)
-    expect(card(page, "lost")).to_contain_text("Device deleted")
+    expect(card(page, "lost")).to_contain_text(re.compile("GPUs unknown.*Device deleted"))
     expect(card(page, "plain")).to_contain_text("Stranded")
     expect(card(page, "plain").get_by_role("img")).to_have_accessible_name(re.compile("^1 of 4 GPUs in use"))
     expect(card(page, "vf").get_by_role("img", name="NIC 0")).to_contain_text("!")
@@ -122,6 +123,25 @@ def test_a_mistyped_pool_is_told_of_the_pools(page):
     )
 
 
+def test_a_pool_is_found_only_by_its_whole_name(url):
+    def found(search):
+        return ask(url, "nodes", q=search)["overview"]["names"], ask(url, "waiting", q=search)["total"]
+
+    assert [found(f"pool={name}") for name in ("red", "rde", "r")] == [(["red"], 0), ([], 1), ([], 0)]
+
+
+def test_the_map_in_an_audits_report_has_all_its_findings(browser, files, tmp_path):
+    topostream.audit(files[0], policy=files[1], report=tmp_path / "report.html")
+
+    with opened(browser, (tmp_path / "report.html").as_uri()) as page:
+        page.get_by_role("radio", name="With findings").check()
+        expect(page.locator(".node h3")).to_have_text(["crowded", "lost", "plain", "red", "vf"])
+        expect(card(page, "plain")).to_contain_text("Stranded")
+        expect(card(page, "vf").locator(".finding.past")).to_contain_text("Granted twice, until")
+        page.fill("#search", "pool=re")
+        expect(page.locator(".node")).to_have_count(0)
+
+
 def test_each_pod_has_its_own_stage(page):
     expect(card(page, "vf").locator("li", has_text="default/leaver").locator(".badge")).to_have_text("terminating")
     stages = {"owner": "bound", "small": "placed by the replay", "leaver": "terminating", "thief": "ended"}
@@ -178,6 +198,10 @@ def test_times(page):
         clock.press("Enter")
         expect(clock).to_have_value(meant)
     expect(clock).to_have_attribute("aria-invalid", "false")
+
+    clock.fill("2030-01-01")
+    clock.press("Enter")
+    expect(page.locator("#clock-hint")).to_contain_text("The log ends here")
 
     clock.fill("2026-02-30")
     clock.press("Enter")

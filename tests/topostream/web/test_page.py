@@ -12,7 +12,7 @@ from tests.support.browser import ask, opened, served, settle, visit
 from tests.support.command import EXAMPLES
 from tests.support.command import topostream as command
 from tests.support.logs import added, deleted, log_of, stamp, until
-from tests.support.objects import json_lines, node, pod, running, server
+from tests.support.objects import json_lines, node, pod, pooled, running, server
 from tests.support.teams import gpu_nodes, job, jobs, quota
 
 
@@ -240,6 +240,17 @@ def test_the_teams_view(browser, write, tmp_path):
         assert [each["pod"] for each in ask(url, "waiting", q="team=b")["pods"]] == ["b/large"]
 
 
+def test_a_pool_without_quotas_has_no_borrowers(browser, write, tmp_path):
+    pods = jobs("a", 6, nodeSelector={"pool": "red"})
+    log = write(log_of(added(0, *gpu_nodes(1), *pooled("r", "red"), quota("a", 4, 8), *pods)))
+    policy = write("poolLabel: pool", "policy.yaml")
+    with served(tmp_path, log, "--policy", policy) as url, opened(browser, f"{url}#tab=teams&q=pool=red") as page:
+        expect(page.locator(".team")).to_have_text([re.compile("no quota applies in this pool2 GPUsfair share")])
+        page.locator(".team").get_by_role("button", name="all").click()
+        expect(page.locator("#panel .badge")).to_have_text(["pool red"] * 4)
+        expect(page.locator(".node h3")).to_have_text(["r"])
+
+
 def test_a_thousand_teams_come_a_page_at_a_time(browser, write, tmp_path):
     log = write(json_lines(*gpu_nodes(1), *(quota(f"t{number:03}", 0, 1) for number in range(1000)), *jobs("t999", 6)))
 
@@ -292,4 +303,4 @@ def test_in_a_large_cluster_a_start_is_estimated_only_on_request(browser, write,
         settle(page)
         expect(page.get_by_role("button", name="Show why each pod stays")).to_have_count(0)
         page.click("#tab-findings")
-        expect(page.locator(".kinds")).to_have_text("Stranded GPUs: 201")
+        expect(page.locator(".kinds")).to_have_text("Stranded GPUs: 201 findings")

@@ -122,6 +122,7 @@ def test_no_table_is_clipped_in_print(browser, write, tmp_path):
         assert page.evaluate(clipped)
         page.emulate_media(media="print")
         assert page.evaluate(clipped) == 0
+        assert page.locator(".holders li").evaluate_all("(all) => all.map((li) => li.checkVisibility())") == [True] * 8
 
 
 def test_an_axis_of_three_days_has_their_dates(write, tmp_path):

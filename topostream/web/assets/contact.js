@@ -7,13 +7,23 @@ const SOURCES = { replay: "Replay of", recorded: "As recorded in" };
 const NO_ANSWER = "the page's server does not answer";
 
 class Contact {
+  about = null; // the latest status
+  drawn = null; // the latest status for which every part of the page has been drawn
+  silence = ""; // why the last status did not come
+  failure = ""; // why the last refresh failed
+  warning = ""; // the server's last warning, until the page has drawn a state without one
+  isOutdated = false; // no status was asked for in a while, as in a hidden tab
+  busySince = null;
+  instance = null; // of the server
+  requests = new AbortController();
+  openedAt = Date.now();
+  heardAt = Date.now();
+  timer = null;
+  isPolling = false;
+
   // `onStatus` is called after each look at the server's status.
   constructor(onStatus) {
-    // `about` is the latest status, and `drawn` the latest for which every part has been drawn.
-    Object.assign(this, { onStatus, about: null, drawn: null, instance: null, busySince: null, isOutdated: false });
-    // Why the last status did not come, why the last refresh failed, and the warning that the page has yet to get over.
-    Object.assign(this, { silence: "", failure: "", warning: "" });
-    Object.assign(this, { requests: new AbortController(), heardAt: Date.now(), openedAt: Date.now(), timer: null, isPolling: false });
+    this.onStatus = onStatus;
     document.addEventListener("visibilitychange", () => this.poll());
   }
 
@@ -36,11 +46,13 @@ class Contact {
     if (this.isPolling || (document.hidden && this.about)) return;
     this.isPolling = true;
     clearTimeout(this.timer);
-    if (Date.now() - this.heardAt > TIMING.slow && this.drawn) this.isOutdated = true; // as after the laptop has slept
+    if (Date.now() - this.heardAt > TIMING.slow && this.drawn) this.isOutdated = true;
     this.show();
     const limit = setTimeout(() => this.giveUp(), TIMING.status);
     try {
-      [this.about, this.silence, this.heardAt] = [await this.get("status", {}), "", Date.now()];
+      this.about = await this.get("status", {});
+      this.silence = "";
+      this.heardAt = Date.now();
       this.warning = this.about.warning ?? this.warning;
     } catch (error) {
       this.silence = error.message;
@@ -67,22 +79,30 @@ class Contact {
     return this.silence || this.about?.warning || this.failure || this.warning || (isSlow ? "the page's server is slow to answer" : "");
   }
 
+  // The word in the header of a live page.
+  state(cause) {
+    const isStarting = !this.drawn?.as_of && !this.silence && Date.now() - this.openedAt < TIMING.start;
+    if (cause && !isStarting) return "Not live";
+    if (isStarting || this.isOutdated || !this.drawn) return "Connecting";
+    return this.drawn.simulated ? "Simulated" : "Live";
+  }
+
   show() {
-    const { about, drawn } = this, cause = this.cause(), asOf = drawn?.as_of;
-    const isStarting = !asOf && !this.silence && Date.now() - this.openedAt < TIMING.start;
-    let state = "", problem = cause && sentence(cause).replace(/\d{4}-\d\d-\d\dT[\d:]{8}Z/g, moment);
-    if (about?.mode === "live") {
-      state = isStarting ? "Connecting" : cause ? "Not live" : this.isOutdated || !drawn ? "Connecting" : drawn.simulated ? "Simulated" : "Live";
-      problem = state === "Not live" && `Not live: ${asOf ? `this is the state as of ${moment(asOf)}` : "there is no complete state to show yet"}. ${problem}`;
-      const clock = state === "Simulated" && ` ${moment(asOf)},`;
-      fill(byId("source"), h("b", { "data-state": state }, state), clock, ` ${about.source}`);
+    const { about } = this, cause = this.cause(), asOf = this.drawn?.as_of;
+    const state = about?.mode === "live" && this.state(cause);
+    let problem = cause && sentence(cause).replace(/\d{4}-\d\d-\d\dT[\d:]{8}Z/g, moment);
+    if (state) {
+      const age = asOf ? `this is the state as of ${moment(asOf)}` : "there is no complete state to show yet";
+      problem = state === "Not live" ? `Not live: ${age}. ${problem}` : "";
+      fill(byId("source"), h("b", { "data-state": state }, state), state === "Simulated" && ` ${moment(asOf)},`, ` ${about.source}`);
     } else if (about) {
+      const isDated = about.start === about.end && !about.start.startsWith("1970"); // A dump may have no times at all.
       if (this.silence) problem += " This is the last that it showed.";
-      fill(byId("source"), `${SOURCES[about.mode]} ${about.source}`, about.start === about.end && !about.start.startsWith("1970") && `, as of ${moment(about.end)}`);
+      fill(byId("source"), `${SOURCES[about.mode]} ${about.source}`, isDated && `, as of ${moment(about.end)}`);
     }
     byId("source").title = byId("source").textContent;
     // Screen readers would repeat an alert that is written again.
-    if (byId("problem").textContent !== printable(problem || "")) fill(byId("problem"), problem);
+    if (byId("problem").textContent !== printable(problem)) fill(byId("problem"), problem);
     document.title = state === "Not live" ? "Not live: topostream" : "topostream";
   }
 }

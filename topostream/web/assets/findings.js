@@ -18,15 +18,22 @@ function findingItem(finding, go, about) {
       until && about.mode !== "live" && !finding.only_recorded && [" · ", link("show that moment", () => go.moment(since, node), `at ${kind} ${node} ${since}`)]));
 }
 
+function problemList({ problems, problem_count: count }, isLive) {
+  const title = [h("span.badge.warn", `${counted(count, "problem")} in the input`), isLive && h("span.soft", " with the latest dead letters")];
+  return count > 0 && folded("problems", title,
+    h("ul.points", problems.map((each) => h("li", isLive ? prose(each) : each))),
+    count > problems.length && h("p.soft", `These are the first ${problems.length}.`),
+    isLive && h("p.soft", prose("`topostream tail dead-letters` prints the records.")));
+}
+
 function findingsPanel(answer, view, go, about) {
-  const { kinds, findings, total, problems, problem_count: problemCount, unchecked } = answer;
-  const kind = (each) => h("li", h("span", link(each.title, () => go.search(each.kind)), `: ${number(each.count)} `, each.is_fault && h("span.badge.bad", "fault")),
+  const { kinds, findings, total, unchecked } = answer;
+  const kind = (each) => h("li", h("span", link(each.title, () => go.search(each.kind)), `: ${counted(each.count, "finding")} `, each.is_fault && h("span.badge.bad", "fault")),
     view.q.trim() === each.kind && h("p.soft", prose(sentence(each.advice))));
   return [
     kinds.length > 0 && h("ul.kinds", kinds.map(kind)),
-    problemCount > 0 && folded("problems", h("span.badge.warn", `${counted(problemCount, "problem")} in the input`),
-      h("ul.points", problems.map((each) => h("li", each))), problemCount > problems.length && h("p.soft", `These are the first ${problems.length}.`)),
-    total ? h("ul.items", findings.map((each) => findingItem(each, go, about))) : kinds.length ? nothing(view, go, "", "finding") : h("p.soft", "No findings."),
+    problemList(answer, about.mode === "live"),
+    total ? h("ul.items", findings.map((each) => findingItem(each, go, about))) : kinds.length ? nothing(view, go, "", "finding") : h("p.soft", answer.problem_count ? "No other findings." : "No findings."),
     pager("findings", view.offset, ITEMS_ON_A_PAGE, total, go.page),
     findings.some((each) => each.only_recorded) && h("p.soft", prose("The map shows a replay. `topostream serve --recorded` draws the input's own bindings.")),
     titled("Not checked", unchecked, h("ul.points", unchecked.map((each) => h("li", sentence(each))))),

@@ -49,7 +49,7 @@ function deviceTile(device, pods) {
   const indexes = [...new Set(named.map((each) => each.pod))];
   const letters = indexes.length > 2 ? `×${indexes.length}` : indexes.map(letterOf).join("");
   const isGpu = device.type === "gpu";
-  const mark = !healthy ? "✕" : isOver ? `!${isGpu ? letters : ""}` : letters;
+  const mark = !healthy ? "✕" : isOver ? `!${isGpu && indexes.length <= 2 ? letters : ""}` : letters;
   const classes = [!isGpu && "secondary", !holders.length && "idle", (!healthy || isOver) && "broken", device.found?.length && "sought"];
   const fills = takers.map(({ pod, share }) =>
     h(pods[pod].held ? "span.held" : "span", { style: { ...colourOf(pod), "flex-basis": `${pods[pod].held ? Math.min(share, 100 - used) : share}%` } }));
@@ -126,11 +126,12 @@ function totalBar(node) {
 
 function nodeCard(node, terms, onPod) {
   const others = node.other_pods ? `; ${counted(node.other_pods, "pod")} without devices` : "";
+  const none = node.findings.some((each) => each.kind === "deleted-device") ? "GPUs unknown" : "no GPUs";
   const devices = node.numa.flatMap((numa) => numa.groups.flatMap((group) => group.devices));
   return h("article.card.node", { "aria-label": node.name, tabindex: -1, "data-key": `node ${node.name}` },
     h("div.row",
       h("h3", node.name), node.pool && h("span.badge", `pool ${node.pool}`), h("span.soft.small.model", node.model),
-      h("span.small", node.gpus ? `${number(node.gpus_allocated)} of ${counted(node.gpus, "GPU")}` : "no GPUs")),
+      h("span.small", node.gpus ? `${number(node.gpus_allocated)} of ${counted(node.gpus, "GPU")}` : none)),
     node.conditions.length > 0 && h("div.row", node.conditions.map((each) => h("span.badge.warn", each))),
     node.gpus > 0 && !devices.some((each) => each.type === "gpu") && totalBar(node),
     node.numa.length > 0 && h("div.numas", node.numa.map((each) => numaBox(each, node.pods))),

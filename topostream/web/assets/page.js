@@ -24,16 +24,21 @@ const go = {
   estimates: (wanted) => change({ estimates: String(wanted) }),
   stays: () => change({ stays: "true" }),
   clock: (clock) => change({ clock }),
-  waiting: (team) => change({ tab: "waiting", q: `team=${team}` }),
+  waiting: (q) => change({ tab: "waiting", q }),
   decisions: (pod) => change({ tab: "decisions", q: pod, pod: "" }),
 };
-let slider = null, summary = null, opener = null, gesture = null, isBusy = false, isStale = false;
+let slider = null, summary = null;
+let opener = null; // the key of the link that opened the explanation
+let gesture = null; // that of the last change, such as "typing"
+let isBusy = false;
+let isSuperseded = false; // the view has changed since the running refresh began
 
+// Asks and draws, unless the part already shows this request at this version.
 async function update(part, route, parameters, version, draw) {
   const request = JSON.stringify([route, parameters]), key = JSON.stringify(version);
   if (drawn[part]?.request === request && drawn[part].key === key) return;
   const answer = await contact.get(route, parameters);
-  if (part !== "map" && part !== "figures" && isStale) return; // The panel may have been cleared for another view.
+  if (part !== "map" && part !== "figures" && isSuperseded) return; // The panel may have been cleared for another view.
   drawn[part] = { request, key };
   draw(answer);
 }
@@ -47,7 +52,7 @@ function requestsOf({ at, q, tab, offset, pod, show, from, node, estimates, stay
   const listed = { at, q, offset, limit: ITEMS_ON_A_PAGE, thorough: tab === "findings" };
   listed.estimates = tab === "waiting" && (estimates ? estimates === "true" : !isLive && !slider && isSmall);
   // A search for a team would hide every node.
-  const ofNodes = tab === "teams" || q.startsWith("team=") ? "" : q;
+  const ofNodes = tab === "teams" ? "" : searchTerms(q).filter((term) => !term.startsWith("team=")).join(" ");
   return {
     figures: ["summary", { at, thorough }],
     map: ["nodes", { at, q: ofNodes, show, offset: from, node, limit: NODES_ON_A_PAGE, thorough }],
@@ -59,12 +64,13 @@ function requestsOf({ at, q, tab, offset, pod, show, from, node, estimates, stay
 
 // One request runs at a time, so dragging the slider skips the times that it has already passed.
 async function refresh() {
-  isStale = true;
+  isSuperseded = true;
   if (isBusy || !(contact.about || contact.silence)) return;
   isBusy = true;
-  while (isStale) {
+  while (isSuperseded) {
     const { about, silence } = contact;
-    [isStale, contact.busySince] = [false, Date.now()];
+    isSuperseded = false;
+    contact.busySince = Date.now();
     try {
       if (silence) throw new Error(silence);
       if (await load({ ...view }, about)) contact.caughtUp(about);
@@ -73,7 +79,8 @@ async function refresh() {
       if (about) withdrawOtherViews(about);
     }
   }
-  [isBusy, contact.busySince] = [false, null];
+  isBusy = false;
+  contact.busySince = null;
   document.body.setAttribute("aria-busy", false);
   contact.show();
 }
@@ -92,10 +99,10 @@ async function load(asked, about) {
   if (view.at === asked.at) slider?.settle(summary.time, asked.at);
   const requests = requestsOf(asked, about);
   await update("map", ...requests.map, version, (answer) => drawMap(answer, asked, requests.map[1].q));
-  if (isStale) return false;
+  if (isSuperseded) return false;
   if (asked.pod) await loadExplanation(asked, about, requests.explanation, version);
   else await loadPanel(asked, about, requests.panel, asked.tab === "plan" ? [slowly, asked.q] : version);
-  return !isStale;
+  return !isSuperseded;
 }
 
 async function loadPanel(asked, about, [route, parameters], version) {
@@ -112,15 +119,18 @@ async function loadExplanation({ pod, estimates }, about, [route, parameters], v
     fill(byId("explanation"), answer.error ? missingPod(answer.error, pod, about.mode, go) : explanationPanel(answer, go, wanted));
   };
   await update("explanation", route, parameters, [version, wanted], draw);
-  if (isStale || !drawn.explanation.lacksEstimate) return;
+  if (isSuperseded || !drawn.explanation.lacksEstimate) return;
   const answer = await contact.get(route, { ...parameters, estimates: "true" });
-  if (!isStale) draw(answer);
+  if (!isSuperseded) draw(answer);
 }
 
 function drawMap(answer, asked, search) {
-  if (["show", "from", "node"].some((name) => view[name] !== asked[name])) return void (drawn.map = null);
+  if (["show", "from", "node"].some((name) => view[name] !== asked[name])) {
+    drawn.map = null; // Drawing this answer would undo the user's last click.
+    return;
+  }
   if (answer.offset && !answer.nodes.length) return change({ from: 0 }, "correcting");
-  [byId("nodes").hidden, byId("no-map").hidden] = [false, true];
+  showInstead("nodes", "no-map");
   Object.assign(clusterMap, { show: asked.show, offset: answer.offset, chosen: asked.node });
   clusterMap.draw(answer, search);
 }
@@ -147,7 +157,7 @@ function withdrawOtherViews(about) {
   const notice = () => h("p.soft", "This cannot be shown just now.");
   for (const part of ["figures", "map", view.pod ? "explanation" : "panel"].filter(isOther)) {
     drawn[part] = null;
-    if (part === "map") [byId("nodes").hidden, byId("no-map").hidden] = [true, false];
+    if (part === "map") showInstead("no-map", "nodes");
     else fill(byId(part), part !== "figures" && notice());
   }
 }
@@ -164,11 +174,14 @@ function change(changes, partOf = null) {
 
 function show(next) {
   for (const [name, part] of [["pod", "explanation"], ["tab", "panel"]]) {
-    if (next[name] !== view[name]) [drawn[part], byId(part).textContent] = [null, ""];
+    if (next[name] === view[name]) continue;
+    drawn[part] = null;
+    fill(byId(part));
   }
   Object.assign(view, next);
   if (byId("search").value !== view.q) byId("search").value = view.q;
-  [byId("lists").hidden, byId("detail").hidden] = [Boolean(view.pod), !view.pod];
+  if (view.pod) showInstead("detail", "lists");
+  else showInstead("lists", "detail");
   for (const tab of document.querySelectorAll("[role=tab]")) {
     tab.setAttribute("aria-selected", tab.dataset.tab === view.tab);
     tab.tabIndex = tab.dataset.tab === view.tab ? 0 : -1;
@@ -177,6 +190,11 @@ function show(next) {
   byId("panel").setAttribute("aria-labelledby", `tab-${view.tab}`);
   document.body.setAttribute("aria-busy", true);
   refresh();
+}
+
+function showInstead(id, otherId) {
+  byId(id).hidden = false;
+  byId(otherId).hidden = true;
 }
 
 function openPod(pod) {

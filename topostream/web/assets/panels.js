@@ -47,7 +47,7 @@ function waitingPanel({ total, pods, pools, pods_in_all: inAll }, view, go) {
     h("p", each.gang_asks ?? each.asks),
     each.blocker && h("p", "Blocked by ", link(each.blocker, go.pod, `blocker ${each.blocker}`)),
     h("p.soft", prose(each.message)),
-    each.estimate && h("p.estimate", each.estimate.place && `It is ${queuePlace(each.estimate)} in the queue. `, prose(each.estimate.message)));
+    each.estimate && h("p.estimate", each.estimate.place && `It is ${queuePlace(each.estimate)} in ${each.pool ? "its pool's" : "the"} queue. `, prose(each.estimate.message)));
   if (!inAll) return h("p.soft", "No pod is waiting.");
   if (!total) return nothing(view, go, "", "waiting pod", ` Without the search, this list has ${counted(inAll, "pod")}.`);
   return [h("ul.items", pods.map(item)), toggle, pager("pods", view.offset, ITEMS_ON_A_PAGE, total, go.page)];

@@ -55,12 +55,13 @@ class TimeSlider {
 
   // Moves to the time that the server answered for, unless the slider has moved on since.
   settle(time, asked) {
-    const isBad = this.read(asked) === null;
+    const meant = this.read(asked), isBad = meant === null;
+    const outside = Date.parse(meant) > this.end ? "ends" : Date.parse(meant) < this.start ? "begins" : "";
     this.shown = Date.parse(time);
     if (asked !== this.timeAt(byId("slider").valueAsNumber)) byId("slider").value = this.stepOf(time);
     if (!this.isTyping) this.label(isBad ? asked : time);
     byId("clock").setAttribute("aria-invalid", isBad);
-    fill(byId("clock-hint"), isBad ? "Not a time such as 21:30; this is the end." : CLOCK_HINT);
+    fill(byId("clock-hint"), isBad ? "Not a time such as 21:30; this is the end." : outside ? `The log ${outside} here, so this is the nearest.` : CLOCK_HINT);
   }
 
   drawAxis() {

@@ -8,16 +8,18 @@ const teamAmount = (team, value) => `${rounded(value)} ${team.resource === "cpu"
 
 // The bar is as long as the limit, or else as the larger of the use and the guarantee.
 function teamBar(team) {
+  const borrowed = team.active ? team.borrowed : 0;
   const whole = Math.max(team.used, team.guarantee ?? 0, team.limit ?? 0) || 1;
   const percent = (value) => `${(100 * value) / whole}%`;
   const mark = (kind, value) => value > 0 && h(`i.${kind}`, { style: { left: percent(value) } });
   return h("div.use", { role: "img", "aria-label": team.message, title: team.message },
-    h("span.guaranteed", { style: { width: percent(team.used - team.borrowed) } }),
-    h("span.borrowed", { style: { width: percent(team.borrowed) } }),
+    h("span.guaranteed", { style: { width: percent(team.used - borrowed) } }),
+    h("span.borrowed", { style: { width: percent(borrowed) } }),
     mark("limit", team.limit), mark("guarantee", team.guarantee));
 }
 
-function teamItem(team, { active, pools }, go) {
+function teamItem(team, { active: hasQuotas, pools }, go) {
+  const { active } = team, search = `team=${team.name}${pools > 1 ? ` pool=${team.pool}` : ""}`;
   const guarantee = team.guarantee === null ? "unlimited" : rounded(team.guarantee);
   const figures = [
     team.min !== 0 && `guarantee ${guarantee}${team.guarantee < team.min ? ` (shrunk from ${rounded(team.min)})` : ""}`,
@@ -32,6 +34,7 @@ function teamItem(team, { active, pools }, go) {
     h("div.row", h("b", { title: team.quota ?? "A namespace without a quota" }, team.name),
       team.parent && h("span.soft", `in ${team.parent}`),
       pools > 1 && h("span.badge", `pool ${team.pool}`),
+      hasQuotas && !active && h("span.badge", "no quota applies in this pool"),
       !team.lends && h("span.badge", "does not lend"),
       team.limit !== null && team.used > team.limit && h("span.badge.bad", "above its limit")),
     teamBar(team),
@@ -39,7 +42,7 @@ function teamItem(team, { active, pools }, go) {
     h("p.soft", figures.filter(Boolean).join(" · ")),
     team.waiting_pods > 0 && h("p.row", h("span", `${counted(team.waiting_pods, "pod")} waiting, for ${teamAmount(team, team.waiting)}`),
       team.first_waiting.map((pod) => link(pod, go.pod)),
-      active && unnamed > 0 && team.first_waiting.length > 0 && link("all", () => go.waiting(team.name), `all ${team.pool} ${team.name}`)));
+      hasQuotas && unnamed > 0 && team.first_waiting.length > 0 && link("all", () => go.waiting(search), `all ${team.pool} ${team.name}`)));
 }
 
 function teamsPanel(answer, view, go) {
