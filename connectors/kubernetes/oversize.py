@@ -7,12 +7,12 @@ it for an unreadable object, and errs on the safe side: a bound pod fences its n
 from connectors.kubernetes.slices import SLICE
 from connectors.kubernetes.trimming import Json
 
-_TOO_LARGE = "too large for Kafka"
+_TOO_LARGE = "too large for"  # Stand-ins that earlier releases stored begin so too, and go on with "Kafka".
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
 
 
 def stand_in(item: Json, size: int, limit: int, measured: str = "its scheduling fields") -> Json:
-    cause = f"{_TOO_LARGE}: {measured} take {size} bytes, and the topics' max.message.bytes allows {limit}"
+    cause = f"{_TOO_LARGE} the topics: {measured} take {size} bytes, and the limit on a record allows {limit}"
     return _part(item, "apiVersion", "kind") | {
         "metadata": _part(item.get("metadata"), *_IDENTITY) | {"labels": cause, "annotations": cause},
         "spec": _spec(item, cause),

@@ -69,7 +69,7 @@ class DeschedulerAgent:
         """Sends as many of the plans as fit in a record. The next round makes the others again."""
         while len(value := orjson.dumps(proposal.to_dict() | answer)) > self._store.limits.item:
             proposal = proposal._replace(plans=proposal.plans[: len(proposal.plans) // 2])
-            log.warning("%s: a proposal is too large for Kafka; keeping %d of its plans", ROLE, len(proposal.plans))
+            log.warning("%s: a proposal is too large for the topics; keeping %d plans", ROLE, len(proposal.plans))
         await host.send([Outgoing(PROPOSALS, None, value)], partition)
 
     async def _save(self, mirror: StateMirror, host: Host, partition: int) -> None:

@@ -28,7 +28,7 @@ SNAPSHOT_INTERVAL = 6 * 3600 * SECOND
 
 _FEW_DECISIONS = 4
 _ENTRY_BYTES = 128  # what a journal entry adds to a row and its key
-_GRANT_TOO_LARGE = "The devices and volumes that were chosen for the pod are too many for one Kafka record."
+_GRANT_TOO_LARGE = "The devices and volumes that were chosen for the pod are too many for one record of a topic."
 
 
 @dataclass(slots=True)
@@ -164,7 +164,7 @@ class Allocator:
         """The writer shortens a decision that is too large. A reserve cannot be shortened, so it fails like a bind."""
         record = Outgoing(messages.DECISIONS, decision.uid, decision.to_json())
         if decision.type == "reserve" and not self._limits.admit(record):
-            self._report(out, record, f"the reserve of {decision.pod} is too large for Kafka; the pod waits")
+            self._report(out, record, f"the reserve of {decision.pod} is too large for the topics; the pod waits")
             self._take_outcome(out, {"type": "bind-failed", "uid": decision.uid, "decision": decision.id})
             no_grant: Json = dict.fromkeys(("node", "devices", "alignment", "volumes", "claims", "claim_uids"))
             refusal = replace(decision, type="unschedulable", message=_GRANT_TOO_LARGE, rejections={}, **no_grant)
@@ -178,7 +178,7 @@ class Allocator:
             return value
         if key not in self._too_large:
             self._too_large.add(key)
-            cause = f"the row {key} is too large for Kafka; the next allocation agent may have to rebuild the state"
+            cause = f"the row {key} is too large for the topics; the next worker may have to rebuild the state"
             self._report(out, Outgoing(messages.STATE, key, value), cause)
         return b"{}"
 

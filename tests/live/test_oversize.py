@@ -33,8 +33,8 @@ def test_they_are_named_and_fenced_or_refused_until_the_limit_is_raised(stack, k
     (waiting,) = eventually(lambda: [each for each in stack.decisions() if each.pod == "default/second"])
     assert {"node fenced", "unreadable Node object", "unreadable Device object"} <= waiting.rejections.keys()
     for name in ("Pod default/holder", "Pod default/huge", "Node b", "Device c"):
-        worker.says(f"{name}: too large for Kafka")
-    assert eventually(lambda: events_of(kube, "huge")).startswith("The pod is too large for Kafka")
+        worker.says(f"{name}: too large for the topics")
+    assert eventually(lambda: events_of(kube, "huge")).startswith("The pod is too large for the topics")
     assert not placement(kube.pods()["huge"])
     assert "starting again" not in worker.log
 
@@ -45,6 +45,6 @@ def test_they_are_named_and_fenced_or_refused_until_the_limit_is_raised(stack, k
     # The topics and the state now hold records that could not be written again.
     limit(LIMIT)
     kube.create(*server("e", "g"), large(pod("late")))
-    worker.says("Pod default/late: too large for Kafka")
+    worker.says("Pod default/late: too large for the topics")
     kube.create(pod("last", {GPU: 1}))
     assert bound(kube, "last") == "e gpu 0"

@@ -54,7 +54,7 @@ def test_what_may_be_in_use_is_fenced(items, line, cause, written_before_the_lim
 
     assert pipeline.run() == [f"x waits: {line}"]
     (letter,) = pipeline.causes()
-    assert "too large for Kafka" in letter
+    assert "too large for the topics" in letter
     assert letter.endswith(cause)
 
 
@@ -76,7 +76,7 @@ def test_a_waiting_pod_that_grows_too_large_is_not_placed_until_it_shrinks():
     pipeline.publish("ADDED", node())
 
     assert pipeline.run() == []
-    assert pipeline.causes()[0].startswith("Pod default/x: too large for Kafka")
+    assert pipeline.causes()[0].startswith("Pod default/x: too large for the topics")
     pipeline.publish("MODIFIED", pod("x"))
     assert pipeline.run() == ["x -> a"]
 
@@ -109,7 +109,7 @@ def test_a_row_that_is_too_large_makes_the_next_agent_rebuild():
     pipeline.fold = topology_fold.TopologyFold({}, dict.fromkeys(topology_fold.INPUTS, range(0)))
     pipeline.limits = USUAL_LIMITS  # Only the allocation agent has the small limit.
     pipeline.run()
-    assert pipeline.causes()[0].startswith("the row node/a is too large for Kafka")
+    assert pipeline.causes()[0].startswith("the row node/a is too large for the topics")
     pipeline.restart()
     pipeline.publish("ADDED", pod("x", {GPU: 1}))
 
@@ -128,7 +128,7 @@ def test_a_reserve_that_is_too_large_is_taken_back():
 
     assert pipeline.run(seconds=0)[-1] == "x -> a gpu 0"
     assert [each.type for each in pipeline.decisions()] == ["unschedulable", "unreserve", "reserve"]
-    assert pipeline.causes()[0] == "the reserve of default/many is too large for Kafka; the pod waits"
+    assert pipeline.causes()[0] == "the reserve of default/many is too large for the topics; the pod waits"
 
 
 @pytest.mark.parametrize("in_a_snapshot", [False, True])
@@ -138,7 +138,7 @@ def test_a_reserve_that_is_too_large_is_taken_back():
         (changed(device(), "spec.devices", "odd"), "Device a: spec.devices must be a list, not 'odd'; the node's"),
         (changed(node(), "spec.taints", "odd"), "Node a: spec.taints must be a list"),
         (running("x", containers="odd"), "Pod default/x: spec.containers must be a list"),
-        (large(running("x")), "Pod default/x: too large for Kafka"),
+        (large(running("x")), "Pod default/x: too large for the topics"),
     ],
     ids=["device", "node", "pod", "large pod"],
 )
@@ -153,3 +153,9 @@ def test_a_journals_replay_warns_of_an_unreadable_object(item, words, in_a_snaps
     (problem,) = topostream.replay(write(b"".join(pipeline.journal()))).problems
 
     assert problem.cause.startswith(words)
+
+
+def test_a_stand_in_that_an_earlier_release_stored_is_recognised():
+    cause = "too large for Kafka: its scheduling fields take 9000 bytes, and the topics' max.message.bytes allows 6553"
+
+    assert why_too_large({"kind": "Node", "metadata": {"labels": cause}, "spec": cause}) == cause

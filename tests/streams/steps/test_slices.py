@@ -150,7 +150,7 @@ class TestBadInput:
 
         assert slices_of(pipeline) == {"s": None, "t": 1}
         (cause,) = pipeline.causes()
-        assert cause.startswith("ResourceSlice s: too large for Kafka: its scheduling fields")
+        assert cause.startswith("ResourceSlice s: too large for the topics: its scheduling fields")
 
     def test_slices_that_overfill_their_row_are_not_used_and_the_node_still_is(self):
         slices = [small_slice(name, devices=90) for name in "stuv"]
@@ -161,7 +161,7 @@ class TestBadInput:
         pipeline.publish("MODIFIED", node(), pod("x"))
         assert pipeline.run() == ["x -> a"]
         (cause,) = pipeline.causes()
-        assert "too large for Kafka: the slices of a, which share one row" in cause
+        assert "too large for the topics: the slices of a, which share one row" in cause
 
         assert slices_of(after(pipeline, "DELETED", slices[0])) == dict.fromkeys("tuv", 90)
 
