@@ -93,7 +93,7 @@ rules:
     resources: [nodes]
     verbs: [get, patch]
 ---
-# Optional. Jobs with a Volcano PodGroup get no pods until we have admitted it; see docs/operators.md.
+# Optional. Jobs with a Volcano PodGroup get no pods until we have admitted it; see docs/gangs.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -107,7 +107,7 @@ rules:
     resources: [jobs, pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
     verbs: [get]
 ---
-# Optional. It lets us write each ElasticQuota's status.used; see docs/running.md.
+# Optional. It lets us write each ElasticQuota's status.used; see docs/teams.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,4 @@
-"""What is wrong on one node, as it is now. docs/audit.md defines each finding."""
+"""What is wrong on one node, as it is now. docs/checks.md defines each finding."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The data from which the page draws the cluster. docs/page.md describes it."""
+"""The data from which the page draws the cluster. docs/json.md describes it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The answer to "why?" about one pod. docs/explain.md describes each field."""
+"""The answer to "why?" about one pod. docs/json.md describes each field."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

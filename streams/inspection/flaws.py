@@ -1,4 +1,4 @@
-"""The kinds of finding. docs/audit.md defines each."""
+"""The kinds of finding. docs/checks.md defines each."""
 
 from typing import NamedTuple
 

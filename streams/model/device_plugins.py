@@ -1,6 +1,6 @@
 """The table that says which resources of device plugins are accelerators or NICs, and how many devices they stand for.
 
-docs/accelerators.md lists it. accelerators.py has a wider guess, which only decides what is unsafe to grant.
+docs/device-plugins.md lists it. accelerators.py has a wider guess, which only decides what is unsafe to grant.
 """
 
 from collections.abc import Iterable, Mapping

@@ -107,7 +107,6 @@ def test_subscribers_and_tail(stack, kube, kubeconfig):
     assert following.terminate() == 0
     assert following.log.encode() == b"".join(value + b"\n" for _, value in stack.records("decisions"))
     subscriber.until(lambda: subscriber.log == "reserve default/first a\nreserve default/second a\n", "both lines")
-    assert script.read_text() in (ROOT / "docs/topics.md").read_text()
     assert json.loads(stack.command("tail", "--last=1", "--no-follow").stdout)["pod"] == "default/second"
     assert '"name":"a"' in stack.command("tail", "topology", "--from-beginning", "--no-follow").stdout
 

@@ -52,7 +52,7 @@ def checked(*items, unread=(), absent=(), leases=(), lacking=(), policy=None, in
 def found(checks, area=""):
     """All but what is in order, as KIND: LEVEL."""
     assert [each for each in checks if each.level != "ok" and not each.remedy] == []
-    assert [each.kind for each in checks if f"`{each.kind}`" not in (ROOT / "docs/doctor.md").read_text()] == []
+    assert [each.kind for each in checks if f"`{each.kind}`" not in (ROOT / "docs/json.md").read_text()] == []
     return [f"{each.kind}: {each.level}" for each in checks if each.kind.startswith(area) and each.level != "ok"]
 
 

@@ -52,7 +52,7 @@ def _koordlets(hardware: Hardware) -> Iterator[Check]:
     gates = {name: _gates_in(agents[name].arguments) for name in nodes if name in agents}
     if hidden := [name for name, found in gates.items() if found is None]:
         message = f"could not check koordlet's feature gates on {some(hidden)}: its arguments do not spell them out"
-        yield about(hidden, UNCHECKED, "agents/unread", message, "compare them with docs/moving.md")
+        yield about(hidden, UNCHECKED, "agents/unread", message, "compare them with docs/koordinator.md")
     lacking = {*absent, *unready, *hidden}
     for type_, (gate, effect) in _GATES.items():
         needing = (name for name in gates if any(info.type == type_ for info in hardware.devices[name].infos))

@@ -1,4 +1,4 @@
-"""The page's JSON, route by route. docs/page.md describes it."""
+"""The page's JSON, route by route. docs/json.md describes it."""
 
 from dataclasses import dataclass, replace
 from itertools import islice

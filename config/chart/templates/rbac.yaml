@@ -96,7 +96,7 @@ rules:
 {{- if .Values.rbac.enqueuer }}
 {{- $roles = append $roles "enqueuer" }}
 ---
-# Optional. Jobs with a Volcano PodGroup get no pods until we have admitted it; see docs/operators.md.
+# Optional. Jobs with a Volcano PodGroup get no pods until we have admitted it; see docs/gangs.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -113,7 +113,7 @@ rules:
 {{- if .Values.rbac.quotaStatus }}
 {{- $roles = append $roles "quota-status" }}
 ---
-# Optional. It lets us write each ElasticQuota's status.used; see docs/running.md.
+# Optional. It lets us write each ElasticQuota's status.used; see docs/teams.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

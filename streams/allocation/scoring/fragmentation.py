@@ -1,4 +1,14 @@
-"""Scores a node by how much GPU capacity future pods lose if this pod goes there. docs/packing.md explains how."""
+"""Scores a node by how much GPU capacity future pods lose if this pod goes there.
+
+A node has a worth, in per cent of a GPU, and the pod goes where it lowers that least. The worth has three terms:
+
+- The free GPU capacity that copies of a sample pod could fill before the node's CPU, memory, NICs or GPUs beside NICs
+  run out. It is the mean over the samples of mix.py, and 0 for one whose selector rules the node out.
+- Less the part of each shared GPU that is likely to stay unused (remnants.py). So a 32% share goes beside a 65% one,
+  and leaves a free 53% to the 47% shares.
+- Plus room for large pods. That grows with `idle GPUs / (1 + GPU pods)`, and with each multi-GPU sample that still
+  fits. So small pods keep off a node that is nearly empty, or that has just enough room for a typical large pod.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

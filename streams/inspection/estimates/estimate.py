@@ -1,4 +1,4 @@
-"""The answer to "when?" about one waiting pod. docs/estimates.md describes each field."""
+"""The answer to "when?" about one waiting pod. docs/json.md describes each field."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The answer to "where and when would this run?". docs/what-if.md describes each field."""
+"""The answer to "where and when would this run?". docs/json.md describes each field."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

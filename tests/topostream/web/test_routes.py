@@ -158,7 +158,7 @@ def test_a_name_must_be_listed(url, host, status):
 
 
 def test_each_route_and_each_of_its_keys_is_documented(url):
-    manual = (EXAMPLES.parent / "docs/page.md").read_text()
+    manual = (EXAMPLES.parent / "docs/json.md").read_text()
     for route in (*ROUTES, "status"):
         (row,) = re.findall(rf"^\| `/api/{route}`.*", manual, re.MULTILINE)
         keys = [] if route in ("explain", "plan") else ask(url, route)
