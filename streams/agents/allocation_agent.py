@@ -17,6 +17,7 @@ from streams.agents.hosts import open_host
 from streams.agents.inbox import Inbox
 from streams.agents.live_policy import POLL_SECONDS, LivePolicy
 from streams.agents.metrics import ACTIVE, STANDBY, Metrics, figures_for_metrics
+from streams.agents.rewinding import refuse_rewind
 from streams.model.instants import SECOND
 from streams.steps.allocator import Allocator, Transaction
 from streams.steps.heartbeats import checkpoint_due
@@ -86,6 +87,8 @@ class AllocationAgent:
         replica, load_at = StateReplica(self._store.limits), 0
         at_start = {inbox.partition: (await self._store.spans_of(messages.STATE, committed=True))[inbox.partition]}
         async for batch in inbox.while_standing_by(reader.batch):
+            if batch:
+                refuse_rewind({messages.STATE: replica.end}, {messages.STATE: batch[0].offset})
             replica.take(batch)
             if await reader.has_reached(at_start):
                 if replica.is_whole and now() >= load_at:
@@ -101,9 +104,11 @@ class AllocationAgent:
             store.first_written(partition, INPUTS),
             store.latest_by_key(messages.QUOTA_STATUS, [partition]),
         )
+        refuse_rewind({messages.STATE: replica.end}, {messages.STATE: spans[messages.STATE].stop})
         async for message in reader.until({partition: spans[messages.STATE]}):
             replica.take([message])
-        state, engine = replica.table, await asyncio.to_thread(replica.load) if replica.is_warm else None
+        state = replica.table
+        engine = await asyncio.to_thread(replica.load) if replica.is_warm else None
         tables = [(await store.latest_by_key(topic, [partition]))[partition] for topic in topics_to_check(state)]
         latest = [record for table in tables for record in table.values()]
         retention, purged = store.tombstone_seconds * SECOND, store.purged_before(partition, INPUTS)

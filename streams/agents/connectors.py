@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections import defaultdict
-from contextlib import AsyncExitStack, aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 
 import orjson
 
@@ -18,6 +18,7 @@ from connectors.kubernetes.shared_watches import SharedWatches
 from connectors.topics.messages import PODS, POOLED_KINDS, TOPIC_OF_KIND, topic_kind, topic_kinds
 from connectors.topics.store import TopicStore
 from connectors.trouble import log
+from streams.agents.cancelling import heeding_cancellation
 from streams.agents.clock import now_text
 from streams.agents.connectors_standby import ConnectorsStandby
 from streams.agents.enqueuer import Enqueuer
@@ -49,7 +50,7 @@ async def run_connectors(
 ) -> None:
     lease.annotations[SCHEDULER_NAMES] = ",".join(policy.scheduler_names)  # for `topostream doctor`
     try:
-        await Connectors(store, watches, lease, status, policy).run()
+        await heeding_cancellation(Connectors(store, watches, lease, status, policy).run)
     except* _OutOfStep:
         log.info("%s: the topics differ from what our watches have shown; listing the cluster again", ROLE)
     await Connectors(store, watches, lease, status, policy).run()
@@ -67,41 +68,56 @@ class Connectors:
         self._listed = {kind: asyncio.Event() for kind in self._subscriptions}
         self._unsent: Unsent | None = None  # set while we stand by
         self._routing = asyncio.Lock()  # A list is routed in a thread, since a large one takes seconds.
-        # Locks by topic, since a node that changes pool also writes to the topics of its Device, slices and pods.
-        self._turns = defaultdict(asyncio.Lock, dict.fromkeys(POOLED_KINDS, asyncio.Lock()))
+        # A lock for each kind. A Node shares one with its Device, slices and pods, since they change pool with it.
+        self._turns = {kind: asyncio.Lock() for kind in TOPIC_OF_KIND} | dict.fromkeys(POOLED_KINDS, asyncio.Lock())
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             # These come first, so that they share their lists with the binder.
             for kind in self._subscriptions:
                 tasks.create_task(self._mirror(kind))
+            tasks.create_task(self._list_after_deposed())
             self._writer = await stack.enter_async_context(self._store.writer())
             opening = self._router.opening(TOPIC_OF_KIND, now_text())
-            await (self._stand_by(opening) if await self._lease.is_anothers() else self._send(opening))
+            if await self._lease.is_anothers():
+                self._unsent = unsent = Unsent(self._router)
+                await self._stand_by(unsent)
+                await self._take_over(unsent, opening)
+            else:
+                await self._send(opening)
             self._may_route.set()
             self._status.set_role(ROLE, ACTIVE)
             tasks.create_task(self._tell_refused())
             tasks.create_task(self._enqueuer.run())
             tasks.create_task(send_heartbeats(self._send, self._store.partitions, self._is_cut_off))
-            await self._list_after_deposed()
 
     def _is_cut_off(self) -> bool:
         return bool(self._api.outage.cause) or any(self._subscriptions[kind].is_failing for kind in ("Pod", "Node"))
 
-    async def _stand_by(self, opening: Routed) -> None:
-        """Routes the cluster without sending it. Once the Lease is ours, it sends what the last leader has not."""
-        standby = ConnectorsStandby(self._store, self._router, self._routing)
-        self._unsent = standby.unsent
+    async def _stand_by(self, unsent: Unsent) -> None:
+        """Routes the cluster without sending it, until the Lease is ours."""
+        standby = ConnectorsStandby(self._store, unsent, self._between_updates)
         async with asyncio.TaskGroup() as tasks:
             reporting = tasks.create_task(self._report_standby())
             await standby.until_held(self._lease, on_start=self._may_route.set)
             reporting.cancel()
-        async with self._routing:
-            if not standby.unsent.is_complete:
+
+    async def _take_over(self, unsent: Unsent, opening: Routed) -> None:
+        """Sends what the last leader has not."""
+        async with self._between_updates():
+            if not unsent.is_complete:
                 raise _OutOfStep
             await self._send(opening)
-            await self._send(standby.unsent.records())
+            await self._send(unsent.records())
             self._unsent = None
+
+    @asynccontextmanager
+    async def _between_updates(self) -> AsyncIterator[None]:
+        """A list is compared with the topic as it was read just before, so no write may be counted or sent between."""
+        async with AsyncExitStack() as stack:
+            for turn in dict.fromkeys(self._turns.values()):
+                await stack.enter_async_context(turn)
+            yield
 
     async def _report_standby(self) -> None:
         for listed in self._listed.values():
@@ -110,6 +126,7 @@ class Connectors:
 
     async def _list_after_deposed(self) -> None:
         """A list overwrites whatever a deposed leader has published late."""
+        await self._lease.until_held()
         while True:
             deposed = self._lease.last_deposed()
             while self._lease.last_deposed() == deposed:
@@ -140,7 +157,8 @@ class Connectors:
                     changes = [(what, without_binder_fields(item)) for what, item in update if topic_kind(item) == kind]
                     routed = self._router.changed(changes, now_text())
                 if self._unsent:
-                    self._unsent.add(routed)
+                    add = self._unsent.add_list if isinstance(update, Listed) else self._unsent.add_changes
+                    add(kind, routed)
                     return
             await self._send(routed)
 

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 from connectors.kubernetes.lease import Lease
 from connectors.topics.messages import TOPIC_OF_KIND
 from connectors.topics.store import TopicStore
-from streams.steps.router import Router
+from streams.agents.rewinding import refuse_rewind
 from streams.steps.unsent import Unsent
 
 _TOPICS = tuple(dict.fromkeys(TOPIC_OF_KIND.values()))
@@ -16,10 +16,11 @@ _POLL_SECONDS = 0.01
 
 
 class ConnectorsStandby:
-    def __init__(self, store: TopicStore, router: Router, routing: asyncio.Lock) -> None:
-        """`routing` is held while the router is in use."""
-        self._store, self._routing = store, routing
-        self.unsent = Unsent(router)
+    def __init__(
+        self, store: TopicStore, unsent: Unsent, between_updates: Callable[[], AbstractAsyncContextManager[None]]
+    ) -> None:
+        """`unsent` is used only within `between_updates`."""
+        self._store, self._unsent, self._between_updates = store, unsent, between_updates
         self._read: dict[str, dict[int, int]] = {}  # by topic and partition
 
     async def until_held(self, lease: Lease, on_start: Callable[[], None]) -> None:
@@ -29,7 +30,9 @@ class ConnectorsStandby:
         async with asyncio.TaskGroup() as tasks:
             following = [tasks.create_task(self._follow(topic)) for topic in _TOPICS]
             await lease.until_held()
+            read_before = self._read.copy()
             for topic, ends in (await self._ends()).items():
+                refuse_rewind(read_before[topic], ends)
                 while any(self._read[topic][partition] < end for partition, end in ends.items()):
                     await asyncio.sleep(_POLL_SECONDS)
             for task in following:
@@ -40,8 +43,8 @@ class ConnectorsStandby:
                     await asyncio.sleep(_POLL_SECONDS)
 
     async def _is_complete(self) -> bool:
-        async with self._routing:
-            return self.unsent.is_complete
+        async with self._between_updates():
+            return self._unsent.is_complete
 
     async def _ends(self) -> dict[str, dict[int, int]]:
         places = [(topic, partition) for topic in _TOPICS for partition in self._store.partitions]
@@ -53,6 +56,7 @@ class ConnectorsStandby:
             reader.seek(self._read[topic])
             while True:
                 if batch := await reader.batch():
-                    async with self._routing:
-                        self.unsent.note_written(batch)
-                self._read[topic] = await reader.positions()
+                    async with self._between_updates():
+                        self._unsent.note_written(batch)
+                refuse_rewind(self._read[topic], positions := await reader.positions())
+                self._read[topic] = positions

@@ -6,6 +6,7 @@ input themselves, from the offsets that they have stored, and no offset is commi
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -15,6 +16,7 @@ from faust.assignor import PartitionAssignor
 from faust.assignor.client_assignment import ClientAssignment
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
+from mode.utils.queues import FlowControlEvent
 
 from connectors.kafka.store import close_client
 from streams.steps.assignment import WorkerAssignment, assign
@@ -23,8 +25,22 @@ from streams.steps.assignment import WorkerAssignment, assign
 _FETCH_WAIT_MS = 100
 
 
+class _FlowControl(FlowControlEvent):
+    def resume(self) -> None:
+        """Faust's own also empties the queues, and is called again after a standby has begun to fetch its changelog.
+
+        The table would then lack those records, though its offset is past them.
+        """
+        self._suspend.clear()
+        self._resume.set()
+
+
 class App(faust.App):
     on_recovered: Callable[[], None]
+
+    @cached_property
+    def flow_control(self) -> FlowControlEvent:
+        return _FlowControl()
 
     def on_rebalance_end(self) -> None:
         """Faust's own signal also comes for a recovery that a later rebalance has overtaken."""

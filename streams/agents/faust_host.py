@@ -50,10 +50,11 @@ class FaustHost(Host):
             while await self._is_recovered.wait():
                 self._is_recovered.clear()
                 if (latest := self._latest) and latest[1] != self._generation:
-                    await self._assign(*latest)
+                    await self._assign(*latest, self._table.take_recovered() if self._changelog else ())
                 if latest and latest is self._latest:
                     self._may_write.set()
         finally:
+            self._may_write.clear()  # The agents are cancelled only after we have left the group.
             running.cancel()
             await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
 
@@ -62,7 +63,8 @@ class FaustHost(Host):
 
     async def send(self, records: Sequence[Outgoing], partition: int) -> None:
         """Nothing fences these writes. So they wait during a rebalance, in which the partition may move."""
-        await self._may_write.wait()
+        while not self._may_write.is_set():
+            await self._may_write.wait()
         writes = asyncio.gather(
             *(self._send(each, partition) for each in filter(None, map(self._store.fitted, records)))
         )

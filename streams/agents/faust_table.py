@@ -16,6 +16,7 @@ class _Store(memory.Store[bytes, bytes]):
         super().__post_init__()
         self.rows: dict[int, dict[str, bytes]] = defaultdict(dict)
         self._offsets: dict[int, int] = {}  # by partition: the rows have all of the changelog up to here
+        self.recovered: set[int] = set()  # the partitions in which the changelog had records that were new to us
 
     def put(self, partition: int, key: str, row: bytes | None) -> None:
         if row is None:
@@ -27,6 +28,7 @@ class _Store(memory.Store[bytes, bytes]):
         for message in (event.message for event in batch):
             if message.offset > self._offsets.get(message.partition, -1):
                 self._offsets[message.partition] = message.offset
+                self.recovered.add(message.partition)
                 if message.key:
                     self.put(message.partition, message.key.decode(errors="replace"), message.value)
 
@@ -53,6 +55,11 @@ class FaustTable:
 
     def rows(self, partition: int) -> Mapping[str, bytes]:
         return self._store.rows[partition]
+
+    def take_recovered(self) -> set[int]:
+        """The partitions in which we have found another worker's writes since the last call."""
+        recovered, self._store.recovered = self._store.recovered, set()
+        return recovered
 
     async def write(self, partition: int, name: str, row: bytes | None) -> None:
         """Writes to the changelog and waits for the answer. Assigning to the table would only log a failed write."""

@@ -6,7 +6,7 @@ On Kafka, Faust assigns the partitions and keeps the tables. A worker with topic
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -74,12 +74,20 @@ class Host(ABC):
         inbox.state = STARTING if state == STANDBY and inbox.is_owned.is_set() else state
         self._show_state()
 
-    async def _assign(self, assignment: WorkerAssignment, generation: int = 0) -> None:
-        """An agent whose partition stays with us goes on undisturbed."""
+    async def _assign(
+        self, assignment: WorkerAssignment, generation: int = 0, overwritten: Collection[int] = ()
+    ) -> None:
+        """An agent whose partition stays with us goes on undisturbed, unless its table was `overwritten` by another.
+
+        A deposed owner may write old rows before it hears that it is deposed. Only a new agent checks every row.
+        """
         # If we were left out of a generation, others have had our partitions meanwhile.
         was_out = self._generation is not None and generation != self._generation + 1
         for partition, (inbox, task) in list(self._running.items()):
-            stays = partition in assignment.owned or (partition in assignment.standby and not inbox.is_owned.is_set())
+            if inbox.is_owned.is_set():
+                stays = partition in assignment.owned and partition not in overwritten
+            else:
+                stays = partition in assignment.owned | assignment.standby
             if was_out or not stays:
                 task.cancel()
                 await asyncio.wait([task])

@@ -10,6 +10,7 @@ from streams.agents.hosting import Host
 from streams.agents.hosts import open_host
 from streams.agents.inbox import Inbox
 from streams.agents.metrics import ACTIVE, STANDBY, Metrics
+from streams.agents.rewinding import refuse_rewind
 from streams.steps.topology_fold import INPUTS, TopologyFold
 
 ROLE = "topology"
@@ -26,10 +27,14 @@ async def _run_partition(store: TopicStore, metrics: Metrics, host: Host, inbox:
     if fold.caught_up:
         host.report(inbox, STANDBY)
     async for followed in inbox.while_standing_by(inbox.take):
+        refuse_rewind(fold.offsets, inbox.read)
         await asyncio.to_thread(fold.follow, followed, now_text())
         if fold.caught_up:
             host.report(inbox, STANDBY)
-    fold.take_over(host.rows(inbox.partition), await store.spans_in(inbox.partition, INPUTS))
+    spans = await store.spans_in(inbox.partition, INPUTS)
+    refuse_rewind(fold.offsets, {topic: span.stop for topic, span in spans.items()})
+    fold.take_over(host.rows(inbox.partition), spans)
+    # New topics are empty until the connectors have written to them. That must not delete the rows.
     batch: list[Incoming] = [] if any(fold.offsets.values()) else await inbox.take()
     while True:
         # In a thread, since the first step may encode the row of every node.

@@ -68,6 +68,7 @@ class Worker:
             work = await self._work(stack)
             while True:
                 try:
+                    await self._store.reach()
                     await self._persist("creating topics", self._prepare_topics)
                     await heeding_cancellation(partial(self._following_policy, work))
                 except* TopicsGone as group:
@@ -168,10 +169,10 @@ class Worker:
     async def _persist(self, name: str, job: Job) -> None:
         """Restarts a role after a failure.
 
-        It reloads from the topics and the API server, so that clears any transient error.
+        It reloads from the topics and the API server, so that clears any transient error. The first start waits for
+        nothing, since the connectors and the binder share their watches only if they start together.
         """
         while True:
-            await self._store.reach()
             try:
                 return await heeding_cancellation(job)
             except Exception as group:
@@ -183,6 +184,7 @@ class Worker:
             if name in self._status.roles:
                 self._status.roles[name] = STARTING
             await asyncio.sleep(_RESTART_PAUSE_SECONDS)
+            await self._store.reach()
 
     def outages(self) -> list[str]:
         return [str(outage) for outage in self._outages if outage.cause]

@@ -15,6 +15,7 @@ class StateReplica:
     def __init__(self, limits: Limits) -> None:
         self.table: dict[str, Incoming] = {}
         self.is_whole = False  # whether it ends with a transaction
+        self.end = 0  # the offset after the last record
         self._limits = limits
         self._engine: Engine | None = None
         self._unloaded: dict[str, None] = {}  # keys, in order
@@ -25,7 +26,8 @@ class StateReplica:
 
     def take(self, batch: Iterable[Incoming]) -> None:
         for message in batch:
-            self.table[message.key], self.is_whole = message, message.key == checkpoint.KEY
+            self.table[message.key] = message
+            self.is_whole, self.end = message.key == checkpoint.KEY, message.offset + 1
             if message.value is None:
                 del self.table[message.key]
             if self._engine:

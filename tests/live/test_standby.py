@@ -59,10 +59,11 @@ def test_a_standby_whose_watch_has_stalled_lists_again(stack, kube, kubeconfig, 
 
 
 @pytest.mark.only_on("kafka")
-def test_a_rebalance_restarts_only_the_partition_that_moves(stack, kube, kubeconfig, write):
+def test_a_rebalance_restarts_only_what_moves_or_was_overwritten(stack, kube, kubeconfig, write):
     options = "--kubeconfig", kubeconfig, "--policy", write("poolLabel: pool\n", "policy.yaml"), "--partitions=2"
     kube.create(node("a"), device("a", "gg"), node("b", labels={"pool": "red"}), device("b", "ggg"))
     first = stack.spawn("run", *options).ready()
+    stack.publish("topology", b"a", None)  # as by a deposed owner that wakes, and then rejoins the group
 
     second = stack.spawn("run", *options).ready()
     eventually(lambda: [each.metrics().get("gpus") for each in (first, second)] == [2, 3], "a pool on each worker")

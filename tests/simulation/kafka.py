@@ -258,7 +258,9 @@ class Consumer:
             await asyncio.sleep(self._kafka.weather.rng.uniform(0, 3))
         if any(topic in self._kafka.missing for topic, _ in logs):
             raise errors.UnknownTopicOrPartitionError()
-        found = {place: log.since(self._positions[place]) for place, log in logs.items()}
+        # A position past the end is reset to the start, as auto_offset_reset does.
+        starts = {place: at if at <= len(logs[place].records) else 0 for place, at in self._positions.items()}
+        found = {place: log.since(starts[place]) for place, log in logs.items()}
         self._positions = {place: len(log.records) for place, log in logs.items()}
         return dict(self._kafka.weather.rng.sample(list(found.items()), len(found)))
 
@@ -316,7 +318,11 @@ class GroupHost(Host):
                 generation = group.generation
                 await asyncio.sleep(0.1)
                 if generation == group.generation:
-                    await self._assign(group.assignment_of(process, self._kafka.partitions), generation)
+                    logs = self._kafka.logs
+                    differ = {
+                        each for each, rows in self._tables.items() if rows != logs[self._changelog, each].table()
+                    }
+                    await self._assign(group.assignment_of(process, self._kafka.partitions), generation, differ)
                 if generation == group.generation:
                     self._may_write.set()
                     await Bell.any_of([group.bell])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import timedelta
 from itertools import filterfalse
 from unittest.mock import patch
 
@@ -53,26 +54,38 @@ def test_it_fails_without(safeguard, complaint):
         run_until_it_fails()
 
 
-@pytest.mark.parametrize(
-    ("safeguard", "complaint", "action", "count"),
-    [
-        ("budget", "while held room is idle", "submit_large_gang", 40),
-        ("restraint", "again and again", "squat", 20),
-    ],
-)
-def test_it_fails_in_a_narrow_mix_without(safeguard, complaint, action, count):
-    """The usual mix seldom needs these safeguards, so here no pod ends and half of the actions call for one."""
+def test_it_fails_in_a_narrow_mix_without_restraint():
+    """The usual mix seldom needs this safeguard, so here no pod ends and half of the actions call for it."""
 
     def run():
-        for seed in filterfalse(has_claims, range(count)):
+        for seed in filterfalse(has_claims, range(20)):
             seeds.append(seed)
             simulate(seed)
 
     seeds = []
-    with patch.object(Cluster, "actions", lambda cluster: [getattr(cluster, action), cluster.submit]):
-        with SABOTAGE[safeguard](), pytest.raises(AssertionError, match=complaint):
+    with patch.object(Cluster, "actions", lambda cluster: [cluster.squat, cluster.submit]):
+        with SABOTAGE["restraint"](), pytest.raises(AssertionError, match="again and again"):
             run()
         assert simulate(seeds[-1]).counts["binds"]
+
+
+def test_held_room_stays_idle_without_the_budget():
+    async def script(world):
+        cluster = world.cluster
+        for name in sorted(cluster.nodes.keys() - {"a"}):
+            cluster.api.remove("nodes", name)
+        pool = {key: value for key, value in cluster.nodes["a"]["metadata"]["labels"].items() if key == POOL}
+        gpus = sum(each["type"] == "gpu" for each in cluster.devices["a"]["spec"]["devices"])
+        world.policy = world._first_policy = world.policy.model_copy(update={"hold_after": timedelta(seconds=1)})
+        world.start()
+        for name, count in (("endless", 1), ("starving", gpus), ("small", 1)):
+            cluster.api.put("pods", pod(name, {GPU: count}, nodeSelector=pool))
+            await asyncio.sleep(3)
+
+    with patch.object(World, "_misbehave", script):
+        assert simulate(0).counts["binds"] == 2
+        with SABOTAGE["budget"](), pytest.raises(AssertionError, match="while held room is idle"):
+            simulate(0)
 
 
 def submit(cluster, name, template, **options):
@@ -274,3 +287,23 @@ def test_a_standby_whose_watch_lags_binds_nothing_over_the_last_binders_pods():
             simulate(0)
 
     assert (bool(refused.value.args[0]), bound.value.args[0]) == (False, "a")
+
+
+def test_a_standby_that_missed_the_loss_of_the_topics_publishes_the_whole_cluster():
+    async def script(world):
+        world.start()
+        await asyncio.sleep(1)
+        world.start()
+        leader, _ = world.running
+        await asyncio.sleep(10)
+
+        world.terminate(leader, comes_back=False)
+        world.topics.lose_all()
+        world.topics.missing.clear()  # They are back before the standby looks.
+        await asyncio.sleep(10)
+
+        nodes = [key for table, _ in world.topics.states() for key in table if key.startswith("node/")]
+        assert len(nodes) == len(world.cluster.nodes)
+
+    with patch.object(World, "_misbehave", script):
+        assert simulate(0).counts["starts"] == 2

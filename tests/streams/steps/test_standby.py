@@ -22,23 +22,32 @@ class Connectors:
     def __init__(self):
         self.leader, self.standby = (Router(Policy(), range(1), term) for term in ("old", "new"))
         self.unsent = Unsent(self.standby)
-        self.unsent.add(self.standby.relisted("Pod", [], {0: {}}, TIME))
+        self.standby_lists("Pod")
+
+    def standby_lists(self, kind):
+        self.unsent.add_list(kind, self.standby.relisted(kind, [], {0: {}}, TIME))
 
     def leader_sees(self, *changes):
         records = self.leader.changed([(what, trimmed(item)) for what, item in changes], TIME)[0]
         self.unsent.note_written(Incoming(topic, 0, key, value) for topic, key, value in records)
 
     def standby_sees(self, *changes):
-        self.unsent.add(self.standby.changed([(what, trimmed(item)) for what, item in changes], TIME))
+        for what, item in changes:
+            self.unsent.add_changes(item["kind"], self.standby.changed([(what, trimmed(item))], TIME))
 
     def sent(self):
-        *records, mark = self.unsent.records()[0]
-        assert is_mark(mark.key)
-        return [(key, value and json.loads(value)["type"]) for _, key, value in records]
+        records = self.unsent.records()[0]
+        assert is_mark(records[-1].key)
+        return [(key, value and json.loads(value)["type"]) for _, key, value in records if not is_mark(key)]
+
+
+def at(version, item):
+    return changed(item, "metadata.resourceVersion", str(version))
 
 
 class TestConnectors:
-    CAME, BOUND, WENT = ("ADDED", pod("x")), ("MODIFIED", pod("x", nodeName="a")), ("DELETED", pod("x"))
+    CAME, BOUND = ("ADDED", at(8, pod("x"))), ("MODIFIED", at(9, pod("x", nodeName="a")))
+    WENT = "DELETED", at(10, pod("x"))
 
     @pytest.mark.parametrize(
         ("written", "sent"),
@@ -56,12 +65,14 @@ class TestConnectors:
 
         assert (both.unsent.is_complete, both.sent()) == (True, sent)
 
-    def test_a_watch_that_lags_is_waited_for(self):
-        both = Connectors()
-        both.leader_sees(self.CAME, self.BOUND)
+    @pytest.mark.parametrize(("seen", "written"), [(0, 2), (1, 2), (1, 3), (2, 3)])
+    def test_a_watch_that_lags_is_waited_for(self, seen, written):
+        both, changes = Connectors(), (self.CAME, self.BOUND, self.WENT)[:written]
+        both.leader_sees(*changes)
+        both.standby_sees(*changes[:seen])
         assert not both.unsent.is_complete
 
-        both.standby_sees(self.CAME, self.BOUND)
+        both.standby_sees(*changes[seen:])
 
         assert (both.unsent.is_complete, both.sent()) == (True, [])
 
@@ -72,12 +83,23 @@ class TestConnectors:
 
         assert not both.unsent.is_complete
 
-    def test_a_record_that_a_list_has_outdated_is_not_sent(self):
+    @pytest.mark.parametrize("changes", [[CAME], [CAME, WENT]])
+    def test_a_list_drops_the_records_of_an_object_that_the_leader_never_published(self, changes):
         both = Connectors()
-        both.standby_sees(self.CAME)
+        both.standby_sees(*changes)
 
-        both.unsent.add(both.standby.relisted("Pod", [], {0: {}}, TIME))
+        both.standby_lists("Pod")
 
+        assert both.sent() == []
+
+    def test_a_list_keeps_the_records_of_other_kinds_on_its_topic(self):
+        both = Connectors()
+        both.standby_sees(("ADDED", {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "n", "uid": "n"}}))
+
+        both.standby_lists("Job")
+        assert both.sent() == [("n", "ADDED")]
+
+        both.standby_lists("Namespace")
         assert both.sent() == []
 
 
