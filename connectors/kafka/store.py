@@ -90,15 +90,23 @@ class KafkaStore(TopicStore):
     async def spans(self, places: Sequence[Place], committed: bool) -> list[range]:
         wanted = [TopicPartition(self.name(topic), partition) for topic, partition in places]
         isolation = "read_committed" if committed else "read_uncommitted"
-        async with self.client(AIOKafkaConsumer, isolation_level=isolation) as consumer:
+        async with self._asking_about(wanted, isolation_level=isolation) as consumer:
             starts, ends = await consumer.beginning_offsets(wanted), await consumer.end_offsets(wanted)
         return [range(starts[each], ends[each]) for each in wanted]
 
     async def first_written(self, partition: int, topics: Sequence[str]) -> dict[str, float]:
         wanted = {TopicPartition(self.name(topic), partition): 0 for topic in topics}
-        async with self.client(AIOKafkaConsumer) as consumer:
+        async with self._asking_about(list(wanted)) as consumer:
             found = await consumer.offsets_for_times(wanted)
         return {self.short_name(each.topic): first.timestamp / 1000 for each, first in found.items() if first}
+
+    @asynccontextmanager
+    async def _asking_about(self, partitions: list[Any], **options: Any) -> AsyncIterator[Any]:
+        """A consumer that fetches nothing. Without the assignment it would pause for each topic that it looks up."""
+        async with self.client(AIOKafkaConsumer, **options) as consumer:
+            consumer.assign(partitions)
+            consumer.pause(*partitions)
+            yield consumer
 
     @asynccontextmanager
     async def client(self, client_type: Any, **options: Any) -> AsyncIterator[Any]:

@@ -177,6 +177,21 @@ class SimulatedBroker(KafkaStore):
         pass
 
 
+class Batch:
+    """Small, so that a write often lands in part."""
+
+    def __init__(self):
+        self.records = []
+
+    def append(self, timestamp, key, value):
+        if has_room := len(self.records) < 4:
+            self.records.append((key, value))
+        return has_room
+
+    def record_count(self):
+        return len(self.records)
+
+
 class Producer:
     def __init__(self, kafka, transactional_id):
         self._kafka, self._id, self._queued, self._sending = kafka, transactional_id, [], None
@@ -196,13 +211,16 @@ class Producer:
 
         await self._kafka.write(land)
 
-    async def send(self, topic, value, key, partition):
-        answer = self._kafka.loop.create_future()
+    def create_batch(self):
+        return Batch()
+
+    async def send_batch(self, batch, topic, partition):
+        answer, records = self._kafka.loop.create_future(), [(topic, partition, *each) for each in batch.records]
         if self._id:
-            self._queued.append((topic, partition, key, value))
-            answer.set_result(None)
+            self._queued += records
+            answer.set_result(Record(topic, partition, 0, None, None, 0))
             return answer
-        self._queued.append(((topic, partition, key, value), answer))
+        self._queued.append((records, answer))
         if not self._sending or self._sending.done():
             self._sending = asyncio.create_task(self._send_queued())
         return answer
@@ -210,18 +228,21 @@ class Producer:
     async def _send_queued(self):
         """In order. After a failure nothing more goes out, as if the producer had been closed."""
         while self._queued:
-            some, self._queued = self._queued[:8], self._queued[8:]
+            some, self._queued = self._queued[:2], self._queued[2:]
             try:
-                landed = await self._kafka.write(lambda some=some: [self._kafka.append(*each) for each, _ in some])
+                landed = await self._kafka.write(lambda some=some: [self._land(records) for records, _ in some])
             except errors.KafkaError as error:
                 for answer in (answer for _, answer in (*some, *self._queued) if not answer.done()):
                     answer.set_exception(error)
                     answer.exception()
                 self._queued = []
                 return
-            for record, (_, answer) in zip(landed, some, strict=True):
+            for (first, *_), (_, answer) in zip(landed, some, strict=True):
                 if not answer.done():
-                    answer.set_result(record)
+                    answer.set_result(first)
+
+    def _land(self, records):
+        return [self._kafka.append(*each) for each in records]
 
 
 class Consumer:
@@ -230,6 +251,9 @@ class Consumer:
 
     def assign(self, places):
         self._positions = {each: self._kafka.committed.get(each, 0) if self._has_group else 0 for each in places}
+
+    def pause(self, *_):
+        pass
 
     def seek(self, place, offset):
         self._positions[place] = offset
