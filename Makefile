@@ -59,6 +59,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.binding
 	$(BIN)/python -m benchmarks.claims
 	$(BIN)/python -m benchmarks.handover
+	$(BIN)/python -m benchmarks.handover 5000
 	$(BIN)/python -m benchmarks.handover 1000 sqlite
 	$(BIN)/python -m benchmarks.pools
 	$(BIN)/python -m benchmarks.memory

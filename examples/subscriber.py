@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import sys
 
@@ -13,4 +14,5 @@ async def main(brokers="127.0.0.1:9092", topic="topostream.decisions"):
             print(decision["type"], decision["pod"], decision.get("node", ""), flush=True)
 
 
-asyncio.run(main(*sys.argv[1:]))
+with contextlib.suppress(KeyboardInterrupt):
+    asyncio.run(main(*sys.argv[1:]))

@@ -139,7 +139,7 @@ class Defragment:
     def _lack_of_gpus(self, asked: int, leaving: Collection[str] = ()) -> str | None:
         free = sum(node_info.room.gpu_percent_free for node_info in self._ledger.existing_nodes())
         if free + sum(self._ledger.residents[uid].gpu_percent() for uid in leaving) < asked:
-            return f"moves make no GPUs: it asks for {asked / 100:g}, and the cluster has {free / 100:g} free"
+            return f"moves make no GPUs: it asks for {asked / 100:g}, and could find at most {free / 100:g} free"
         return None
 
     def _leaving(self) -> dict[str, set[str]]:

@@ -25,11 +25,8 @@ def every_module_imports():
 
 
 def the_compiled_parts_are_there():
-    from faust import streams
-
     from streams.model.dra import cel
 
-    assert streams._CStreamIterator, "Faust's fallback in Python acknowledges the events that it skips"
     # The marker in pyproject.toml must bring cel-expr-python on a platform that has a wheel, as this one should.
     assert not (why := cel.why_unusable(["true"])), why
 

@@ -85,7 +85,7 @@ def test_a_pod_whose_only_room_the_gang_takes_is_left_where_it_is():
 @pytest.mark.parametrize(
     ("members", "options", "why"),
     [
-        (gang("job", 4, {GPU: 8}), {}, "moves make no GPUs: it asks for 32, and the cluster has 28 free"),
+        (gang("job", 4, {GPU: 8}), {}, "moves make no GPUs: it asks for 32, and could find at most 28 free"),
         (gang("job", 3, {GPU: 8}), {}, "more than are allowed: only 2 of ReplicaSet default/web may be moving"),
         (gang("job", 2, {GPU: 8}), {"max_evictions_per_round": 1}, "a round may evict only 1"),
         (gang("job", 2, {GPU: 8})[:1], {}, "it does not wait for room"),
