@@ -130,7 +130,7 @@ class ClusterMap:
             _has_idle_gpus(room),
             is_closed or has_failed or any(flaw.kind in _TROUBLE and flaw.is_local for flaw in flaws),
             any(flaw.is_local for flaw in flaws),
-            "\n".join(words).lower(),
+            "\n".join(sorted(words)).lower(),  # A report's bytes must not depend on the order in which pods came.
         )
 
 

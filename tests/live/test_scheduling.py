@@ -130,7 +130,7 @@ def test_without_the_device_crd_node_totals_serve_until_it_appears(stack, kube, 
     kube.create(*server("b"), pod("late", {GPU: 1, RDMA: 100}, JOINT))
 
     assert bound(kube, "late") == "b gpu 0 rdma 0"
-    assert worker.log.count("the Device API has appeared") == 2  # the connector, and the binder
+    assert worker.log.count("the Device API has appeared") == 1
 
 
 def test_the_gauge_of_nodes_that_are_not_well_planned(stack, kube, kubeconfig):

@@ -59,6 +59,7 @@ class Routes:
             "gpus": figures[GPU_TOTAL] // 100,
             "gpus_allocated": figures[GPU_USED] / 100,
             "waiting": figures[WAITING],
+            "not_queued": len(engine.state.pods.keys() - engine.state.ledger.residents.keys()) - figures[WAITING],
             "has_teams": has_teams(engine.state),
             "thorough": self._is_thorough(question),
             **self._findings(question).counts(),

@@ -27,6 +27,7 @@ class Rig:
         self.view = SimpleNamespace(pending={"uid-big": pod("big")})
         self.tainter = Tainter(self, SimpleNamespace(check=lambda: None), self.view)
         self._watch()
+        self.tainter.take_over()
 
     async def call(self, method, _path, body=None):
         if method == "PATCH":

@@ -11,7 +11,8 @@ import topostream
 from tests.support import morning
 from tests.support.browser import ask, fetch, served
 from tests.support.command import EXAMPLES
-from tests.support.logs import at, stamp
+from tests.support.logs import at, json_lines, stamp
+from tests.support.objects import GPU, pod, server
 from topostream.web.server import ROUTES
 
 
@@ -29,6 +30,14 @@ def url(log):
 
 def test_it_listens_on_loopback(url):
     assert urlsplit(url).hostname == "127.0.0.1"
+
+
+def test_the_summary_counts_every_pod_that_the_list_has(write, tmp_path):
+    log = write(json_lines(*server("a"), pod("huge", {GPU: 64}), pod("gated", schedulingGates=[{"name": "later"}])))
+    with served(tmp_path, log) as url:
+        summary, listed = ask(url, "summary"), ask(url, "waiting")
+
+    assert (summary["waiting"], summary["not_queued"], listed["pods_in_all"]) == (1, 1, 2)
 
 
 def test_the_summary_at_any_time(url):

@@ -146,7 +146,7 @@ function drawSummary(answer) {
   fill(byId("figures"),
     h("li", figure(`${percent}%`, `of ${counted(summary.gpus, "GPU")} in use`)),
     h("li", figure(number(summary.free_nodes), `of ${counted(summary.nodes, "node")} wholly free`)),
-    h("li", figure(number(summary.waiting), "waiting")),
+    h("li", figure(number(summary.waiting), "waiting"), summary.not_queued > 0 && `, ${number(summary.not_queued)} more not in the queue`),
     h("li", findings, " ", summary.faults ? h("span.badge.bad", counted(summary.faults, "fault"))
       : summary.past_faults > 0 && h("span.badge", counted(summary.past_faults, "past fault"))));
 }
