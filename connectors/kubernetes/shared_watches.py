@@ -15,7 +15,7 @@ from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import Kind
 from connectors.kubernetes.watching import Watcher
 
-MOST_CHANGES_QUEUED = 2000
+MOST_CHANGES_QUEUED = 500
 
 
 class _Buffer:

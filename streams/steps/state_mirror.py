@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from zlib import crc32
 
 import orjson
 
@@ -19,7 +20,7 @@ from streams.steps.checkpoint import POLICY_KEY, Checkpoint, read_checkpoint
 from streams.steps.cues import Simulated, read_simulated
 from streams.steps.heartbeats import Freshness, freshness_of
 
-POSITION = "/position"  # the table's own row, which says how far it has read and when
+POSITION = "/position"  # the table's own row, which says how far it has read, when, and with what result
 
 RawRows = dict[str, bytes | None]
 
@@ -109,20 +110,25 @@ class StateMirror(_Follower):
         super().__init__()
         self.engine, self._table = Engine(policy), table
         self._unloaded = set(table) - {POSITION}
+        self._checksum = sum(_checksum(key, table[key]) for key in self._unloaded)
         position = _parsed(table.get(POSITION))
         offset, time = dig(position, "offset"), dig(position, "time")
-        if type(offset) is int and type(time) is int and purged <= offset <= span.stop and now - time < retention:
+        is_ours = type(offset) is int and type(time) is int and dig(position, "checksum") == self._checksum
+        if is_ours and purged <= offset <= span.stop and now - time < retention:
             self.offset, self.synced = max(offset, span.start), bool(dig(position, "synced"))
             self.simulated = read_simulated(dig(position, "simulated"))
         else:
-            # Deletions may have been compacted away unread.
+            # Deletions may have been compacted away unread, or a deposed owner may have written old rows late.
             self.offset, self._whole = span.start, dict.fromkeys(self._unloaded)
 
     def take_changes(self, now: int) -> list[RawRows]:
         """The writes for the table, in stages, so that the stored position is never ahead of the rows."""
         changes = {key: row for key, row in self.take_rows().items() if row != self._table.get(key) and key != POSITION}
         self._unloaded |= changes.keys()
-        position = {"offset": self.offset, "time": now, "synced": self.synced}
+        self._checksum += sum(
+            _checksum(key, row) - _checksum(key, self._table.get(key)) for key, row in changes.items()
+        )
+        position = {"offset": self.offset, "time": now, "synced": self.synced, "checksum": self._checksum}
         return [changes, {POSITION: orjson.dumps(position | ({"simulated": self.simulated} if self.simulated else {}))}]
 
     def take_unloaded(self) -> RawRows:
@@ -137,6 +143,10 @@ class StateMirror(_Follower):
         except Invalid:
             self._unloaded |= rows.keys()
             raise
+
+
+def _checksum(key: str, row: bytes | None) -> int:
+    return crc32(row, crc32(key.encode())) if row else 0
 
 
 def _readable(rows: RawRows) -> dict[str, Json | None]:

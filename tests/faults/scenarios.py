@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import contextmanager
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -144,11 +145,21 @@ def a_poison_record_on_each_topic(rig):
     assert reported == {*TOPICS} - {"journal", "descheduler-view", "dead-letters"}, reported
 
 
+@contextmanager
+def _without_a_binder(rig):
+    """Takes the binder's Lease. The block starts once the engine has reserved devices that look free to others."""
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/topostream/leases/{rig.stack.prefix}-binder"
+    rig.kube.call("PATCH", lease, {"spec": {"holderIdentity": "the test", "leaseDurationSeconds": 600}})
+    eventually(lambda: not any(each.metrics()['role_active{role="binder"}'] for each in rig.workers), "no binder")
+    time.sleep(2)
+    yield
+    rig.kube.call("PATCH", lease, {"spec": {"holderIdentity": ""}})
+
+
 def another_scheduler_binds(rig):
-    """It takes the GPUs that are next in turn while Kafka stalls, so that the engine hears of it too late."""
+    """It takes the GPUs that the engine has reserved, before their pods are bound."""
     rig.start()
-    with frozen(rig.kafka.process):
-        time.sleep(1.5)
+    with _without_a_binder(rig):
         taken = shares_taken(rig.kube.pods().values())
         places = [
             (f"{pool}-{number:02}", minor)
@@ -163,14 +174,9 @@ def another_scheduler_binds(rig):
 
 
 def another_scheduler_allocates(rig):
-    """The same with resource claims. One is published beforehand, so that its pod is decided before the news comes."""
+    """The same with resource claims."""
     rig.start()
-    rig.kube.create(resource_claim("early", gpus()))
-    time.sleep(1)
-    with frozen(rig.kafka.process):
-        rig.load.created["early"] = time.time()
-        rig.kube.create(user_of("early", "early"))
-        time.sleep(1.5)
+    with _without_a_binder(rig):
         taken = claimed_parts(claims_in(rig.kube).values())
         for on in (f"{pool}-dra-{number}" for pool in ("plain", "red", "blue") for number in range(2)):
             if free := [device for minor in range(8) if not taken[on, device := f"gpu-{minor}"]]:

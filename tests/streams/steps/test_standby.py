@@ -164,3 +164,22 @@ class TestStateReplica:
 
         pipeline.send([(STATE, "pod/x", None)])
         assert load()
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_descheduler_reads_the_state_again_only_if_a_deposed_owner_has_written_old_rows(is_late):
+    pipeline = Pipeline()
+    pipeline.publish("ADDED", *server("a"), pod("x", {GPU: 1}))
+    pipeline.run()
+    pipeline.draft()
+    old_row = {"pod/uid-x": pipeline.view["pod/uid-x"]}
+    pipeline.publish("DELETED", pod("x"))
+    pipeline.run()
+    pipeline.draft()
+    pipeline.view |= old_row if is_late else {}
+
+    pipeline.restart()
+
+    assert pipeline.mirror.offset == (0 if is_late else pipeline.ends[STATE])
+    pipeline.draft()
+    assert (list(pipeline.mirror.engine.state.pods), "pod/uid-x" in pipeline.view) == ([], False)
