@@ -175,10 +175,17 @@ def another_scheduler_binds(rig):
 
 def another_scheduler_allocates(rig):
     """The same with resource claims."""
+
+    def reserved_nodes():
+        unbound = {f"default/{name}" for name, each in rig.kube.pods().items() if not node_of(each)}
+        reserves = (each for each in rig.stack.decisions() if each.claims and each.pod in unbound)
+        return sorted({each.node for each in reserves if "-dra-" in each.node})
+
     rig.start()
     with _without_a_binder(rig):
+        nodes = eventually(reserved_nodes, "a reserve with claims")
         taken = claimed_parts(claims_in(rig.kube).values())
-        for on in (f"{pool}-dra-{number}" for pool in ("plain", "red", "blue") for number in range(2)):
+        for on in nodes[:2]:
             if free := [device for minor in range(8) if not taken[on, device := f"gpu-{minor}"]]:
                 claim = resource_claim(name := f"theirs-{on}", gpus(len(free)))
                 _, user = rig.kube.create(claim, user_of(name, name, schedulerName="other"))
