@@ -138,7 +138,8 @@ class Api:
 
     async def _wait(self, seconds: float, refusal: ApiError) -> None:
         now = asyncio.get_running_loop().time()
-        if refusal.status == 429 and now - self._warned_at > _QUIET_SECONDS:
+        is_starting = "(re)initializing" in str(refusal)  # The server says so for a moment when a kind is first read.
+        if refusal.status == 429 and not is_starting and now - self._warned_at > _QUIET_SECONDS:
             log.warning("%s: %s; waiting as long as it asks", self.outage.subject, refusal)
             self._warned_at = now
         await asyncio.sleep(max(_SHORTEST_WAIT_SECONDS, min(seconds, (_deadline.get() - now) / 3)))
