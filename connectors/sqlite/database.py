@@ -4,7 +4,7 @@ Each partition of a topic is a table, such as "pods-0". The table `partitions` h
 `facts` has the rest.
 
 Python's sqlite3 gives up the interpreter at every row, and while another thread computes, getting it back takes
-milliseconds. So a statement here writes many rows at once, and reads them as one JSON array.
+milliseconds. So a statement here writes many rows at once, and reads them as one JSON array and one string.
 """
 
 import sqlite3
@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -131,16 +131,17 @@ class Database:
         sizes = f"SELECT offset, size FROM {_table(place)} WHERE offset >= ?1 ORDER BY offset LIMIT {BATCH}"
         running = f"SELECT offset, total(size) OVER (ORDER BY offset) - ifnull(size, 0) AS before FROM ({sizes})"
         last = f"SELECT max(offset) FROM ({running}) WHERE before < {_BATCH_BYTES}"
-        rows = self._array(
-            f"offset, {_TIME}, crc, key, value", f"{_table(place)} WHERE offset BETWEEN ?1 AND ({last})", offset
-        )
-        (topic, partition), batch = place, []
-        for offset, time, crc, key, text in sorted(rows, key=itemgetter(0)):  # An aggregate promises no order.
+        headers = f"json_group_array(json_array(offset, {_TIME}, crc, key, length(CAST(value AS BLOB))))"
+        # The values come end to end, since quoting them for JSON would cost more than all the rest.
+        query = f"SELECT {headers}, group_concat(value, '') FROM {_table(place)} WHERE offset BETWEEN ?1 AND ({last})"
+        (listed, values), (topic, partition), batch, end = self._row(query, offset), place, [], 0
+        for offset, time, crc, key, size in self._parsed(listed):
+            value = None if size is None else (values or b"")[end : (end := end + size)]
             # SQLite checks the structure of its pages, and not what they hold.
-            if crc != _checksum(offset, key, value := None if text is None else str(text).encode()):
+            if crc != _checksum(offset, key, value):
                 raise unusable(self.path, f"offset {offset} of {topic} fails its checksum")
             batch.append(Incoming(topic, offset, key or "", value, time, partition))
-        return batch
+        return sorted(batch, key=attrgetter("offset"))  # An aggregate promises no order.
 
     def headers(self, place: Place, offset: int) -> list[Header]:
         """As `read`, without the values."""
@@ -204,12 +205,17 @@ class Database:
         self._one(f"UPDATE partitions SET {column} = ? WHERE topic = ? AND number = ?", offset, *place)
 
     def _one(self, query: str, *values: object) -> Any:
+        return row[0] if (row := self._row(query, *values)) else None
+
+    def _row(self, query: str, *values: object) -> Sequence[Any]:
         with explained(self.path):
             rows = self._connection.execute(query, values).fetchall()
-        return rows[0][0] if rows else None
+        return rows[0] if rows else ()
 
     def _array(self, columns: str, source: str, *values: object) -> list[list[Any]]:
-        text = self._one(f"SELECT json_group_array(json_array({columns})) FROM {source}", *values)
+        return self._parsed(self._one(f"SELECT json_group_array(json_array({columns})) FROM {source}", *values))
+
+    def _parsed(self, text: bytes) -> list[list[Any]]:
         try:
             rows: list[list[Any]] = orjson.loads(text)
         except orjson.JSONDecodeError:
