@@ -57,7 +57,8 @@ def needed_within(seconds: float) -> Iterator[None]:
 class Api:
     def __init__(self, kubeconfig: str | None, access: Access) -> None:
         self._credentials = Credentials(kubeconfig, access)
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=_CONNECTIONS), read_bufsize=2**21)
+        connector, cookies = aiohttp.TCPConnector(limit=_CONNECTIONS), aiohttp.DummyCookieJar()
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=cookies, read_bufsize=2**21)
         self._warned_at = -inf
         self.outage = Outage(f"the API server at {access.server}")
 

@@ -143,6 +143,6 @@ async def _earlier_simulation(store: TopicStore) -> tuple[int, list[Change]]:
         raise Misconfigured(f"the topics {store.name('*')} hold a real cluster; simulate under another --prefix")
     if len(store.partitions) > 1:
         raise Misconfigured("--simulate needs topics with one partition; use another --prefix")
-    items = (item for kind, topic in TOPIC_OF_KIND.items() for _, item in objects_in(tables[topic], kind))
+    items = (item for kind, topic in TOPIC_OF_KIND.items() for _, item in objects_in(tables[topic], kind, {}))
     last = max((cue.number for cue in map(cue_in, marks) if cue), default=0)
     return last, [("DELETED", item) for item in items]

@@ -13,7 +13,7 @@ from streams.model.events import BindFailed, EvictFailed, end_of, object_event
 from streams.model.fields import integer, mapping, shown, text
 from streams.model.instants import read_time
 from streams.model.objects import OBJECT_KINDS
-from streams.model.pod import metadata_text, read_pod
+from streams.model.pod import metadata_text, shared_pod
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 
@@ -67,7 +67,7 @@ class Player:
             return None
         item, deleted = record.item, record.type == "DELETED"
         if item["kind"] == "Pod":
-            return end_of(metadata_text(item, "uid"), item, deleted) or read_pod(item)
+            return end_of(metadata_text(item, "uid"), item, deleted) or shared_pod(item)
         if item["kind"] in OBJECT_KINDS:
             return object_event(item, deleted)
         return joined(self.engine.state.ledger.row_of(metadata_text(item, "name")), item, deleted)

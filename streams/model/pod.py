@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import orjson
 
@@ -119,7 +120,7 @@ class Resolution(NamedTuple):
     gang: Membership | None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Pod:
     """Treat it as immutable. It is not declared frozen, since that would triple the cost of creating one."""
 
@@ -232,6 +233,17 @@ def read_pod(item: Json) -> Pod:
         lifecycle, skipped = pod.lifecycle._replace(error=cause), f"{cause}; the pod counts without that field"
         return replace(pod, source=frozen(item), lifecycle=lifecycle, skipped=skipped)
     return Pod(uid, namespace, metadata_text(item, "name"), node, frozen(item), error=cause)
+
+
+def shared_pod(item: Json) -> Pod:
+    """`read_pod` for the engine and the binder of one process. They meet the same pods, and so keep one copy."""
+    if not (pod := _BY_SOURCE.get(frozen(item))):
+        pod = read_pod(item)
+        _BY_SOURCE[pod.source] = pod
+    return pod
+
+
+_BY_SOURCE = WeakValueDictionary[bytes, Pod]()
 
 
 def _plain(value: object) -> str:

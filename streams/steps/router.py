@@ -40,10 +40,10 @@ class Router:
 
     def relisted(self, kind: str, items: list[Json], tables: Mapping[int, Mapping[str, Incoming]], time: str) -> Routed:
         """Handles a fresh list. `tables` hold the kind's topic, which shows what earlier leaders published too."""
-        self._time, published, listed = time, {}, {metadata_text(item, "uid") for item in items}
+        self._time, published, listed = time, {}, {metadata_text(item, "uid"): item for item in items}
         for partition, table in tables.items():
             known = self._known[kind, partition] = Known()
-            for _, item in known.note(objects_in(table, kind)):
+            for _, item in known.note(objects_in(table, kind, listed)):
                 published[metadata_text(item, "uid")] = item
                 if pool := self._pool_named_by(item):
                     self._partition_of.setdefault(pool, partition)

@@ -25,13 +25,14 @@ class NodeRow:
     def with_node(self, item: Json | None) -> "NodeRow":
         if item is None:
             return NodeRow(self.name, None, self.device, device_source=self.device_source)
-        return NodeRow(self.name, read_node(item), self.device, frozen(item), self.device_source)
+        known = _WITH_NODE.get(source := frozen(item))
+        node, source = (known.node, known.node_source) if known else (read_node(item), source)
+        return _shared(NodeRow(self.name, node, self.device, source, self.device_source))
 
     def with_device(self, item: Json) -> "NodeRow":
         known = _WITH_DEVICE.get(source := frozen(item))
         device, source = (known.device, known.device_source) if known else (read_device(item), source)
-        _WITH_DEVICE[source] = row = NodeRow(self.name, self.node, device, self.node_source, source)
-        return row
+        return _shared(NodeRow(self.name, self.node, device, self.node_source, source))
 
     def to_dict(self) -> Json:
         return {"name": self.name, "node": orjson.loads(self.node_source), "device": orjson.loads(self.device_source)}
@@ -42,5 +43,10 @@ class NodeRow:
         return row if saved["device"] is None else row.with_device(saved["device"])
 
 
-# The roles of one process each meet the same Device. This lets them parse it once, and keep one copy.
-_WITH_DEVICE = WeakValueDictionary[bytes, NodeRow]()
+# The roles of one process each meet the same Node and Device. This lets them parse each once, and keep one copy.
+_WITH_NODE, _WITH_DEVICE = WeakValueDictionary[bytes, NodeRow](), WeakValueDictionary[bytes, NodeRow]()
+
+
+def _shared(row: NodeRow) -> NodeRow:
+    _WITH_NODE[row.node_source] = _WITH_DEVICE[row.device_source] = row
+    return row

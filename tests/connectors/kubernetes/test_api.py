@@ -87,6 +87,14 @@ class TestRetryAfter:
 
         assert waits == [7, 2, 1, 60, 1]
 
+    @pytest.mark.parametrize(("message", "warns"), [("slow down", True), ("storage is (re)initializing", False)])
+    async def test_it_warns_of_throttling_but_not_of_a_cache_that_is_filling(self, message, warns, server, caplog):
+        server.replies = [refusal(429, 0, message)]
+        async with open_api(server.kubeconfig()) as api:
+            assert await api.call("GET", "/pods") == {}
+
+        assert ("waiting as long as it asks" in caplog.text) == warns
+
     async def test_it_gives_up_after_ten_retries(self, server, waits):
         server.replies = [refusal(429, 1) for _ in range(20)]
         async with open_api(server.kubeconfig()) as api:
