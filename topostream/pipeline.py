@@ -75,11 +75,10 @@ def present_state(store: TopicStore) -> tuple[StateView, int]:
 
 
 async def serve_live(store: TopicStore, listen: str | None, announce: Callable[[str], object]) -> None:
-    failures: tuple[type[Exception], ...] = (Misconfigured, *store.errors)
+    await store.reach(once=True)
     try:
-        await store.reach(once=True)
         await store.require(STATE)
-    except failures as error:  # It may have been started before the broker or the scheduler.
+    except Misconfigured as error:  # It may have been started before the scheduler.
         log.warning("the page has nothing to show yet: %s", described(error))
     async with aclosing(LiveSource(store)) as source, store.watched():
         await serve_until_cancelled(source, listen, announce)

@@ -29,6 +29,7 @@ SASL = {"TOPOSTREAM_KAFKA_PROTOCOL": "SASL_SSL", "TOPOSTREAM_KAFKA_USERNAME": "m
         (("tail", "--data", "x"), {"TOPOSTREAM_KAFKA": "127.0.0.1:1", "TOPOSTREAM_DATA": "x"}, "no topics in x/"),
         (("tail", "--data", "~nobody-has-this/x"), {}, "no topics in ~nobody-has-this/x"),
         (("audit",), {"TOPOSTREAM_KAFKA": "127.0.0.1:1", "TOPOSTREAM_DATA": "absent"}, "127.0.0.1:1 is unreachable"),
+        (("serve", "--kafka", "127.0.0.1:1", "--listen", "0"), {}, "127.0.0.1:1 is unreachable"),
         (("audit", "broken", "--data", "absent"), {}, "give logs or --data, not both"),
         (("replay", "broken", "--data", "absent"), {}, "--data goes with --submit"),
         ((*RUN, "--prefix", "a/b"), {}, "--prefix must be"),
