@@ -10,16 +10,15 @@ from subprocess import DEVNULL, PIPE, CalledProcessError
 import orjson
 
 from connectors.kubernetes import events, pods
-from connectors.topics.messages import STATE
 from connectors.topics.store import TopicStore
 from connectors.trouble import Outage, described
 from streams.agents.clock import now, now_text
 from streams.agents.live_policy import LivePolicy
+from streams.agents.state_reading import last_checkpoint
 from streams.binding.stamp import unstamped
 from streams.binding.view import View
 from streams.inspection.estimates.estimate import NOTHING_KNOWN, Estimate
 from streams.model import Json
-from streams.steps import checkpoint
 from streams.steps.estimate_notices import EstimateNotices, StartNotice, notice_of
 
 _POLL_SECONDS = 3
@@ -65,12 +64,7 @@ class EstimateReporter:
                     add_event(events.about_pod(pod, "FailedScheduling", message, now_text()))
 
     async def _knows_ends(self) -> bool:
-        """Reads each partition's last record, which is its checkpoint. On Kafka a transaction's marker follows."""
-        spans = await self._store.spans_of(STATE, committed=True)
-        async with self._store.reader(STATE) as reader:
-            reader.seek({partition: max(span.start, span.stop - 2) for partition, span in spans.items()})
-            rows = [each.value async for each in reader.until(spans) if each.key == checkpoint.KEY and each.value]
-        return not rows or any(checkpoint.read_checkpoint(orjson.loads(row)).knows_ends for row in rows)
+        return any([(await last_checkpoint(self._store, each)).knows_ends for each in self._store.partitions])
 
     async def _forecast(self) -> dict[str, StartNotice]:
         command = sys.executable, "-P", "-m", "streams.agents.estimator", *self._store.option

@@ -37,17 +37,17 @@ async def read_simulation(store: TopicStore) -> Simulated | None:
         await store.require(STATE)
     except Misconfigured:
         return None  # A user may have the right to read the journal alone.
-    return (await _last_checkpoint(store)).simulated
+    return (await last_checkpoint(store)).simulated
 
 
-async def _last_checkpoint(store: TopicStore) -> Checkpoint:
-    """That of the first partition. It is cheap to find, since it ends each transaction."""
-    span = (await store.spans_in(0, [STATE], committed=True))[STATE]
+async def last_checkpoint(store: TopicStore, partition: int = 0) -> Checkpoint:
+    """It is cheap to find, since it ends each transaction."""
+    span = (await store.spans_in(partition, [STATE], committed=True))[STATE]
     # On Kafka a marker follows the checkpoint, and then perhaps a transaction that was aborted.
     for start in (max(span.start, span.stop - 2), span.start) if span else ():
-        async with store.reader(STATE, [0]) as reader:
-            reader.seek({0: start})
-            found = [each async for each in reader.until({0: span}) if each.key == checkpoint.KEY]
+        async with store.reader(STATE, [partition]) as reader:
+            reader.seek({partition: start})
+            found = [each async for each in reader.until({partition: span}) if each.key == checkpoint.KEY]
         if found:
             with suppress(BadMessage, Invalid):
                 return checkpoint.read_checkpoint(json_object(found[-1]))
@@ -57,7 +57,7 @@ async def _last_checkpoint(store: TopicStore) -> Checkpoint:
 
 async def refuse_a_simulation(store: TopicStore) -> None:
     """A real cluster would inherit its past use and its mix, and the binder would carry out its decisions."""
-    saved = await _last_checkpoint(store)
+    saved = await last_checkpoint(store)
     if saved.simulated or any(term and term.startswith(TERM_PREFIX) for term in saved.synced.values()):
         other = "--prefix" if store.is_shared else "--data or --prefix"
         raise Misconfigured(f"the topics {store.name('*')} hold a simulation; schedule a cluster under another {other}")

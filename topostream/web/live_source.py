@@ -66,7 +66,7 @@ class LiveSource:
         self._time = 0
 
     def status(self) -> Json:
-        return self._described(self._attended())
+        return self._described(reading := self._attended(), self._freshness(reading))
 
     async def catch_up(self) -> None:
         reading = self._attended()
@@ -75,7 +75,8 @@ class LiveSource:
                 await asyncio.wait_for(reading.settled.wait(), _FIRST_WAIT_SECONDS)
         if not reading.trouble and not (self._loaded and self._loaded.reading is reading):
             self._loaded = _LoadedState(reading)
-        self._about, (as_of, why_stale) = self._described(reading), self._freshness(reading)
+        as_of, why_stale = freshness = self._freshness(reading)
+        self._about = self._described(reading, freshness)
         if not (loaded := self._loaded):
             raise NotReady(self._about["warning"])
         self._time = as_of if why_stale and as_of is not None else now_in(loaded.view.simulated)
@@ -169,8 +170,8 @@ class LiveSource:
             return Freshness(as_of, str(store.outage) if store.outage.cause else reading.trouble)
         return Freshness(as_of, why_stale and ("; ".join(self._outages()) or store.why_stale() or why_stale))
 
-    def _described(self, reading: TopicReading) -> Json:
-        shown, (as_of, why_stale) = self._on_show(reading), self._freshness(reading)
+    def _described(self, reading: TopicReading, freshness: Freshness) -> Json:
+        shown, (as_of, why_stale) = self._on_show(reading), freshness
         return {
             "mode": "live",
             "source": self._store.name("*"),

@@ -15,6 +15,7 @@ from streams.inspection.estimates.forecast import forecast
 from streams.inspection.explanation import Explanation
 from streams.inspection.trend import GPU_TOTAL, GPU_USED, WAITING, Trend, figures_of, percent
 from streams.model import Json
+from streams.model.fields import frozen
 from streams.model.instants import format_time
 from streams.model.pod import bound_node
 from streams.replay.instant import Instant
@@ -126,7 +127,6 @@ class LogSource:
         self._trend.add(instant.time, figures_of(self._run.engine))
         self._auditor.follow(self._run.engine)
         self._auditor.add(instant.time, instant.changed)
-        # The copy drops the working buffer that orjson's result keeps.
-        self._decisions += (listed(each, bytes(memoryview(each.to_json()))) for each in instant.decisions)
+        self._decisions += (listed(each, frozen(each.to_dict())) for each in instant.decisions)
         self._decided_at.extend([instant.time] * len(instant.decisions))
         return instant
