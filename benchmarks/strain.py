@@ -3,6 +3,7 @@
 usage: python -m benchmarks.strain [CASE]...
 """
 
+import gc
 import sys
 import time
 from typing import NamedTuple
@@ -55,6 +56,7 @@ def measure(events):
     records = [record_at(*event) for event in events]
     replay, instants = Replay(Policy(), sys.exit), []
     replay.engine = engine = TimedEngine(replay.engine.policy)
+    gc.collect()  # the garbage of the last case
     started = before = time.process_time()
     for instant in replay.run([records]):
         # It is kept, or freeing the backlog's decisions would count against the next event.
