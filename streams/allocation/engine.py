@@ -25,7 +25,7 @@ from streams.allocation.gangs.gang_placer import GangPlacer
 from streams.allocation.gangs.half_bound import evict_if_overdue
 from streams.allocation.gangs.tracker import GangTracker
 from streams.allocation.holds.backfill import Backfill
-from streams.allocation.holds.expiry import expire, first_deadline
+from streams.allocation.holds.expiry import expire
 from streams.allocation.holds.hold import StarvationScan, SurveyClock
 from streams.allocation.holds.lapses import Lapses
 from streams.allocation.holds.moves import Moves
@@ -100,12 +100,12 @@ class Engine:
         if deadlines := state.run_times.deadlines:
             soonest = min(deadlines.values()) if soonest is None else min(soonest, *deadlines.values())
         is_any_held = state.holds.queued or state.holds.planned
-        has_timers = state.backing_off or state.victims or is_any_held or state.protected_until or state.attempts
+        has_timers = state.backing_off or state.victims or is_any_held or state.protected_until or state.paused_until
         if not (has_timers or state.gangs.timers or state.suspects or state.survey.is_outdated):
             return soonest
         timers = soonest, *state.backing_off.values(), *state.protected_until.values(), *state.gangs.timers.values()
-        timers += state.holds.first_end, first_deadline(state)
-        timers += *(attempt.retry_at for attempt in state.attempts.values()), *expiry_times(state)
+        timers += state.holds.first_end, state.victims.first_deadline
+        timers += *state.paused_until.values(), *expiry_times(state)
         timers += self._survey.next_timer, self._lapses.next_timer
         return min((timer for timer in timers if timer is not None), default=None)
 
@@ -119,8 +119,9 @@ class Engine:
 
         The next tick goes on from there. A number of `cycles` takes the place of the bound on work, and 0 lifts it.
         """
+        work_before = self.counters.work
         self._run_timers(now)
-        self._budget.begin(cycles, starts_over=not self._state.queue.retry.is_under_way)
+        self._budget.begin(cycles, work_before, starts_over=not self._state.queue.retry.is_under_way)
         decisions: list[Decision] = []
         for step in self._decide(now, limit):
             decisions += step
@@ -257,13 +258,14 @@ class Engine:
             state.date_releases(now)
         if state.run_times.undated:
             date_runs(state, now)
-        if state.attempts:
+        if state.paused_until:
             end_pauses(state, now)
         if state.gangs.timers:
             state.gangs.changed.update(name for name, due in state.gangs.timers.items() if due <= now)
         if state.suspects:
             review_suspects(state, now)
         if state.learner.due:
+            self.counters.sizes_revised += len(state.learner.weights)
             state.revise_mix(self.table.count(), self.table.gpu_percent // 100, self.table.free.commonest_gpu_memory())
         if state.learner.hosts_due:
             state.revise_host_mix(self.table.count(), self.table.free.has_node_without_gpus())
@@ -329,6 +331,7 @@ class Engine:
         while changed:
             for name in sorted(changed):
                 self._tracker.review(name, now)
+                self.counters.gangs_reviewed += 1
                 decisions = self._cycle.report_failing_members(name, now)
                 changed.discard(name)
                 self._cycle.park(name)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # What each takes, in tenths of an ordinary pod's cycle.
-_WOKEN, _TRIED, _BOUNDED, _SEARCHED = 2, 8, 4, 12
+_WOKEN, _TRIED, _BOUNDED, _SEARCHED, _REVIEWED, _BUILT, _REVISED = 2, 8, 4, 12, 3, 12, 1
 _WORK_PER_TICK = 5_500  # a little more than that of a full tick of ordinary pods
 
 
@@ -21,11 +21,15 @@ class Counters:
     victim_nodes_bounded: int = 0
     victim_nodes_searched: int = 0
     queue_checks: int = 0  # each is for many waiting pods at once, and shows whether to wake them
+    gangs_reviewed: int = 0
+    caches_built: int = 0  # each has the scores of all nodes for a new size of pod, or their matches for new node rules
+    sizes_revised: int = 0  # those that the revisions of the mix went over
 
     @property
     def work(self) -> int:
         of_victims = _BOUNDED * self.victim_nodes_bounded + _SEARCHED * self.victim_nodes_searched
-        return _WOKEN * self.pods_woken + _TRIED * self.pods_tried + of_victims
+        of_pods = _WOKEN * self.pods_woken + _TRIED * self.pods_tried + _BUILT * self.caches_built
+        return of_pods + of_victims + _REVIEWED * self.gangs_reviewed + _REVISED * self.sizes_revised
 
 
 class TickBudget:
@@ -38,10 +42,10 @@ class TickBudget:
         self._cycles = self._work = self._most_work = 0
         self._in_vain = 0  # the work of this sweep's cycles that decided nothing
 
-    def begin(self, cycles: int | None, starts_over: bool) -> None:
+    def begin(self, cycles: int | None, work_before: int, starts_over: bool) -> None:
         """Events make a sweep start over. It gets that work back, or they could keep it from the queue's end."""
         self.cut_after, self._most_cycles, self._cycles, self._work = None, cycles, 0, self._counters.work
-        self._most_work = self._work + _WORK_PER_TICK
+        self._most_work = work_before + _WORK_PER_TICK
         if starts_over:
             self._most_work, self._in_vain = self._most_work + self._in_vain, 0
 

@@ -38,5 +38,5 @@ def stamp_in(message: str) -> Stamp | None:
 
 
 def is_superseded(decision: Decision, condition_message: str) -> bool:
-    found, own = stamp_in(condition_message), stamp_in(stamped("", decision))
-    return found is not None and own is not None and found >= own
+    found = stamp_in(condition_message)
+    return bool(found and (own := stamp_in(stamped("", decision))) and found >= own)

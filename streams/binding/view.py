@@ -21,13 +21,14 @@ from streams.model.dra.claims import ResourceClaim
 from streams.model.events import end_of
 from streams.model.koordinator.reservation import Reservation
 from streams.model.objects import OBJECT_KINDS, read_object
-from streams.model.pod import bound_node, metadata_text, read_pod
+from streams.model.pod import bound_node, metadata_text, shared_pod
 from streams.model.selectors import NODE_NAME_LABEL, Selector, selects
 from streams.topology.join import joined
 from streams.topology.row import NodeRow
 
 LAG_SECONDS = 2  # how long a conflict may be put down to the view lagging behind the engine
 
+_OF_A_POD = ("apiVersion", "kind", "metadata", "spec", "status")  # The other keys are added for the binder.
 _ENDED = "ended/"  # with a pod's UID, it is that of a resident which keeps the pod's claims until its bind is over
 
 
@@ -39,7 +40,7 @@ class View:
         self._ledger = Ledger(device_plugins(()))  # bound pods and assumed ones
         self._claims = ClaimTracker(self._ledger, self.objects, self._ledger.residents.__contains__)
         self._rows: dict[str, NodeRow] = {}
-        self._fitting: dict[str, set[str]] = {}  # by node: the assumed pods that were checked since it last changed
+        self._fitting: dict[str, set[str]] = {}  # by node: the assumed pods that are known to fit as it is now
 
     def apply(self, item: Json, deleted: bool) -> None:
         if item["kind"] in OBJECT_KINDS:
@@ -65,7 +66,7 @@ class View:
             self._set(uid, None)
         elif bound_node(item):
             self.pending.pop(uid, None)
-            self._set_bound(self._claims.resolve(read_pod(item)))
+            self._set_bound(self._pod_in(item))
         else:
             self.pending[uid] = item
         self._note_changes()
@@ -96,15 +97,17 @@ class View:
     ) -> str | None:
         """Counts a pending pod as on the node from now on, or says why it cannot be."""
         self.forget(uid)
-        pod, classes = self._claims.resolve(read_pod(self.pending[uid])), self._ledger.claims.pools.extended
+        pod, classes = self._pod_in(self.pending[uid]), self._ledger.claims.pools.extended
         orders = claim_orders(pod, claims or {}, classes, self._under_way) if claims or pod.resolution else ()
         if isinstance(orders, str):
             return orders
         resident = Resident(pod, node, allocations, claims=tuple(each.use for each in orders))
         if not (conflict := self._objection(uid, orders) or self._conflict(resident, orders)):
-            self._set(uid, resident)
-            self._note_changes()
-            self._fitting[node] = {uid}
+            checked = self._set_and_take_checked(resident)
+            # It fits beside those pods, so they fit beside it, unless a rule applies that treats the two unequally.
+            room = self._ledger.nodes[node].room if checked else None
+            is_mutual = room and not (room.fences or room.has_gpu_aliases or room.claimable or orders)
+            self._fitting[node] = checked | {uid} if is_mutual else {uid}
             if orders:
                 self.claim_orders[uid] = orders
         return conflict
@@ -148,17 +151,29 @@ class View:
         for name in self._ledger.take_changed():
             self._fitting.pop(name, None)
 
+    def _pod_in(self, item: Json) -> Pod:
+        return self._claims.resolve(shared_pod({key: value for key, value in item.items() if key in _OF_A_POD}))
+
+    def _set_and_take_checked(self, resident: Resident) -> set[str]:
+        """Returns the assumed pods of its node that were known to fit until now."""
+        self._note_changes()
+        checked = self._fitting.pop(resident.node, set())
+        self._set(resident.pod.uid, resident)
+        self._note_changes()
+        return checked
+
     def _set(self, uid: str, resident: Resident | None) -> None:
         old = self._ledger.residents.get(uid)
-        self._ledger.discard(uid)
-        if resident:
-            self._ledger.add(resident)
+        self._ledger.put(resident) if resident else self._ledger.discard(uid)
         if (old and old.pod.resolution) or (resident and resident.pod.resolution):
             self._claims.note_pod(old.pod if old else None, resident.pod if resident else None)
 
     def _set_bound(self, pod: Pod) -> None:
         claims = claims_of(pod, None) if pod.resolution else ()
-        self._set(pod.uid, Resident(pod, pod.node, pod.allocations, claims=claims))
+        old, resident = self._ledger.residents.get(pod.uid), Resident(pod, pod.node, pod.allocations, claims=claims)
+        checked = self._set_and_take_checked(resident) - {pod.uid}
+        if checked and old and resident.takes_the_room_of(old) and not resident.fences():
+            self._fitting[pod.node] = checked
 
     def _note_dra_object(self, old: ClusterObject | None, new: ClusterObject | None) -> None:
         residents = self._ledger.residents

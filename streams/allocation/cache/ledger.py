@@ -52,19 +52,24 @@ class Ledger:
         return self.nodes[name].row if name in self.nodes else NodeRow(name)
 
     def add(self, resident: Resident) -> None:
-        self.residents[resident.pod.uid] = resident
         self._node_to_change(resident.node).add(resident)
-        if resident.pod.terminating:
-            self.terminating.add(resident.pod.uid)
         self._count(resident, 1)
 
     def discard(self, uid: str) -> None:
-        if (resident := self.residents.pop(uid, None)) is None:
-            return
-        self._node_to_change(resident.node).remove(uid)
-        self._forget_if_empty(resident.node)
-        self.terminating.discard(uid)
-        self._count(resident, -1)
+        if resident := self.residents.get(uid):
+            self._node_to_change(resident.node).remove(uid)
+            self._forget_if_empty(resident.node)
+            self._count(resident, -1)
+
+    def put(self, resident: Resident) -> None:
+        """Adds it in place of any earlier version. Most new versions of a pod, such as its binding, move nothing."""
+        if (old := self.residents.get(resident.pod.uid)) and resident.takes_the_room_of(old):
+            self._count(old, -1)
+            self._node_to_change(resident.node).swap(resident)
+            self._count(resident, 1)
+        else:
+            self.discard(resident.pod.uid)
+            self.add(resident)
 
     def update_reservation(self, name: str, objects: ObjectStore) -> None:
         current = objects.find(Reservation, name)
@@ -101,6 +106,12 @@ class Ledger:
 
     def _count(self, resident: Resident, sign: int) -> None:
         pod = resident.pod
+        if sign > 0:
+            self.residents[pod.uid] = resident
+        else:
+            del self.residents[pod.uid]
+        if pod.terminating:
+            self.terminating.add(pod.uid) if sign > 0 else self.terminating.discard(pod.uid)
         if not resident.held:
             self.priorities[pod.priority] += sign
             if not self.priorities[pod.priority]:

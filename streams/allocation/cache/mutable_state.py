@@ -41,14 +41,17 @@ class MutableState(State):
             info = info._replace(pod=pod)
         old = self._take_out(pod.uid)
         self.pods[pod.uid] = info
+        self.victims.ended.discard(pod.uid)
         if info.overtaking:
             self.overtakers.add(info)
         if not old or old.pod is not pod:
             if old:
                 self._unindex_pod(old.pod)
             self._index_pod(pod)
-        if resident := info.resident():
-            self.ledger.add(resident)
+        if not (resident := info.resident()):
+            self.ledger.discard(pod.uid)
+        if resident:
+            self.ledger.put(resident)
             self.run_times.add(info)
         elif info.failures.retry_at is not None:
             self.backing_off[pod.uid] = info.failures.retry_at
@@ -62,6 +65,9 @@ class MutableState(State):
 
     def drop_pod(self, uid: str) -> None:
         if info := self._take_out(uid):
+            self.ledger.discard(uid)
+            if uid in self.victims:
+                self.victims.ended.add(uid)
             self._unindex_pod(info.pod)
             if info.pod.resolution:
                 self.claims.note_pod(info.pod, None)
@@ -170,7 +176,9 @@ class MutableState(State):
 
     def set_victim(self, victim: Victim) -> None:
         self.drop_from_plan(victim.pod.uid)
-        self.victims[victim.pod.uid] = victim
+        self.victims.add(victim)
+        if victim.pod.uid not in self.pods:
+            self.victims.ended.add(victim.pod.uid)
         self.teams.recount(victim.pod.uid)
         if victim.preempted:
             self._sort_again(victim.pod.uid)
@@ -180,7 +188,7 @@ class MutableState(State):
         self.drop_hold(self.holds.planned.get(uid))
         self.changed_keys.add(f"hold/{uid}")
         self.teams.recount(uid)
-        if (victim := self.victims.pop(uid, None)) and victim.preempted:
+        if (victim := self.victims.remove(uid)) and victim.preempted:
             self._sort_again(uid)
 
     def set_unreserve(self, uid: str, pending: PendingUnreserve | None) -> None:
@@ -188,6 +196,9 @@ class MutableState(State):
 
     def set_attempt(self, uid: str, attempt: Attempt | None) -> None:
         self._set(self.attempts, "attempt", uid, attempt)
+        self.paused_until.pop(uid, None)
+        if attempt and attempt.retry_at is not None:
+            self.paused_until[uid] = attempt.retry_at
 
     def set_hold_budget(self, pool: str, budget: HoldBudget | None) -> None:
         self._set(self.hold_budgets, "budget", pool, budget)
@@ -286,10 +297,10 @@ class MutableState(State):
         return changed
 
     def _take_out(self, uid: str) -> PodInfo | None:
+        """Of all but the ledger."""
         self.changed_keys.add(f"pod/{uid}")
         if info := self.pods.pop(uid, None):
             self.queue.discard(uid)
-            self.ledger.discard(uid)
             self.run_times.discard(uid)
             self.backing_off.pop(uid, None)
             if info.overtaking:

@@ -80,6 +80,12 @@ class NodeInfo:
             self._unclear[uid] = resident
         self._count(resident, 1)
 
+    def swap(self, resident: Resident) -> None:
+        """For a new version of a resident, which takes the room of the old one."""
+        self.residents[uid := resident.pod.uid] = resident
+        if uid in self._unclear:
+            self._unclear[uid], self._room = resident, None
+
     def remove(self, uid: str) -> None:
         self._allocations.pop(uid, None)
         self._unclear.pop(uid, None)

@@ -35,6 +35,14 @@ class Resident(NamedTuple):
         """A Device's PCIe groups cannot be compared with a slice's roots, so one of the two decides."""
         return bool(self.claims) and len({each.type for each in self.allocations}) < 2
 
+    def takes_the_room_of(self, other: "Resident") -> bool:
+        """False for one with claims or a Reservation, since what those take depends on other objects too."""
+        pod, its = self.pod, other.pod
+        if self.claims or other.claims or pod.reservation or its.reservation or pod.error or its.error:
+            return False
+        is_in_place = self.node == other.node and self.held == other.held and self.allocations == other.allocations
+        return is_in_place and pod.shape.demand == its.shape.demand
+
     def claimed(self) -> list[DeviceId]:
         return [each.device for use in self.claims for each in use.allocation.devices]
 

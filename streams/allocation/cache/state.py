@@ -15,7 +15,8 @@ from streams.allocation.gangs.membership import Gangs
 from streams.allocation.holds.budget import HoldBudget
 from streams.allocation.holds.history import HoldHistory
 from streams.allocation.holds.hold import Holds, Purpose, StarvationScan, SurveyClock, held_for
-from streams.allocation.holds.plan import Rounds, Victim
+from streams.allocation.holds.plan import Rounds
+from streams.allocation.holds.victims import Victims
 from streams.allocation.preemption.attempt import Attempt
 from streams.allocation.queue.order import queue_order
 from streams.allocation.queue.queue import Queue
@@ -45,11 +46,12 @@ class State:
         self.run_times = RunTimes(self.objects, policy.predict_run_times)
         self.selected_labels = SelectedLabels(policy)
         self.learner = MixLearner(plugins)
-        self.pods: dict[str, PodInfo] = {}  # by UID, like the next five
+        self.pods: dict[str, PodInfo] = {}  # by UID, like the next six
         self.unreserves: dict[str, PendingUnreserve] = {}
         self.backing_off: dict[str, int] = {}  # until when
-        self.victims: dict[str, Victim] = {}
+        self.victims = Victims()
         self.attempts: dict[str, Attempt] = {}
+        self.paused_until: dict[str, int] = {}  # the `retry_at` of each attempt that has one
         self.protected_until: dict[str, int] = {}  # the pod's eviction was refused, so it is not preempted until then
         self.releasing_since: dict[str, int] = {}  # for each claim that is about to be released, by its resident's UID
         self.last_evictions: dict[str, int] = {}  # when a pod of each workload was last moved, for the cooldown

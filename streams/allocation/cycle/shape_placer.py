@@ -27,7 +27,7 @@ from streams.allocation.scoring.packing import PACKING_BITS
 from streams.allocation.scoring.registry import PACKING_POLICIES
 from streams.allocation.scoring.score_cache import ScoreCache
 from streams.allocation.scoring.size import size_of
-from streams.model import Alignment, Demand, DeviceRequest, Grant, Shape
+from streams.model import Alignment, Demand, DeviceRequest, Grant, NodeRules, Shape
 from streams.model.policy import Packing
 
 _CACHED_CELLS = 2**23  # the size of all score caches together, and again of all node matches
@@ -182,6 +182,10 @@ class ShapePlacer:
         cache.refresh()
         return match, cache
 
+    def _match_nodes(self, rules: NodeRules) -> NodeMatch:
+        self.devices.counters.caches_built += 1
+        return match_nodes(rules, self.table)
+
     def _refresh(self) -> None:
         """Drops the caches that a new mix, a larger table or a changed Node has made stale."""
         table = self.table
@@ -198,7 +202,7 @@ class ShapePlacer:
             known = KnownScores(table.free.states, self._policy)
             self._caches = lru_cache(maxsize=most)(partial(ScoreCache, table, self._policy, known, self.devices))
         if self._generation != table.generation:
-            self._matches = lru_cache(maxsize=most)(partial(match_nodes, table=table))
+            self._matches = lru_cache(maxsize=most)(self._match_nodes)
         self._size, self._generation = table.size, table.generation
 
 

@@ -50,10 +50,16 @@ class Gang:
         self._objects, self._progress = objects, progress
         self._said: Counter[tuple[GangSpec, GroupRef | None]] = Counter()  # by how many members
         self._merger: tuple[GangSpec, GroupRef | None] | None = None  # cached until a member changes
+        self._declared: tuple[int, GangSettings] | None = None  # likewise, and for this version of the objects
 
     @property
     def declared(self) -> GangSettings:
         """What its pods and its PodGroup say. Where members disagree, the oldest that has the setting wins."""
+        if not self._declared or self._declared[0] != self._objects.version:
+            self._declared = self._objects.version, self._read_settings()
+        return self._declared[1]
+
+    def _read_settings(self) -> GangSettings:
         spec, ref = next(iter(self._said), None) or (GangSpec(), koordinators_group(self.name))
         if len(self._said) > 1:
             spec, ref = self._merger = self._merger or self._merged()
@@ -74,7 +80,8 @@ class Gang:
 
     def lacks(self, uids: Collection[str]) -> int:
         """How many more than these members it takes to make its minimum, and that of each task."""
-        return max(0, self.settings.minimum - len(uids), sum(self.tasks_lack(uids).values()))
+        of_tasks = self.tasks_lack(uids).total() if (settings := self.settings).task_minimums else 0
+        return max(of_tasks, settings.minimum - len(uids))
 
     def can_run_with(self, uids: Collection[str]) -> bool:
         """Whether these placed members may stay if the others are evicted."""
@@ -102,7 +109,7 @@ class Gang:
         assert pod.gang
         self.members[pod.uid] = pod
         self._said[pod.gang.spec, pod.gang.group] += 1
-        self._merger = None
+        self._merger = self._declared = None
         self.controllers[pod.lifecycle.controller_uid] += 1
         if placed:
             self.placed.add(pod.uid)
@@ -115,7 +122,7 @@ class Gang:
         pod = self.members.pop(uid)
         assert pod.gang
         self._said -= Counter([(pod.gang.spec, pod.gang.group)])
-        self._merger = None
+        self._merger = self._declared = None
         self.controllers[controller := pod.lifecycle.controller_uid] -= 1
         if not self.controllers[controller]:
             del self.controllers[controller]

@@ -1,9 +1,6 @@
 """Ends holds that will not be used."""
 
-from operator import attrgetter
-
 from streams.allocation.cache.mutable_state import MutableState
-from streams.allocation.cache.state import State
 from streams.allocation.holds.hold import Hold, Purpose
 
 
@@ -19,19 +16,13 @@ def give_up(state: MutableState, hold: Hold) -> None:
                 state.activate(uid)  # so that it looks for other victims
 
 
-def first_deadline(state: State) -> int | None:
-    """The earliest time by which a victim should have gone."""
-    return min(map(attrgetter("until"), state.victims.values()), default=None)
-
-
 def expire(state: MutableState, now: int) -> bool:
     """Ends the holds, victims and protections whose time is up. Returns whether any of them was part of a plan."""
     is_any_due = (first := state.holds.first_end) is not None and first <= now
     holds = [hold for hold in state.holds if hold.until is not None and hold.until <= now] if is_any_due else []
     for hold in holds:
         give_up(state, hold)
-    is_any_due = (first := first_deadline(state)) is not None and first <= now
-    for uid in (victims := [uid for uid, victim in state.victims.items() if victim.until <= now] if is_any_due else []):
+    for uid in (victims := state.victims.overdue(now)):
         state.drop_from_plan(uid)
     for uid in [uid for uid, until in state.protected_until.items() if until <= now]:
         state.set_protected_until(uid, None)

@@ -92,7 +92,7 @@ class Moves:
         """Yields the result for each recipient. The caller must record one before it asks for the next."""
         state, holds = self._state, self._state.holds.planned
         while state.plans_changed:
-            for uid in [uid for uid in state.victims if uid not in holds and uid not in state.pods]:
+            for uid in sorted(state.victims.ended.difference(holds)):
                 state.drop_from_plan(uid)
             if (first := min(holds.keys() - self._checked, default=None)) is None:
                 state.plans_changed = False

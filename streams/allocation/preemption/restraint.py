@@ -59,10 +59,9 @@ def note_denial(state: MutableState, event: BindFailed) -> None:
 
 
 def end_pauses(state: MutableState, now: int) -> None:
-    for uid, attempt in list(state.attempts.items()):
-        if attempt.retry_at is not None and attempt.retry_at <= now:
-            state.set_attempt(uid, attempt._replace(retry_at=None))
-            state.activate(uid)
+    for uid in [uid for uid, until in state.paused_until.items() if until <= now]:
+        state.set_attempt(uid, state.attempts[uid]._replace(retry_at=None))
+        state.activate(uid)
 
 
 def _restraint(pod: Pod, state: State) -> Restraint | None:

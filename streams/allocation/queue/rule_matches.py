@@ -33,6 +33,11 @@ class RuleMatches:
     def remove(self, number: int) -> None:
         self._rules.remove(number)
 
+    @property
+    def only(self) -> NodeRules | None:
+        """Set if all the waiting pods have the same rules, as is usual."""
+        return next(iter(self._rules.by_number.values())) if len(self._rules.by_number) == 1 else None
+
     def passed_by(self, slot: int, numbers: Integers, table: NodeTable, nodes_for: NodesFor) -> Mask:
         """For each of these numbers, whether the node in this slot passes those rules."""
         if self._generation != table.generation:

@@ -106,10 +106,11 @@ class UnschedulableBuckets:
 
     def admitted_by(self, slot: int, table: NodeTable, nodes_for: NodesFor, among: Mask) -> Mask:
         """Those of the buckets whose node filters the node passes."""
-        (indices,) = among.nonzero()
-        if not len(indices):
+        if not among.any():
             return among
-        admitted = np.zeros_like(among)
+        if rules := self._rules.only:
+            return among if nodes_for(rules)[slot] else np.zeros_like(among)
+        (indices,), admitted = among.nonzero(), np.zeros_like(among)
         admitted[indices] = self._rules.passed_by(slot, self._rules_of[indices], table, nodes_for)
         return admitted
 

@@ -1,7 +1,8 @@
 """Learns the mix of sizes that pods ask for. It is stored with the state, so a restored engine packs the same."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
@@ -89,11 +90,11 @@ class MixLearner:
 
     def revise(self, nodes: int, gpus: int, gpu_memory: int) -> None:
         """Computes a new mix. This empties the score caches, so a larger cluster does it less often."""
-        weights = {PodProfile.from_text(profile): weight for profile, weight in self.weights.items()}
+        weights = [(PodProfile.from_text(profile), weight) for profile, weight in self.weights.items()]
         self.mix = _mix_of(weights, gpu_memory)._replace(scale=min(self.seen, gpus), host_samples=self.mix.host_samples)
         self.revise_at = _next_revision(self.seen, nodes)
-        heaviest = sorted(weights, key=lambda profile: (-weights[profile] * profile.size.gpus, profile))
-        self.weights = _faded((profile.to_text(), weights[profile]) for profile in heaviest)
+        heaviest = heapq.nsmallest(_MOST_PROFILES, weights, key=lambda each: (-each[1] * each[0].size.gpus, each[0]))
+        self.weights = _faded((profile.to_text(), weight) for profile, weight in heaviest)
 
     def revise_hosts(self, nodes: int, has_node_without_gpus: bool) -> None:
         weights = {HostSize.from_text(size): weight for size, weight in self.host_weights.items()}
@@ -124,24 +125,27 @@ def _profile_of(shape: Shape, plugins: DevicePlugins) -> str | None:
     return profile if len(profile) <= _LONGEST_PROFILE else PodProfile(size, ANY_NODE).to_text()
 
 
-def _mix_of(weights: Mapping[PodProfile, int], gpu_memory: int) -> Mix:
-    percents = {profile: profile.size.gpus * profile.size.share_of(gpu_memory) for profile in weights}
-    demands = {profile: weight * percents[profile] for profile, weight in weights.items()}
-    total = sum(demands.values())
+def _mix_of(weights: Iterable[tuple[PodProfile, int]], gpu_memory: int) -> Mix:
+    by_size = defaultdict[Size, list[tuple[PodProfile, int]]](list)
+    for profile, weight in weights:
+        by_size[profile.size].append((profile, weight))
+    totals = {size: sum(weight for _, weight in alike) for size, alike in by_size.items()}
+    percents = {size: size.gpus * size.share_of(gpu_memory) for size in by_size}
+    total = sum(weight * percents[size] for size, weight in totals.items())
 
-    def needs_per_gpu(profile: PodProfile) -> tuple[object, ...]:
-        size, percent = profile.size, percents[profile]
-        return Fraction(size.nic_percent, percent), Fraction(size.cpu, percent), profile
+    def needs_per_gpu(size: Size) -> tuple[object, ...]:
+        return Fraction(size.nic_percent, percents[size]), Fraction(size.cpu, percents[size]), size
 
     # Samples are spaced evenly through the demand, from the least NIC and CPU for each GPU to the most.
     samples: list[PodProfile] = []
     passed = 0
-    for profile in sorted(demands, key=needs_per_gpu):
-        passed += demands[profile]
-        samples += [profile] * ((2 * SAMPLES * passed + total) // (2 * total) - len(samples))
+    for size in sorted(by_size, key=needs_per_gpu):
+        for profile, weight in sorted(by_size[size], key=lambda each: each[0].terms):
+            passed += weight * percents[size]
+            samples += [profile] * ((2 * SAMPLES * passed + total) // (2 * total) - len(samples))
     shares: Counter[int] = Counter()
-    for profile, weight in weights.items():
-        if (share := profile.size.share_of(gpu_memory)) < 100:
-            shares[share] += weight * profile.size.gpus
-    multi_gpu = sum(demand for profile, demand in demands.items() if profile.size.whole_gpus > 1)
+    for size, weight in totals.items():
+        if (share := size.share_of(gpu_memory)) < 100:
+            shares[share] += weight * size.gpus
+    multi_gpu = sum(weight * percents[size] for size, weight in totals.items() if size.whole_gpus > 1)
     return Mix(tuple(samples), tuple(sorted(shares.items())), 1000 * multi_gpu // max(1, total), gpu_memory)

@@ -1,5 +1,7 @@
 """The scores of all nodes for one size of pod. Only the nodes that have changed are scored again."""
 
+from functools import cached_property
+
 import numpy as np
 
 from streams.allocation.cache import free_resources as fields
@@ -10,7 +12,7 @@ from streams.allocation.devices.allocator import DeviceAllocator
 from streams.allocation.devices.causes import too_few
 from streams.allocation.filters.cause import Cause, Rejection
 from streams.allocation.scoring.known_scores import KnownScores
-from streams.allocation.scoring.packing import PACKING_BITS, PREFERENCE_BITS, PackingPolicy
+from streams.allocation.scoring.packing import PACKING_BITS, PREFERENCE_BITS, PackingPolicy, Scorer
 from streams.allocation.scoring.size import Size
 from streams.model import Alignment, Demand, DeviceRequest
 from streams.model.device import GPU, RDMA
@@ -51,7 +53,8 @@ class ScoreCache:
         self._has_fallbacks = any(len(choices) > 1 for claim in claims for choices in claim.spec.requests)
         self._has_both = {GPU, RDMA} <= {choice.type for claim in claims for choice in claim.spec.choices()}
         self._known, self._token = known, object()  # the token stands for this cache, and does not keep it alive
-        self._scorer = packing.scorer(size)
+        self._packing, self._size = packing, size
+        devices.counters.caches_built += 1
         self._gpu = gpu = request.gpu if request else None
         # Counting the GPUs with room can reject a node if the request is countable, and accept it too if it is plain.
         self._countable = bool(gpu and gpu.number and not gpu.selector and gpu.vf_selector is None)
@@ -59,14 +62,21 @@ class ScoreCache:
         self._cpu, self._memory = np.array(size.cpu), np.array(size.memory)
         self._plain = not request or request.is_plain
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        """A pod that fits nowhere needs none."""
+        return self._packing.scorer(self._size)
+
     def refresh(self) -> None:
         table = self._table
         if self._version == table.version:
             return
         (stale,) = table.changed_since(self._version).nonzero()
+        # Where no search is needed, scoring all nodes at once is quicker than finding those that are alike.
+        looks_up = table.free.states.recur and not (self._plain and not self._version)
+        looks_up &= not self._claims  # A node's state leaves out its ResourceSlices.
         self._version = table.version
         self._devices.counters.nodes_scored += len(stale)
-        looks_up = table.free.states.recur and not self._claims  # A node's state leaves out its ResourceSlices.
         for first in range(0, len(stale), _SLOTS_AT_ONCE):
             slots = stale[first : first + _SLOTS_AT_ONCE]
             scores = self._known.look_up(self._token, slots, self._score) if looks_up else self._score(slots)

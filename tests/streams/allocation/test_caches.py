@@ -143,7 +143,7 @@ def test_a_node_that_returns_to_a_state_is_not_scored_again(monkeypatch):
         assert cluster.add(passing) == [f"p{number} -> a gpu 0"]
         cluster.delete(passing)
 
-    assert scored == [1]
+    assert scored == [6, 1]  # all nodes at first, and then each state once
 
 
 @pytest.mark.parametrize("seed", range(2))

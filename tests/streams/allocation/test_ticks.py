@@ -12,6 +12,7 @@ from streams.model.instants import SECOND
 from streams.model.pod import read_pod
 from streams.topology.row import NodeRow
 from tests.support import strain
+from tests.support.jobs import gang
 from tests.support.objects import GPU, node, pod, running, server
 from tests.support.pipeline import Pipeline
 from tests.support.properties import decisions_of, policy_for
@@ -55,6 +56,30 @@ def test_no_tick_of_a_burst_does_much_more_work_than_a_full_tick_of_ordinary_pod
 
     assert len(engine.state.victims) == 80
     assert sum(spent) > 2 * ordinary.counters.work > 1.5 * max(spent)
+
+
+@pytest.mark.parametrize("case", [strain.distinct_bytes, strain.distinct_selectors])
+def test_a_tick_takes_fewer_pods_if_each_needs_a_cache_of_its_own(case, monkeypatch):
+    tick, sizes = Engine.tick, []
+
+    def noted(engine, now):
+        sizes.append(len(decisions := tick(engine, now)))
+        return decisions
+
+    monkeypatch.setattr(Engine, "tick", noted)
+    strain.played(case(600, 0, 2))
+
+    assert sum(sizes) == 600
+    assert max(sizes) < 300
+
+
+def test_a_tick_that_has_reviewed_many_gangs_leaves_their_cycles_to_the_next(monkeypatch):
+    monkeypatch.setattr(work, "_WORK_PER_TICK", 300)
+    engine = Cluster(*full(1)).engine
+    for item in (member for number in range(100) for member in gang(f"gang-{number}", 2, {GPU: 1})):
+        engine.apply(read_pod(item))
+
+    assert [len(engine.tick(0)) > 2 for _ in range(2)] == [False, True]
 
 
 def test_preemptors_on_one_node_keep_their_room_while_their_victims_end_one_by_one():

@@ -1,6 +1,7 @@
 """The binder's last check, and its stamps."""
 
 import json
+from random import Random
 
 import pytest
 
@@ -45,6 +46,55 @@ def claim(view, name, devices, on="a"):
 )
 def test_a_grant_is_checked_against_the_api_servers_pods(asked, devices, others, objection):
     assert claim(view_of(pod("x", asked), *others), "x", devices) == objection
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_second_check_is_skipped_only_if_it_would_pass(seed):
+    rng, has_device = Random(seed), seed % 4
+    view, forgetful = View(), View()
+    assumed = {}
+
+    def see(item, deleted=False):
+        for each in (view, forgetful):
+            each.apply(item, deleted)
+
+    def bound(item, devices):
+        recorded = changed(item, "metadata.annotations", {ALLOCATED: json.dumps(devices)} if devices else {})
+        return changed(recorded, "spec.nodeName", "a")
+
+    for item in (node(room={"cpu": 12, GPU: 4}), device("a", "gggg"))[: 2 if has_device else 1]:
+        see(item)
+    for number in range(40):
+        asked, share = rng.choice([({GPU: 1}, 100), ({PERCENT: 50}, 50), ({"nvidia.com/gpumem": 1}, 0), ({}, 0)])
+        item = pod(name := f"p{number}", asked | {"cpu": rng.randrange(3)})
+        devices = gpu(rng.randrange(4), share) if share and has_device else {}
+        if (step := rng.random()) < 0.6:
+            see(item)
+            refusal = claim(view, name, devices)
+            assert refusal == claim(forgetful, name, devices)
+            assumed |= {} if refusal else {name: (item, devices)}
+        elif step < 0.65:  # Another scheduler's pod.
+            see(bound(item, devices))
+        elif assumed:
+            item, granted = assumed.pop(rng.choice(sorted(assumed)))
+            see(bound(item, granted if step < 0.8 else devices), deleted=step > 0.85)
+        for name in rng.sample(sorted(assumed), len(assumed) // 2):
+            forgetful._fitting.clear()
+            assert view.recheck(f"uid-{name}") == forgetful.recheck(f"uid-{name}")
+
+
+def test_binds_to_one_node_do_not_have_each_other_checked_again(monkeypatch):
+    view = view_of(x := pod("x", {GPU: 1}), pod("y", {GPU: 1}))
+    assert (claim(view, "x", gpu(0)), claim(view, "y", gpu(1))) == (None, None)
+    monkeypatch.setattr(view, "_conflict", lambda *_: "checked again")
+
+    assert view.recheck("uid-x") is None
+    view.apply(
+        changed(changed(x, "spec.nodeName", "a"), "metadata.annotations", {ALLOCATED: json.dumps(gpu(0))}), False
+    )
+    assert view.recheck("uid-y") is None
+    view.apply(running("other", gpus=[1]), False)
+    assert view.recheck("uid-y") == "checked again"
 
 
 def test_a_bind_to_a_node_that_does_not_exist_is_refused():
