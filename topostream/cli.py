@@ -54,7 +54,8 @@ def application(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
 
 def collect_seldom() -> None:
     """Runs the garbage collector less often. Nearly all our objects live long or are freed by reference count."""
-    # A pause grows with the first two numbers. The third bounds the garbage, since a copy of the engine has cycles.
+    # The usual pause grows with the first two numbers. The third sets how often all objects are scanned, which is
+    # what frees a copy of the engine.
     gc.set_threshold(25_000, 5, 30)
     gc.freeze()  # Imported modules never become garbage, so no collection need scan them.
 

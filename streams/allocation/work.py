@@ -23,7 +23,7 @@ class Counters:
     queue_checks: int = 0  # each is for many waiting pods at once, and shows whether to wake them
     gangs_reviewed: int = 0
     caches_built: int = 0  # each has the scores of all nodes for a new size of pod, or their matches for new node rules
-    sizes_revised: int = 0  # those that the revisions of the mix went over
+    sizes_revised: int = 0  # the sizes of pod, each with its selector, that revisions of the mix have read
 
     @property
     def work(self) -> int:

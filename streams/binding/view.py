@@ -104,7 +104,7 @@ class View:
         resident = Resident(pod, node, allocations, claims=tuple(each.use for each in orders))
         if not (conflict := self._objection(uid, orders) or self._conflict(resident, orders)):
             checked = self._set_and_take_checked(resident)
-            # It fits beside those pods, so they fit beside it, unless a rule applies that treats the two unequally.
+            # It fits beside those pods, so they fit beside it. Fences, GPU aliases and claims may work one way only.
             room = self._ledger.nodes[node].room if checked else None
             is_mutual = room and not (room.fences or room.has_gpu_aliases or room.claimable or orders)
             self._fitting[node] = checked | {uid} if is_mutual else {uid}
@@ -172,7 +172,7 @@ class View:
         claims = claims_of(pod, None) if pod.resolution else ()
         old, resident = self._ledger.residents.get(pod.uid), Resident(pod, pod.node, pod.allocations, claims=claims)
         checked = self._set_and_take_checked(resident) - {pod.uid}
-        if checked and old and resident.takes_the_room_of(old) and not resident.fences():
+        if checked and old and resident.takes_the_room_of(old):
             self._fitting[pod.node] = checked
 
     def _note_dra_object(self, old: ClusterObject | None, new: ClusterObject | None) -> None:

@@ -297,7 +297,7 @@ class MutableState(State):
         return changed
 
     def _take_out(self, uid: str) -> PodInfo | None:
-        """Of all but the ledger."""
+        """Removes the pod from everything but the ledger, which the caller updates."""
         self.changed_keys.add(f"pod/{uid}")
         if info := self.pods.pop(uid, None):
             self.queue.discard(uid)

@@ -6,7 +6,7 @@ from streams.allocation.holds.plan import Victim
 
 
 class Victims(dict[str, Victim]):
-    """By UID. Change it only with `add` and `remove`."""
+    """By UID. Change the entries only with `add` and `remove`. The state keeps `ended` up to date."""
 
     def __init__(self) -> None:
         self.ended: set[str] = set()  # the UIDs of those that are no longer among the state's pods

@@ -62,7 +62,9 @@ def test_a_second_check_is_skipped_only_if_it_would_pass(seed):
         recorded = changed(item, "metadata.annotations", {ALLOCATED: json.dumps(devices)} if devices else {})
         return changed(recorded, "spec.nodeName", "a")
 
-    for item in (node(room={"cpu": 12, GPU: 4}), device("a", "gggg"))[: 2 if has_device else 1]:
+    for item in (node(room={"cpu": 12, GPU: 4, "nvidia.com/gpumem": 100}), device("a", "gggg"))[
+        : 2 if has_device else 1
+    ]:
         see(item)
     for number in range(40):
         asked, share = rng.choice([({GPU: 1}, 100), ({PERCENT: 50}, 50), ({"nvidia.com/gpumem": 1}, 0), ({}, 0)])
@@ -81,6 +83,15 @@ def test_a_second_check_is_skipped_only_if_it_would_pass(seed):
         for name in rng.sample(sorted(assumed), len(assumed) // 2):
             forgetful._fitting.clear()
             assert view.recheck(f"uid-{name}") == forgetful.recheck(f"uid-{name}")
+
+
+def test_a_later_bind_that_fences_the_node_stops_an_earlier_one():
+    view, other_plugins = View(), "nvidia.com/gpumem"
+    for item in (node(room={GPU: 4, other_plugins: 100}), pod("x", {GPU: 1}), pod("y", {other_plugins: 1})):
+        view.apply(item, deleted=False)
+
+    assert (claim(view, "x", {}), claim(view, "y", {})) == (None, None)
+    assert view.recheck("uid-x") == "gpu fenced"
 
 
 def test_binds_to_one_node_do_not_have_each_other_checked_again(monkeypatch):
