@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -65,6 +65,7 @@ class Binder:
         self._open_binds = asyncio.Semaphore(_MOST_BINDS_OPEN)
         # By partition: the offsets not yet carried out, each with the time until which the next binder must redo it.
         self._open: dict[int, dict[int, float]] = {each: {} for each in store.partitions}
+        self._has_closed_one = asyncio.Event()
         self._next_offsets: dict[int, int] = {}
         self._reports: dict[str, asyncio.Task[None]] = {}  # by UID
 
@@ -130,8 +131,13 @@ class Binder:
         """
         committed = dict(self._next_offsets)
         while True:
-            # The first commit is soon, since it tells the next binder that it reads the same decisions as we did.
-            await asyncio.sleep(_COMMIT_SECONDS if any(committed.values()) else _COMMIT_SECONDS / 20)
+            if any(committed.values()):
+                await asyncio.sleep(_COMMIT_SECONDS)
+            else:  # The first commit cannot wait, since it tells the next binder that it reads the same decisions.
+                self._has_closed_one.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_COMMIT_SECONDS):
+                        await self._has_closed_one.wait()
             time, done = now(), {}
             for partition, offset in self._next_offsets.items():
                 done[partition] = min(
@@ -186,6 +192,7 @@ class Binder:
         if self._reports.get(uid) is task:
             del self._reports[uid]
         self._open[partition].pop(offset, None)
+        self._has_closed_one.set()
 
     async def _bind(self, order: Order, report: Report, place: ExitStack) -> None:
         decision = order.decision
