@@ -143,7 +143,7 @@ def sitting(name):
     return figures
 
 
-def main(count=3):
+def main(count=5):
     rounds = [{name: sitting(name) for name in CONTENDERS} for _ in range(int(count))]
     for key in rounds[0]["embedded"]:
         print(key)

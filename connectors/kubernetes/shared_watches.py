@@ -6,22 +6,26 @@ Nothing is cached. A subscriber that comes after the list, or falls far behind, 
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 
 from connectors.kubernetes.api import Api
 from connectors.kubernetes.binder_fields import with_binder_fields
-from connectors.kubernetes.changes import Listed, Update
+from connectors.kubernetes.changes import Change, Listed, Update
 from connectors.kubernetes.forbidden import ForbiddenKinds
 from connectors.kubernetes.kinds import Kind
 from connectors.kubernetes.watching import Watcher
 
 MOST_CHANGES_QUEUED = 500
+LINGER_SECONDS = 0.25
+
+CanWait = Callable[[Change], bool]
 
 
 class _Buffer:
     """What one subscriber has yet to take."""
 
-    def __init__(self) -> None:
+    def __init__(self, can_wait: CanWait | None = None) -> None:
+        self._can_wait, self._is_urgent = can_wait, asyncio.Event()
         self._updates: deque[Update | Exception] = deque()
         self._has_news, self.is_drained = asyncio.Event(), asyncio.Event()
         self.is_closed = False
@@ -38,12 +42,20 @@ class _Buffer:
             self._updates.append(update.copy() if isinstance(update, list) else update)
         self.is_drained.clear()
         self._has_news.set()
+        if not self._may_linger(update):
+            self._is_urgent.set()
+
+    def _may_linger(self, update: Update | Exception) -> bool:
+        if not (self._can_wait and isinstance(update, list) and isinstance(queued := self._updates[-1], list)):
+            return False
+        return len(queued) < MOST_CHANGES_QUEUED // 2 and all(map(self._can_wait, update))
 
     def close(self) -> None:
         self.is_closed = True
         self._updates.clear()
         self.is_drained.set()
         self._has_news.set()
+        self._is_urgent.set()
 
     async def take(self) -> Update | None:
         """None once it is closed."""
@@ -51,10 +63,16 @@ class _Buffer:
             self.is_drained.set()
             self._has_news.clear()
             await self._has_news.wait()
+        if not self._is_urgent.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    await self._is_urgent.wait()
         if self.is_closed:
             return None
         if isinstance(update := self._updates.popleft(), Exception):
             raise update
+        if not self._updates:
+            self._is_urgent.clear()
         return update
 
 
@@ -109,11 +127,14 @@ class Subscription:
     def is_failing(self) -> bool:
         return bool(self._feed and self._feed.outage.cause)
 
-    async def updates(self) -> AsyncGenerator[Update, None]:
-        """As a Watcher's. The objects have the binder's fields. They are shared, so they must not be changed."""
+    async def updates(self, can_wait: CanWait | None = None) -> AsyncGenerator[Update, None]:
+        """As a Watcher's. The objects have the binder's fields. They are shared, so they must not be changed.
+
+        Changes that `can_wait` linger for a moment, or until another comes, so that they make fewer batches.
+        """
         while True:
             self._feed = self._start() if self._buffer.is_closed else self._join()
-            self._buffer = buffer = _Buffer()
+            self._buffer = buffer = _Buffer(can_wait)
             with self._feed.filling(buffer):
                 while update := await buffer.take():
                     yield update

@@ -10,7 +10,7 @@ import orjson
 from connectors.kubernetes import events
 from connectors.kubernetes.api import ApiError
 from connectors.kubernetes.binder_fields import without_binder_fields
-from connectors.kubernetes.changes import Listed, Update
+from connectors.kubernetes.changes import Change, Listed, Update
 from connectors.kubernetes.kinds import WATCHED
 from connectors.kubernetes.lease import SCHEDULER_NAMES, Lease
 from connectors.kubernetes.oversize import why_too_large
@@ -27,7 +27,8 @@ from streams.agents.metrics import ACTIVE, STANDBY, Status
 from streams.agents.published import PublishedObjects
 from streams.model import Json, Policy
 from streams.model.ecosystem import volcano
-from streams.model.pod import bound_node
+from streams.model.fields import dig
+from streams.model.pod import bound_node, has_finished, scheduler_of
 from streams.steps.router import Routed, Router
 from streams.steps.unsent import Unsent
 
@@ -135,7 +136,7 @@ class Connectors:
                 subscription.list_again()
 
     async def _mirror(self, kind: str) -> None:
-        async with aclosing(self._subscriptions[kind].updates()) as updates:
+        async with aclosing(self._subscriptions[kind].updates(self._can_wait if kind == "Pod" else None)) as updates:
             async for update in updates:
                 await self._may_route.wait()
                 for each in topic_kinds(kind):
@@ -143,6 +144,13 @@ class Connectors:
                 self._listed[kind].set()
                 if kind == volcano.POD_GROUP:
                     self._enqueuer.note(update)
+
+    def _can_wait(self, change: Change) -> bool:
+        """The engine has counted a pod of ours since its reserve. So its binding and its start are no urgent news."""
+        event_type, pod = change
+        is_ending = has_finished(pod) or dig(pod, "metadata", "deletionTimestamp")
+        is_ours = event_type == "MODIFIED" and scheduler_of(pod) in self._scheduler_names
+        return bool(is_ours and bound_node(pod) and not is_ending)
 
     async def _publish(self, kind: str, update: Update) -> None:
         if kind in POOLED_KINDS and kind != "Node":

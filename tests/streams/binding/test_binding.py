@@ -87,7 +87,11 @@ def test_a_second_check_is_skipped_only_if_it_would_pass(seed):
 
 def test_a_later_bind_that_fences_the_node_stops_an_earlier_one():
     view, other_plugins = View(), "nvidia.com/gpumem"
-    for item in (node(room={GPU: 4, PERCENT: 400, other_plugins: 100}), pod("x", {GPU: 1}), pod("y", {other_plugins: 1})):
+    for item in (
+        node(room={GPU: 4, PERCENT: 400, other_plugins: 100}),
+        pod("x", {GPU: 1}),
+        pod("y", {other_plugins: 1}),
+    ):
         view.apply(item, deleted=False)
 
     assert (claim(view, "x", {}), claim(view, "y", {})) == (None, None)
