@@ -66,7 +66,7 @@ def test_it_fails_in_a_narrow_mix_without_restraint():
     with patch.object(Cluster, "actions", lambda cluster: [cluster.squat, cluster.submit]):
         with SABOTAGE["restraint"](), pytest.raises(AssertionError, match="again and again"):
             run()
-        assert simulate(seeds[-1]).counts["binds"]
+        assert simulate(seeds[-1]).counts["preemptions"]  # The rival may win every GPU, so no pod need be bound.
 
 
 def test_held_room_stays_idle_without_the_budget():
