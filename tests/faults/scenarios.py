@@ -201,7 +201,7 @@ def killed_between_the_writes(rig):
     proxy = rig.exits.enter_context(FaultyProxy(rig.kube))
     rig.kubeconfig = proxy.kubeconfig_like(rig.kubeconfig)
     rig.start()
-    proxy.holds = lambda _method, path, _body: path.endswith("/binding")
+    proxy.holds, held_since = lambda _method, path, _body: path.endswith("/binding"), time.time()
 
     def half_done():
         pods, claims = rig.kube.pods(), claims_in(rig.kube).values()
@@ -212,10 +212,10 @@ def killed_between_the_writes(rig):
     binder = next(each for each in rig.workers if each.metrics()['role_active{role="binder"}'])
     binder.kill()
     proxy.holds = lambda *_: False
+    rig.remarks.append(f"{len(names)} binds cut short, after Bindings were held for {time.time() - held_since:.0f} s")
     for name in names[::2]:
         rig.kube.delete("Pod", name)
     rig.replace(binder)
-    rig.remarks.append(f"{len(names)} binds cut short")
 
 
 def _count_refusals(rig):
