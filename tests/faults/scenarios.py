@@ -201,7 +201,8 @@ def killed_between_the_writes(rig):
     proxy = rig.exits.enter_context(FaultyProxy(rig.kube))
     rig.kubeconfig = proxy.kubeconfig_like(rig.kubeconfig)
     rig.start()
-    proxy.holds, held_since = lambda _method, path, _body: path.endswith("/binding"), time.time()
+    proxy.holds = lambda _method, path, _body: path.endswith("/binding")
+    held_since = time.time()
 
     def half_done():
         pods, claims = rig.kube.pods(), claims_in(rig.kube).values()
